@@ -1,0 +1,119 @@
+//! A small client: JSON in, JSON out, with a deadline on every call.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::{Method, Request, StatusCode};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use serde::Serialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+use crate::{ApiError, ErrorCode, ErrorEnvelope, TopicConfig, TopicState};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// Longer than the longest long-poll.
+const CALL_TIMEOUT: Duration = Duration::from_secs(40);
+const MAX_REPLY_BYTES: usize = 64 << 20;
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ClientError {
+    /// The engine answered with an error.
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    /// No answer, or one that is not this API's.
+    #[error("{url}: {cause}")]
+    Transport { url: String, cause: String },
+}
+
+/// Clones share one connection pool.
+#[derive(Clone)]
+pub struct Client {
+    http: hyper_util::client::legacy::Client<HttpConnector, Full<Bytes>>,
+    base_url: String,
+    key: Option<String>,
+}
+
+impl Client {
+    pub fn new(base_url: &str) -> Self {
+        let mut connector = HttpConnector::new();
+        connector.set_nodelay(true);
+        connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .build(connector);
+        Client { http, base_url: String::new(), key: None }.at(base_url)
+    }
+
+    /// The same pool, pointed at another engine.
+    pub fn at(self, base_url: &str) -> Self {
+        Client { base_url: base_url.trim_end_matches('/').to_owned(), ..self }
+    }
+
+    pub fn with_key(self, key: &str) -> Self {
+        Client { key: Some(key.to_owned()), ..self }
+    }
+
+    /// The topic's state, or `None` if there is no such topic.
+    pub async fn topic(&self, name: &str) -> Result<Option<TopicState>, ClientError> {
+        match self.call(Method::GET, &format!("/v0/topics/{name}"), None::<&()>).await {
+            Err(ClientError::Api(error)) if error.code == ErrorCode::TopicNotFound => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    /// Creates the topic, or replaces its whole config.
+    pub async fn put_topic(&self, name: &str, config: &TopicConfig) -> Result<(), ClientError> {
+        let path = format!("/v0/topics/{name}");
+        self.call::<IgnoredAny>(Method::PUT, &path, Some(config)).await.map(drop)
+    }
+
+    /// Calls any route.
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&impl Serialize>,
+    ) -> Result<T, ClientError> {
+        let url = format!("{}{path}", self.base_url);
+        let failed = |cause: String| ClientError::Transport { url: url.clone(), cause };
+        let (status, reply) = tokio::time::timeout(CALL_TIMEOUT, self.send(method, &url, body))
+            .await
+            .map_err(|_| failed(format!("no reply within {CALL_TIMEOUT:?}")))?
+            .map_err(|error| failed(root_cause(&*error)))?;
+        let unreadable = |error| failed(format!("unexpected reply with status {status}: {error}"));
+        if status.is_success() {
+            return serde_json::from_slice(&reply).map_err(unreadable);
+        }
+        Err(serde_json::from_slice::<ErrorEnvelope>(&reply).map_err(unreadable)?.error.into())
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        url: &str,
+        body: Option<&impl Serialize>,
+    ) -> Result<(StatusCode, Bytes), BoxError> {
+        let mut request =
+            Request::builder().method(method).uri(url).header(CONTENT_TYPE, "application/json");
+        if let Some(key) = &self.key {
+            request = request.header(AUTHORIZATION, format!("Bearer {key}"));
+        }
+        let body = body.map(serde_json::to_vec).transpose()?.unwrap_or_default();
+        let (head, reply) = self.http.request(request.body(body.into())?).await?.into_parts();
+        Ok((head.status, Limited::new(reply, MAX_REPLY_BYTES).collect().await?.to_bytes()))
+    }
+}
+
+/// The innermost error, which for hyper is the one that says what happened.
+pub fn root_cause(mut error: &dyn std::error::Error) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    error.to_string()
+}

@@ -1,0 +1,153 @@
+use serde::{Deserialize, Serialize};
+
+use crate::{ApiError, Whole, check_name};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum TopicType {
+    #[default]
+    Log,
+    Queue,
+    Events,
+}
+
+/// When a write is acknowledged, and so what a crash can take.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Durability {
+    /// Kept in RAM only.
+    Ephemeral,
+    /// Written to the log, which it never asks to sync.
+    Memory,
+    /// Written to the log and synced within 100 ms.
+    #[default]
+    Disk,
+    /// Synced before it is acknowledged or visible.
+    Fsync,
+}
+
+/// What a write does to a topic that is at its cap.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Discard {
+    /// The oldest records are evicted.
+    #[default]
+    Old,
+    /// The write is refused.
+    Reject,
+}
+
+/// A topic's whole config, as replies echo it. Zero turns a TTL or a cap off.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct TopicConfig {
+    #[serde(rename = "type")]
+    pub kind: TopicType,
+    pub durability: Durability,
+    /// Whether `durability` is `fsync`.
+    pub durable: bool,
+    pub ttl_ms: u64,
+    pub cap_records: u64,
+    pub cap_bytes: u64,
+    pub discard: Discard,
+    pub idempotency_window_ms: u64,
+    pub dedupe_node: bool,
+    pub auto_create: bool,
+    pub lease_ms: u64,
+    pub max_deliveries: u64,
+    pub dead_letter: Option<String>,
+    pub claim_jitter_ms: u64,
+    pub leases_durable: bool,
+    pub priority: Option<i64>,
+    pub auto_priority: bool,
+}
+
+impl Default for TopicConfig {
+    fn default() -> Self {
+        TopicConfig {
+            kind: TopicType::Log,
+            durability: Durability::Disk,
+            durable: false,
+            ttl_ms: 0,
+            cap_records: 0,
+            cap_bytes: 0,
+            discard: Discard::Old,
+            idempotency_window_ms: 120_000,
+            dedupe_node: true,
+            auto_create: true,
+            lease_ms: 30_000,
+            max_deliveries: 0,
+            dead_letter: None,
+            claim_jitter_ms: 0,
+            leases_durable: false,
+            priority: None,
+            auto_priority: true,
+        }
+    }
+}
+
+impl TopicConfig {
+    /// The default config in the given class.
+    pub fn of(durability: Durability) -> Self {
+        TopicConfig { durability, durable: durability == Durability::Fsync, ..Self::default() }
+    }
+}
+
+/// A config as a caller sends it: an omitted or null field takes its default.
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ConfigRequest {
+    #[serde(rename = "type")]
+    kind: Option<TopicType>,
+    durability: Option<Durability>,
+    durable: Option<bool>,
+    ttl_ms: Option<Whole<u64>>,
+    cap_records: Option<Whole<u64>>,
+    cap_bytes: Option<Whole<u64>>,
+    discard: Option<Discard>,
+    idempotency_window_ms: Option<Whole<u64>>,
+    dedupe_node: Option<bool>,
+    auto_create: Option<bool>,
+    lease_ms: Option<Whole<u64>>,
+    max_deliveries: Option<Whole<u64>>,
+    dead_letter: Option<String>,
+    claim_jitter_ms: Option<Whole<u64>>,
+    leases_durable: Option<bool>,
+    priority: Option<Whole<i64>>,
+    auto_priority: Option<bool>,
+}
+
+impl ConfigRequest {
+    /// Fills in defaults and clamps, for the topic of this name.
+    pub fn resolve(self, topic: &str) -> Result<TopicConfig, ApiError> {
+        if let Some(dead_letter) = &self.dead_letter {
+            check_name("dead_letter", dead_letter)?;
+            if dead_letter == topic {
+                return Err(ApiError::invalid("dead_letter must name another topic"));
+            }
+        }
+        let shorthand = self.durable.unwrap_or(false).then_some(Durability::Fsync);
+        let base = TopicConfig::of(self.durability.or(shorthand).unwrap_or_default());
+        let or = |field: Option<Whole<u64>>, default| field.map_or(default, |whole| whole.0);
+        Ok(TopicConfig {
+            kind: self.kind.unwrap_or(base.kind),
+            ttl_ms: or(self.ttl_ms, base.ttl_ms),
+            cap_records: or(self.cap_records, base.cap_records),
+            cap_bytes: or(self.cap_bytes, base.cap_bytes),
+            discard: self.discard.unwrap_or(base.discard),
+            idempotency_window_ms: or(self.idempotency_window_ms, base.idempotency_window_ms),
+            dedupe_node: self.dedupe_node.unwrap_or(base.dedupe_node),
+            auto_create: self.auto_create.unwrap_or(base.auto_create),
+            lease_ms: or(self.lease_ms, base.lease_ms).clamp(100, 86_400_000),
+            max_deliveries: or(self.max_deliveries, base.max_deliveries),
+            dead_letter: self.dead_letter,
+            claim_jitter_ms: or(self.claim_jitter_ms, base.claim_jitter_ms).min(5000),
+            leases_durable: self.leases_durable.unwrap_or(base.leases_durable),
+            priority: self.priority.map(|priority| priority.0.clamp(-1000, 1000)),
+            auto_priority: self.auto_priority.unwrap_or(base.auto_priority),
+            ..base
+        })
+    }
+}

@@ -1,0 +1,102 @@
+use std::borrow::Cow;
+
+use http::StatusCode;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+/// The machine-readable cause of a failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ErrorCode {
+    InvalidRequest,
+    BatchTooLarge,
+    RecordTooLarge,
+    Unauthorized,
+    Forbidden,
+    TopicNotFound,
+    NotFound,
+    MethodNotAllowed,
+    TopicExistsIncompatible,
+    TopicNotEmpty,
+    PayloadTooLarge,
+    UnsupportedMediaType,
+    TopicFull,
+    Throttled,
+    Corrupt,
+    NotReady,
+    ShuttingDown,
+    EngineUnavailable,
+    StorageFull,
+    /// Also what a client makes of a code that is newer than it is.
+    #[serde(other)]
+    Internal,
+}
+
+impl ErrorCode {
+    pub fn status(self) -> StatusCode {
+        use ErrorCode::*;
+        match self {
+            InvalidRequest | BatchTooLarge | RecordTooLarge => StatusCode::BAD_REQUEST,
+            Unauthorized => StatusCode::UNAUTHORIZED,
+            Forbidden => StatusCode::FORBIDDEN,
+            TopicNotFound | NotFound => StatusCode::NOT_FOUND,
+            MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
+            TopicExistsIncompatible | TopicNotEmpty => StatusCode::CONFLICT,
+            PayloadTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            UnsupportedMediaType => StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            TopicFull => StatusCode::UNPROCESSABLE_ENTITY,
+            Throttled => StatusCode::TOO_MANY_REQUESTS,
+            Internal | Corrupt => StatusCode::INTERNAL_SERVER_ERROR,
+            NotReady | ShuttingDown | EngineUnavailable => StatusCode::SERVICE_UNAVAILABLE,
+            StorageFull => StatusCode::INSUFFICIENT_STORAGE,
+        }
+    }
+}
+
+/// A failure as the API reports it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+#[non_exhaustive]
+pub struct ApiError {
+    pub code: ErrorCode,
+    pub message: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<Value>,
+}
+
+impl ApiError {
+    pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
+        ApiError { code, message: message.into(), detail: None }
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Self {
+        ApiError::new(ErrorCode::InvalidRequest, message)
+    }
+
+    pub fn with_detail(self, detail: Value) -> Self {
+        ApiError { detail: Some(detail), ..self }
+    }
+
+    /// Names the limit that was met, and its value.
+    pub fn with_limit(self, limit: &str, max: u64) -> Self {
+        self.with_detail(json!({"limit": limit, "max": max}))
+    }
+}
+
+/// The body of every failed request.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ErrorEnvelope {
+    pub error: ApiError,
+}
+
+/// Shortens a caller's text for quoting, so that an error is never as large as its request.
+pub fn excerpt(text: &str) -> Cow<'_, str> {
+    const KEPT_BYTES: usize = 150;
+    if text.len() <= 2 * KEPT_BYTES {
+        return text.into();
+    }
+    let start = &text[..text.floor_char_boundary(KEPT_BYTES)];
+    let end = &text[text.ceil_char_boundary(text.len() - KEPT_BYTES)..];
+    format!("{start}…{end}").into()
+}

@@ -1,0 +1,23 @@
+//! Wire types, error codes and a small client for the topics HTTP API.
+
+#[cfg(feature = "client")]
+pub mod client;
+mod config;
+mod error;
+mod name;
+mod object;
+mod read;
+mod seq;
+mod tombstone;
+mod topic;
+mod whole;
+
+pub use config::{ConfigRequest, Discard, Durability, TopicConfig, TopicType};
+pub use error::{ApiError, ErrorCode, ErrorEnvelope, excerpt};
+pub use name::check_name;
+pub use object::Object;
+pub use read::DiffRequest;
+pub use seq::Seq;
+pub use tombstone::{Reason, Tombstone};
+pub use topic::{TopicState, WouldDrop};
+pub use whole::Whole;

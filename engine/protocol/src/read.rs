@@ -1,0 +1,96 @@
+use std::fmt;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::{Deserializer, Error, SeqAccess, Visitor};
+
+use crate::{Seq, Whole};
+
+const MAX_NODES: usize = 256;
+
+/// The body of `POST /v0/topics/:t/diff`. Its methods apply the defaults and clamps.
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DiffRequest {
+    from_seq: Option<Whole<u64>>,
+    limit: Option<Whole<u64>>,
+    max_batch_bytes: Option<Whole<u64>>,
+    node: Option<Nodes>,
+    include_tags: Option<bool>,
+    include_meta: Option<bool>,
+    wait_ms: Option<Whole<u64>>,
+}
+
+impl DiffRequest {
+    /// Records above this seq are wanted.
+    pub fn cursor(&self) -> Seq {
+        Seq(self.from_seq.unwrap_or_default().0)
+    }
+
+    pub fn limit(&self) -> u64 {
+        clamped(self.limit, 256, 1000)
+    }
+
+    pub fn max_batch_bytes(&self) -> u64 {
+        clamped(self.max_batch_bytes, 1 << 20, 8 << 20)
+    }
+
+    /// The nodes whose records are skipped.
+    pub fn nodes(&self) -> &[String] {
+        self.node.as_ref().map_or(&[], |nodes| &nodes.0)
+    }
+
+    pub fn include_tags(&self) -> bool {
+        self.include_tags.unwrap_or(false)
+    }
+
+    pub fn include_meta(&self) -> bool {
+        self.include_meta.unwrap_or(true)
+    }
+
+    pub fn wait(&self) -> Duration {
+        Duration::from_millis(clamped(self.wait_ms, 0, 30_000))
+    }
+}
+
+fn clamped(field: Option<Whole<u64>>, default: u64, max: u64) -> u64 {
+    match field {
+        None | Some(Whole(0)) => default,
+        Some(Whole(value)) => value.min(max),
+    }
+}
+
+/// One node, or a list of them.
+#[derive(Debug)]
+struct Nodes(Vec<String>);
+
+impl<'de> Deserialize<'de> for Nodes {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(NodesVisitor)
+    }
+}
+
+struct NodesVisitor;
+
+impl<'de> Visitor<'de> for NodesVisitor {
+    type Value = Nodes;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a string or a list of strings")
+    }
+
+    fn visit_str<E: Error>(self, node: &str) -> Result<Nodes, E> {
+        Ok(Nodes(vec![node.to_owned()]))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Nodes, A::Error> {
+        let mut nodes = Vec::new();
+        while let Some(node) = list.next_element()? {
+            if nodes.len() == MAX_NODES {
+                return Err(A::Error::custom(format_args!("more than {MAX_NODES} nodes")));
+            }
+            nodes.push(node);
+        }
+        Ok(Nodes(nodes))
+    }
+}

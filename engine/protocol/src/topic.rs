@@ -1,0 +1,32 @@
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Seq, TopicConfig, TopicType};
+
+/// The reply to `GET /v0/topics/:t`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TopicState {
+    pub topic: String,
+    #[serde(rename = "type")]
+    pub kind: TopicType,
+    pub head_seq: Seq,
+    pub earliest_seq: Seq,
+    pub next_seq: Seq,
+    pub count: u64,
+    pub bytes: u64,
+    pub config: TopicConfig,
+    pub effective_priority: i64,
+    pub last_write_ts: Option<u64>,
+    pub last_read_ts: Option<u64>,
+}
+
+/// What a config change would evict at once.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WouldDrop {
+    pub records: u64,
+    pub bytes: u64,
+    /// How many of those records each group has not read.
+    pub unread: BTreeMap<String, u64>,
+}

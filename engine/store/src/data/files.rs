@@ -1,0 +1,57 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::platform::Numbered;
+
+pub(crate) const DATA_FILES: Numbered = Numbered("data");
+
+#[derive(Debug)]
+pub(crate) struct DataFile {
+    pub number: u64,
+    /// Grows while the file is being written, and never after.
+    size_bytes: AtomicU64,
+}
+
+impl DataFile {
+    pub fn name(&self) -> String {
+        DATA_FILES.name(self.number)
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.size_bytes.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn grow(&self, bytes: u64) {
+        self.size_bytes.fetch_add(bytes, Ordering::Relaxed);
+    }
+}
+
+/// Every data file that may exist. A file is garbage once this holds the only reference to it:
+/// topics, readers, writers and the last manifest all hold one while they need it.
+#[derive(Debug, Default)]
+pub(crate) struct Files {
+    known: Vec<Arc<DataFile>>,
+    /// Kept in the manifest, so that a name never stands for two contents.
+    pub next_number: u64,
+}
+
+impl Files {
+    pub fn add(&mut self, number: u64, size_bytes: u64) -> Arc<DataFile> {
+        let file = Arc::new(DataFile { number, size_bytes: size_bytes.into() });
+        self.known.push(file.clone());
+        self.next_number = self.next_number.max(number.saturating_add(1));
+        file
+    }
+
+    pub fn allocate(&mut self) -> Arc<DataFile> {
+        self.add(self.next_number, 0)
+    }
+
+    pub fn take_garbage(&mut self) -> Vec<Arc<DataFile>> {
+        self.known.extract_if(.., |file| Arc::strong_count(file) == 1).collect()
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.known.iter().map(|file| file.size_bytes()).sum()
+    }
+}

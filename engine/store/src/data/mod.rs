@@ -1,0 +1,13 @@
+//! Immutable data files. Each holds extents back to back. An extent is one topic's records over
+//! one range of seqs: its blocks, the pages of its tag table, and the index of both.
+
+mod extent;
+mod files;
+mod reader;
+mod tags;
+mod writer;
+
+pub(crate) use extent::{Extent, Piece, Placement};
+pub(crate) use files::{DATA_FILES, DataFile, Files};
+pub(crate) use reader::{DataReader, Source};
+pub(crate) use writer::DataWriter;

@@ -1,0 +1,136 @@
+use std::io::ErrorKind;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use quick_cache::Weighter;
+use quick_cache::sync::Cache;
+use topics_protocol::Seq;
+
+use super::Extent;
+use super::extent::{Index, Piece};
+use crate::error::During;
+use crate::records::{Block, Span};
+use crate::{Disk, StorageError, codec};
+
+/// A stretch of a topic's records that stays readable once the store's lock is released.
+#[derive(Clone)]
+pub(crate) enum Source {
+    Extent(Arc<Extent>),
+    Block(Block),
+}
+
+#[derive(Clone)]
+enum Cached {
+    Index(Arc<Index>),
+    Block(Block),
+}
+
+/// The file's number, and the piece's offset and length.
+type CacheKey = (u64, u64, u32);
+
+#[derive(Clone)]
+struct BySize;
+
+impl Weighter<CacheKey, Cached> for BySize {
+    fn weight(&self, &(_, _, length): &CacheKey, cached: &Cached) -> u64 {
+        const ENTRY_BYTES: u64 = 256;
+        let decoded_growth = if matches!(cached, Cached::Index(_)) { 3 } else { 1 };
+        ENTRY_BYTES + u64::from(length) * decoded_growth
+    }
+}
+
+/// Reads and verifies pieces of data files. A file is open only while it is being read, so open
+/// files do not grow with the data.
+pub(crate) struct DataReader {
+    disk: Arc<dyn Disk>,
+    cache: Cache<CacheKey, Cached, BySize>,
+}
+
+fn key(extent: &Extent, piece: Piece) -> CacheKey {
+    (extent.file.number, piece.offset, piece.length)
+}
+
+impl DataReader {
+    pub fn new(disk: Arc<dyn Disk>, cache_bytes: u64) -> Self {
+        let expected_entries = (cache_bytes / (32 << 10)).max(1) as usize;
+        DataReader { disk, cache: Cache::with_weighter(expected_entries, cache_bytes, BySize) }
+    }
+
+    pub fn cached_index(&self, extent: &Extent) -> Option<Arc<Index>> {
+        match self.cache.get(&key(extent, extent.placement.index))? {
+            Cached::Index(index) => Some(index),
+            Cached::Block(_) => None,
+        }
+    }
+
+    pub fn index(&self, extent: &Extent) -> Result<Arc<Index>, StorageError> {
+        if let Some(index) = self.cached_index(extent) {
+            return Ok(index);
+        }
+        let (span, piece) = (extent.span(), extent.placement.index);
+        let index: Arc<Index> = codec::take(&mut &self.read(extent, span, piece)?[..])
+            .map_err(|problem| unreadable(extent, span, &problem))?;
+        self.cache.insert(key(extent, piece), Cached::Index(index.clone()));
+        Ok(index)
+    }
+
+    pub fn cached_block(&self, extent: &Extent, piece: Piece) -> Option<Block> {
+        match self.cache.get(&key(extent, piece))? {
+            Cached::Block(block) => Some(block),
+            Cached::Index(_) => None,
+        }
+    }
+
+    pub fn block(&self, extent: &Extent, span: Span, piece: Piece) -> Result<Block, StorageError> {
+        if let Some(block) = self.cached_block(extent, piece) {
+            return Ok(block);
+        }
+        let block = Block { span, bytes: self.read(extent, span, piece)? };
+        self.cache.insert(key(extent, piece), Cached::Block(block.clone()));
+        Ok(block)
+    }
+
+    /// Gives `visit` each block of `source` that reaches above `cursor`, until it returns false.
+    pub fn visit(
+        &self,
+        source: &Source,
+        cursor: Seq,
+        mut visit: impl FnMut(&Block) -> bool,
+    ) -> Result<bool, StorageError> {
+        let extent = match source {
+            Source::Block(block) => return Ok(visit(block)),
+            Source::Extent(extent) => extent,
+        };
+        let index = self.index(extent)?;
+        let first = index.blocks.partition_point(|(span, _)| span.last_seq <= cursor);
+        for &(span, piece) in &index.blocks[first..] {
+            if !visit(&self.block(extent, span, piece)?) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn read(&self, extent: &Extent, span: Span, piece: Piece) -> Result<Bytes, StorageError> {
+        let name = extent.file.name();
+        let mut bytes = vec![0; piece.length as usize];
+        let read = self.disk.open(&name).and_then(|file| file.read_at(piece.offset, &mut bytes));
+        match read.as_ref().map_err(std::io::Error::kind) {
+            Err(ErrorKind::NotFound) => {
+                return Err(unreadable(extent, span, "the file is missing"));
+            }
+            Err(ErrorKind::UnexpectedEof) => return Err(unreadable(extent, span, "it ends early")),
+            _ => read.during("read", &name)?,
+        }
+        if crc32c::crc32c(&bytes) != piece.checksum {
+            let problem = format!("the checksum at byte {} does not match", piece.offset);
+            return Err(unreadable(extent, span, &problem));
+        }
+        Ok(bytes.into())
+    }
+}
+
+fn unreadable(extent: &Extent, span: Span, problem: &str) -> StorageError {
+    let (first, last) = (span.first_seq, span.last_seq);
+    StorageError::corrupt(&extent.file.name(), format!("seqs {first} to {last}: {problem}"))
+}

@@ -1,0 +1,99 @@
+use std::sync::Arc;
+
+use topics_protocol::Seq;
+
+use super::extent::{Index, Piece};
+use super::{DataFile, Extent, Placement, tags};
+use crate::error::During;
+use crate::records::{Block, BlockBuilder, Span};
+use crate::state::TopicId;
+use crate::{Disk, DiskFile, StorageError, codec};
+
+const MAGIC: &[u8] = b"topicsD1";
+const BUFFER_BYTES: usize = 256 << 10;
+
+/// Writes extents into one new data file.
+pub(crate) struct DataWriter {
+    file: Arc<DataFile>,
+    handle: Arc<dyn DiskFile>,
+    buffer: Vec<u8>,
+    block_bytes: usize,
+}
+
+impl DataWriter {
+    pub fn create(
+        disk: &dyn Disk,
+        file: Arc<DataFile>,
+        block_bytes: usize,
+    ) -> Result<Self, StorageError> {
+        let handle = disk.create(&file.name()).during("create", &file.name())?;
+        Ok(DataWriter { file, handle, buffer: MAGIC.to_vec(), block_bytes })
+    }
+
+    /// Writes the records above `floor` as one extent. `None` if there are none.
+    pub fn add(
+        &mut self,
+        topic: TopicId,
+        blocks: Vec<Block>,
+        floor: Seq,
+    ) -> Result<Option<Arc<Extent>>, StorageError> {
+        let blocks = repack(blocks, floor, self.block_bytes);
+        let Some(span) = blocks.iter().map(|block| block.span).reduce(Span::then) else {
+            return Ok(None);
+        };
+        let start = self.offset();
+        let placed = blocks.iter().map(|block| Ok((block.span, self.put(&block.bytes)?)));
+        let placed = placed.collect::<Result<_, StorageError>>()?;
+        let tag_pages = tags::write_table(&blocks, self.block_bytes / 4, |page| self.put(page))?;
+        let mut index = Vec::new();
+        codec::encode_into(&mut index, &Index { topic, blocks: placed, tag_pages });
+        let index = self.put(&index)?;
+        let placement = Placement { span, size_bytes: self.offset() - start, index };
+        Ok(Some(Arc::new(Extent { file: self.file.clone(), placement })))
+    }
+
+    /// Syncs the file. Its name is made durable with the manifest that first lists it.
+    pub fn finish(mut self) -> Result<(), StorageError> {
+        self.drain()?;
+        self.handle.sync().during("sync", &self.file.name())
+    }
+
+    fn offset(&self) -> u64 {
+        self.file.size_bytes() + self.buffer.len() as u64
+    }
+
+    fn put(&mut self, bytes: &[u8]) -> Result<Piece, StorageError> {
+        let (length, checksum) = (bytes.len() as u32, crc32c::crc32c(bytes));
+        let piece = Piece { offset: self.offset(), length, checksum };
+        self.buffer.extend_from_slice(bytes);
+        if self.buffer.len() >= BUFFER_BYTES {
+            self.drain()?;
+        }
+        Ok(piece)
+    }
+
+    fn drain(&mut self) -> Result<(), StorageError> {
+        let written = self.handle.write_at(self.file.size_bytes(), &self.buffer);
+        written.during("write", &self.file.name())?;
+        self.file.grow(self.buffer.len() as u64);
+        self.buffer.clear();
+        Ok(())
+    }
+}
+
+/// Drops evicted records and joins small blocks. A large, wholly live block is kept as it is.
+fn repack(blocks: Vec<Block>, floor: Seq, block_bytes: usize) -> Vec<Block> {
+    let (mut packed, mut builder) = (Vec::new(), BlockBuilder::default());
+    for block in blocks {
+        if block.span.first_seq > floor && block.bytes.len() >= block_bytes / 2 {
+            packed.extend(builder.seal());
+            packed.push(block);
+            continue;
+        }
+        for stamped in block.records_above(floor) {
+            builder.push(stamped.as_run(), block_bytes, |block| packed.push(block));
+        }
+    }
+    packed.extend(builder.seal());
+    packed
+}

@@ -1,0 +1,30 @@
+//! The storage engine of topics: one group-committed log, immutable data files and a manifest.
+//!
+//! A [`Store`] starts no threads. Requests change its state and queue log frames; the step
+//! functions ([`Store::commit`], [`Store::flush`] and the others) do the writing. [`Workers`]
+//! calls them in the background, and a test can call them in any order it likes.
+
+mod codec;
+mod data;
+mod error;
+mod log;
+mod manifest;
+mod options;
+mod platform;
+mod progress;
+mod records;
+mod requests;
+mod state;
+mod steps;
+mod store;
+mod workers;
+
+pub use error::{AppendError, ConfigureError, DeleteError, ReadError, StorageError};
+pub use options::Options;
+pub use platform::{Clock, Disk, DiskFile, OsDisk, SystemClock};
+pub use progress::{Change, Ticket};
+pub use records::{Batch, Record};
+pub use requests::{Append, Appended, Configure, Configured, Deleted, Page, Read, Statistics};
+pub use state::{Counters, Gap};
+pub use store::Store;
+pub use workers::Workers;

@@ -1,0 +1,34 @@
+//! The write-ahead log that all topics share.
+
+mod frame;
+mod op;
+mod queue;
+mod replay;
+mod writer;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use frame::StoreId;
+pub(crate) use op::Op;
+pub(crate) use queue::{LogQueue, Urgency};
+pub(crate) use replay::replay;
+pub(crate) use writer::LogWriter;
+
+use crate::platform::Numbered;
+
+/// Each segment is named for the position at which it starts.
+pub(crate) const SEGMENTS: Numbered = Numbered("log");
+
+/// A count of all the log bytes that a store has ever had.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Position(pub u64);
+
+impl Position {
+    pub fn plus(self, bytes: usize) -> Position {
+        Position(self.0 + bytes as u64)
+    }
+
+    pub fn since(self, earlier: Position) -> u64 {
+        self.0.saturating_sub(earlier.0)
+    }
+}

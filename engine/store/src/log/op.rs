@@ -1,0 +1,59 @@
+use serde::{Deserialize, Serialize};
+use topics_protocol::{Reason, Seq};
+
+use crate::records::Totals;
+use crate::state::{Grave, KeyHash, StoredConfig, TopicId};
+
+/// One change to the store's state. Ops record decisions, not requests, so replaying them needs
+/// neither the clock nor a data file.
+// Stored by position in this list: add new variants at the end, and never change an old one.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Op<'a> {
+    Create {
+        topic: TopicId,
+        name: &'a str,
+        config: StoredConfig,
+        ts: u64,
+    },
+    Configure {
+        topic: TopicId,
+        config: StoredConfig,
+        ts: u64,
+    },
+    Delete {
+        topic: TopicId,
+        grave: Grave,
+    },
+    Append {
+        topic: TopicId,
+        first_seq: Seq,
+        ts: u64,
+        totals: Totals,
+        key: Option<KeyHash>,
+        #[serde(with = "serde_bytes")]
+        encoded: &'a [u8],
+    },
+    /// Seqs up to `through` may be issued before their records are synced. With `through` at the
+    /// head, the topic is clean. `head` is all that the log learns of an `ephemeral` topic's writes.
+    Reserve {
+        topic: TopicId,
+        head: Seq,
+        through: Seq,
+    },
+    /// The records up to `through` are gone, and `left` remain.
+    Evict {
+        topic: TopicId,
+        head: Seq,
+        through: Seq,
+        left: Totals,
+        reason: Reason,
+        ts: u64,
+    },
+    /// The head moves to `through`, over seqs that may have been issued.
+    Jump {
+        topic: TopicId,
+        through: Seq,
+        reason: Reason,
+        ts: u64,
+    },
+}

@@ -1,0 +1,93 @@
+use super::{Op, Position, frame};
+
+/// How soon the log should be synced for a frame's sake.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Urgency {
+    Never,
+    Soon,
+    Now,
+}
+
+/// The frames not yet written, and how far the log has come. It lives under the store's lock.
+#[derive(Debug, Default)]
+pub(crate) struct LogQueue {
+    buffer: Vec<u8>,
+    pub end: Position,
+    pub synced: Position,
+    /// Where the manifest takes over: the log below is no longer needed.
+    pub flushed: Position,
+    /// The end of the last frame that holds an op.
+    pub content_end: Position,
+    /// The highest synced position that a written frame vouches for.
+    attested: Position,
+    wanted_soon: Position,
+    wanted_now: Position,
+    /// Whether a queued frame would otherwise wait in memory for somebody else's sync.
+    needs_writer: bool,
+}
+
+impl LogQueue {
+    /// A queue for a log that is synced to its end.
+    pub fn resume(flushed: Position, content_end: Position, end: Position) -> Self {
+        LogQueue { end, synced: end, flushed, content_end, attested: flushed, ..Self::default() }
+    }
+
+    /// Queues one frame and returns its end.
+    pub fn push(&mut self, ops: &[Op<'_>], urgency: Urgency) -> Position {
+        let before = self.buffer.len();
+        frame::put(&mut self.buffer, ops);
+        self.end = self.end.plus(self.buffer.len() - before);
+        if !ops.is_empty() {
+            self.content_end = self.end;
+        }
+        self.needs_writer |= urgency != Urgency::Now;
+        match urgency {
+            Urgency::Never => {}
+            Urgency::Soon => self.wanted_soon = self.end,
+            Urgency::Now => self.wanted_now = self.end,
+        }
+        self.end
+    }
+
+    /// Asks for all that is queued to be synced at once, and returns the position to wait for.
+    pub fn want_sync(&mut self) -> Position {
+        self.wanted_now = self.wanted_now.max(self.content_end);
+        self.content_end
+    }
+
+    /// Recovery tells corruption from a torn tail by what later frames say was synced. When no
+    /// frame follows the last sync, an empty one says it.
+    pub fn attest(&mut self) {
+        if self.attested < self.synced.min(self.content_end) && self.buffer.is_empty() {
+            self.push(&[], Urgency::Never);
+        }
+    }
+
+    pub fn urgency(&self) -> Urgency {
+        if self.wanted_now > self.synced {
+            Urgency::Now
+        } else if self.wanted_soon > self.synced {
+            Urgency::Soon
+        } else {
+            Urgency::Never
+        }
+    }
+
+    pub fn needs_writer(&self) -> bool {
+        self.needs_writer
+    }
+
+    pub fn unflushed_bytes(&self) -> u64 {
+        self.end.since(self.flushed)
+    }
+
+    /// Swaps the queued frames for an empty buffer, and returns the position they vouch for.
+    pub(super) fn swap(&mut self, empty: &mut Vec<u8>) -> Position {
+        if !self.buffer.is_empty() {
+            self.attested = self.synced;
+        }
+        self.needs_writer = false;
+        std::mem::swap(&mut self.buffer, empty);
+        self.synced
+    }
+}

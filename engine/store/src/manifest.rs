@@ -1,0 +1,208 @@
+//! The manifest: all of the state but the records, as of one position in the log.
+//!
+//! The file is a magic, a CRC-32C of the rest (u32), the format version (u32), a [`Header`] and
+//! then entries. That envelope is the same in every format, so any version can refuse a newer one.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::{Buf, BufMut};
+use serde::{Deserialize, Serialize};
+use topics_protocol::Seq;
+
+use crate::data::{DataFile, Extent, Files, Placement};
+use crate::error::During;
+use crate::log::{Position, StoreId};
+use crate::platform::read_rest;
+use crate::state::{Catalog, Gap, Grave, KeyEntry, Marks, StoredConfig, Topic, TopicId};
+use crate::{Disk, StorageError, codec};
+
+pub(crate) const MANIFEST: &str = "MANIFEST";
+const DRAFT: &str = "MANIFEST.draft";
+const MAGIC: &[u8] = b"topicsMF";
+/// Covers the log and the data files too.
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Header {
+    pub store: StoreId,
+    pub log_start: Position,
+    pub next_topic: TopicId,
+    pub next_file: u64,
+    pub forgotten_head: Seq,
+}
+
+// Stored by position in this list: add new variants at the end, and never change an old one.
+#[derive(Serialize, Deserialize)]
+enum Entry<'a> {
+    File {
+        number: u64,
+        size_bytes: u64,
+    },
+    Grave {
+        name: &'a str,
+        grave: Grave,
+    },
+    /// Holds for the topics that follow, since many topics usually share one.
+    Config(StoredConfig),
+    Topic {
+        id: TopicId,
+        name: &'a str,
+        marks: Marks,
+        reserved: Seq,
+    },
+    // These three belong to the last topic.
+    Gap(Gap),
+    Extent {
+        file: u64,
+        placement: Placement,
+    },
+    Key(KeyEntry),
+}
+
+pub(crate) struct Manifest {
+    pub header: Header,
+    pub graves: Vec<(Arc<str>, Grave)>,
+    pub topics: Vec<TopicEntry>,
+}
+
+pub(crate) struct TopicEntry {
+    pub id: TopicId,
+    name: Arc<str>,
+    config: StoredConfig,
+    pub marks: Marks,
+    reserved: Seq,
+    gaps: Vec<Gap>,
+    pub extents: Vec<Arc<Extent>>,
+    keys: Vec<KeyEntry>,
+}
+
+impl TopicEntry {
+    pub fn of(topic: &Topic) -> Self {
+        // An `ephemeral` topic restarts empty, and a retry must then write its records again.
+        let (extents, keys) = match topic.is_ephemeral() {
+            true => Default::default(),
+            false => (topic.history.extents(), topic.keys.entries()),
+        };
+        TopicEntry {
+            id: topic.id,
+            name: topic.name.clone(),
+            config: StoredConfig(topic.config.clone()),
+            marks: topic.marks,
+            reserved: topic.reservation.through,
+            gaps: topic.gaps.all().to_vec(),
+            extents,
+            keys,
+        }
+    }
+}
+
+impl Manifest {
+    pub fn files(&self) -> Vec<Arc<DataFile>> {
+        let extents = self.topics.iter().flat_map(|topic| &topic.extents);
+        let files: BTreeMap<_, _> =
+            extents.map(|extent| (extent.file.number, &extent.file)).collect();
+        files.into_values().cloned().collect()
+    }
+
+    fn encode(&self) -> Vec<u8> {
+        let mut output = MAGIC.to_vec();
+        output.put_u32_le(0);
+        output.put_u32_le(FORMAT_VERSION);
+        codec::encode_into(&mut output, &self.header);
+        let mut put = |entry: Entry<'_>| codec::encode_into(&mut output, &entry);
+        for file in self.files() {
+            put(Entry::File { number: file.number, size_bytes: file.size_bytes() });
+        }
+        self.graves.iter().for_each(|(name, grave)| put(Entry::Grave { name, grave: *grave }));
+        let mut config = None;
+        for topic in &self.topics {
+            if config.replace(&topic.config) != Some(&topic.config) {
+                put(Entry::Config(topic.config.clone()));
+            }
+            let &TopicEntry { id, ref name, marks, reserved, .. } = topic;
+            put(Entry::Topic { id, name, marks, reserved });
+            topic.gaps.iter().for_each(|gap| put(Entry::Gap(*gap)));
+            for extent in &topic.extents {
+                put(Entry::Extent { file: extent.file.number, placement: extent.placement });
+            }
+            topic.keys.iter().for_each(|key| put(Entry::Key(*key)));
+        }
+        let checksum = crc32c::crc32c(&output[MAGIC.len() + 4..]);
+        (&mut output[MAGIC.len()..]).put_u32_le(checksum);
+        output
+    }
+
+    /// Writes and syncs it under another name. Until [`publish`], a failure changes nothing.
+    pub fn draft(&self, disk: &dyn Disk) -> Result<(), StorageError> {
+        let file = disk.create(DRAFT).during("create", DRAFT)?;
+        file.write_at(0, &self.encode()).during("write", DRAFT)?;
+        file.sync().during("sync", DRAFT)
+    }
+}
+
+/// Puts the draft in the manifest's place.
+pub(crate) fn publish(disk: &dyn Disk) -> Result<(), StorageError> {
+    // The names of new data files must be durable before a manifest that lists them can be.
+    disk.sync().during("sync", "the data directory")?;
+    disk.rename(DRAFT, MANIFEST).during("replace", MANIFEST)?;
+    disk.sync().during("sync", "the data directory")
+}
+
+/// Fills an empty catalog from the manifest. Also returns the files that it lists.
+pub(crate) fn load(
+    disk: &dyn Disk,
+    catalog: &mut Catalog,
+    files: &mut Files,
+) -> Result<(Header, Vec<Arc<DataFile>>), StorageError> {
+    let bytes = disk.open(MANIFEST).and_then(|file| read_rest(&*file, 0));
+    let bytes = bytes.during("read", MANIFEST)?;
+    let corrupt = |problem: &str| StorageError::corrupt(MANIFEST, problem);
+    let input = bytes.strip_prefix(MAGIC).filter(|rest| rest.len() >= 8);
+    let mut input = input.ok_or_else(|| corrupt("it is not a topics manifest"))?;
+    if input.get_u32_le() != crc32c::crc32c(input) {
+        return Err(corrupt("the checksum does not match"));
+    }
+    match input.get_u32_le() {
+        FORMAT_VERSION => decode(input, catalog, files).map_err(|problem| corrupt(&problem)),
+        found => Err(StorageError::NewerFormat { found, supported: FORMAT_VERSION }),
+    }
+}
+
+fn decode(
+    mut input: &[u8],
+    catalog: &mut Catalog,
+    files: &mut Files,
+) -> Result<(Header, Vec<Arc<DataFile>>), String> {
+    let header: Header = codec::take(&mut input)?;
+    (catalog.next_id, files.next_number) = (header.next_topic, header.next_file);
+    catalog.graves.forgotten_head = header.forgotten_head;
+    let (mut listed, mut config, mut current) = (BTreeMap::new(), None, None);
+    while !input.is_empty() {
+        let mut update = |change: &dyn Fn(&mut Topic)| {
+            current.and_then(|id| catalog.update(id, change)).ok_or("an entry has no topic")
+        };
+        match codec::take(&mut input)? {
+            Entry::File { number, size_bytes } => {
+                listed.insert(number, files.add(number, size_bytes));
+            }
+            Entry::Grave { name, grave } => catalog.graves.add(name.into(), grave),
+            Entry::Config(stored) => config = Some(stored.0),
+            Entry::Topic { id, name, marks, reserved } => {
+                let config = config.clone().ok_or("a topic has no config")?;
+                let mut topic = Topic::new(id, name.into(), config);
+                (topic.marks, topic.reservation.through) = (marks, reserved);
+                catalog.insert(topic)?;
+                current = Some(id);
+            }
+            Entry::Gap(gap) => update(&|topic| topic.gaps.insert(gap))?,
+            Entry::Extent { file, placement } => {
+                let file = listed.get(&file).ok_or("an extent has no file")?;
+                let extent = Arc::new(Extent { file: file.clone(), placement });
+                update(&|topic| topic.history.install(extent.clone(), topic.marks.floor))?;
+            }
+            Entry::Key(key) => update(&|topic| topic.keys.insert(key))?,
+        }
+    }
+    Ok((header, listed.into_values().collect()))
+}

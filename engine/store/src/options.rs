@@ -1,0 +1,37 @@
+/// The bounds that a store works within.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// How much log makes a flush due. Writes wait at twice this, which bounds both the records
+    /// held in memory and the log that a restart replays.
+    pub flush_bytes: u64,
+    /// The size at which a block is closed.
+    pub block_bytes: usize,
+    /// Blocks and indexes kept after being read.
+    pub cache_bytes: u64,
+    /// What all `ephemeral` topics together may hold.
+    pub ephemeral_bytes: u64,
+    /// Idempotency keys inside their window, over all topics.
+    pub max_idempotency_keys: u64,
+    /// Zero lifts the limit.
+    pub max_topics: u64,
+    /// How many deleted topics' heads are remembered by name.
+    pub max_graves: usize,
+}
+
+impl Options {
+    /// Shares out a memory budget: at most a quarter each to unflushed records and `ephemeral`
+    /// topics, and an eighth to keys. The rest is the cache's, and the caller's for requests.
+    pub fn for_memory(budget_bytes: u64) -> Self {
+        const BYTES_PER_KEY: u64 = 128;
+        Options {
+            flush_bytes: (budget_bytes / 8).clamp(1 << 20, 24 << 20),
+            block_bytes: 64 << 10,
+            cache_bytes: (budget_bytes / 32).clamp(1 << 20, 16 << 20),
+            ephemeral_bytes: budget_bytes / 4,
+            max_idempotency_keys: (budget_bytes / 8 / BYTES_PER_KEY).min(1_000_000),
+            max_topics: 100_000,
+            max_graves: 100_000,
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! All that the store asks of the machine, so that a test can stand in for it.
+
+mod os;
+
+use std::io;
+use std::sync::Arc;
+
+pub use os::{OsDisk, SystemClock};
+
+pub trait Clock: Send + Sync {
+    /// Milliseconds since the epoch. It may step either way.
+    fn now_ms(&self) -> u64;
+}
+
+/// One flat directory.
+pub trait Disk: Send + Sync {
+    fn list(&self) -> io::Result<Vec<String>>;
+    /// Opens a file for reading and writing, empty whether or not it existed.
+    fn create(&self, name: &str) -> io::Result<Arc<dyn DiskFile>>;
+    fn open(&self, name: &str) -> io::Result<Arc<dyn DiskFile>>;
+    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    fn remove(&self, name: &str) -> io::Result<()>;
+    /// Makes the creations, renames and removals so far survive a power cut.
+    fn sync(&self) -> io::Result<()>;
+}
+
+pub trait DiskFile: Send + Sync {
+    fn size(&self) -> io::Result<u64>;
+    /// Fills the whole buffer, or fails.
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+    fn truncate(&self, size: u64) -> io::Result<()>;
+    /// Makes the content and size survive a power cut.
+    fn sync(&self) -> io::Result<()>;
+}
+
+/// Reads from `offset` to the end of the file.
+pub(crate) fn read_rest(file: &dyn DiskFile, offset: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; file.size()?.saturating_sub(offset) as usize];
+    file.read_at(offset, &mut bytes)?;
+    Ok(bytes)
+}
+
+/// A family of files that differ by a number.
+pub(crate) struct Numbered(pub &'static str);
+
+impl Numbered {
+    pub fn name(&self, number: u64) -> String {
+        format!("{number:020}.{}", self.0)
+    }
+
+    /// The numbers of this family's files among `names`, ascending.
+    pub fn among(&self, names: &[String]) -> Vec<u64> {
+        let number_of = |name: &String| {
+            let number = name.split_once('.')?.0.parse().ok()?;
+            (self.name(number) == *name).then_some(number)
+        };
+        let mut numbers: Vec<u64> = names.iter().filter_map(number_of).collect();
+        numbers.sort_unstable();
+        numbers
+    }
+}

@@ -1,0 +1,87 @@
+//! How callers wait. The store publishes; dropping a waiting future undoes nothing.
+
+use tokio::sync::watch;
+
+use crate::StorageError;
+use crate::log::Position;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Progress {
+    pub synced: Position,
+    pub flushed: Position,
+    pub failure: Option<StorageError>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Milestone {
+    Synced(Position),
+    Flushed(Position),
+}
+
+impl Milestone {
+    fn outcome(self, progress: &Progress) -> Option<Result<(), StorageError>> {
+        let reached = match self {
+            Milestone::Synced(position) => progress.synced >= position,
+            Milestone::Flushed(position) => progress.flushed >= position,
+        };
+        if reached { Some(Ok(())) } else { progress.failure.clone().map(Err) }
+    }
+}
+
+/// Stands for disk work that must finish before a caller may be answered.
+#[derive(Debug)]
+#[must_use = "nothing may be acknowledged until its ticket is due"]
+pub struct Ticket(Option<(Milestone, watch::Receiver<Progress>)>);
+
+impl Ticket {
+    pub(crate) const DUE: Ticket = Ticket(None);
+
+    pub(crate) fn new(milestone: Milestone, progress: &watch::Sender<Progress>) -> Self {
+        Ticket(Some((milestone, progress.subscribe())))
+    }
+
+    /// Whether the work was still to be done when the ticket was issued.
+    pub fn waits(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// How the work ended, if it has.
+    pub fn outcome(&self) -> Option<Result<(), StorageError>> {
+        match &self.0 {
+            Some((milestone, progress)) => milestone.outcome(&progress.borrow()),
+            None => Some(Ok(())),
+        }
+    }
+
+    pub async fn due(&mut self) -> Result<(), StorageError> {
+        let Some((milestone, progress)) = &mut self.0 else { return Ok(()) };
+        let reached = progress.wait_for(|progress| milestone.outcome(progress).is_some()).await;
+        let outcome = reached.ok().and_then(|progress| milestone.outcome(&progress));
+        outcome.unwrap_or(Err(StorageError::Closed))
+    }
+}
+
+/// Resolves once a topic has something new for a reader at its head, or is deleted.
+#[derive(Debug)]
+pub struct Change(watch::Receiver<()>);
+
+impl Change {
+    pub async fn happened(mut self) {
+        // The signal is the sender being dropped.
+        let _ = self.0.changed().await;
+    }
+}
+
+/// The readers waiting on one topic. It costs a write nothing while there are none.
+#[derive(Debug, Default)]
+pub(crate) struct Waiters(Option<watch::Sender<()>>);
+
+impl Waiters {
+    pub fn join(&mut self) -> Change {
+        Change(self.0.get_or_insert_default().subscribe())
+    }
+
+    pub fn wake(&mut self) {
+        self.0 = None;
+    }
+}

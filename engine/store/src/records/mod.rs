@@ -1,0 +1,9 @@
+//! The one encoding of records, shared by the log, memory and data files.
+
+mod block;
+mod record;
+mod span;
+
+pub(crate) use block::{Block, BlockBuilder, Run};
+pub use record::{Batch, Record};
+pub(crate) use span::{Span, Totals};

@@ -1,0 +1,55 @@
+use std::ops::{Add, Sub};
+
+use serde::{Deserialize, Serialize};
+use topics_protocol::Seq;
+
+/// A number of records and their bytes, as caps count them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Totals {
+    pub records: u64,
+    pub bytes: u64,
+}
+
+impl Totals {
+    pub fn one(bytes: u64) -> Self {
+        Totals { records: 1, bytes }
+    }
+}
+
+impl Add for Totals {
+    type Output = Totals;
+
+    fn add(self, other: Totals) -> Totals {
+        Totals { records: self.records + other.records, bytes: self.bytes + other.bytes }
+    }
+}
+
+impl Sub for Totals {
+    type Output = Totals;
+
+    /// Stops at zero.
+    fn sub(self, other: Totals) -> Totals {
+        Totals {
+            records: self.records.saturating_sub(other.records),
+            bytes: self.bytes.saturating_sub(other.bytes),
+        }
+    }
+}
+
+/// Sums up a stretch of one topic's records, so that it can be skipped without being read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Span {
+    pub first_seq: Seq,
+    pub last_seq: Seq,
+    pub first_ts: u64,
+    pub last_ts: u64,
+    pub totals: Totals,
+}
+
+impl Span {
+    pub fn then(self, later: Span) -> Span {
+        assert!(self.last_seq < later.first_seq, "seqs ascend: {self:?} then {later:?}");
+        let totals = self.totals + later.totals;
+        Span { last_seq: later.last_seq, last_ts: later.last_ts, totals, ..self }
+    }
+}

@@ -1,0 +1,194 @@
+use topics_protocol::{Discard, Durability, Seq, TopicConfig};
+
+use crate::log::{Op, Position, Urgency};
+use crate::progress::Milestone;
+use crate::records::Totals;
+use crate::state::{Access, KeyHash, Pending, State, Topic, TopicId};
+use crate::store::Locked;
+use crate::{AppendError, Batch, Store, Ticket};
+
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct Append<'a> {
+    pub batch: &'a Batch,
+    pub idempotency_key: Option<&'a [u8]>,
+    /// The config to create a missing topic with. Without one, a missing topic is an error.
+    pub create_with: Option<&'a TopicConfig>,
+}
+
+impl<'a> Append<'a> {
+    pub fn of(batch: &'a Batch) -> Self {
+        Append { batch, idempotency_key: None, create_with: None }
+    }
+}
+
+/// None of this may be told to anyone until `ticket` is due.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Appended {
+    pub first_seq: Seq,
+    pub last_seq: Seq,
+    pub head_seq: Seq,
+    pub created: bool,
+    pub deduped: bool,
+    pub ticket: Ticket,
+}
+
+impl Store {
+    /// Appends a batch, all or nothing.
+    pub fn append(&self, name: &str, append: Append<'_>) -> Result<Appended, AppendError> {
+        let key = append.idempotency_key.map(KeyHash::of);
+        let now_ms = self.clock.now_ms();
+        let mut state = self.lock_for_append(name, now_ms);
+        state.check_writable()?;
+
+        let topic = state.catalog.named(name);
+        let config = topic.map(|topic| &*topic.config).or(append.create_with);
+        let config = config.ok_or(AppendError::TopicNotFound)?;
+        let key = key.filter(|_| config.idempotency_window_ms > 0);
+        if let Some(repeat) =
+            topic.zip(key).and_then(|(topic, key)| self.repeat(topic, key, now_ms))
+        {
+            return Ok(repeat);
+        }
+        let held = topic.map_or_else(Totals::default, |topic| topic.marks.live);
+        check_caps(config, held, append.batch.totals)?;
+        self.check_room(&state, config, append.batch, key.is_some())?;
+
+        let (id, created) = match topic {
+            Some(topic) => (topic.id, false),
+            None => {
+                let config = config.clone();
+                self.check_config(&state, None, &config)?;
+                (state.create(name, config, now_ms), true)
+            }
+        };
+        let appended = self.add_batch(&mut state, id, append.batch, key, now_ms);
+        Ok(Appended { created, ..appended.ok_or(AppendError::TopicNotFound)? })
+    }
+
+    /// A write settles its topic only where expiry decides something: whether a `reject` topic
+    /// has room, or which reason overflowing records get.
+    fn lock_for_append(&self, name: &str, now_ms: u64) -> Locked<'_> {
+        let state = self.lock();
+        let expiry_matters = state.catalog.named(name).is_some_and(|topic| {
+            topic.may_have_expired(now_ms)
+                && (topic.config.discard == Discard::Reject || topic.is_over_cap())
+        });
+        if !expiry_matters {
+            return state;
+        }
+        drop(state);
+        self.lock_settled(name, now_ms)
+    }
+
+    /// The answer to a repeated key. It waits as the first answer does.
+    fn repeat(&self, topic: &Topic, key: KeyHash, now_ms: u64) -> Option<Appended> {
+        let first = topic.keys.find(key, topic.config.idempotency_window_ms, now_ms)?;
+        Some(Appended {
+            first_seq: first.first_seq,
+            last_seq: first.first_seq.plus(first.count).previous(),
+            head_seq: topic.marks.head,
+            created: false,
+            deduped: true,
+            ticket: self.ticket_at(topic.pending_until()),
+        })
+    }
+
+    fn ticket_at(&self, position: Option<Position>) -> Ticket {
+        position.map_or(Ticket::DUE, |position| self.ticket(Milestone::Synced(position)))
+    }
+
+    /// The engine's own bounds.
+    fn check_room(
+        &self,
+        state: &State,
+        config: &TopicConfig,
+        batch: &Batch,
+        keyed: bool,
+    ) -> Result<(), AppendError> {
+        let max = self.options.max_idempotency_keys;
+        if keyed && state.catalog.key_count() >= max {
+            return Err(AppendError::Throttled { limit: "max_idempotency_keys", max });
+        }
+        if config.durability == Durability::Ephemeral {
+            let max = self.options.ephemeral_bytes;
+            return match state.catalog.ephemeral_bytes() + batch.encoded.len() as u64 > max {
+                true => Err(AppendError::Throttled { limit: "max_ephemeral_bytes", max }),
+                false => Ok(()),
+            };
+        }
+        let max = 2 * self.options.flush_bytes;
+        match &state.upkeep.flush_error {
+            _ if state.log.unflushed_bytes() < max => Ok(()),
+            Some(error) => Err(error.clone().into()),
+            None => {
+                let flushed = self.ticket(Milestone::Flushed(state.log.flushed.plus(1)));
+                Err(AppendError::Backlog { flushed, max })
+            }
+        }
+    }
+
+    fn add_batch(
+        &self,
+        state: &mut State,
+        id: TopicId,
+        batch: &Batch,
+        key: Option<KeyHash>,
+        now_ms: u64,
+    ) -> Option<Appended> {
+        let topic = state.catalog.get(id)?;
+        let (head, durability, totals) = (topic.marks.head, topic.config.durability, batch.totals);
+        let (first_seq, last_seq) = (head.next(), head.plus(totals.records));
+        let (ts, closed_blocks) = (now_ms.max(topic.marks.last_ts), topic.history.closed_blocks());
+        if durability != Durability::Fsync {
+            state.reserve_ahead(id, last_seq, now_ms);
+        }
+
+        let op = Op::Append { topic: id, first_seq, ts, totals, key, encoded: &batch.encoded };
+        match durability {
+            Durability::Ephemeral => state.apply(&op),
+            Durability::Memory => _ = state.record(&[op], Urgency::Never),
+            Durability::Disk => _ = state.record(&[op], Urgency::Soon),
+            Durability::Fsync => _ = state.record(&[op], Urgency::Now),
+        }
+
+        // No seq leaves the process until a synced record or a synced reservation covers it.
+        let topic = state.catalog.get(id)?;
+        let covered_at = match durability {
+            Durability::Fsync => Some(state.log.end),
+            _ => topic.reservation.wait_for(last_seq, state.log.synced),
+        };
+        let visible_at = covered_at.max(topic.pending_until());
+        let grew_in_ram = topic.is_ephemeral() && topic.history.closed_blocks() > closed_blocks;
+        match visible_at {
+            Some(position) => state.hold(id, Pending { position, first_seq, totals }),
+            None => state.catalog.update(id, |topic| topic.waiters.wake())?,
+        }
+        if grew_in_ram {
+            // RAM cannot wait for the sweep. Anything that needs the disk can.
+            let _ = state.settle(id, now_ms, Access { reader: &self.reader, may_block: false });
+        }
+        let (head_seq, ticket) = (last_seq, self.ticket_at(visible_at));
+        Some(Appended { first_seq, last_seq, head_seq, created: false, deduped: false, ticket })
+    }
+}
+
+fn check_caps(config: &TopicConfig, held: Totals, added: Totals) -> Result<(), AppendError> {
+    if added.records == 0 {
+        return Err(AppendError::Empty);
+    }
+    let exceeded = |totals: Totals| {
+        let caps = [
+            ("cap_records", config.cap_records, totals.records),
+            ("cap_bytes", config.cap_bytes, totals.bytes),
+        ];
+        let rejects = config.discard == Discard::Reject;
+        caps.into_iter().find(|&(_, max, wanted)| rejects && max > 0 && wanted > max)
+    };
+    match (exceeded(added), exceeded(held + added)) {
+        (Some((limit, max, _)), _) => Err(AppendError::NeverFits { limit, max }),
+        (_, Some((limit, max, _))) => Err(AppendError::Full { limit, max }),
+        _ => Ok(()),
+    }
+}

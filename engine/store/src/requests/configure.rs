@@ -1,0 +1,155 @@
+use topics_protocol::{Durability, TopicConfig, TopicType, WouldDrop};
+
+use crate::log::{Op, Urgency};
+use crate::progress::Milestone;
+use crate::records::Totals;
+use crate::state::{Access, Goal, Grave, State, StoredConfig, Topic, TopicId};
+use crate::{ConfigureError, DeleteError, Store, Ticket};
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Configure {
+    pub config: TopicConfig,
+    /// Only says what would happen.
+    pub dry_run: bool,
+    /// Refuses a change that would evict more records than this.
+    pub max_drop: Option<u64>,
+}
+
+impl Configure {
+    pub fn to(config: TopicConfig) -> Self {
+        Configure { config, dry_run: false, max_drop: None }
+    }
+}
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Configured {
+    pub created: bool,
+    pub would_drop: WouldDrop,
+    pub ticket: Ticket,
+}
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Deleted {
+    /// False if there was no such topic.
+    pub deleted: bool,
+    pub ticket: Ticket,
+}
+
+impl Store {
+    /// Creates a topic, or replaces its config.
+    pub fn configure(&self, name: &str, request: Configure) -> Result<Configured, ConfigureError> {
+        let Configure { config, dry_run, max_drop } = request;
+        let now_ms = self.clock.now_ms();
+        // What the old limits have already taken stays gone, however the new ones read.
+        let (mut state, dropped) = self.with_reads(|state, access| {
+            let Some(topic) = state.catalog.named(name) else { return Ok(Totals::default()) };
+            state.settle(topic.id, now_ms, access)?;
+            let cut = |topic: &Topic| topic.would_drop(Goal::all(&config, now_ms), access);
+            state.catalog.named(name).map_or(Ok(Totals::default()), cut)
+        });
+        state.check_writable()?;
+        let topic = state.catalog.named(name);
+        self.check_config(&state, topic, &config)?;
+
+        let Totals { records, bytes } = dropped;
+        let would_drop = WouldDrop { records, bytes, ..WouldDrop::default() };
+        if max_drop.is_some_and(|max_drop| records > max_drop) {
+            return Err(ConfigureError::DropsTooMuch(would_drop));
+        }
+        let created = topic.is_none();
+        if dry_run {
+            return Ok(Configured { created, would_drop, ticket: Ticket::DUE });
+        }
+
+        let unkept = topic
+            .is_some_and(|topic| topic.is_ephemeral() && topic.marks.live.records > 0)
+            && config.durability != Durability::Ephemeral;
+        match topic {
+            None => _ = state.create(name, config, now_ms),
+            Some(topic) if *topic.config == config => {}
+            Some(&Topic { id, .. }) => {
+                state.reconfigure(id, config, now_ms);
+                // The blocks that this needs were read for `would_drop`.
+                let _ = state.settle(id, now_ms, Access { reader: &self.reader, may_block: true });
+            }
+        }
+        let mut ticket = self.sync_ticket(&mut state);
+        if unkept {
+            // A restart would drop these records, so only a flush can make the new class true.
+            state.upkeep.flush_requested = true;
+            ticket = self.ticket(Milestone::Flushed(state.log.end));
+        }
+        Ok(Configured { created, would_drop, ticket })
+    }
+
+    pub(super) fn check_config(
+        &self,
+        state: &State,
+        existing: Option<&Topic>,
+        config: &TopicConfig,
+    ) -> Result<(), ConfigureError> {
+        let dead_letter = config.dead_letter.as_ref().and_then(|name| state.catalog.named(name));
+        let max = self.options.max_topics;
+        match existing {
+            Some(topic) if topic.config.kind != config.kind => Err(ConfigureError::TypeChanged),
+            _ if config.kind != TopicType::Log => Err(ConfigureError::TypeUnsupported),
+            _ if dead_letter.is_some_and(Topic::is_ephemeral) => {
+                Err(ConfigureError::EphemeralDeadLetter)
+            }
+            None if max > 0 && state.catalog.count() >= max => {
+                Err(ConfigureError::TooManyTopics { max })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn delete_topic(&self, name: &str, if_empty: bool) -> Result<Deleted, DeleteError> {
+        let mut state = self.lock_settled(name, self.clock.now_ms());
+        state.check_writable()?;
+        let found = state.catalog.named(name).map(|topic| (topic.id, topic.marks));
+        if let Some((topic, marks)) = found {
+            let Totals { records, bytes } = marks.live;
+            if if_empty && records > 0 {
+                return Err(DeleteError::NotEmpty { count: records });
+            }
+            let grave = Grave { floor: marks.floor, head: marks.head, records };
+            state.record(&[Op::Delete { topic, grave }], Urgency::Now);
+            state.upkeep.freed_bytes += bytes;
+        }
+        // Even "it was not there" waits: it may be the work of a delete that is not yet synced.
+        Ok(Deleted { deleted: found.is_some(), ticket: self.sync_ticket(&mut state) })
+    }
+}
+
+impl State {
+    pub(super) fn create(&mut self, name: &str, config: TopicConfig, now_ms: u64) -> TopicId {
+        let (topic, config) = (self.catalog.next_id, StoredConfig(config.into()));
+        self.record(&[Op::Create { topic, name, config, ts: now_ms }], Urgency::Now);
+        self.reserve_for_class(topic, now_ms);
+        topic
+    }
+
+    fn reconfigure(&mut self, id: TopicId, config: TopicConfig, now_ms: u64) {
+        let Some(topic) = self.catalog.get(id) else { return };
+        let (head, through) = (topic.marks.head, topic.reservation.through);
+        // A replay must know the head before the class changes, in case it was `ephemeral`.
+        let mark = Op::Reserve { topic: id, head, through };
+        let configure =
+            Op::Configure { topic: id, config: StoredConfig(config.into()), ts: now_ms };
+        self.record(&[mark, configure], Urgency::Now);
+        self.reserve_for_class(id, now_ms);
+    }
+
+    /// Rides on the sync that a config needs anyway, so that the first write need not wait.
+    fn reserve_for_class(&mut self, id: TopicId, now_ms: u64) {
+        match self.catalog.get(id) {
+            Some(topic) if topic.config.durability != Durability::Fsync => {
+                self.reserve_ahead(id, topic.marks.head, now_ms);
+            }
+            _ => self.mark_clean(id),
+        }
+    }
+}

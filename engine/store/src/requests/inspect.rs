@@ -1,0 +1,80 @@
+use std::ops::Bound;
+use std::sync::Arc;
+
+use topics_protocol::TopicState;
+
+use crate::state::Topic;
+use crate::{Counters, Gap, Store};
+
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Statistics {
+    pub topics: u64,
+    pub syncs: u64,
+    pub log_bytes: u64,
+    pub data_bytes: u64,
+    pub ephemeral_bytes: u64,
+}
+
+impl Store {
+    pub fn exists(&self, name: &str) -> bool {
+        self.lock().visible(name).is_some()
+    }
+
+    fn look<T>(&self, name: &str, look: impl FnOnce(&Topic) -> T) -> Option<T> {
+        self.lock_settled(name, self.clock.now_ms()).visible(name).map(look)
+    }
+
+    pub fn topic(&self, name: &str) -> Option<TopicState> {
+        self.look(name, |topic| {
+            let mut state = TopicState::default();
+            state.topic = name.to_owned();
+            state.kind = topic.config.kind;
+            state.head_seq = topic.visible_head();
+            state.earliest_seq = topic.marks.floor.next();
+            state.next_seq = state.head_seq.next();
+            state.count = topic.visible_totals().records;
+            state.bytes = topic.visible_totals().bytes;
+            state.config = (*topic.config).clone();
+            state.effective_priority = topic.config.priority.unwrap_or(0);
+            state.last_write_ts = Some(topic.marks.last_ts).filter(|ts| *ts > 0);
+            state.last_read_ts = topic.last_read_ts;
+            state
+        })
+    }
+
+    /// A topic's gaps, lowest first.
+    pub fn gaps(&self, name: &str) -> Option<Vec<Gap>> {
+        self.look(name, |topic| topic.gaps.all().to_vec())
+    }
+
+    pub fn counters(&self, name: &str) -> Option<Counters> {
+        self.look(name, |topic| topic.counters.clone())
+    }
+
+    /// Up to `limit` names, sorted, that start with `prefix`, follow `after` and pass `keep`.
+    pub fn names(
+        &self,
+        prefix: &str,
+        after: Option<&str>,
+        limit: usize,
+        keep: impl Fn(&str) -> bool,
+    ) -> Vec<Arc<str>> {
+        let after = after.filter(|after| *after >= prefix);
+        let start = after.map_or(Bound::Included(prefix), Bound::Excluded);
+        let state = self.lock();
+        let names = state.catalog.names_from(start).take_while(|name| name.starts_with(prefix));
+        names.filter(|name| keep(name)).take(limit).cloned().collect()
+    }
+
+    pub fn statistics(&self) -> Statistics {
+        let state = self.lock();
+        Statistics {
+            topics: state.catalog.count(),
+            syncs: state.syncs,
+            log_bytes: state.log.unflushed_bytes(),
+            data_bytes: self.files.lock().size_bytes(),
+            ephemeral_bytes: state.catalog.ephemeral_bytes(),
+        }
+    }
+}

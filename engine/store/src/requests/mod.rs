@@ -1,0 +1,12 @@
+//! What callers ask of a [`Store`](crate::Store). None of it waits for a write or a sync: where
+//! the answer depends on one, it comes with a [`Ticket`](crate::Ticket).
+
+mod append;
+mod configure;
+mod inspect;
+mod read;
+
+pub use append::{Append, Appended};
+pub use configure::{Configure, Configured, Deleted};
+pub use inspect::Statistics;
+pub use read::{Page, Read};

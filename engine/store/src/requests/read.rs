@@ -1,0 +1,189 @@
+//! The cursor reader. A page is planned under the lock and read outside it.
+
+use topics_protocol::{Reason, Seq, Tombstone};
+
+use crate::data::Source;
+use crate::records::Block;
+use crate::state::Topic;
+use crate::{Change, ReadError, Record, StorageError, Store};
+
+/// A page that skips records by node gives up after this much, having moved the cursor.
+const MAX_SCANNED_RECORDS: u64 = 100_000;
+const MAX_SCANNED_BYTES: u64 = 32 << 20;
+
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Read<'a> {
+    /// Records above this seq are wanted.
+    pub cursor: Seq,
+    pub limit: u64,
+    /// Bounds data plus meta, except that one record always fits.
+    pub max_bytes: u64,
+    pub skip_nodes: &'a [String],
+    /// Asks for [`Page::change`].
+    pub follow: bool,
+}
+
+impl Read<'_> {
+    pub fn above(cursor: Seq) -> Self {
+        Read { cursor, limit: 256, max_bytes: 1 << 20, skip_nodes: &[], follow: false }
+    }
+}
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Page {
+    /// What was lost before the page's records.
+    pub tombstone: Option<Tombstone>,
+    pub records: u64,
+    pub next_cursor: Seq,
+    pub head_seq: Seq,
+    pub earliest_seq: Seq,
+    /// The live records above `next_cursor`.
+    pub lag: u64,
+    /// For a follower: resolves when there is more than this page could see.
+    pub change: Option<Change>,
+}
+
+impl Page {
+    pub fn caught_up(&self) -> bool {
+        self.next_cursor == self.head_seq
+    }
+}
+
+impl Store {
+    /// Reads one page, giving `deliver` each record with its seq and time.
+    pub fn read(
+        &self,
+        name: &str,
+        read: Read<'_>,
+        deliver: impl FnMut(Seq, u64, Record<'_>),
+    ) -> Result<Page, ReadError> {
+        let now_ms = self.clock.now_ms();
+        let mut state = self.lock_settled(name, now_ms);
+        let id = state.visible(name).ok_or(ReadError::TopicNotFound)?.id;
+        let planned = state.catalog.update(id, |topic| plan(topic, read, now_ms));
+        drop(state);
+        let (scan, sources) = planned.ok_or(ReadError::TopicNotFound)?;
+        Ok(self.scan(name, scan, &sources, deliver)?)
+    }
+
+    fn scan(
+        &self,
+        name: &str,
+        mut scan: Scan<'_>,
+        sources: &[Source],
+        mut deliver: impl FnMut(Seq, u64, Record<'_>),
+    ) -> Result<Page, StorageError> {
+        let start = scan.page.next_cursor;
+        let mut failure = None;
+        for source in sources {
+            let cursor = scan.page.next_cursor;
+            match self.reader.visit(source, cursor, |block| scan.take(block, &mut deliver)) {
+                Ok(true) => continue,
+                ended => failure = ended.err(),
+            }
+            break;
+        }
+        // A page that got anywhere is sent. The next one starts at the damage, and reports it.
+        let stuck = scan.page.next_cursor == start && start < scan.through;
+        if stuck && scan.page.tombstone.is_none() {
+            let problem = || format!("seq {} is neither stored nor in a gap", start.next());
+            let topic = format!("topic {name:?}");
+            return Err(failure.unwrap_or_else(|| StorageError::corrupt(&topic, problem())));
+        }
+        Ok(scan.page)
+    }
+}
+
+fn plan<'a>(topic: &mut Topic, mut read: Read<'a>, now_ms: u64) -> (Scan<'a>, Vec<Source>) {
+    let (head_seq, earliest_seq) = (topic.visible_head(), topic.marks.floor.next());
+    let (tombstone, start) = opening(topic, read.cursor);
+    if let Some(tombstone) = tombstone.filter(|_| read.cursor > Seq::ZERO) {
+        *topic.counters.tombstones.entry(tombstone.reason).or_default() += 1;
+    }
+    topic.last_read_ts = Some(now_ms);
+    if !topic.config.dedupe_node {
+        read.skip_nodes = &[];
+    }
+    read.limit = read.limit.max(1);
+
+    // A page stops before a gap, so that the next one can open with its tombstone.
+    let unbroken = topic.gaps.first_lost_above(start).map_or(head_seq, Seq::previous);
+    let reach = if read.skip_nodes.is_empty() { read.limit } else { MAX_SCANNED_RECORDS };
+    let through = unbroken.min(start.plus(reach));
+    let page = Page {
+        tombstone,
+        records: 0,
+        next_cursor: start,
+        head_seq,
+        earliest_seq,
+        lag: head_seq.since(start) - topic.gaps.seqs_above(start),
+        change: (read.follow && through == head_seq).then(|| topic.waiters.join()),
+    };
+    let sources = match through > start {
+        true => topic.history.sources(start, through).collect(),
+        false => Vec::new(),
+    };
+    (Scan { read, page, through, delivered_bytes: 0, scanned_bytes: 0 }, sources)
+}
+
+/// The tombstone that a page from `cursor` opens with, and the seq that its records follow.
+fn opening(topic: &Topic, cursor: Seq) -> (Option<Tombstone>, Seq) {
+    let head_seq = topic.visible_head();
+    let tombstone = |gap_from, gap_to, reason, missed_estimate, start: Seq| {
+        let earliest_seq = start.next();
+        (
+            Some(Tombstone { gap_from, gap_to, reason, missed_estimate, earliest_seq, head_seq }),
+            start,
+        )
+    };
+    if cursor > head_seq {
+        // The cursor comes from some other history.
+        return tombstone(cursor.next(), cursor.next(), Reason::Recreated, 0, topic.marks.floor);
+    }
+    // A new reader never asked for what a deleted topic of this name held.
+    let cursor = if cursor == Seq::ZERO { topic.marks.origin } else { cursor };
+    topic.gaps.following(cursor).map_or((None, cursor), |gap| {
+        tombstone(gap.gap_from, gap.gap_to, gap.reason, gap.missed_estimate, gap.gap_to)
+    })
+}
+
+struct Scan<'a> {
+    read: Read<'a>,
+    page: Page,
+    through: Seq,
+    delivered_bytes: u64,
+    scanned_bytes: u64,
+}
+
+impl Scan<'_> {
+    /// Takes records from a block, and says whether the page wants more.
+    fn take(&mut self, block: &Block, deliver: &mut impl FnMut(Seq, u64, Record<'_>)) -> bool {
+        let Scan { read, page, .. } = self;
+        for stamped in block.records_above(page.next_cursor) {
+            // Whatever is on disk, a page never passes over a seq.
+            if stamped.seq != page.next_cursor.next() {
+                return false;
+            }
+            let (record, size_bytes) = (stamped.record, stamped.record.size_bytes());
+            if !read.skip_nodes.iter().any(|node| Some(node.as_bytes()) == record.node) {
+                self.delivered_bytes += size_bytes;
+                if page.records > 0 && self.delivered_bytes > read.max_bytes {
+                    return false;
+                }
+                deliver(stamped.seq, stamped.ts, record);
+                page.records += 1;
+            }
+            (page.next_cursor, page.lag) = (stamped.seq, page.lag - 1);
+            self.scanned_bytes += size_bytes;
+            if stamped.seq == self.through
+                || page.records == read.limit
+                || self.scanned_bytes >= MAX_SCANNED_BYTES
+            {
+                return false;
+            }
+        }
+        true
+    }
+}

@@ -1,0 +1,134 @@
+use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use topics_protocol::Seq;
+
+use super::graves::Graves;
+use super::{KeyEntry, Topic, TopicId};
+use crate::log::{Op, Position};
+use crate::records::Run;
+
+/// All topics, living and deleted. Ordered maps keep a seeded run repeatable.
+#[derive(Default)]
+pub(crate) struct Catalog {
+    topics: BTreeMap<TopicId, Box<Topic>>,
+    names: BTreeMap<Arc<str>, TopicId>,
+    pub graves: Graves,
+    pub next_id: TopicId,
+    block_bytes: usize,
+    /// Sums over all topics, kept by [`Self::update`].
+    ephemeral_bytes: u64,
+    key_count: u64,
+}
+
+impl Catalog {
+    pub fn new(block_bytes: usize, max_graves: usize) -> Self {
+        Catalog { block_bytes, graves: Graves::new(max_graves), ..Catalog::default() }
+    }
+
+    pub fn count(&self) -> u64 {
+        self.topics.len() as u64
+    }
+
+    pub fn ephemeral_bytes(&self) -> u64 {
+        self.ephemeral_bytes
+    }
+
+    pub fn key_count(&self) -> u64 {
+        self.key_count
+    }
+
+    pub fn get(&self, id: TopicId) -> Option<&Topic> {
+        self.topics.get(&id).map(Box::as_ref)
+    }
+
+    pub fn named(&self, name: &str) -> Option<&Topic> {
+        self.get(*self.names.get(name)?)
+    }
+
+    pub fn ids_from(&self, first: TopicId) -> impl Iterator<Item = TopicId> {
+        self.topics.range(first..).map(|(id, _)| *id)
+    }
+
+    pub fn ids(&self) -> Vec<TopicId> {
+        self.ids_from(TopicId::default()).collect()
+    }
+
+    pub fn names_from(&self, start: Bound<&str>) -> impl Iterator<Item = &Arc<str>> {
+        self.names.range::<str, _>((start, Bound::Unbounded)).map(|(name, _)| name)
+    }
+
+    /// Changes a topic, if it still exists.
+    pub fn update<T>(&mut self, id: TopicId, change: impl FnOnce(&mut Topic) -> T) -> Option<T> {
+        let topic = self.topics.get_mut(&id)?;
+        self.ephemeral_bytes -= topic.ephemeral_bytes();
+        self.key_count -= topic.keys.count();
+        let outcome = change(topic);
+        self.ephemeral_bytes += topic.ephemeral_bytes();
+        self.key_count += topic.keys.count();
+        Some(outcome)
+    }
+
+    /// Adds a topic that holds nothing yet.
+    pub fn insert(&mut self, topic: Topic) -> Result<(), String> {
+        if self.topics.contains_key(&topic.id) || self.names.contains_key(&topic.name) {
+            return Err(format!("topic {:?} exists twice", topic.name));
+        }
+        self.next_id = self.next_id.max(topic.id.next());
+        self.names.insert(topic.name.clone(), topic.id);
+        self.topics.insert(topic.id, Box::new(topic));
+        Ok(())
+    }
+
+    fn remove(&mut self, id: TopicId) -> Option<Arc<str>> {
+        let topic = self.topics.remove(&id)?;
+        self.names.remove(&topic.name);
+        self.ephemeral_bytes -= topic.ephemeral_bytes();
+        self.key_count -= topic.keys.count();
+        Some(topic.name)
+    }
+
+    /// Applies an op from the frame that ends at `at`. An error means that the log and the state
+    /// disagree.
+    pub fn apply(&mut self, op: &Op<'_>, at: Position, synced: Position) -> Result<(), String> {
+        let applied = match *op {
+            Op::Create { topic, name, ref config, ts } => {
+                let mut topic = Topic::new(topic, name.into(), config.0.clone());
+                topic.created_at = at;
+                topic.succeed(self.graves.take(name), ts);
+                return self.insert(topic);
+            }
+            Op::Configure { topic, ref config, ts } => self.update(topic, |topic| {
+                // A longer window must not bring back keys that have already lapsed.
+                topic.keys.expire(topic.config.idempotency_window_ms, ts);
+                topic.config = config.0.clone();
+            }),
+            Op::Delete { topic, grave } => {
+                self.remove(topic).map(|name| self.graves.add(name, grave))
+            }
+            Op::Append { topic, first_seq, ts, totals, key, encoded } => {
+                let key = key.map(|hash| KeyEntry { hash, first_seq, count: totals.records, ts });
+                let (run, block_bytes) = (Run { first_seq, ts, totals, encoded }, self.block_bytes);
+                self.update(topic, |topic| topic.append(run, key, block_bytes)).transpose()?
+            }
+            Op::Reserve { topic, head, through } => self.update(topic, |topic| {
+                raise_head(topic, head);
+                topic.reservation.set(through, at, synced);
+            }),
+            Op::Evict { topic, head, through, left, reason, ts } => self.update(topic, |topic| {
+                raise_head(topic, head);
+                topic.evict(through, left, reason, ts);
+            }),
+            Op::Jump { topic, through, reason, ts } => {
+                self.update(topic, |topic| topic.jump(through, reason, ts))
+            }
+        };
+        applied.ok_or_else(|| "an entry names a topic that does not exist".to_owned())
+    }
+}
+
+/// Only a replay moves the head this way, over `ephemeral` records that the log never held.
+fn raise_head(topic: &mut Topic, head: Seq) {
+    topic.marks.head = topic.marks.head.max(head);
+}

@@ -1,0 +1,150 @@
+use serde::{Deserialize, Serialize};
+use topics_protocol::{Reason, Seq};
+
+/// How many gaps below the floor keep their own reason. Older ones fold into one `mixed` gap.
+const MAX_OLD_GAPS: usize = 64;
+
+/// An inclusive range of seqs that readers will not get.
+// The manifest holds these fields by position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Gap {
+    pub gap_from: Seq,
+    pub gap_to: Seq,
+    pub reason: Reason,
+    /// The records known to be lost in it.
+    pub missed_estimate: u64,
+    /// When it opened, and when it last grew.
+    pub first_ts: u64,
+    pub last_ts: u64,
+}
+
+impl Gap {
+    pub(crate) fn new(from: Seq, to: Seq, reason: Reason, records: u64, ts: u64) -> Self {
+        Gap {
+            gap_from: from,
+            gap_to: to,
+            reason,
+            missed_estimate: records,
+            first_ts: ts,
+            last_ts: ts,
+        }
+    }
+
+    fn width(&self) -> u64 {
+        self.gap_to.since(self.gap_from.previous())
+    }
+
+    /// The part above `cursor`. The known records count as lying first, so that the estimate is
+    /// exact when every seq held one and never too high otherwise.
+    fn above(self, cursor: Seq) -> Gap {
+        let passed = cursor.since(self.gap_from.previous());
+        let missed_estimate = self.missed_estimate.saturating_sub(passed);
+        Gap { gap_from: self.gap_from.plus(passed), missed_estimate, ..self }
+    }
+
+    fn then(self, next: Gap) -> Gap {
+        Gap {
+            gap_from: self.gap_from,
+            gap_to: next.gap_to,
+            reason: self.reason.joined(next.reason),
+            missed_estimate: self.missed_estimate + next.missed_estimate,
+            first_ts: self.first_ts.min(next.first_ts),
+            last_ts: self.last_ts.max(next.last_ts),
+        }
+    }
+
+    /// Whether one gap can stand for both and still give every cursor the same tombstone.
+    fn absorbs(&self, next: &Gap) -> bool {
+        self.gap_to.next() == next.gap_from
+            && self.reason == next.reason
+            && (self.missed_estimate == self.width() || next.missed_estimate == 0)
+    }
+}
+
+/// A topic's gaps: ascending and disjoint.
+#[derive(Debug, Default)]
+pub(crate) struct Gaps(Vec<Gap>);
+
+impl Gaps {
+    pub fn all(&self) -> &[Gap] {
+        &self.0
+    }
+
+    fn index_above(&self, cursor: Seq) -> usize {
+        self.0.partition_point(|gap| gap.gap_to <= cursor)
+    }
+
+    fn above(&self, cursor: Seq) -> impl Iterator<Item = Gap> {
+        self.0[self.index_above(cursor)..].iter().map(move |gap| gap.above(cursor))
+    }
+
+    /// The unbroken run of lost seqs that starts right after `cursor`, as one gap.
+    pub fn following(&self, cursor: Seq) -> Option<Gap> {
+        let mut reached = cursor;
+        let adjacent =
+            |gap: &Gap| gap.gap_from == std::mem::replace(&mut reached, gap.gap_to).next();
+        self.above(cursor).take_while(adjacent).reduce(Gap::then)
+    }
+
+    pub fn first_lost_above(&self, cursor: Seq) -> Option<Seq> {
+        self.above(cursor).next().map(|gap| gap.gap_from)
+    }
+
+    pub fn seqs_above(&self, cursor: Seq) -> u64 {
+        self.above(cursor).map(|gap| gap.width()).sum()
+    }
+
+    pub fn insert(&mut self, gap: Gap) {
+        let at = self.index_above(gap.gap_from);
+        match self.0[..at].last_mut() {
+            Some(before) if before.absorbs(&gap) => *before = before.then(gap),
+            _ => self.0.insert(at, gap),
+        }
+    }
+
+    /// Records the loss of every record from `from` to `to`, around the gaps already there.
+    pub fn fill(&mut self, mut from: Seq, to: Seq, reason: Reason, ts: u64) {
+        while from <= to {
+            let next = self.above(from.previous()).next().filter(|gap| gap.gap_from <= to);
+            let end = next.map_or(to, |gap| gap.gap_from.previous());
+            if from <= end {
+                self.insert(Gap::new(from, end, reason, end.since(from.previous()), ts));
+            }
+            let Some(next) = next else { return };
+            from = next.gap_to.next();
+        }
+    }
+
+    /// Bounds the list. A predecessor's gaps stay apart, since a reader from 0 skips them.
+    pub fn fold_old(&mut self, origin: Seq, floor: Seq) {
+        let (first, end) = (self.index_above(origin), self.index_above(floor));
+        let excess = end.saturating_sub(first + MAX_OLD_GAPS);
+        if excess > 0 {
+            let folded = self.0[first..=first + excess].iter().copied().reduce(Gap::then);
+            self.0.splice(first..=first + excess, folded);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn alternating_reasons_stay_bounded_and_keep_their_count() {
+        let mut gaps = Gaps::default();
+        for seq in 1..=1000 {
+            let reason = [Reason::Cap, Reason::Ttl][seq as usize % 2];
+            gaps.fill(Seq(seq), Seq(seq), reason, seq);
+            gaps.fold_old(Seq::ZERO, Seq(seq));
+        }
+        assert_eq!(gaps.all().len(), MAX_OLD_GAPS);
+        let told = |cursor| {
+            let gap = gaps.following(Seq(cursor)).unwrap();
+            (gap.gap_from.0, gap.gap_to.0, gap.reason, gap.missed_estimate)
+        };
+        assert_eq!(told(10), (11, 1000, Reason::Mixed, 990));
+        assert_eq!(told(999), (1000, 1000, Reason::Cap, 1));
+    }
+}

@@ -1,0 +1,54 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use topics_protocol::Seq;
+
+/// What a deleted topic leaves for its successor.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Grave {
+    pub floor: Seq,
+    pub head: Seq,
+    pub records: u64,
+}
+
+/// The newest graves by name, and one head that stands for all the older ones.
+#[derive(Debug, Default)]
+pub(crate) struct Graves {
+    by_name: BTreeMap<Arc<str>, u64>,
+    by_age: BTreeMap<u64, (Arc<str>, Grave)>,
+    max: usize,
+    pub forgotten_head: Seq,
+}
+
+impl Graves {
+    pub fn new(max: usize) -> Self {
+        Graves { max, ..Graves::default() }
+    }
+
+    pub fn add(&mut self, name: Arc<str>, grave: Grave) {
+        if grave.head == Seq::ZERO {
+            return;
+        }
+        let age = self.by_age.last_key_value().map_or(0, |(age, _)| age + 1);
+        self.by_name.insert(name.clone(), age);
+        self.by_age.insert(age, (name, grave));
+        while self.by_age.len() > self.max
+            && let Some((_, (name, oldest))) = self.by_age.pop_first()
+        {
+            self.by_name.remove(&name);
+            self.forgotten_head = self.forgotten_head.max(oldest.head);
+        }
+    }
+
+    /// What a new topic of this name must start above.
+    pub fn take(&mut self, name: &str) -> Grave {
+        let known = self.by_name.remove(name).and_then(|age| self.by_age.remove(&age));
+        let head = self.forgotten_head;
+        known.map_or(Grave { floor: head, head, records: 0 }, |(_, grave)| grave)
+    }
+
+    pub fn oldest_first(&self) -> impl Iterator<Item = &(Arc<str>, Grave)> {
+        self.by_age.values()
+    }
+}

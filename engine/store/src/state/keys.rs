@@ -1,0 +1,70 @@
+use std::collections::{HashMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use topics_protocol::Seq;
+
+/// The first half of an idempotency key's SHA-256. A weaker hash would let one write hide another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct KeyHash([u8; 16]);
+
+impl KeyHash {
+    pub fn of(key: &[u8]) -> Self {
+        let digest = Sha256::digest(key);
+        KeyHash(std::array::from_fn(|at| digest[at]))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct KeyEntry {
+    pub hash: KeyHash,
+    pub first_seq: Seq,
+    pub count: u64,
+    pub ts: u64,
+}
+
+/// A topic's recent keyed writes.
+#[derive(Debug, Default)]
+pub(crate) struct Keys {
+    oldest_first: VecDeque<KeyEntry>,
+    first_seqs: HashMap<KeyHash, Seq>,
+}
+
+impl Keys {
+    pub fn count(&self) -> u64 {
+        self.oldest_first.len() as u64
+    }
+
+    pub fn entries(&self) -> Vec<KeyEntry> {
+        self.oldest_first.iter().copied().collect()
+    }
+
+    pub fn insert(&mut self, entry: KeyEntry) {
+        self.first_seqs.insert(entry.hash, entry.first_seq);
+        self.oldest_first.push_back(entry);
+    }
+
+    pub fn find(&self, hash: KeyHash, window_ms: u64, now_ms: u64) -> Option<KeyEntry> {
+        let first_seq = self.first_seqs.get(&hash)?;
+        let at = self.oldest_first.binary_search_by_key(first_seq, |entry| entry.first_seq).ok()?;
+        Some(self.oldest_first[at]).filter(|entry| !expired(entry, window_ms, now_ms))
+    }
+
+    pub fn expire(&mut self, window_ms: u64, now_ms: u64) {
+        let entries = &mut self.oldest_first;
+        while let Some(old) = entries.pop_front_if(|entry| expired(entry, window_ms, now_ms)) {
+            // The key may have been used again since.
+            if self.first_seqs.get(&old.hash) == Some(&old.first_seq) {
+                self.first_seqs.remove(&old.hash);
+            }
+        }
+        if entries.len() < entries.capacity() / 4 {
+            entries.shrink_to_fit();
+            self.first_seqs.shrink_to_fit();
+        }
+    }
+}
+
+fn expired(entry: &KeyEntry, window_ms: u64, now_ms: u64) -> bool {
+    entry.ts.saturating_add(window_ms) <= now_ms
+}

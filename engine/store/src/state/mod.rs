@@ -1,0 +1,115 @@
+//! Everything under the store's lock. What is durable here changes only through
+//! [`Catalog::apply`], which a request and a replay both go through.
+
+mod catalog;
+mod config;
+mod gaps;
+mod graves;
+mod history;
+mod keys;
+mod reservation;
+mod retention;
+mod topic;
+
+use std::collections::VecDeque;
+
+use topics_protocol::Seq;
+
+pub(crate) use catalog::Catalog;
+pub(crate) use config::StoredConfig;
+pub use gaps::Gap;
+pub(crate) use graves::Grave;
+pub(crate) use keys::{KeyEntry, KeyHash};
+pub(crate) use retention::{Access, Goal, Miss};
+pub use topic::Counters;
+pub(crate) use topic::{Marks, Pending, Topic, TopicId};
+
+use crate::StorageError;
+use crate::log::{LogQueue, Op, Position, Urgency};
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub log: LogQueue,
+    pub catalog: Catalog,
+    /// Topics with records that become visible at a position, in log order.
+    awaiting: VecDeque<(Position, TopicId)>,
+    pub upkeep: Upkeep,
+    pub syncs: u64,
+    /// Set for good when the log can no longer be trusted to take a write.
+    pub failure: Option<StorageError>,
+    pub closed: bool,
+}
+
+/// What the background steps have to do.
+#[derive(Default)]
+pub(crate) struct Upkeep {
+    pub flush_requested: bool,
+    pub last_flush_ms: u64,
+    pub flush_error: Option<StorageError>,
+    /// Bytes evicted, deleted or rewritten since the last flush, which only a flush can free.
+    pub freed_bytes: u64,
+    pub rewrite_wanted: bool,
+}
+
+impl State {
+    pub fn check_writable(&self) -> Result<(), StorageError> {
+        match &self.failure {
+            Some(failure) => Err(failure.clone()),
+            None if self.closed => Err(StorageError::Closed),
+            None => Ok(()),
+        }
+    }
+
+    /// The topic as readers know it. One whose creation is not synced is hidden, because its
+    /// `recreated` gap holds a seq that its predecessor could issue after a crash.
+    pub fn visible(&self, name: &str) -> Option<&Topic> {
+        self.catalog.named(name).filter(|topic| topic.created_at <= self.log.synced)
+    }
+
+    /// Logs `ops` as one frame and applies them. Returns the frame's end.
+    pub fn record(&mut self, ops: &[Op<'_>], urgency: Urgency) -> Position {
+        let end = self.log.push(ops, urgency);
+        ops.iter().for_each(|op| self.apply(op));
+        end
+    }
+
+    /// Applies an op without logging it, as an `ephemeral` append needs.
+    pub fn apply(&mut self, op: &Op<'_>) {
+        let applied = self.catalog.apply(op, self.log.end, self.log.synced);
+        assert_eq!(applied, Ok(()), "an op made from the state applies to it");
+    }
+
+    /// Makes sure that the topic's reservation reaches well past `seq`.
+    pub fn reserve_ahead(&mut self, id: TopicId, seq: Seq, now_ms: u64) {
+        let renewal =
+            |topic: &mut Topic| (topic.marks.head, topic.reservation.renewal(seq, now_ms));
+        if let Some((head, Some(through))) = self.catalog.update(id, renewal) {
+            self.record(&[Op::Reserve { topic: id, head, through }], Urgency::Now);
+        }
+    }
+
+    /// Gives the topic's reservation back, so that a crash leaves no gap in it.
+    pub fn mark_clean(&mut self, id: TopicId) {
+        let Some(topic) = self.catalog.get(id) else { return };
+        let head = topic.marks.head;
+        if topic.reservation.through > head {
+            self.record(&[Op::Reserve { topic: id, head, through: head }], Urgency::Now);
+        }
+    }
+
+    /// Hides a batch that was just applied until the log is synced far enough.
+    pub fn hold(&mut self, topic: TopicId, pending: Pending) {
+        let at = self.awaiting.partition_point(|(position, _)| *position <= pending.position);
+        self.awaiting.insert(at, (pending.position, topic));
+        self.catalog.update(topic, |topic| topic.hold(pending));
+    }
+
+    /// Shows readers what a sync has made safe.
+    pub fn publish(&mut self, synced: Position) {
+        self.log.synced = synced;
+        self.syncs += 1;
+        while let Some((_, topic)) = self.awaiting.pop_front_if(|(at, _)| *at <= synced) {
+            self.catalog.update(topic, |topic| topic.publish(synced));
+        }
+    }
+}

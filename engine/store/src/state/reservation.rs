@@ -1,0 +1,59 @@
+use topics_protocol::Seq;
+
+use crate::log::Position;
+
+/// A crash turns the unused part of a reservation into a gap, so it starts small, yet above the
+/// largest batch. It doubles while a topic uses it up faster than a slow disk might sync.
+const MIN_WINDOW: u64 = 1 << 16;
+const MAX_WINDOW: u64 = 1 << 24;
+const GROW_WITHIN_MS: u64 = 2000;
+const SHRINK_AFTER_MS: u64 = 20_000;
+const IDLE_MS: u64 = 60_000;
+
+/// The seqs that a topic may issue ahead of a sync.
+#[derive(Debug, Default)]
+pub(crate) struct Reservation {
+    pub through: Seq,
+    /// Where `through` was logged, and what holds until the log is synced to there.
+    logged_at: Position,
+    safe_before: Seq,
+    window: u64,
+    renewed_ms: u64,
+}
+
+impl Reservation {
+    fn safe_through(&self, synced: Position) -> Seq {
+        if self.logged_at <= synced { self.through } else { self.safe_before }
+    }
+
+    pub fn set(&mut self, through: Seq, at: Position, synced: Position) {
+        // A smaller reservation may reach the disk at any moment, so it binds at once.
+        self.safe_before = self.safe_through(synced).min(through);
+        (self.through, self.logged_at) = (through, at);
+    }
+
+    /// The position that must be synced before `seq` may leave the process, if any.
+    pub fn wait_for(&self, seq: Seq, synced: Position) -> Option<Position> {
+        assert!(seq <= self.through, "seq {seq} is not reserved");
+        (seq > self.safe_through(synced)).then_some(self.logged_at)
+    }
+
+    /// The reservation to log before going to `seq`. Renewing halfway keeps writes from waiting.
+    pub fn renewal(&mut self, seq: Seq, now_ms: u64) -> Option<Seq> {
+        if seq.plus(self.window / 2) < self.through {
+            return None;
+        }
+        self.window = match now_ms.saturating_sub(self.renewed_ms) {
+            ..GROW_WITHIN_MS if self.through > seq => self.window * 2,
+            ..SHRINK_AFTER_MS => self.window,
+            _ => MIN_WINDOW,
+        }
+        .clamp(MIN_WINDOW, MAX_WINDOW);
+        self.renewed_ms = now_ms;
+        Some(seq.plus(self.window))
+    }
+
+    pub fn is_idle(&self, last_write_ms: u64, now_ms: u64) -> bool {
+        now_ms.saturating_sub(self.renewed_ms.max(last_write_ms)) >= IDLE_MS
+    }
+}

@@ -1,0 +1,186 @@
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use topics_protocol::{Durability, Reason, Seq, TopicConfig};
+
+use super::gaps::Gaps;
+use super::history::History;
+use super::keys::Keys;
+use super::reservation::Reservation;
+use super::{Gap, Grave, KeyEntry};
+use crate::log::Position;
+use crate::progress::Waiters;
+use crate::records::{Run, Totals};
+
+/// Names one life of a topic: a re-created topic has a new id.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct TopicId(u64);
+
+impl TopicId {
+    pub fn next(self) -> TopicId {
+        TopicId(self.0.saturating_add(1))
+    }
+}
+
+/// Where a topic stands: `origin <= floor <= head`. Each seq up to the floor is in a gap, and
+/// each above it is a live record or in a gap.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Marks {
+    /// The seqs up to here belong to deleted topics of this name.
+    pub origin: Seq,
+    pub floor: Seq,
+    /// Includes pending records, as `live` does.
+    pub head: Seq,
+    pub live: Totals,
+    /// The time of the last write, or 0.
+    pub last_ts: u64,
+}
+
+/// A batch that readers may not see until the log is synced to `position`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pending {
+    pub position: Position,
+    pub first_seq: Seq,
+    pub totals: Totals,
+}
+
+/// A topic's losses. The counts start from zero with the process.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Counters {
+    pub evicted_records: BTreeMap<Reason, u64>,
+    /// Tombstones given to readers that had a position.
+    pub tombstones: BTreeMap<Reason, u64>,
+}
+
+pub(crate) struct Topic {
+    pub id: TopicId,
+    pub name: Arc<str>,
+    pub config: Arc<TopicConfig>,
+    pub marks: Marks,
+    pub gaps: Gaps,
+    pub history: History,
+    pub keys: Keys,
+    pub reservation: Reservation,
+
+    // The rest does not outlive the process.
+    pub created_at: Position,
+    pending: VecDeque<Pending>,
+    pending_totals: Totals,
+    pub waiters: Waiters,
+    /// No live record is older, so the TTL needs no look until this has expired.
+    pub oldest_ts: u64,
+    pub last_read_ts: Option<u64>,
+    pub counters: Counters,
+}
+
+impl Topic {
+    pub fn new(id: TopicId, name: Arc<str>, config: Arc<TopicConfig>) -> Self {
+        Topic {
+            id,
+            name,
+            config,
+            marks: Marks::default(),
+            gaps: Gaps::default(),
+            history: History::default(),
+            keys: Keys::default(),
+            reservation: Reservation::default(),
+            created_at: Position::default(),
+            pending: VecDeque::new(),
+            pending_totals: Totals::default(),
+            waiters: Waiters::default(),
+            oldest_ts: 0,
+            last_read_ts: None,
+            counters: Counters::default(),
+        }
+    }
+
+    pub fn is_ephemeral(&self) -> bool {
+        self.config.durability == Durability::Ephemeral
+    }
+
+    pub fn ephemeral_bytes(&self) -> u64 {
+        if self.is_ephemeral() { self.history.memory_bytes() } else { 0 }
+    }
+
+    pub fn visible_head(&self) -> Seq {
+        self.pending.front().map_or(self.marks.head, |pending| pending.first_seq.previous())
+    }
+
+    pub fn pending_totals(&self) -> Totals {
+        self.pending_totals
+    }
+
+    pub fn visible_totals(&self) -> Totals {
+        self.marks.live - self.pending_totals
+    }
+
+    /// The position at which all of this topic's records will be visible, if they are not yet.
+    pub fn pending_until(&self) -> Option<Position> {
+        self.pending.back().map(|pending| pending.position)
+    }
+
+    pub(super) fn hold(&mut self, pending: Pending) {
+        self.pending_totals = self.pending_totals + pending.totals;
+        self.pending.push_back(pending);
+    }
+
+    pub(super) fn publish(&mut self, synced: Position) {
+        while let Some(done) = self.pending.pop_front_if(|pending| pending.position <= synced) {
+            self.pending_totals = self.pending_totals - done.totals;
+            self.waiters.wake();
+        }
+    }
+
+    /// Continues above a predecessor, skipping a seq so that even a caught-up reader is told.
+    pub(super) fn succeed(&mut self, grave: Grave, ts: u64) {
+        if grave.head > Seq::ZERO {
+            self.jump(grave.floor, Reason::Recreated, ts);
+            let (from, to) = (grave.floor.next(), grave.head.next());
+            self.gaps.insert(Gap::new(from, to, Reason::Recreated, grave.records, ts));
+            self.marks = Marks { origin: to, floor: to, head: to, ..Marks::default() };
+        }
+    }
+
+    pub(super) fn append(
+        &mut self,
+        run: Run<'_>,
+        key: Option<KeyEntry>,
+        block_bytes: usize,
+    ) -> Result<(), String> {
+        if run.first_seq != self.marks.head.next() || run.totals.records == 0 {
+            let (name, head) = (&self.name, self.marks.head);
+            return Err(format!("topic {name:?} is at {head}, and {} follows", run.first_seq));
+        }
+        self.marks.head = run.last_seq();
+        self.marks.live = self.marks.live + run.totals;
+        self.marks.last_ts = run.ts;
+        self.history.push(run, block_bytes);
+        key.into_iter().for_each(|key| self.keys.insert(key));
+        Ok(())
+    }
+
+    pub(super) fn evict(&mut self, through: Seq, left: Totals, reason: Reason, ts: u64) {
+        // A replay can be ahead: it has already dropped what was only ever in RAM.
+        if through > self.marks.floor {
+            self.gaps.fill(self.marks.floor.next(), through, reason, ts);
+            self.marks.live = left;
+            self.raise_floor(through);
+        }
+    }
+
+    pub(super) fn jump(&mut self, through: Seq, reason: Reason, ts: u64) {
+        if through > self.marks.head {
+            self.gaps.insert(Gap::new(self.marks.head.next(), through, reason, 0, ts));
+            self.marks.head = through;
+            self.raise_floor(self.marks.floor);
+        }
+    }
+
+    fn raise_floor(&mut self, through: Seq) {
+        self.marks.floor = self.gaps.following(through).map_or(through, |gap| gap.gap_to);
+        self.history.drop_through(self.marks.floor);
+        self.gaps.fold_old(self.marks.origin, self.marks.floor);
+    }
+}

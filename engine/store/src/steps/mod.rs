@@ -1,0 +1,8 @@
+//! The steps that touch the disk. Each does one bounded piece of work and returns.
+
+mod commit;
+mod flush;
+mod pack;
+mod recover;
+mod rewrite;
+mod sweep;

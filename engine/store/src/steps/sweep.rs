@@ -1,0 +1,28 @@
+use crate::Store;
+use crate::state::Access;
+
+impl Store {
+    /// Does what time alone brings about: expiry of records and keys, evictions that no reader
+    /// has prompted, and marking idle topics clean.
+    pub fn sweep(&self) {
+        let now_ms = self.clock.now_ms();
+        let mut unsettled = Vec::new();
+        self.for_each_topic(|state, id| {
+            let idle = state.catalog.update(id, |topic| {
+                topic.keys.expire(topic.config.idempotency_window_ms, now_ms);
+                if topic.is_over_cap() || topic.may_have_expired(now_ms) {
+                    unsettled.push(id);
+                }
+                topic.reservation.is_idle(topic.marks.last_ts, now_ms)
+            });
+            if idle == Some(true) {
+                state.mark_clean(id);
+            }
+        });
+        for id in unsettled {
+            self.with_reads(|state, access: Access<'_>| state.settle(id, now_ms, access));
+        }
+        self.lock().log.attest();
+        self.remove_unused_files();
+    }
+}

@@ -1,0 +1,156 @@
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use tokio::sync::watch;
+
+use crate::data::{DataFile, DataReader, Files};
+use crate::log::{LogWriter, StoreId, Urgency};
+use crate::progress::{Milestone, Progress};
+use crate::state::{Access, Miss, State, TopicId};
+use crate::{Clock, Disk, Options, StorageError, Ticket};
+
+/// How often a caller drops the lock to read what eviction needs, before it reads under the lock.
+/// One settling needs at most three indexes and three blocks, unless writers keep moving the cut.
+const PREFETCHES: usize = 6;
+/// How many topics a pass over all of them visits before it lets requests in.
+const TOPICS_PER_LOCK: usize = 256;
+
+/// Every topic in one data directory.
+// Locks are taken in the order of these fields.
+pub struct Store {
+    /// The files that the manifest on disk lists. Held for the whole of a flush.
+    pub(crate) manifest_files: Mutex<Vec<Arc<DataFile>>>,
+    pub(crate) rewriting: Mutex<()>,
+    pub(crate) syncing: Mutex<()>,
+    pub(crate) writer: Mutex<LogWriter>,
+    pub(crate) state: Mutex<State>,
+    pub(crate) files: Mutex<Files>,
+
+    pub(crate) id: StoreId,
+    pub(crate) options: Options,
+    pub(crate) disk: Arc<dyn Disk>,
+    pub(crate) clock: Arc<dyn Clock>,
+    pub(crate) reader: DataReader,
+    pub(crate) progress: watch::Sender<Progress>,
+    pub(crate) signals: Signals,
+}
+
+/// Wakes the workers. All of these pair with the state's lock.
+#[derive(Default)]
+pub(crate) struct Signals {
+    pub write: Condvar,
+    pub sync: Condvar,
+    pub flush: Condvar,
+    pub upkeep: Condvar,
+}
+
+/// The state's lock. Releasing it wakes the workers that now have something to do.
+pub(crate) struct Locked<'a> {
+    store: &'a Store,
+    state: MutexGuard<'a, State>,
+    urgency_before: Urgency,
+}
+
+impl Deref for Locked<'_> {
+    type Target = State;
+
+    fn deref(&self) -> &State {
+        &self.state
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    fn deref_mut(&mut self) -> &mut State {
+        &mut self.state
+    }
+}
+
+impl Drop for Locked<'_> {
+    fn drop(&mut self) {
+        let Locked { store, state, urgency_before } = self;
+        if state.log.urgency() > *urgency_before {
+            store.signals.sync.notify_one();
+        }
+        if state.log.needs_writer() {
+            store.signals.write.notify_one();
+        }
+        if store.flush_is_pressing(state) {
+            store.signals.flush.notify_one();
+        }
+    }
+}
+
+impl Store {
+    pub(crate) fn lock(&self) -> Locked<'_> {
+        let state = self.state.lock();
+        Locked { store: self, urgency_before: state.log.urgency(), state }
+    }
+
+    /// Runs `attempt` under the lock until it has what it needs from disk, and keeps the lock.
+    /// The reading is done with the lock released, so that other topics are not held up.
+    pub(crate) fn with_reads<T>(
+        &self,
+        mut attempt: impl FnMut(&mut State, Access<'_>) -> Result<T, Miss>,
+    ) -> (Locked<'_>, T) {
+        let mut prefetches = 0;
+        loop {
+            let mut state = self.lock();
+            let access = Access { reader: &self.reader, may_block: prefetches == PREFETCHES };
+            let miss = match attempt(&mut state, access) {
+                Ok(outcome) => return (state, outcome),
+                Err(miss) => miss,
+            };
+            drop(state);
+            miss.load(&self.reader);
+            prefetches += 1;
+        }
+    }
+
+    /// Locks the state, with the named topic within its limits.
+    pub(crate) fn lock_settled(&self, name: &str, now_ms: u64) -> Locked<'_> {
+        let settle = |state: &mut State, access: Access<'_>| match state.catalog.named(name) {
+            Some(topic) => state.settle(topic.id, now_ms, access),
+            None => Ok(()),
+        };
+        self.with_reads(settle).0
+    }
+
+    pub(crate) fn for_each_topic(&self, mut visit: impl FnMut(&mut State, TopicId)) {
+        let mut next = TopicId::default();
+        loop {
+            let mut state = self.lock();
+            let ids: Vec<_> = state.catalog.ids_from(next).take(TOPICS_PER_LOCK).collect();
+            let Some(last) = ids.last() else { return };
+            next = last.next();
+            ids.into_iter().for_each(|id| visit(&mut state, id));
+        }
+    }
+
+    pub(crate) fn ticket(&self, milestone: Milestone) -> Ticket {
+        Ticket::new(milestone, &self.progress)
+    }
+
+    /// A ticket for all that has been logged so far.
+    pub(crate) fn sync_ticket(&self, state: &mut State) -> Ticket {
+        let position = state.log.want_sync();
+        match position > state.log.synced {
+            true => self.ticket(Milestone::Synced(position)),
+            false => Ticket::DUE,
+        }
+    }
+
+    /// Stops all writing for good. What a failed write or sync left on disk is unknown, so it is
+    /// never tried again: only recovery can find out.
+    pub(crate) fn fail(&self, error: &StorageError) {
+        let failure = self.lock().failure.get_or_insert_with(|| error.clone()).clone();
+        self.progress.send_modify(|progress| progress.failure = Some(failure));
+    }
+
+    /// Resolves when the store has failed or closed. After a failure it must be opened again.
+    pub async fn stopped(&self) -> StorageError {
+        let mut progress = self.progress.subscribe();
+        let stopped = progress.wait_for(|progress| progress.failure.is_some()).await;
+        stopped.ok().and_then(|progress| progress.failure.clone()).unwrap_or(StorageError::Closed)
+    }
+}

@@ -1,0 +1,121 @@
+//! The threads that run a store's steps. They hold no logic but when to run each.
+
+use std::io;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use parking_lot::Condvar;
+
+use crate::log::Urgency;
+use crate::state::State;
+use crate::{StorageError, Store};
+
+/// After a write the writer pauses, so that small appends share a system call and a wake-up.
+const WRITE_PAUSE: Duration = Duration::from_millis(1);
+/// Half of the 100 ms that `disk` promises; the sync itself has the other half.
+const DISK_SYNC_DELAY: Duration = Duration::from_millis(50);
+const TICK: Duration = Duration::from_secs(1);
+
+/// A store's background threads. Without [`Workers::stop`], the stop is as unclean as a crash.
+pub struct Workers {
+    store: Arc<Store>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Workers {
+    pub fn start(store: Arc<Store>) -> io::Result<Self> {
+        let spawn = |name: &str, work: fn(&Store)| {
+            let store = store.clone();
+            thread::Builder::new().name(name.to_owned()).spawn(move || work(&store))
+        };
+        let threads = vec![
+            spawn("topics-write", write)?,
+            spawn("topics-sync", sync)?,
+            spawn("topics-flush", flush)?,
+            spawn("topics-upkeep", upkeep)?,
+        ];
+        Ok(Workers { store, threads })
+    }
+
+    /// Lets each thread finish its step, then closes the store.
+    pub fn stop(self) -> Result<(), StorageError> {
+        self.store.lock().closed = true;
+        let signals = &self.store.signals;
+        for signal in [&signals.write, &signals.sync, &signals.flush, &signals.upkeep] {
+            signal.notify_all();
+        }
+        for thread in self.threads {
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        }
+        self.store.close()
+    }
+}
+
+/// Waits until `ready` or the deadline. False once the store has closed or failed.
+fn wait(
+    store: &Store,
+    signal: &Condvar,
+    deadline: Option<Instant>,
+    ready: impl Fn(&State) -> bool,
+) -> bool {
+    let mut state = store.state.lock();
+    let idle = |state: &mut State| state.check_writable().is_ok() && !ready(state);
+    match deadline {
+        Some(deadline) => _ = signal.wait_while_until(&mut state, idle, deadline),
+        None => signal.wait_while(&mut state, idle),
+    }
+    state.check_writable().is_ok()
+}
+
+fn write(store: &Store) {
+    let queued = |state: &State| state.log.needs_writer();
+    while wait(store, &store.signals.write, None, queued) && store.write_log().is_ok() {
+        thread::sleep(WRITE_PAUSE);
+    }
+}
+
+fn sync(store: &Store) {
+    let wanted = |urgency| move |state: &State| state.log.urgency() >= urgency;
+    let mut last_began = Instant::now();
+    loop {
+        // A write that is already waiting came after the last sync began.
+        let waiting = wanted(Urgency::Soon)(&store.state.lock());
+        wait(store, &store.signals.sync, None, wanted(Urgency::Soon));
+        let deadline = if waiting { last_began } else { Instant::now() } + DISK_SYNC_DELAY;
+        if !wait(store, &store.signals.sync, Some(deadline), wanted(Urgency::Now)) {
+            return;
+        }
+        last_began = Instant::now();
+        if store.commit().is_err() {
+            return;
+        }
+    }
+}
+
+fn flush(store: &Store) {
+    let next_tick = || Some(Instant::now() + TICK);
+    while wait(store, &store.signals.flush, next_tick(), |state| store.flush_is_pressing(state)) {
+        if store.flush_is_due()
+            && let Err(error) = store.flush()
+        {
+            tracing::error!(%error, "a flush failed; the log is kept and it will be tried again");
+            thread::sleep(TICK);
+        }
+    }
+}
+
+fn upkeep(store: &Store) {
+    let mut next_sweep = Instant::now() + TICK;
+    let mut rewriting = false;
+    while wait(store, &store.signals.upkeep, Some(next_sweep), |_| rewriting) {
+        if Instant::now() >= next_sweep {
+            store.sweep();
+            next_sweep = Instant::now() + TICK;
+        }
+        rewriting = store.rewrite().unwrap_or_else(|error| {
+            tracing::error!(%error, "a rewrite failed; the old files are kept");
+            false
+        });
+    }
+}

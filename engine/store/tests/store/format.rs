@@ -1,0 +1,94 @@
+//! Every released format keeps opening. `tests/formats` holds a directory written in each.
+
+use std::fs;
+use std::path::PathBuf;
+
+use topics_protocol::Durability::{Disk, Ephemeral, Fsync};
+use topics_protocol::Reason::{Cap, Crash, Mixed, Recreated, Restart};
+use topics_protocol::{Seq, TopicConfig};
+use topics_store::{Append, Appended, Disk as _, StorageError};
+
+use crate::rig::{Content, Rig, batch, config};
+
+fn directory(version: u32) -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(format!("tests/formats/{version}"))
+}
+
+fn full_record() -> Content {
+    let (tag, node) = (Some("tag".into()), Some("node".into()));
+    Content { data: "[1.50]".into(), meta: r#"{"k":1}"#.into(), tag, node }
+}
+
+fn append_keyed(rig: &Rig, key: &str) -> Appended {
+    let batch = batch(&[full_record()]);
+    let mut append = Append::of(&batch);
+    append.idempotency_key = Some(key.as_bytes());
+    rig.store.append("keyed", append).unwrap()
+}
+
+/// Every kind of state, once in the manifest and once in the log after it.
+#[test]
+#[ignore = "run once for a new format version, and never over a released one"]
+fn write_the_current_format() {
+    let mut rig = Rig::new();
+    rig.put("keyed", TopicConfig::of(Fsync));
+    for place in ["manifest", "log"] {
+        rig.store.flush().unwrap();
+        let name = |kind| format!("{kind}-{place}");
+        for (kind, class) in
+            [("capped", Fsync), ("crashed", Disk), ("ram", Ephemeral), ("gone", Disk)]
+        {
+            rig.put(&name(kind), TopicConfig::of(class));
+            rig.append(&name(kind), 6);
+        }
+        rig.put(&name("capped"), config(Fsync, |config| config.cap_records = 4));
+        rig.put(&name("ram"), config(Ephemeral, |config| config.cap_records = 4));
+        let _keyed = append_keyed(&rig, place);
+        let _deleted = rig.store.delete_topic(&name("gone"), false).unwrap();
+        rig.store.commit().unwrap();
+        rig.reopen().unwrap();
+    }
+    fs::create_dir(directory(1)).unwrap();
+    for (name, bytes) in rig.disk.files("") {
+        fs::write(directory(1).join(name), bytes).unwrap();
+    }
+}
+
+#[test]
+fn format_1_opens_whole() {
+    let mut rig = Rig::new();
+    rig.disk.files("").keys().for_each(|name| rig.disk.remove(name).unwrap());
+    for file in fs::read_dir(directory(1)).unwrap().map(Result::unwrap) {
+        rig.disk.put(file.file_name().to_str().unwrap(), &fs::read(file.path()).unwrap());
+    }
+    rig.reopen().unwrap();
+
+    for (place, keyed_seq) in [("manifest", 1), ("log", 2)] {
+        let told = |kind, cursor| {
+            let told = rig.read_all(&format!("{kind}-{place}"), cursor);
+            (told.records.len(), told.gaps)
+        };
+        assert_eq!(told("capped", 0), (4, vec![(1, 2, Cap)]));
+        assert_eq!(told("crashed", 0), (6, vec![(7, 65_536, Crash)]));
+        assert_eq!(told("ram", 0), (0, vec![(1, 65_536, Mixed)]));
+        assert_eq!(told("ram", 2), (0, vec![(3, 65_536, Restart)]));
+        rig.put(&format!("gone-{place}"), TopicConfig::of(Disk));
+        assert_eq!(told("gone", 6), (0, vec![(7, 7, Recreated)]));
+        assert_eq!(rig.store.topic(&format!("capped-{place}")).unwrap().config.cap_records, 4);
+        let repeat = append_keyed(&rig, place);
+        assert_eq!((repeat.deduped, repeat.first_seq), (true, Seq(keyed_seq)));
+    }
+    let contents = rig.read_all("keyed", 0).records.into_iter().map(|record| record.content);
+    assert_eq!(Vec::from_iter(contents), [full_record(), full_record()]);
+}
+
+#[test]
+fn a_newer_format_is_refused_by_name() {
+    let mut rig = Rig::new();
+    let mut manifest = rig.disk.files("MANIFEST").remove("MANIFEST").unwrap();
+    manifest[12..16].copy_from_slice(&99u32.to_le_bytes());
+    let checksum = crc32c::crc32c(&manifest[12..]);
+    manifest[8..12].copy_from_slice(&checksum.to_le_bytes());
+    rig.disk.put("MANIFEST", &manifest);
+    assert!(matches!(rig.reopen(), Err(StorageError::NewerFormat { found: 99, .. })));
+}

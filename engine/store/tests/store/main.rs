@@ -1,0 +1,13 @@
+//! The store, stepped by hand on a simulated disk and clock.
+#![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking too")]
+
+mod against_model;
+mod bounds;
+mod commits;
+mod damage;
+mod format;
+mod model;
+mod power_cuts;
+mod rig;
+mod simulated;
+mod space;

@@ -1,0 +1,183 @@
+//! What a topic should do, written as plainly as possible: lists, and eviction one by one.
+
+use std::collections::BTreeMap;
+
+use topics_protocol::{Discard, Durability, Reason, Seq, Tombstone, TopicConfig};
+use topics_store::Read;
+
+use crate::rig::{Content, Stored};
+
+#[derive(Clone, Copy, Debug)]
+struct Lost {
+    from: u64,
+    to: u64,
+    reason: Reason,
+    records: u64,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Written {
+    At { first: u64, last: u64, deduped: bool },
+    Full,
+    NeverFits,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Paged {
+    pub tombstone: Option<Tombstone>,
+    pub records: Vec<Stored>,
+    pub next_cursor: u64,
+    pub lag: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Topic {
+    pub config: TopicConfig,
+    pub head: u64,
+    pub live: Vec<Stored>,
+    origin: u64,
+    last_ts: u64,
+    lost: Vec<Lost>,
+    keys: BTreeMap<u8, (u64, u64, u64)>,
+}
+
+fn size(content: &Content) -> u64 {
+    (content.data.len() + content.meta.len()) as u64
+}
+
+impl Topic {
+    pub fn new(config: TopicConfig, deleted: Option<Topic>) -> Self {
+        let Some(old) = deleted.filter(|old| old.head > 0) else {
+            return Topic { config, ..Topic::default() };
+        };
+        let lost = |from, to, records| Lost { from, to, reason: Reason::Recreated, records };
+        let (head, held) = (old.head + 1, old.live.len() as u64);
+        let lost = vec![lost(1, old.earliest() - 1, 0), lost(old.earliest(), head, held)];
+        Topic { config, head, origin: head, lost, ..Topic::default() }
+    }
+
+    pub fn earliest(&self) -> u64 {
+        self.live.first().map_or(self.head + 1, |record| record.seq)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.live.iter().map(|record| size(&record.content)).sum()
+    }
+
+    fn exceeds(&self, records: u64, bytes: u64) -> bool {
+        let TopicConfig { cap_records, cap_bytes, .. } = self.config;
+        cap_records > 0 && records > cap_records || cap_bytes > 0 && bytes > cap_bytes
+    }
+
+    fn evict_while(&mut self, reason: Reason, must_go: impl Fn(&Topic) -> bool) {
+        while !self.live.is_empty() && must_go(self) {
+            let seq = self.live.remove(0).seq;
+            self.lost.push(Lost { from: seq, to: seq, reason, records: 1 });
+        }
+    }
+
+    pub fn settle(&mut self, now: u64) {
+        let TopicConfig { ttl_ms, discard, idempotency_window_ms, .. } = self.config;
+        let expired_at =
+            |time| move |topic: &Topic| ttl_ms > 0 && topic.live[0].ts + ttl_ms <= time;
+        self.evict_while(Reason::Ttl, expired_at(self.last_ts));
+        self.evict_while(Reason::Cap, |topic| {
+            discard == Discard::Old && topic.exceeds(topic.live.len() as u64, topic.bytes())
+        });
+        self.evict_while(Reason::Ttl, expired_at(now));
+        self.keys.retain(|_, (_, _, ts)| *ts + idempotency_window_ms > now);
+    }
+
+    pub fn append(&mut self, contents: &[Content], key: Option<u8>, now: u64) -> Written {
+        if let Some(&(first, last, _)) = key.and_then(|key| self.keys.get(&key)) {
+            return Written::At { first, last, deduped: true };
+        }
+        let (records, bytes) = (contents.len() as u64, contents.iter().map(size).sum());
+        if self.config.discard == Discard::Reject {
+            if self.exceeds(records, bytes) {
+                return Written::NeverFits;
+            } else if self.exceeds(records + self.live.len() as u64, bytes + self.bytes()) {
+                return Written::Full;
+            }
+        }
+        let (first, last) = (self.head + 1, self.head + records);
+        let stored =
+            |(seq, content): (u64, &Content)| Stored { seq, ts: now, content: content.clone() };
+        self.live.extend((first..).zip(contents).map(stored));
+        self.keys.extend(key.map(|key| (key, (first, last, now))));
+        (self.head, self.last_ts) = (last, now);
+        Written::At { first, last, deduped: false }
+    }
+
+    /// The process has started again, with this head. Of records that were only in RAM, it knows
+    /// that the first `remembered` existed.
+    pub fn restart(&mut self, head: u64, remembered: u64) {
+        let ephemeral = self.config.durability == Durability::Ephemeral;
+        if ephemeral {
+            let first_forgotten = self.lost.len() + remembered as usize;
+            self.evict_while(Reason::Restart, |_| true);
+            self.lost[first_forgotten..].iter_mut().for_each(|lost| lost.records = 0);
+            self.keys.clear();
+        }
+        let reason = if ephemeral { Reason::Restart } else { Reason::Crash };
+        self.lost.push(Lost { from: self.head + 1, to: head, reason, records: 0 });
+        self.head = head;
+    }
+
+    fn tombstone(&self, cursor: u64) -> Option<Tombstone> {
+        let (mut to, mut reasons, mut missed_estimate) = (cursor, Vec::new(), 0);
+        while let Some(lost) =
+            self.lost.iter().find(|lost| (lost.from..=lost.to).contains(&(to + 1)))
+        {
+            missed_estimate += lost.records.saturating_sub(to + 1 - lost.from);
+            reasons.push(lost.reason);
+            to = lost.to;
+        }
+        reasons.dedup();
+        let reason = if reasons.len() > 1 { Reason::Mixed } else { *reasons.first()? };
+        let [gap_from, gap_to, earliest_seq, head_seq] =
+            [cursor + 1, to, to + 1, self.head].map(Seq);
+        Some(Tombstone { gap_from, gap_to, reason, missed_estimate, earliest_seq, head_seq })
+    }
+
+    pub fn read(&self, read: Read<'_>) -> Paged {
+        let cursor = if read.cursor.0 == 0 { self.origin } else { read.cursor.0 };
+        let from_elsewhere = (cursor > self.head).then(|| Tombstone {
+            gap_from: Seq(cursor + 1),
+            gap_to: Seq(cursor + 1),
+            reason: Reason::Recreated,
+            missed_estimate: 0,
+            earliest_seq: Seq(self.earliest()),
+            head_seq: Seq(self.head),
+        });
+        let tombstone = from_elsewhere.or_else(|| self.tombstone(cursor));
+        let mut next_cursor = tombstone.map_or(cursor, |tombstone| tombstone.earliest_seq.0 - 1);
+        let (mut records, mut bytes) = (Vec::new(), 0);
+        while let Some(record) = self.live.iter().find(|record| record.seq == next_cursor + 1)
+            && (records.len() as u64) < read.limit
+        {
+            let own =
+                record.content.node.as_ref().is_some_and(|node| read.skip_nodes.contains(node));
+            if !(own && self.config.dedupe_node) {
+                bytes += size(&record.content);
+                if bytes > read.max_bytes && !records.is_empty() {
+                    break;
+                }
+                records.push(record.clone());
+            }
+            next_cursor += 1;
+        }
+        let lag = self.live.iter().filter(|record| record.seq > next_cursor).count() as u64;
+        Paged { tombstone, records, next_cursor, lag }
+    }
+
+    /// Cursors worth reading from: around every record and every edge of a gap.
+    pub fn cursors(&self) -> Vec<u64> {
+        let edges = self.lost.iter().flat_map(|lost| [lost.from, lost.to]);
+        let seqs = self.live.iter().map(|record| record.seq).chain(edges);
+        [0, self.head, self.head + 3]
+            .into_iter()
+            .chain(seqs.map(|seq| seq.saturating_sub(1)))
+            .collect()
+    }
+}

@@ -1,0 +1,147 @@
+//! A store on a simulated machine, with sizes so small that a few records span many files.
+
+use std::sync::Arc;
+
+use topics_protocol::{Durability, Reason, Seq, TopicConfig};
+use topics_store::{
+    Append, AppendError, Appended, Batch, Configure, Options, Page, Read, ReadError, Record,
+    StorageError, Store,
+};
+
+use crate::simulated::{TestClock, TestDisk};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Content {
+    pub data: String,
+    pub meta: String,
+    pub tag: Option<String>,
+    pub node: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stored {
+    pub seq: u64,
+    pub ts: u64,
+    pub content: Content,
+}
+
+pub fn batch(contents: &[Content]) -> Batch {
+    let mut batch = Batch::default();
+    for Content { data, meta, tag, node } in contents {
+        let [tag, node] = [tag, node].map(|field| field.as_deref().map(str::as_bytes));
+        batch.push(Record { data: data.as_bytes(), meta: meta.as_bytes(), tag, node });
+    }
+    batch
+}
+
+/// Records of 100 bytes each.
+pub fn filler(count: usize) -> Vec<Content> {
+    (0..count).map(|n| Content { data: format!("{n:0100}"), ..Content::default() }).collect()
+}
+
+pub fn config(durability: Durability, change: impl FnOnce(&mut TopicConfig)) -> TopicConfig {
+    let mut config = TopicConfig::of(durability);
+    change(&mut config);
+    config
+}
+
+/// What a reader was told on its way to the head.
+#[derive(Debug, Default)]
+pub struct Told {
+    pub records: Vec<Stored>,
+    pub gaps: Vec<(u64, u64, Reason)>,
+}
+
+pub struct Rig {
+    pub disk: TestDisk,
+    pub clock: Arc<TestClock>,
+    pub options: Options,
+    pub store: Store,
+}
+
+impl Rig {
+    pub fn new() -> Self {
+        Rig::with(|_| {})
+    }
+
+    pub fn with(change: impl FnOnce(&mut Options)) -> Self {
+        let mut options = Options::for_memory(64 << 20);
+        (options.block_bytes, options.cache_bytes) = (200, 16 << 10);
+        change(&mut options);
+        let (disk, clock) = (TestDisk::default(), Arc::new(TestClock::new()));
+        let store = Store::open(Arc::new(disk.clone()), clock.clone(), options.clone()).unwrap();
+        Rig { disk, clock, options, store }
+    }
+
+    /// Drops the store as SIGKILL would, and opens it again.
+    pub fn reopen(&mut self) -> Result<(), StorageError> {
+        let disk = Arc::new(self.disk.clone());
+        self.store = Store::open(disk, self.clock.clone(), self.options.clone())?;
+        Ok(())
+    }
+
+    /// Loses everything that was not synced.
+    pub fn cut_power(&mut self) {
+        self.disk.cut_power(|choices| usize::from(choices == 3));
+        self.reopen().unwrap();
+    }
+
+    pub fn put(&self, name: &str, config: TopicConfig) {
+        let ticket = self.store.configure(name, Configure::to(config)).unwrap().ticket;
+        self.store.commit().unwrap();
+        if ticket.outcome().is_none() {
+            self.store.flush().unwrap();
+        }
+        ticket.outcome().unwrap().unwrap();
+    }
+
+    pub fn try_append(&self, name: &str, count: usize) -> Result<Appended, AppendError> {
+        self.store.append(name, Append::of(&batch(&filler(count))))
+    }
+
+    /// Appends, and syncs only if the acknowledgement needs it.
+    pub fn append(&self, name: &str, count: usize) -> Appended {
+        let appended = self.try_append(name, count).unwrap();
+        if appended.ticket.waits() {
+            self.store.commit().unwrap();
+        }
+        appended
+    }
+
+    pub fn page(&self, name: &str, read: Read<'_>) -> Result<(Page, Vec<Stored>), ReadError> {
+        let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap();
+        let mut records = Vec::new();
+        let page = self.store.read(name, read, |seq, ts, Record { data, meta, tag, node }| {
+            let (tag, node) = (tag.map(text), node.map(text));
+            let content = Content { data: text(data), meta: text(meta), tag, node };
+            records.push(Stored { seq: seq.0, ts, content });
+        })?;
+        Ok((page, records))
+    }
+
+    pub fn read_all(&self, name: &str, mut cursor: u64) -> Told {
+        let mut told = Told::default();
+        loop {
+            let (page, records) = self.page(name, Read::above(Seq(cursor))).unwrap();
+            told.gaps.extend(page.tombstone.map(|gap| (gap.gap_from.0, gap.gap_to.0, gap.reason)));
+            told.records.extend(records);
+            if page.caught_up() {
+                return told;
+            }
+            cursor = page.next_cursor.0;
+        }
+    }
+
+    /// Runs the background steps until they have nothing left to do.
+    pub fn rest(&self) {
+        for _ in 0..100 {
+            self.clock.advance(60_000);
+            self.store.sweep();
+            let flushed = self.store.flush_is_due() && self.store.flush().is_ok();
+            if !self.store.rewrite().unwrap() && !flushed {
+                return;
+            }
+        }
+        panic!("the store never came to rest");
+    }
+}
