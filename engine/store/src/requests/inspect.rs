@@ -49,7 +49,11 @@ impl Store {
     }
 
     pub fn counters(&self, name: &str) -> Option<Counters> {
-        self.look(name, |topic| topic.counters.clone())
+        self.look(name, |topic| {
+            let own_gaps = topic.gaps.all().iter().filter(|gap| gap.gap_to > topic.marks.origin);
+            let last_loss_ts = own_gaps.map(|gap| gap.last_ts).max().unwrap_or(0);
+            Counters { last_loss_ts, ..topic.counters.clone() }
+        })
     }
 
     /// Up to `limit` names, sorted, that start with `prefix`, follow `after` and pass `keep`.

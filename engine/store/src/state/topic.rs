@@ -45,13 +45,15 @@ pub(crate) struct Pending {
     pub totals: Totals,
 }
 
-/// A topic's losses. The counts start from zero with the process.
+/// A topic's losses. The counts start from zero with the process; the time does not.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Counters {
     pub evicted_records: BTreeMap<Reason, u64>,
     /// Tombstones given to readers that had a position.
     pub tombstones: BTreeMap<Reason, u64>,
+    /// When a gap last opened or grew, or 0.
+    pub last_loss_ts: u64,
 }
 
 pub(crate) struct Topic {

@@ -1,0 +1,50 @@
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use tokio::sync::Semaphore;
+use topics_protocol::{ApiError, ErrorCode};
+use topics_service::Stop;
+use topics_store::Store;
+
+use crate::Settings;
+use crate::keys::Keys;
+use crate::metrics::Responses;
+
+/// What all requests share.
+pub(crate) struct App {
+    pub settings: Settings,
+    pub keys: Keys,
+    /// Set when recovery is done.
+    pub store: OnceLock<Arc<Store>>,
+    pub stop: Stop,
+    pub started: Instant,
+    /// One permit is one byte of a large request body.
+    pub body_budget: Arc<Semaphore>,
+    pub body_budget_bytes: u64,
+    pub responses: Responses,
+}
+
+impl App {
+    pub fn new(settings: Settings, keys: Keys, stop: Stop) -> Self {
+        let body_budget_bytes = settings.body_budget_bytes();
+        App {
+            settings,
+            keys,
+            store: OnceLock::new(),
+            stop,
+            started: Instant::now(),
+            body_budget: Semaphore::new(body_budget_bytes as usize).into(),
+            body_budget_bytes,
+            responses: Responses::default(),
+        }
+    }
+
+    /// The store, if new requests may use it.
+    pub fn ready(&self) -> Result<&Arc<Store>, ApiError> {
+        if self.stop.is_requested() {
+            return Err(ApiError::new(ErrorCode::ShuttingDown, "the engine is stopping"));
+        }
+        let recovering = || ApiError::new(ErrorCode::NotReady, "the engine is reading its log");
+        self.store.get().ok_or_else(recovering)
+    }
+}

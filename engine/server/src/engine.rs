@@ -1,0 +1,94 @@
+//! The engine's life: bind, recover, serve, drain, close.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use tokio::net::TcpListener;
+use tokio::task::{block_in_place, spawn_blocking};
+use topics_service::{Stop, announce_port, bind, serve};
+use topics_store::{OsDisk, Store, SystemClock, Workers};
+
+use crate::app::App;
+use crate::keys::Keys;
+use crate::{Settings, routes};
+
+/// An engine that holds its directory and its ports. It needs tokio's multi-thread runtime.
+pub struct Engine {
+    app: Arc<App>,
+    disk: OsDisk,
+    address: SocketAddr,
+    listener: TcpListener,
+    metrics_listener: Option<TcpListener>,
+}
+
+impl Engine {
+    pub async fn bind(settings: Settings) -> Result<Engine> {
+        let keys = Keys::parse(settings.api_keys.as_deref().unwrap_or_default())?;
+        let stop = Stop::on_signal().context("cannot listen for signals")?;
+        let listener = bind(&settings.host, settings.port).await?;
+        let address = listener.local_addr()?;
+        ensure!(
+            address.ip().is_loopback() || keys.are_required() || settings.allow_insecure_no_auth,
+            "refusing to listen on {address} with no authentication: \
+             set TOPICS_API_KEYS, or TOPICS_ALLOW_INSECURE_NO_AUTH=true"
+        );
+        let metrics_listener = match settings.metrics_port {
+            Some(port) => Some(bind(&settings.host, port).await?),
+            None => None,
+        };
+        let disk = OsDisk::open(&settings.data_dir)
+            .with_context(|| format!("cannot use the data directory {:?}", settings.data_dir))?
+            .with_cold_reads(off_the_runtime);
+        if let Some(path) = &settings.port_file {
+            announce_port(address, path)?;
+        }
+        let app = Arc::new(App::new(settings, keys, stop));
+        Ok(Engine { app, disk, address, listener, metrics_listener })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    pub fn needs_key(&self) -> bool {
+        self.app.keys.are_required()
+    }
+
+    /// Serves until SIGTERM or SIGINT. `prepare` gets the recovered store before any request does.
+    pub async fn run(self, prepare: impl FnOnce(&Store) -> Result<()>) -> Result<()> {
+        let Engine { app, disk, address, listener, metrics_listener } = self;
+        let stop = app.stop.clone();
+        // The ports answer during recovery, so that probes can tell slow from dead.
+        let serving = tokio::spawn(serve(listener, routes::api(app.clone()), stop.clone()));
+        if let Some(listener) = metrics_listener {
+            tokio::spawn(serve(listener, routes::metrics_only(app.clone()), stop.clone()));
+        }
+
+        let options = app.settings.store_options();
+        let open = move || Store::open(Arc::new(disk), Arc::new(SystemClock), options);
+        let store = spawn_blocking(open).await?;
+        let store =
+            Arc::new(store.with_context(|| format!("cannot open {:?}", app.settings.data_dir))?);
+        let workers = Workers::start(store.clone()).context("cannot start the store's threads")?;
+
+        let prepared = block_in_place(|| prepare(&store));
+        if prepared.is_ok() {
+            app.store.get_or_init(|| store.clone());
+            tracing::info!(%address, topics = store.statistics().topics, "ready");
+            tokio::select! {
+                () = stop.requested() => tracing::info!("stopping"),
+                error = store.stopped() => tracing::error!(%error, "stopping, to recover from the log"),
+            }
+        }
+        stop.request();
+        serving.await?;
+        spawn_blocking(|| workers.stop()).await?.context("the store did not close cleanly")?;
+        prepared
+    }
+}
+
+fn off_the_runtime(read: &mut dyn FnMut() -> io::Result<()>) -> io::Result<()> {
+    block_in_place(read)
+}

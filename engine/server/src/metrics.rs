@@ -1,0 +1,148 @@
+//! Prometheus metrics. Figures are read from the store at each scrape, so a deleted topic leaves
+//! no series behind and a write pays for none.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use axum::http::StatusCode;
+use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
+use topics_protocol::{Reason, TopicState};
+use topics_store::{Counters, Store};
+
+use crate::app::App;
+
+/// Responses by status code.
+pub(crate) struct Responses([AtomicU64; 600]);
+
+impl Default for Responses {
+    fn default() -> Self {
+        Responses([const { AtomicU64::new(0) }; 600])
+    }
+}
+
+impl Responses {
+    pub fn count(&self, status: StatusCode) {
+        if let Some(counter) = self.0.get(usize::from(status.as_u16())) {
+            counter.fetch_add(1, Relaxed);
+        }
+    }
+}
+
+/// The scrape, with only the topics that pass `keep`.
+pub(crate) fn render(app: &App, keep: impl Fn(&str) -> bool) -> prometheus::Result<String> {
+    let mut families = Families::default();
+    let ready = u64::from(app.ready().is_ok());
+    families.add("topics_ready", "1 if the engine is serving requests.", [unlabelled(ready)]);
+    let responses = app.responses.0.iter().map(|counter| counter.load(Relaxed)).enumerate();
+    families.add(
+        "topics_http_responses_total",
+        "Responses of the API, by status code.",
+        responses
+            .filter(|(_, count)| *count > 0)
+            .map(|(code, count)| (vec![label("code", &code.to_string())], count as f64)),
+    );
+    if let Some(store) = app.store.get() {
+        engine_figures(&mut families, store);
+        let names = store.names("", None, usize::MAX, keep);
+        let look = |name: &str| store.topic(name).zip(store.counters(name));
+        topic_figures(&mut families, &Vec::from_iter(names.iter().filter_map(|name| look(name))));
+    }
+    prometheus::TextEncoder::new().encode_to_string(&families.0)
+}
+
+fn engine_figures(families: &mut Families, store: &Store) {
+    let engine = store.statistics();
+    for (name, help, value) in [
+        ("topics_topics", "Topics on this engine.", engine.topics),
+        ("topics_wal_fsyncs_total", "Syncs of the log.", engine.syncs),
+        ("topics_wal_bytes", "Log that a restart would replay.", engine.log_bytes),
+        ("topics_data_bytes", "Size of the data files.", engine.data_bytes),
+        ("topics_ephemeral_bytes", "Memory held by ephemeral topics.", engine.ephemeral_bytes),
+    ] {
+        families.add(name, help, [unlabelled(value)]);
+    }
+}
+
+type Figures = (TopicState, Counters);
+
+fn topic_figures(families: &mut Families, topics: &[Figures]) {
+    let mut per_topic = |name, help, value: fn(&Figures) -> f64| {
+        let sample = |topic: &Figures| (vec![label("topic", &topic.0.topic)], value(topic));
+        families.add(name, help, topics.iter().map(sample));
+    };
+    per_topic("topics_topic_head_seq", "The last seq issued.", |it| it.0.head_seq.0 as f64);
+    per_topic("topics_topic_earliest_seq", "The first live seq.", |it| it.0.earliest_seq.0 as f64);
+    per_topic("topics_topic_records_live", "Live records.", |it| it.0.count as f64);
+    per_topic("topics_topic_bytes_live", "Data plus meta of live records.", |it| it.0.bytes as f64);
+    per_topic(
+        "topics_last_loss_timestamp_seconds",
+        "When a gap last opened or grew, or 0. Kept across restarts.",
+        |it| it.1.last_loss_ts as f64 / 1000.0,
+    );
+
+    // Every series starts at 0, so that its first increase can be seen.
+    let mut per_reason = |name, help, reasons: &[Reason], value: fn(&Counters, Reason) -> u64| {
+        let samples = topics.iter().flat_map(|(state, counters)| {
+            reasons.iter().map(move |reason| {
+                let labels = vec![label("topic", &state.topic), label("reason", reason.as_str())];
+                (labels, value(counters, *reason) as f64)
+            })
+        });
+        families.add(name, help, samples);
+    };
+    per_reason(
+        "topics_evicted_records_total",
+        "Records evicted by a cap or the TTL.",
+        &[Reason::Cap, Reason::Ttl],
+        |counters, reason| counters.evicted_records.get(&reason).copied().unwrap_or(0),
+    );
+    per_reason(
+        "topics_tombstones_total",
+        "Tombstones given to readers that had a position.",
+        Reason::ALL,
+        |counters, reason| counters.tombstones.get(&reason).copied().unwrap_or(0),
+    );
+}
+
+type Sample = (Vec<LabelPair>, f64);
+
+fn unlabelled(value: u64) -> Sample {
+    (Vec::new(), value as f64)
+}
+
+fn label(name: &str, value: &str) -> LabelPair {
+    let mut pair = LabelPair::default();
+    pair.set_name(name.to_owned());
+    pair.set_value(value.to_owned());
+    pair
+}
+
+#[derive(Default)]
+struct Families(Vec<MetricFamily>);
+
+impl Families {
+    /// A name that ends in `_total` is a counter, and any other a gauge.
+    fn add(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = Sample>) {
+        let is_counter = name.ends_with("_total");
+        let metric = |(labels, value): Sample| {
+            let (mut metric, mut counter, mut gauge) =
+                (Metric::default(), Counter::default(), Gauge::default());
+            metric.set_label(labels);
+            if is_counter {
+                counter.set_value(value);
+                metric.set_counter(counter);
+            } else {
+                gauge.set_value(value);
+                metric.set_gauge(gauge);
+            }
+            metric
+        };
+        let mut family = MetricFamily::default();
+        family.set_name(name.to_owned());
+        family.set_help(help.to_owned());
+        family.set_field_type(if is_counter { MetricType::COUNTER } else { MetricType::GAUGE });
+        family.set_metric(samples.into_iter().map(metric).collect());
+        if !family.get_metric().is_empty() {
+            self.0.push(family);
+        }
+    }
+}

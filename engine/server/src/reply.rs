@@ -1,0 +1,78 @@
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use axum::body::Body;
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::Response;
+use serde::Serialize;
+use topics_protocol::{ApiError, ErrorCode};
+use topics_service::Failure;
+use topics_store::Ticket;
+
+pub(crate) type Outcome = Result<Response, Failure>;
+
+const DISK_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A success in the making: a JSON object that ends with `performance`.
+pub(crate) struct Reply {
+    started: Instant,
+    status: StatusCode,
+    sync_wait: Option<Duration>,
+}
+
+impl Reply {
+    pub fn since(started: Instant) -> Self {
+        Reply { started, status: StatusCode::OK, sync_wait: None }
+    }
+
+    pub fn created(self, created: bool) -> Self {
+        Reply { status: if created { StatusCode::CREATED } else { StatusCode::OK }, ..self }
+    }
+
+    /// Waits until the change may be acknowledged, and reports the wait as `fsync_ms`.
+    pub async fn after(self, mut ticket: Ticket) -> Result<Self, ApiError> {
+        if !ticket.waits() {
+            return Ok(Reply { sync_wait: Some(Duration::ZERO), ..self });
+        }
+        let waiting_since = Instant::now();
+        tokio::time::timeout(DISK_TIMEOUT, ticket.due()).await.map_err(|_| {
+            let message =
+                format!("the disk took over {DISK_TIMEOUT:?}; the change may yet be stored");
+            ApiError::new(ErrorCode::Internal, message)
+        })??;
+        let waited = waiting_since.elapsed().max(Duration::from_micros(1));
+        Ok(Reply { sync_wait: Some(waited), ..self })
+    }
+
+    pub fn json(self, fields: &impl Serialize) -> Outcome {
+        self.json_after(Vec::with_capacity(256), fields)
+    }
+
+    /// Finishes a `body` that is empty, or an open object that ends with a value.
+    pub fn json_after(self, mut body: Vec<u8>, fields: &impl Serialize) -> Outcome {
+        let unwritable = |error| ApiError::new(ErrorCode::Internal, format!("reply: {error}"));
+        self.finish(&mut body, fields).map_err(unwritable)?;
+        let mut response = Response::new(Body::from(body));
+        *response.status_mut() = self.status;
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        Ok(response)
+    }
+
+    fn finish(&self, body: &mut Vec<u8>, fields: &impl Serialize) -> std::io::Result<()> {
+        let start = body.len();
+        serde_json::to_writer(&mut *body, fields)?;
+        if start > 0 {
+            body[start] = b',';
+        }
+        body.pop();
+        let ms = |duration: Duration| duration.as_micros() as f64 / 1000.0;
+        body.write_all(br#","performance":{"server_total_ms":"#)?;
+        serde_json::to_writer(&mut *body, &ms(self.started.elapsed()))?;
+        if let Some(wait) = self.sync_wait {
+            body.write_all(br#","fsync_ms":"#)?;
+            serde_json::to_writer(&mut *body, &ms(wait))?;
+        }
+        body.write_all(b"}}")
+    }
+}

@@ -1,0 +1,159 @@
+//! Reading a request's body, within its limit and the engine's budget.
+
+use std::io::Read;
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
+use axum::http::HeaderMap;
+use axum::http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use bytes::Bytes;
+use flate2::read::MultiGzDecoder;
+use http_body_util::BodyExt;
+use serde::Deserialize;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::task::block_in_place;
+use tokio::time::timeout;
+use topics_protocol::{ApiError, ErrorCode, Object};
+
+use super::json;
+use crate::app::App;
+
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+/// Up to here a body costs no more than its connection's buffers, and parses in no time.
+const SMALL_BYTES: usize = 256 << 10;
+
+pub(crate) struct JsonBody {
+    bytes: Bytes,
+    _share: Option<OwnedSemaphorePermit>,
+}
+
+impl JsonBody {
+    /// Runs `parse` on the text, off the runtime's thread if that will take a while.
+    pub(super) fn with_text<'a, T>(
+        &'a self,
+        parse: impl FnOnce(&'a str) -> Result<T, ApiError>,
+    ) -> Result<T, ApiError> {
+        let parse = || parse(json::text(&self.bytes)?);
+        if self.bytes.len() > SMALL_BYTES { block_in_place(parse) } else { parse() }
+    }
+
+    pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T, ApiError> {
+        let seed = std::marker::PhantomData::<Object<T>>;
+        self.with_text(|text| json::parse(text, seed)).map(|object| object.0)
+    }
+}
+
+/// What one request holds of the budget for bodies.
+struct Share<'a> {
+    app: &'a App,
+    permit: Option<OwnedSemaphorePermit>,
+}
+
+impl Share<'_> {
+    /// Lets a buffer of `size` bytes grow by `more`.
+    fn grow(&mut self, size: usize, more: usize) -> Result<(), ApiError> {
+        check_size(self.app, (size + more) as u64)?;
+        if size + more <= SMALL_BYTES {
+            return Ok(());
+        }
+        // Waiting here could deadlock requests that each hold a part.
+        let more =
+            self.app.body_budget.clone().try_acquire_many_owned(more as u32).map_err(|_| {
+                ApiError::new(ErrorCode::Throttled, "too many large requests are in flight")
+                    .with_limit("max_inflight_body_bytes", self.app.body_budget_bytes)
+            })?;
+        match &mut self.permit {
+            Some(permit) => permit.merge(more),
+            None => self.permit = Some(more),
+        }
+        Ok(())
+    }
+}
+
+fn check_size(app: &App, size: u64) -> Result<(), ApiError> {
+    let max = app.settings.limits.max_body_bytes;
+    if size <= max {
+        return Ok(());
+    }
+    let message = format!("the body is larger than {max} bytes; send smaller batches");
+    Err(ApiError::new(ErrorCode::PayloadTooLarge, message).with_limit("max_body_bytes", max))
+}
+
+pub(super) async fn read(
+    app: &App,
+    headers: &HeaderMap,
+    body: &mut Body,
+) -> Result<JsonBody, ApiError> {
+    check_size(app, body.size_hint().lower())?;
+    let mut share = Share { app, permit: None };
+    let mut bytes = timeout(BODY_TIMEOUT, collect(body, &mut share)).await.map_err(|_| {
+        ApiError::invalid(format!("the body did not arrive within {BODY_TIMEOUT:?}"))
+    })??;
+    if !bytes.is_empty() {
+        check_content_type(headers)?;
+        if is_gzipped(headers)? {
+            bytes = block_in_place(|| gunzip(&bytes, &mut share))?;
+        }
+    }
+    Ok(JsonBody { bytes, _share: share.permit })
+}
+
+async fn collect(body: &mut Body, share: &mut Share<'_>) -> Result<Bytes, ApiError> {
+    // Most bodies arrive in one piece, which needs no copy.
+    let (mut only, mut joined) = (Bytes::new(), Vec::new());
+    while !body.is_end_stream()
+        && let Some(frame) = body.frame().await
+    {
+        let frame =
+            frame.map_err(|error| ApiError::invalid(format!("the body broke off: {error}")))?;
+        let Ok(piece) = frame.into_data() else { continue };
+        share.grow(only.len() + joined.len(), piece.len())?;
+        if only.is_empty() && joined.is_empty() {
+            only = piece;
+        } else {
+            joined.extend_from_slice(&std::mem::take(&mut only));
+            joined.extend_from_slice(&piece);
+        }
+    }
+    *body = Body::empty();
+    Ok(if joined.is_empty() { only } else { joined.into() })
+}
+
+fn check_content_type(headers: &HeaderMap) -> Result<(), ApiError> {
+    let value = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    let media_type = value.and_then(|value| value.split(';').next()).unwrap_or_default().trim();
+    let suffix = media_type.rsplit_once('+').map(|(_, suffix)| suffix);
+    if media_type.eq_ignore_ascii_case("application/json")
+        || suffix.is_some_and(|suffix| suffix.eq_ignore_ascii_case("json"))
+    {
+        return Ok(());
+    }
+    let message = "a body needs Content-Type: application/json; with curl, use curl --json";
+    Err(ApiError::new(ErrorCode::UnsupportedMediaType, message))
+}
+
+fn is_gzipped(headers: &HeaderMap) -> Result<bool, ApiError> {
+    let Some(encoding) = headers.get(CONTENT_ENCODING) else { return Ok(false) };
+    match &encoding.as_bytes().to_ascii_lowercase()[..] {
+        b"gzip" | b"x-gzip" => Ok(true),
+        b"identity" | b"" => Ok(false),
+        _ => Err(ApiError::new(
+            ErrorCode::UnsupportedMediaType,
+            "Content-Encoding must be gzip or absent",
+        )),
+    }
+}
+
+fn gunzip(compressed: &[u8], share: &mut Share<'_>) -> Result<Bytes, ApiError> {
+    let (mut decoder, mut plain) = (MultiGzDecoder::new(compressed), Vec::new());
+    loop {
+        let size = plain.len();
+        let read = decoder.by_ref().take(SMALL_BYTES as u64).read_to_end(&mut plain);
+        match read
+            .map_err(|error| ApiError::invalid(format!("the body is not valid gzip: {error}")))?
+        {
+            0 => return Ok(plain.into()),
+            more => share.grow(size, more)?,
+        }
+    }
+}

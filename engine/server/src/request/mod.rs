@@ -1,0 +1,98 @@
+//! From an HTTP request to checked input.
+
+mod body;
+mod json;
+mod payload;
+mod query;
+mod write;
+mod write_fields;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::body::Body;
+use axum::extract::{FromRequest, FromRequestParts, Path, Request};
+use axum::http::request::Parts;
+use topics_protocol::{ApiError, ConfigRequest, ErrorCode, TopicConfig, check_name};
+use topics_service::{Failure, discard};
+use topics_store::Store;
+
+pub(crate) use body::JsonBody;
+pub(crate) use query::Query;
+pub(crate) use write::WriteRequest;
+
+use crate::app::App;
+use crate::keys::{Grant, Scope};
+use crate::reply::Reply;
+
+/// An authenticated request to a ready engine. It is a handler's only way to the store.
+pub(crate) struct Call {
+    pub app: Arc<App>,
+    pub store: Arc<Store>,
+    pub grant: Arc<Grant>,
+    pub head: Parts,
+    body: Body,
+    started: Instant,
+}
+
+impl FromRequest<Arc<App>> for Call {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Failure> {
+        let (started, (head, body)) = (Instant::now(), request.into_parts());
+        let grant = app.keys.authenticate(&head.headers);
+        match grant.and_then(|grant| Ok((grant, app.ready()?.clone()))) {
+            Ok((grant, store)) => Ok(Call { app: app.clone(), store, grant, head, body, started }),
+            Err(error) => {
+                discard(&head.headers, body);
+                Err(error.into())
+            }
+        }
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        discard(&self.head.headers, std::mem::take(&mut self.body));
+    }
+}
+
+impl Call {
+    /// The topic in the path, once the caller is known to have `scope` on it.
+    pub async fn topic(&mut self, scope: Scope) -> Result<String, ApiError> {
+        self.grant.require_scope(scope)?;
+        let path = Path::<String>::from_request_parts(&mut self.head, &()).await;
+        let Path(name) = path.map_err(|_| ApiError::invalid("the topic's name is not UTF-8"))?;
+        check_name("topic", &name)?;
+        self.grant.require_name(&name)?;
+        Ok(name)
+    }
+
+    pub fn missing(&self, topic: &str) -> ApiError {
+        let advice = match self.app.settings.declared_only {
+            true => "; declare it with a Topic manifest",
+            false => "",
+        };
+        ApiError::new(ErrorCode::TopicNotFound, format!("topic {topic:?} does not exist{advice}"))
+    }
+
+    pub fn query(&self, known: &'static [&'static str]) -> Result<Query, ApiError> {
+        Query::parse(self.head.uri.query().unwrap_or_default(), known)
+    }
+
+    pub async fn body(&mut self) -> Result<JsonBody, ApiError> {
+        body::read(&self.app, &self.head.headers, &mut self.body).await
+    }
+
+    /// Resolves a config that the caller may set.
+    pub fn config(&self, topic: &str, request: ConfigRequest) -> Result<TopicConfig, ApiError> {
+        self.grant.require_scope(Scope::Admin)?;
+        let config = request.resolve(topic)?;
+        config.dead_letter.iter().try_for_each(|name| self.grant.require_name(name))?;
+        Ok(config)
+    }
+
+    pub fn reply(&self) -> Reply {
+        Reply::since(self.started)
+    }
+}

@@ -1,0 +1,50 @@
+use topics_protocol::{ApiError, excerpt};
+
+use super::json::unknown;
+
+/// A query string. A mistyped parameter is refused, since `?dryrun=true` must not be a real run.
+pub(crate) struct Query(Vec<(&'static str, String)>);
+
+impl Query {
+    pub(super) fn parse(query: &str, known: &'static [&'static str]) -> Result<Self, ApiError> {
+        let mut pairs = Vec::new();
+        for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+            let Some(&name) = known.iter().find(|known| **known == name) else {
+                return Err(unknown("query parameter", &name, known));
+            };
+            if pairs.iter().any(|(earlier, _)| *earlier == name) {
+                return Err(ApiError::invalid(format!("query parameter {name} is given twice")));
+            }
+            pairs.push((name, value.into_owned()));
+        }
+        Ok(Query(pairs))
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.0.iter().find(|(known, _)| *known == name).map(|(_, value)| value.as_str())
+    }
+
+    pub fn flag(&self, name: &str) -> Result<Option<bool>, ApiError> {
+        self.parsed(name, "true or false", |value| match &*value.to_ascii_lowercase() {
+            "true" | "1" | "" => Some(true),
+            "false" | "0" => Some(false),
+            _ => None,
+        })
+    }
+
+    pub fn number(&self, name: &str) -> Result<Option<u64>, ApiError> {
+        self.parsed(name, "a whole number", |value| value.parse().ok())
+    }
+
+    fn parsed<T>(
+        &self,
+        name: &str,
+        expected: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<Option<T>, ApiError> {
+        let Some(value) = self.text(name) else { return Ok(None) };
+        let refuse =
+            || format!("query parameter {name} must be {expected}, not {:?}", excerpt(value));
+        parse(value).map(Some).ok_or_else(|| ApiError::invalid(refuse()))
+    }
+}

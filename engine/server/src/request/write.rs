@@ -1,0 +1,127 @@
+//! Checks the body of an append against the limits, and encodes its records.
+
+use std::borrow::Cow;
+
+use serde_json::value::RawValue;
+use topics_protocol::{ApiError, ConfigRequest, ErrorCode};
+use topics_store::{Batch, Record};
+
+use super::payload::{self, MAX_DEPTH};
+use super::write_fields::{FieldsSeed, RecordFields};
+use super::{JsonBody, json};
+use crate::settings::Limits;
+
+const MAX_META_KEYS: u64 = 64;
+
+pub(crate) struct WriteRequest<'a> {
+    pub batch: Batch,
+    pub idempotency_key: Option<Cow<'a, str>>,
+    pub create: Option<bool>,
+    pub config: Option<ConfigRequest>,
+}
+
+impl<'a> WriteRequest<'a> {
+    pub fn parse(body: &'a JsonBody, limits: &Limits) -> Result<Self, ApiError> {
+        body.with_text(|text| {
+            let fields = json::parse(text, FieldsSeed(limits.max_batch_records))?;
+            let (records, count) = fields.records.ok_or_else(|| {
+                ApiError::invalid(r#"a write needs records, as in {"records": [{"data": 1}]}"#)
+            })?;
+            let too_many =
+                Limit(ErrorCode::BatchTooLarge, "max_batch_records", limits.max_batch_records);
+            too_many.check(count, || "the number of records".into())?;
+            let node = fields.node.map(|node| node.0);
+            check_node(node.as_deref(), limits, || "node".into())?;
+
+            let mut encoder = Encoder {
+                limits,
+                batch: Batch::with_capacity(text.len()),
+                data: Vec::new(),
+                meta: Vec::new(),
+            };
+            for (index, record) in records.iter().enumerate() {
+                encoder.push(index, record, node.as_deref())?;
+            }
+            Ok(WriteRequest {
+                batch: encoder.batch,
+                idempotency_key: fields.idempotency_key.map(|key| key.0),
+                create: fields.create,
+                config: fields.config.map(|config| config.0),
+            })
+        })
+    }
+}
+
+struct Limit(ErrorCode, &'static str, u64);
+
+impl Limit {
+    fn check(self, size: u64, what: impl FnOnce() -> String) -> Result<(), ApiError> {
+        let Limit(code, name, max) = self;
+        if size <= max {
+            return Ok(());
+        }
+        let message = format!("{} is {size}, above the {name} of {max}", what());
+        Err(ApiError::new(code, message).with_limit(name, max))
+    }
+}
+
+fn check_node(
+    node: Option<&str>,
+    limits: &Limits,
+    field: impl FnOnce() -> String,
+) -> Result<(), ApiError> {
+    let limit = Limit(ErrorCode::InvalidRequest, "max_node_bytes", limits.max_node_bytes);
+    limit.check(node.map_or(0, str::len) as u64, || format!("the size of {}", field()))
+}
+
+struct Encoder<'a> {
+    limits: &'a Limits,
+    batch: Batch,
+    // Scratch space, reused from record to record.
+    data: Vec<u8>,
+    meta: Vec<u8>,
+}
+
+impl Encoder<'_> {
+    fn push(
+        &mut self,
+        index: usize,
+        fields: &RecordFields<'_>,
+        node: Option<&str>,
+    ) -> Result<(), ApiError> {
+        use ErrorCode::{InvalidRequest, RecordTooLarge};
+        let limits = self.limits;
+        let about = |measure, field| move || format!("the {measure} of records[{index}]{field}");
+        let depth_limit = || Limit(InvalidRequest, "max_json_depth", MAX_DEPTH);
+
+        let mut data = fields.data.get().as_bytes();
+        if !payload::is_plain(data) {
+            depth_limit()
+                .check(payload::compact(data, &mut self.data).depth, about("depth", ".data"))?;
+            data = &self.data;
+        }
+        self.meta.clear();
+        if let Some(meta) = fields.meta.map(RawValue::get) {
+            if !meta.starts_with('{') {
+                return Err(ApiError::invalid(format!("records[{index}].meta must be an object")));
+            }
+            let shape = payload::compact(meta.as_bytes(), &mut self.meta);
+            depth_limit().check(shape.depth, about("depth", ".meta"))?;
+            Limit(InvalidRequest, "max_meta_keys", MAX_META_KEYS)
+                .check(shape.keys, about("key count", ".meta"))?;
+            Limit(InvalidRequest, "max_meta_bytes", limits.max_meta_bytes)
+                .check(self.meta.len() as u64, about("size", ".meta"))?;
+        }
+        let tag = fields.tag.as_ref().map(|tag| tag.0.as_bytes());
+        Limit(InvalidRequest, "max_tag_bytes", limits.max_tag_bytes)
+            .check(tag.map_or(0, <[u8]>::len) as u64, about("size", ".tag"))?;
+        let node = fields.node.as_ref().map(|node| &*node.0).or(node);
+        check_node(node, limits, || format!("records[{index}].node"))?;
+
+        let record = Record { data, meta: &self.meta, tag, node: node.map(str::as_bytes) };
+        Limit(RecordTooLarge, "max_record_bytes", limits.max_record_bytes)
+            .check(record.size_bytes(), about("size", ""))?;
+        self.batch.push(record);
+        Ok(())
+    }
+}

@@ -1,0 +1,113 @@
+//! The fields of an append, borrowed from its body. The outer object is read by hand, because a
+//! derived list would hold millions of tiny records before any limit could be checked.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::value::RawValue;
+use topics_protocol::{ConfigRequest, Object};
+
+/// A string that is copied only if it holds escapes.
+#[derive(Deserialize)]
+#[serde(transparent)]
+pub(super) struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct RecordFields<'a> {
+    #[serde(borrow)]
+    pub data: &'a RawValue,
+    pub meta: Option<&'a RawValue>,
+    pub tag: Option<Text<'a>>,
+    pub node: Option<Text<'a>>,
+}
+
+#[derive(Default)]
+pub(super) struct Fields<'a> {
+    /// The records up to the limit, and how many there were.
+    pub records: Option<(Vec<RecordFields<'a>>, u64)>,
+    pub node: Option<Text<'a>>,
+    pub idempotency_key: Option<Text<'a>>,
+    pub create: Option<bool>,
+    pub config: Option<Object<ConfigRequest>>,
+}
+
+const NAMES: [&str; 6] =
+    ["records", "node", "idempotency_key", "create", "config", "disable_backpressure"];
+
+/// Holds the most records to keep.
+#[derive(Clone, Copy)]
+pub(super) struct FieldsSeed(pub u64);
+
+impl<'de> DeserializeSeed<'de> for FieldsSeed {
+    type Value = Fields<'de>;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
+        deserializer.deserialize_map(self)
+    }
+}
+
+impl<'de> Visitor<'de> for FieldsSeed {
+    type Value = Fields<'de>;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(r#"an object such as {"records": [{"data": 1}]}"#)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let (mut fields, mut seen) = (Fields::default(), [false; NAMES.len()]);
+        while let Some(Text(name)) = map.next_key()? {
+            let index = NAMES.iter().position(|known| *known == name);
+            let index = index.ok_or_else(|| A::Error::unknown_field(&name, &NAMES))?;
+            if std::mem::replace(&mut seen[index], true) {
+                return Err(A::Error::duplicate_field(NAMES[index]));
+            }
+            match NAMES[index] {
+                "records" => fields.records = Some(map.next_value_seed(RecordsSeed(self.0))?),
+                "node" => fields.node = map.next_value()?,
+                "idempotency_key" => fields.idempotency_key = map.next_value()?,
+                "create" => fields.create = map.next_value()?,
+                "config" => fields.config = map.next_value()?,
+                // Accepted for compatibility. No write may outrun the engine's memory.
+                _ => _ = map.next_value::<Option<bool>>()?,
+            }
+        }
+        Ok(fields)
+    }
+}
+
+struct RecordsSeed(u64);
+
+impl<'de> DeserializeSeed<'de> for RecordsSeed {
+    type Value = (Vec<RecordFields<'de>>, u64);
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
+        deserializer.deserialize_seq(self)
+    }
+}
+
+impl<'de> Visitor<'de> for RecordsSeed {
+    type Value = (Vec<RecordFields<'de>>, u64);
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a list of records")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
+        let mut records = Vec::new();
+        while (records.len() as u64) < self.0 {
+            let Some(Object(record)) = list.next_element()? else {
+                let count = records.len() as u64;
+                return Ok((records, count));
+            };
+            records.push(record);
+        }
+        let mut count = self.0;
+        while list.next_element::<IgnoredAny>()?.is_some() {
+            count += 1;
+        }
+        Ok((records, count))
+    }
+}

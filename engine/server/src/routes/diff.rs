@@ -1,0 +1,108 @@
+use serde::Serialize;
+use tokio::time::{Instant, sleep_until};
+use topics_protocol::{ApiError, DiffRequest, Seq, Tombstone};
+use topics_store::{Page, Read, ReadError, Record};
+
+use crate::keys::Scope;
+use crate::reply::Outcome;
+use crate::request::Call;
+
+/// All of the reply but its records.
+#[derive(Serialize)]
+struct DiffReply<'a> {
+    topic: &'a str,
+    next_from_seq: Seq,
+    head_seq: Seq,
+    earliest_seq: Seq,
+    caught_up: bool,
+    tombstone: Option<Tombstone>,
+    lag: u64,
+}
+
+pub(super) async fn diff(mut call: Call) -> Outcome {
+    let topic = &call.topic(Scope::Read).await?;
+    if !call.store.exists(topic) {
+        return Err(call.missing(topic).into());
+    }
+    call.query(&[])?;
+    let request: DiffRequest = call.body().await?.parse()?;
+
+    let mut body = br#"{"records":["#.to_vec();
+    let page = poll(&mut call, topic, &request, &mut body).await?;
+    body.pop_if(|last| *last == b',');
+    body.push(b']');
+    let Page { next_cursor: next_from_seq, head_seq, earliest_seq, tombstone, lag, .. } = page;
+    let caught_up = page.caught_up();
+    let rest =
+        DiffReply { topic, next_from_seq, head_seq, earliest_seq, caught_up, tombstone, lag };
+    call.reply().json_after(body, &rest)
+}
+
+/// Reads until there is something to tell, the wait is over, or the engine stops.
+async fn poll(
+    call: &mut Call,
+    topic: &str,
+    request: &DiffRequest,
+    body: &mut Vec<u8>,
+) -> Result<Page, ApiError> {
+    let deadline = Instant::now() + request.wait();
+    let mut read = Read::above(request.cursor());
+    (read.limit, read.max_bytes) = (request.limit(), request.max_batch_bytes());
+    (read.skip_nodes, read.follow) = (request.nodes(), !request.wait().is_zero());
+    loop {
+        let page = call.store.read(topic, read, |seq, ts, record| {
+            put_record(body, request, seq, ts, record);
+        });
+        let mut page = page.map_err(|error| match error {
+            ReadError::TopicNotFound => call.missing(topic),
+            other => other.into(),
+        })?;
+        if page.records > 0 || page.tombstone.is_some() || Instant::now() >= deadline {
+            return Ok(page);
+        }
+        // A reader from 0 keeps its cursor, so that it is never told of a deleted predecessor.
+        if page.next_cursor >= page.earliest_seq {
+            read.cursor = page.next_cursor;
+        }
+        let change = page.change.take().filter(|_| page.caught_up());
+        let more = async {
+            match change {
+                Some(change) => change.happened().await,
+                None => tokio::task::yield_now().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            () = call.app.stop.requested() => return Ok(page),
+            () = more => {}
+            // One more read, since the topic's marks may have moved without a write.
+            () = sleep_until(deadline) => {}
+        }
+    }
+}
+
+/// Copies a record's spans into the reply, with a comma after it.
+fn put_record(body: &mut Vec<u8>, request: &DiffRequest, seq: Seq, ts: u64, record: Record<'_>) {
+    let mut digits = itoa::Buffer::new();
+    body.extend_from_slice(br#"{"$seq":"#);
+    body.extend_from_slice(digits.format(seq.0).as_bytes());
+    body.extend_from_slice(br#","$ts":"#);
+    body.extend_from_slice(digits.format(ts).as_bytes());
+    put_text(body, br#","$node":"#, record.node);
+    put_text(body, br#","$tag":"#, record.tag.filter(|_| request.include_tags()));
+    body.extend_from_slice(br#","data":"#);
+    body.extend_from_slice(record.data);
+    if request.include_meta() && !record.meta.is_empty() {
+        body.extend_from_slice(br#","meta":"#);
+        body.extend_from_slice(record.meta);
+    }
+    body.extend_from_slice(b"},");
+}
+
+fn put_text(body: &mut Vec<u8>, key: &[u8], text: Option<&[u8]>) {
+    if let Some(text) = text {
+        body.extend_from_slice(key);
+        // Writing a string into memory cannot fail.
+        let _ = serde_json::to_writer(body, &String::from_utf8_lossy(text));
+    }
+}

@@ -1,0 +1,118 @@
+use std::path::PathBuf;
+
+use clap::builder::BoolishValueParser;
+use clap::{Args, value_parser};
+use topics_store::Options;
+
+/// A frame's length is 32 bits, and a batch can be larger than its request.
+const LARGEST_BODY_BYTES: u64 = 1 << 30;
+const DEFAULT_MEMORY_BYTES: u64 = 1 << 30;
+
+/// Each is a flag and a `TOPICS_*` variable.
+#[derive(Args, Clone)]
+pub struct Settings {
+    /// Address to listen on
+    #[arg(long, env = "TOPICS_HOST", default_value = "127.0.0.1")]
+    pub(crate) host: String,
+
+    /// Port to listen on; 0 picks one
+    #[arg(long, env = "TOPICS_PORT", default_value_t = 4000)]
+    pub(crate) port: u16,
+
+    /// File to write the port to
+    #[arg(long, env = "TOPICS_PORT_FILE")]
+    pub(crate) port_file: Option<PathBuf>,
+
+    /// A second port that serves /metrics without a key, and nothing else
+    #[arg(long, env = "TOPICS_METRICS_PORT")]
+    pub(crate) metrics_port: Option<u16>,
+
+    /// Where the data is kept; created if missing
+    #[arg(long, env = "TOPICS_DATA_DIR", default_value = "./topics-data")]
+    pub(crate) data_dir: PathBuf,
+
+    /// Comma list of secret[:scopes[:prefixes]]
+    #[arg(long, env = "TOPICS_API_KEYS", hide_env_values = true)]
+    pub(crate) api_keys: Option<String>,
+
+    /// Allow listening beyond loopback with no keys
+    #[arg(long, env = "TOPICS_ALLOW_INSECURE_NO_AUTH", value_parser = BoolishValueParser::new())]
+    pub(crate) allow_insecure_no_auth: bool,
+
+    /// Ask for a key on the health and readiness routes too
+    #[arg(long, env = "TOPICS_PROBE_AUTH", value_parser = BoolishValueParser::new())]
+    pub(crate) probe_auth: bool,
+
+    /// Never let a write create a topic
+    #[arg(long, env = "TOPICS_DECLARED_ONLY", value_parser = BoolishValueParser::new())]
+    pub(crate) declared_only: bool,
+
+    /// Memory for buffers, caches and ephemeral topics [default: 3/4 of the cgroup limit, or 1 GiB]
+    #[arg(long, env = "TOPICS_MEMORY_BYTES", value_parser = value_parser!(u64).range(16 << 20..))]
+    memory_bytes: Option<u64>,
+
+    /// Most topics; 0 lifts the limit
+    #[arg(long, env = "TOPICS_MAX_TOPICS", default_value_t = 100_000)]
+    max_topics: u64,
+
+    #[command(flatten)]
+    pub(crate) limits: Limits,
+}
+
+#[derive(Args, Clone, Copy)]
+#[command(next_help_heading = "Limits per request")]
+pub(crate) struct Limits {
+    /// Largest body, after gunzip
+    #[arg(long, env = "TOPICS_MAX_BODY_BYTES", default_value_t = 64 << 20, value_parser = up_to(LARGEST_BODY_BYTES))]
+    pub max_body_bytes: u64,
+
+    /// Most records in one write
+    #[arg(long, env = "TOPICS_MAX_BATCH_RECORDS", default_value_t = 10_000, value_parser = up_to(1_000_000))]
+    pub max_batch_records: u64,
+
+    /// Largest record: data plus meta
+    #[arg(long, env = "TOPICS_MAX_RECORD_BYTES", default_value_t = 1 << 20, value_parser = up_to(LARGEST_BODY_BYTES))]
+    pub max_record_bytes: u64,
+
+    /// Largest meta
+    #[arg(long, env = "TOPICS_MAX_META_BYTES", default_value_t = 16 << 10, value_parser = up_to(LARGEST_BODY_BYTES))]
+    pub max_meta_bytes: u64,
+
+    /// Longest tag
+    #[arg(long, env = "TOPICS_MAX_TAG_BYTES", default_value_t = 256, value_parser = up_to(64 << 10))]
+    pub max_tag_bytes: u64,
+
+    /// Longest node
+    #[arg(long, env = "TOPICS_MAX_NODE_BYTES", default_value_t = 128, value_parser = up_to(1 << 10))]
+    pub max_node_bytes: u64,
+}
+
+fn up_to(max: u64) -> clap::builder::RangedU64ValueParser {
+    value_parser!(u64).range(1..=max)
+}
+
+impl Settings {
+    fn memory_budget_bytes(&self) -> u64 {
+        // The last quarter is for connections, code and the page cache.
+        let from_cgroup = || cgroup_limit_bytes().map(|limit| limit / 4 * 3);
+        self.memory_bytes.or_else(from_cgroup).unwrap_or(DEFAULT_MEMORY_BYTES)
+    }
+
+    pub(crate) fn store_options(&self) -> Options {
+        let mut options = Options::for_memory(self.memory_budget_bytes());
+        options.max_topics = self.max_topics;
+        options
+    }
+
+    /// What the bodies of all requests in flight may add up to. The largest always fits, gzipped too.
+    pub(crate) fn body_budget_bytes(&self) -> u64 {
+        (self.memory_budget_bytes() / 8).max(2 * self.limits.max_body_bytes)
+    }
+}
+
+fn cgroup_limit_bytes() -> Option<u64> {
+    // Version 2 writes "max" for no limit, and version 1 a number near 2^63.
+    let paths = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
+    let limit = paths.iter().find_map(|path| std::fs::read_to_string(path).ok())?;
+    limit.trim().parse().ok().filter(|bytes| *bytes < 1 << 60)
+}

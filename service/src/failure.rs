@@ -1,0 +1,58 @@
+use axum::Router;
+use axum::extract::Request;
+use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use topics_protocol::{ApiError, ErrorCode, ErrorEnvelope, excerpt};
+
+use crate::discard;
+
+/// An error on its way to becoming a response.
+#[derive(Debug)]
+pub struct Failure(pub ApiError);
+
+impl<E: Into<ApiError>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Failure(error.into())
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let status = self.0.code.status();
+        if status == StatusCode::INTERNAL_SERVER_ERROR {
+            tracing::error!(cause = ?self.0.message, "a request failed");
+        }
+        let body = serde_json::to_vec(&ErrorEnvelope { error: self.0 }).unwrap_or_default();
+        let mut response = (status, [(CONTENT_TYPE, "application/json")], body).into_response();
+        let extra = match status {
+            StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, "Bearer")),
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
+                Some((RETRY_AFTER, "1"))
+            }
+            _ => None,
+        };
+        response
+            .headers_mut()
+            .extend(extra.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response
+    }
+}
+
+/// Answers unknown routes and methods in the error envelope. Call it after the last route.
+pub fn with_fallbacks<S: Clone + Send + Sync + 'static>(router: Router<S>) -> Router<S> {
+    let refuse = |code, problem: &'static str| {
+        async move |request: Request| {
+            let (head, body) = request.into_parts();
+            discard(&head.headers, body);
+            let (method, path) = (excerpt(head.method.as_str()), excerpt(head.uri.path()));
+            Failure(ApiError::new(code, format!("{method} {path}: {problem}")))
+        }
+    };
+    router
+        .fallback(refuse(ErrorCode::NotFound, "there is no such route"))
+        .method_not_allowed_fallback(refuse(
+            ErrorCode::MethodNotAllowed,
+            "the route has no such method",
+        ))
+}

@@ -1,0 +1,60 @@
+use std::fmt::Display;
+use std::io;
+use std::process::ExitCode;
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tracing::level_filters::LevelFilter;
+
+/// Logs to stderr, at the level in `TOPICS_LOG`.
+pub fn init_logging() {
+    let wanted = std::env::var("TOPICS_LOG").ok().filter(|level| !level.is_empty());
+    let level = wanted.as_deref().map_or(Ok(LevelFilter::INFO), str::parse);
+    let max_level = *level.as_ref().unwrap_or(&LevelFilter::INFO);
+    tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(max_level).init();
+    if let Err(error) = level {
+        tracing::warn!(%error, "ignoring TOPICS_LOG");
+    }
+}
+
+/// The request to stop, shared by everything that has to wind down.
+#[derive(Clone, Default)]
+pub struct Stop(watch::Sender<bool>);
+
+impl Stop {
+    /// A stop that SIGTERM or SIGINT requests.
+    pub fn on_signal() -> io::Result<Stop> {
+        let stop = Stop::default();
+        for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+            let (mut signal, stop) = (signal(kind)?, stop.clone());
+            tokio::spawn(async move {
+                signal.recv().await;
+                stop.request();
+            });
+        }
+        Ok(stop)
+    }
+
+    pub fn request(&self) {
+        self.0.send_replace(true);
+    }
+
+    pub fn is_requested(&self) -> bool {
+        *self.0.borrow()
+    }
+
+    pub async fn requested(&self) {
+        let _ = self.0.subscribe().wait_for(|requested| *requested).await;
+    }
+}
+
+/// Ends `main`: an error is printed on one line, with its causes.
+pub fn exit_code(outcome: Result<(), impl Display>) -> ExitCode {
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

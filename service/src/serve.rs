@@ -1,0 +1,134 @@
+use std::io;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto::Builder;
+use hyper_util::service::TowerToHyperService;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+
+use crate::Stop;
+
+/// Longer than clients keep an idle connection, so that they are the ones to close it.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+/// Well inside Kubernetes' default 30 s, leaving time to flush afterwards.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_CONNECTIONS: u64 = 32_768;
+/// Descriptors that connections may not take from files.
+const SPARE_DESCRIPTORS: u64 = 64;
+
+/// Listens on `host`. `::` means every address, and so falls back on a machine without IPv6.
+pub async fn bind(host: &str, port: u16) -> io::Result<TcpListener> {
+    match TcpListener::bind((host, port)).await {
+        Err(_) if host == "::" => TcpListener::bind(("0.0.0.0", port)).await,
+        bound => bound,
+    }
+    .map_err(|error| {
+        io::Error::new(error.kind(), format!("cannot listen on {host}:{port}: {error}"))
+    })
+}
+
+/// Writes the port to a file, which appears whole or not at all.
+pub fn announce_port(address: SocketAddr, path: &Path) -> io::Result<()> {
+    let draft = path.with_added_extension("draft");
+    let written = std::fs::write(&draft, format!("{}\n", address.port()));
+    written.and_then(|()| std::fs::rename(&draft, path)).map_err(|error| {
+        io::Error::new(error.kind(), format!("cannot write the port to {path:?}: {error}"))
+    })
+}
+
+/// Serves HTTP/1.1 and prior-knowledge HTTP/2 until `stop`, then lets requests in flight finish.
+pub async fn serve(listener: TcpListener, router: Router, stop: Stop) {
+    let first_byte = |stream: TcpStream| async move { stream.readable().await.map(|()| stream) };
+    serve_through(listener, router, stop, first_byte).await;
+}
+
+/// As [`serve`], with each connection first passed through `open`, such as a TLS handshake.
+pub async fn serve_through<Open, Io>(
+    listener: TcpListener,
+    router: Router,
+    stop: Stop,
+    open: impl Fn(TcpStream) -> Open,
+) where
+    Open: Future<Output = io::Result<Io>> + Send + 'static,
+    Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+{
+    let max_connections = connection_limit();
+    let slots = Arc::new(Semaphore::new(max_connections as usize));
+    let accept = async {
+        while let Ok(slot) = slots.clone().acquire_owned().await {
+            let connection = converse(open(next(&listener).await), router.clone(), stop.clone());
+            tokio::spawn(async move { (connection.await, slot) });
+        }
+    };
+    tokio::select! { () = accept => {}, () = stop.requested() => {} }
+
+    // Latecomers are still answered, so that they learn to retry, but nothing waits for them.
+    let accept_late = async {
+        for _ in 0..SPARE_DESCRIPTORS / 2 {
+            tokio::spawn(converse(open(next(&listener).await), router.clone(), Stop::default()));
+        }
+        std::future::pending().await
+    };
+    let drained = timeout(DRAIN_TIMEOUT, slots.acquire_many(max_connections));
+    tokio::select! {
+        () = accept_late => {}
+        drained = drained => if drained.is_err() {
+            tracing::warn!("requests were still open after {DRAIN_TIMEOUT:?}");
+        }
+    }
+}
+
+fn connection_limit() -> u32 {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    // If this is refused, the lower limit is simply what there is.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    descriptors.saturating_sub(SPARE_DESCRIPTORS).clamp(1, MAX_CONNECTIONS) as u32
+}
+
+async fn next(listener: &TcpListener) -> TcpStream {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => {
+                // It fails only on a connection that is already gone.
+                let _ = stream.set_nodelay(true);
+                return stream;
+            }
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a connection");
+                sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+}
+
+async fn converse<Io>(open: impl Future<Output = io::Result<Io>>, router: Router, stop: Stop)
+where
+    Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+{
+    let opened = tokio::select! {
+        opened = timeout(IDLE_TIMEOUT, open) => opened,
+        () = stop.requested() => return,
+    };
+    let Ok(Ok(io)) = opened else { return };
+    let mut builder = Builder::new(TokioExecutor::new());
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
+    builder.http2().timer(TokioTimer::new()).keep_alive_interval(IDLE_TIMEOUT);
+    let service = TowerToHyperService::new(router);
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(io), service));
+    tokio::select! {
+        biased;
+        _ = connection.as_mut() => return,
+        () = stop.requested() => connection.as_mut().graceful_shutdown(),
+    }
+    let _ = connection.await;
+}
