@@ -1,0 +1,151 @@
+{{- if .Values.crds.install }}
+# Generated from crds/src by: UPDATE_CRDS=1 cargo test -p topics-crds
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: topics.topics.dev
+spec:
+  group: topics.dev
+  names:
+    kind: Topic
+    plural: topics
+    singular: topic
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.engine
+      name: Engine
+      type: string
+    - jsonPath: .spec.retention.ttl
+      name: TTL
+      type: string
+    - jsonPath: .spec.retention.capRecords
+      name: Cap
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A durable event log. Deleting this object keeps its records.
+        properties:
+          spec:
+            default: {}
+            description: The config of the topic with this object's name.
+            properties:
+              durability:
+                description: 'When a write is acknowledged. The default is fsync: after it is on the disk.'
+                enum:
+                - ephemeral
+                - memory
+                - disk
+                - fsync
+                type: string
+              engine:
+                default: default
+                description: The TopicEngine in this namespace that holds the topic. It cannot be changed.
+                maxLength: 40
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                type: string
+                x-kubernetes-validations:
+                - message: cannot be changed
+                  rule: self == oldSelf
+              retention:
+                description: What is kept. With no limits, everything is.
+                properties:
+                  capBytes:
+                    description: The most bytes of data and meta kept, such as 10Gi.
+                    maxLength: 32
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: use bytes or a quantity below 1Ei, such as 500M or 10Gi (m means a thousandth)
+                      rule: 'type(self) == int ? self >= 0 && self < 1152921504606846976 : self.matches(''^[0-9]+(([.][0-9]+)?([KMGTP]i|[kMGTP]|[eE][+]?[0-9][0-9]?))?$'') && quantity(self).isLessThan(quantity(''1Ei''))'
+                  capRecords:
+                    description: The most records kept.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  discard:
+                    description: 'What a write does at a cap: evict the oldest records (old, the default), or fail (reject).'
+                    enum:
+                    - old
+                    - reject
+                    type: string
+                  ttl:
+                    description: How long a record is kept, such as 90s, 1h30m or 7d.
+                    maxLength: 80
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'use whole numbers with units, largest first: 500ms, 90s, 1h30m, 7d, 2w'
+                      rule: self != '' && self.matches('^([0-9]{1,10}w)?([0-9]{1,10}d)?([0-9]{1,10}h)?([0-9]{1,10}m)?([0-9]{1,10}s)?([0-9]{1,10}ms)?$')
+                type: object
+              type:
+                default: log
+                description: The kind of topic. It cannot be changed.
+                enum:
+                - log
+                type: string
+                x-kubernetes-validations:
+                - message: cannot be changed
+                  rule: self == oldSelf
+            type: object
+          status:
+            default:
+              observedGeneration: -1
+            description: What the operator last saw, in the form that kstatus reads.
+            properties:
+              conditions:
+                description: Ready, Reconciling and Stalled.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                default: -1
+                description: The generation that the conditions describe; -1 until the operator has looked.
+                format: int64
+                type: integer
+            type: object
+        title: Topic
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+{{- end }}

@@ -1,0 +1,51 @@
+{{- $engine := merge (deepCopy .Values.engine) (dict "image" (include "topics.image" (list . "engine"))) }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "topics.namespacedMetadata" . | nindent 2 }}
+spec:
+  replicas: 1
+  selector:
+    matchLabels:
+      {{- include "topics.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "topics.selector" . | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "topics.name" . }}
+      enableServiceLinks: false
+      {{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" }}
+      {{- with get $.Values.operator $field }}
+      {{ $field }}: {{ toJson . }}
+      {{- end }}
+      {{- end }}
+      containers:
+        - name: operator
+          image: {{ include "topics.image" (list . "operator") | quote }}
+          args:
+            - --namespace={{ .Release.Namespace }}
+            - --name={{ include "topics.name" . }}
+            - {{ printf "--engine-defaults=%s" (toJson $engine) | quote }}
+            - {{ printf "--sidecar-image=%s" (include "topics.image" (list . "sidecar")) | quote }}
+            - {{ printf "--sidecar-resources=%s" (toJson (.Values.sidecar.resources | default dict)) | quote }}
+          env:
+            - {name: TOPICS_LOG, value: {{ .Values.operator.logLevel | quote }}}
+          ports:
+            - {name: webhook, containerPort: 8443}
+          readinessProbe:
+            httpGet: {path: /readyz, port: webhook, scheme: HTTPS}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          lifecycle:
+            # The API server keeps calling the webhook until it learns that this pod is going.
+            preStop:
+              sleep: {seconds: 3}
+          resources: {{ toJson .Values.operator.resources }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}

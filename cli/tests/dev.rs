@@ -1,0 +1,109 @@
+//! The real `kubectl-topics dev`.
+#![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking too")]
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use topics_testkit::Process;
+
+const TOPIC: &str = "apiVersion: topics.dev/v1alpha1\nkind: Topic\nmetadata:\n  name: orders\n";
+
+fn dev(scratch: &TempDir, manifests: &Path) -> Process {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_kubectl-topics"));
+    command.env("TOPICS_PORT", "0").env("TOPICS_DATA_DIR", scratch.path().join("data"));
+    Process::spawn(command.args(["dev", "-f"]).arg(manifests))
+}
+
+fn dev_with(scratch: &TempDir, manifest: impl AsRef<[u8]>) -> Process {
+    fs::write(scratch.path().join("topics.yaml"), manifest).unwrap();
+    dev(scratch, scratch.path())
+}
+
+fn config(process: &Process, topic: &str) -> Value {
+    let config = &process.call(&format!("GET /v0/topics/{topic}")).ok()["config"];
+    ["durability", "ttl_ms", "cap_records", "cap_bytes"].map(|field| config[field].clone()).into()
+}
+
+#[test]
+fn the_example_runs_and_the_printed_commands_work() {
+    let scratch = TempDir::new().unwrap();
+    let shop = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples/shop");
+    let mut process = dev(&scratch, &shop).ready();
+    assert_eq!(config(&process, "orders"), json!(["fsync", 604_800_000, 100, 0]));
+    assert_eq!(config(&process, "page-views"), json!(["disk", 5_400_000, 0, 1 << 30]));
+
+    let output = process.output();
+    assert!(output.contains("skipped: Deployment, Namespace"), "{output}");
+    let run =
+        |line| Command::new("sh").args(["-c", line]).env("no_proxy", "*").output().unwrap().stdout;
+    let commands = output.lines().filter(|line| line.trim_start().starts_with("curl"));
+    let replies: Vec<Value> =
+        commands.map(|line| serde_json::from_slice(&run(line)).unwrap()).collect();
+    assert_eq!(replies[1]["records"][0]["data"], json!({"hello": "world"}));
+    assert_eq!(replies[2]["count"], 1);
+    process.stop();
+}
+
+#[test]
+fn a_rerun_keeps_the_records_and_a_removed_line_removes_its_setting() {
+    let scratch = TempDir::new().unwrap();
+    let mut first = dev_with(&scratch, format!("{TOPIC}spec: {{retention: {{ttl: 1h}}}}")).ready();
+    first.call("POST /v0/topics/orders").json(json!({"records": [{"data": 1}]})).ok();
+    first.stop();
+    let second = dev_with(&scratch, TOPIC).ready();
+    assert_eq!(config(&second, "orders"), json!(["fsync", 0, 0, 0]));
+    assert_eq!(second.call("GET /v0/topics/orders").ok()["count"], 1);
+}
+
+#[test]
+fn a_manifest_as_people_save_it_reads_like_a_clean_one() {
+    let clean = format!("{TOPIC}spec:\n  retention:\n    capRecords: 1000000\n    capBytes: 1Gi\n");
+    let utf16 = |text: String| Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+    let object = json!({
+        "apiVersion": "topics.dev/v1alpha1", "kind": "Topic", "metadata": {"name": "orders", "uid": "u"},
+        "spec": {"retention": {"capRecords": 1_000_000, "capBytes": 1 << 30}}, "status": {"conditions": []},
+    });
+    let foreign = "apiVersion: pubsub.example/v1\nkind: Topic\nspec: {other: 1}\n";
+    for manifest in [
+        format!("\u{feff}{}", clean.replace('\n', "\r\n")).into_bytes(),
+        utf16(format!("\u{feff}# é\r\n{clean}")),
+        format!("---\n# nothing\n---\n{foreign}---\n\u{feff}{clean}---\n").into_bytes(),
+        clean.replace("1000000", "1e+06").replace("1Gi", "1.073741824e+09").into_bytes(),
+        clean.replace("capBytes: 1Gi", "<<: {capBytes: 1Gi}\n    ttl:").into_bytes(),
+        json!({"apiVersion": "v1", "kind": "List", "items": [object]}).to_string().into_bytes(),
+    ] {
+        let scratch = TempDir::new().unwrap();
+        let process = dev_with(&scratch, &manifest).ready();
+        assert_eq!(config(&process, "orders"), json!(["fsync", 0, 1_000_000, 1 << 30]));
+    }
+}
+
+#[test]
+fn a_bad_manifest_names_file_and_cause_and_touches_no_data() {
+    let with = |rest: &str| format!("{TOPIC}{rest}").into_bytes();
+    for (manifest, cause) in [
+        (with("spec: {retention: {ttl: 7}}"), "spec.retention.ttl: \"7\" is not a period"),
+        (with("spec: {retention: {capBytes: 500m}}"), "spec.retention.capBytes"),
+        (with("spec: {retention: {capRecords: -1}}"), "spec.retention.capRecords"),
+        (with("spec: {retention: {cap: 5}}"), "unknown field \"spec.retention.cap\""),
+        (with("retention: {ttl: 7d}"), "unknown field \"retention\""),
+        (with("spec: {durability: safe}"), "spec.durability"),
+        (with("spec:\n\tdurability: disk"), "line 6"),
+        (with(&format!("---\n{TOPIC}")), "Topic orders is also in"),
+        ([&with("# caf")[..], b"\xe9"].concat(), "line 5 is not UTF-8"),
+        (TOPIC.replace("orders", "Orders").into_bytes(), "lowercase"),
+        (TOPIC.replace("Topic", "Topics").into_bytes(), "no kind \"Topics\""),
+        (b"just: values".to_vec(), "needs apiVersion and kind"),
+    ] {
+        let scratch = TempDir::new().unwrap();
+        let said = dev_with(&scratch, manifest).refusal();
+        assert!(said.contains("topics.yaml") && said.contains(cause), "{said}");
+        assert!(!scratch.path().join("data").exists());
+    }
+    let empty = TempDir::new().unwrap();
+    assert!(dev(&empty, empty.path()).refusal().contains("there is no"));
+    assert!(dev(&empty, Path::new("absent")).refusal().contains("cannot read \"absent\""));
+}

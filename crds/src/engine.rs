@@ -1,0 +1,86 @@
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{Affinity, ResourceRequirements, Toleration};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Size, Status};
+
+/// Where and how the engine runs. What is left out comes from the chart's values.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "topics.dev",
+    version = "v1alpha1",
+    kind = "TopicEngine",
+    namespaced,
+    status = "Status"
+)]
+#[kube(
+    doc = "One pod and one volume that hold many topics. Deleting this object keeps the volume."
+)]
+// The name becomes part of a Service's name, and of a label on the StatefulSet's pod.
+#[kube(validation = kube::core::Rule::new("self.metadata.name.matches('^[-a-z0-9]{1,40}$')")
+    .message("metadata.name must be at most 40 lowercase letters, digits and dashes"))]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct TopicEngineSpec {
+    /// The volume.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub storage: Option<StorageSpec>,
+
+    /// The engine container's resources. The engine sizes its buffers from the memory limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<ResourceRequirements>,
+
+    /// The engine pod's node selector.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_selector: Option<BTreeMap<String, String>>,
+
+    /// The engine pod's tolerations.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tolerations: Option<Vec<Toleration>>,
+
+    /// The engine pod's affinity.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub affinity: Option<Affinity>,
+
+    /// The engine pod's priority class.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority_class_name: Option<String>,
+
+    /// The engine's image.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct StorageSpec {
+    /// The storage class. It cannot change once the claim is bound.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub class_name: Option<String>,
+
+    /// The least size of the volume, such as 100Gi.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub size: Option<Size>,
+}
+
+impl TopicEngineSpec {
+    /// Fills what this leaves out from `defaults`.
+    pub fn or(self, defaults: Self) -> Self {
+        let (own, default) =
+            (self.storage.unwrap_or_default(), defaults.storage.unwrap_or_default());
+        let (class_name, size) = (own.class_name.or(default.class_name), own.size.or(default.size));
+        TopicEngineSpec {
+            storage: Some(StorageSpec { class_name, size }),
+            resources: self.resources.or(defaults.resources),
+            node_selector: self.node_selector.or(defaults.node_selector),
+            tolerations: self.tolerations.or(defaults.tolerations),
+            affinity: self.affinity.or(defaults.affinity),
+            priority_class_name: self.priority_class_name.or(defaults.priority_class_name),
+            image: self.image.or(defaults.image),
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! The engine's volume claim. It has no owner, so nothing that is deleted takes the data along.
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::PersistentVolumeClaim as Claim;
+use kube::ResourceExt;
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use serde_json::{Value, json};
+use topics_crds::{Size, TopicEngine, TopicEngineSpec};
+
+use crate::context::Context;
+use crate::names;
+use crate::status::{Phase, Verdict};
+
+pub const CLASS_DIFFERS: &str = "StorageClassDiffers";
+pub const CANNOT_GROW: &str = "VolumeCannotGrow";
+
+pub struct Wanted {
+    class: Option<String>,
+    /// Whether the TopicEngine itself names the class. A new default does not concern old volumes.
+    class_is_own: bool,
+    bytes: u64,
+}
+
+impl Wanted {
+    /// `spec` is the engine's, with the defaults filled in.
+    pub fn of(engine: &TopicEngine, spec: &TopicEngineSpec) -> Result<Wanted, String> {
+        let storage = spec.storage.clone().unwrap_or_default();
+        let bytes = storage.size.ok_or("it is not set, and has no default".to_owned());
+        let bytes = bytes.and_then(|size| size.to_bytes());
+        Ok(Wanted {
+            class: storage.class_name.filter(|class| !class.is_empty()),
+            class_is_own: engine.spec.storage.as_ref().is_some_and(|own| own.class_name.is_some()),
+            bytes: bytes.map_err(|problem| format!("spec.storage.size: {problem}"))?,
+        })
+    }
+
+    fn resources(&self) -> Value {
+        let size = match self.bytes {
+            bytes if bytes.is_multiple_of(1 << 20) => format!("{}Mi", bytes >> 20),
+            bytes => bytes.to_string(),
+        };
+        json!({"requests": {"storage": size}})
+    }
+}
+
+#[derive(Debug, PartialEq)]
+enum Step {
+    Keep,
+    /// The claim was never bound, so it holds nothing.
+    Replace,
+    Grow,
+    ReportClass,
+}
+
+fn decide(claim: &Claim, wanted: &Wanted) -> Step {
+    let bytes = |quantity: &Value| Size(quantity.as_str()?.to_owned()).to_bytes().ok();
+    let fields = json!(claim);
+    let requested = bytes(&fields["spec"]["resources"]["requests"]["storage"]);
+    let capacity = bytes(&fields["status"]["capacity"]["storage"]);
+    let class_differs =
+        wanted.class.as_ref().is_some_and(|class| fields["spec"]["storageClassName"] != **class);
+    let bound = fields["spec"]["volumeName"].as_str().is_some_and(|volume| !volume.is_empty());
+    // A claim that someone else made, or that names a source, may be about to receive data.
+    let replaceable = !bound && super::is_ours(claim) && fields["spec"]["dataSourceRef"].is_null();
+    if replaceable && (class_differs || requested != Some(wanted.bytes)) {
+        Step::Replace
+    } else if class_differs && wanted.class_is_own {
+        Step::ReportClass
+    } else if capacity.is_some() && requested.max(capacity) < Some(wanted.bytes) {
+        Step::Grow
+    } else {
+        Step::Keep
+    }
+}
+
+/// Brings the claim as near to `wanted` as is safe, and says what remains.
+pub async fn converge(
+    context: &Context,
+    engine: &TopicEngine,
+    wanted: &Wanted,
+) -> Result<Option<Verdict>> {
+    let (namespace, engine_name) = (engine.namespace().unwrap_or_default(), engine.name_any());
+    let (api, name) = (context.api::<Claim>(&namespace), names::of_engine(&engine_name));
+    let new = || {
+        Ok(json!({
+            "metadata": {"name": name, "labels": names::engine_labels(&engine_name)},
+            "spec": {"accessModes": ["ReadWriteOnce"], "storageClassName": wanted.class, "resources": wanted.resources()},
+        }))
+    };
+    let claim: Claim = context.get_or_create(&namespace, &name, new).await?;
+    match decide(&claim, wanted) {
+        Step::Keep => {}
+        Step::Replace => {
+            // If it was bound since it was read, this fails. The next reconcile makes the new one.
+            let preconditions =
+                Preconditions { resource_version: claim.resource_version(), uid: claim.uid() };
+            api.delete(&name, &DeleteParams::default().preconditions(preconditions)).await?;
+        }
+        Step::Grow => {
+            let patch = Patch::Merge(json!({"spec": {"resources": wanted.resources()}}));
+            if let Err(error) = api.patch(&name, &PatchParams::default(), &patch).await {
+                let cause = Verdict::from(anyhow::Error::from(error));
+                let message =
+                    format!("still serving, but claim {name} did not grow: {}", cause.message);
+                return Ok(Some(cause.phase.because(CANNOT_GROW, message)));
+            }
+        }
+        Step::ReportClass => {
+            let class = claim.spec.and_then(|spec| spec.storage_class_name).unwrap_or_default();
+            let message = format!(
+                "still serving from claim {name}, which is bound in class {class:?}. To move, create \
+                 another TopicEngine on the new class and copy the records to Topics on it; or put \
+                 spec.storage.className back"
+            );
+            return Ok(Some(Phase::Stalled.because(CLASS_DIFFERS, message)));
+        }
+    }
+    Ok(None)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The claim asked for 1Gi of `slow`; if bound, it got 2Gi.
+    fn step(bound: bool, ours: bool, class: &str, class_is_own: bool, gibibytes: u64) -> Step {
+        let claim = json!({
+            "metadata": {"labels": ours.then(|| names::engine_labels("default"))},
+            "spec": {
+                "storageClassName": "slow",
+                "volumeName": bound.then_some("volume"),
+                "resources": {"requests": {"storage": "1Gi"}},
+            },
+            "status": {"capacity": bound.then(|| json!({"storage": "2Gi"}))},
+        });
+        let wanted = Wanted { class: Some(class.into()), class_is_own, bytes: gibibytes << 30 };
+        decide(&serde_json::from_value(claim).unwrap(), &wanted)
+    }
+
+    #[test]
+    fn only_our_own_unbound_claim_is_ever_replaced() {
+        assert_eq!(step(false, true, "slow", true, 1), Step::Keep);
+        assert_eq!(step(false, true, "fast", true, 1), Step::Replace);
+        assert_eq!(step(false, false, "fast", true, 1), Step::ReportClass);
+        assert_eq!(step(true, true, "fast", true, 1), Step::ReportClass);
+        assert_eq!(step(true, true, "fast", false, 1), Step::Keep);
+    }
+
+    #[test]
+    fn size_is_a_minimum() {
+        assert_eq!(step(true, true, "slow", true, 2), Step::Keep);
+        assert_eq!(step(true, true, "slow", true, 3), Step::Grow);
+    }
+}

@@ -1,0 +1,84 @@
+//! From what Kubernetes says of an engine's pod to a verdict.
+
+use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::core::v1::{Pod, PodStatus};
+
+use crate::status::{Phase, Verdict};
+
+pub const SERVING: &str = "Serving";
+
+/// Whether the pod is ready, and is the one that the current spec asks for.
+pub fn is_up(set: &StatefulSet) -> bool {
+    set.status.as_ref().is_some_and(|status| {
+        status.observed_generation == set.metadata.generation
+            && (status.replicas, status.updated_replicas, status.ready_replicas)
+                == (1, Some(1), Some(1))
+    })
+}
+
+pub fn why_down(name: &str, pod: Option<&Pod>) -> Verdict {
+    let Some(pod) = pod else {
+        let message =
+            format!("waiting for a pod; if none comes, see kubectl describe statefulset {name}");
+        return Phase::Reconciling.because("Starting", message);
+    };
+    let status = pod.status.as_ref();
+    let trouble = status.and_then(|status| unschedulable(name, status).or_else(|| failing(status)));
+    trouble.unwrap_or_else(|| {
+        Phase::Reconciling.because("Starting", format!("pod {name}-0 is not ready yet"))
+    })
+}
+
+/// Not a stall: a volume or a node may be on its way.
+fn unschedulable(name: &str, status: &PodStatus) -> Option<Verdict> {
+    let mut conditions = status.conditions.iter().flatten();
+    let refused = conditions.find(|it| it.type_ == "PodScheduled" && it.status == "False")?;
+    let cause = refused.message.as_deref().unwrap_or_default();
+    let message = format!("no node takes the pod; see also kubectl describe pvc {name}: {cause}");
+    Some(Phase::Reconciling.because("Unschedulable", message))
+}
+
+fn failing(status: &PodStatus) -> Option<Verdict> {
+    let container = status.container_statuses.as_ref()?.first()?;
+    let waiting = container.state.as_ref()?.waiting.as_ref()?;
+    match waiting.reason.as_deref()? {
+        "ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull" => Some(
+            Phase::Stalled.because("ImageUnavailable", format!("cannot pull {}", container.image)),
+        ),
+        "CrashLoopBackOff" => {
+            let ended = container.last_state.as_ref()?.terminated.as_ref()?;
+            let last_line = ended.message.as_deref().and_then(|log| log.lines().last());
+            let cause = last_line.or(ended.reason.as_deref()).unwrap_or_default();
+            Some(Phase::Stalled.because("Crashing", format!("the engine keeps stopping: {cause}")))
+        }
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_ready_pod_of_the_old_spec_is_not_up() {
+        let up = |observed, updated| {
+            let status = json!({"observedGeneration": observed, "replicas": 1, "readyReplicas": 1, "updatedReplicas": updated});
+            is_up(&from_value(json!({"metadata": {"generation": 2}, "status": status})).unwrap())
+        };
+        assert!(up(2, 1) && !up(1, 1) && !up(2, 0));
+    }
+
+    #[test]
+    fn a_crash_loop_stalls_with_the_engines_last_words() {
+        let container = json!({
+            "state": {"waiting": {"reason": "CrashLoopBackOff"}},
+            "lastState": {"terminated": {"exitCode": 1, "message": "INFO\nerror: MANIFEST is corrupt\n"}},
+        });
+        let pod = from_value(json!({"status": {"containerStatuses": [container]}})).unwrap();
+        let verdict = why_down("topics-default", Some(&pod));
+        assert_eq!(verdict.phase, Phase::Stalled);
+        assert!(verdict.message.ends_with("error: MANIFEST is corrupt"));
+    }
+}

@@ -1,0 +1,39 @@
+//! The names and constants that the engine's objects, the sidecar and the controllers agree on.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+pub const MANAGER: &str = "topics-operator";
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+pub const ENGINE_LABEL: &str = "topics.dev/engine";
+pub const ENGINE_PORT: u16 = 4000;
+/// The user in our images.
+pub const USER_ID: u32 = 65532;
+
+/// The name of an engine's StatefulSet, Service and claim.
+pub fn of_engine(engine: &str) -> String {
+    format!("topics-{engine}")
+}
+
+pub fn engine_url(namespace: &str, engine: &str) -> String {
+    format!("http://{}.{namespace}.svc:{ENGINE_PORT}", of_engine(engine))
+}
+
+pub fn engine_labels(engine: &str) -> BTreeMap<&'static str, &str> {
+    [("app.kubernetes.io/name", "topics-engine"), (MANAGED_BY, MANAGER), (ENGINE_LABEL, engine)]
+        .into()
+}
+
+/// Meets the `restricted` Pod Security level, whatever the pod around it says.
+pub fn container_security() -> Value {
+    json!({
+        "runAsNonRoot": true,
+        "runAsUser": USER_ID,
+        "runAsGroup": USER_ID,
+        "allowPrivilegeEscalation": false,
+        "readOnlyRootFilesystem": true,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    })
+}

@@ -1,0 +1,119 @@
+//! From what a reconcile found to an object's status.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use kube::api::{Patch, PatchParams};
+use kube::runtime::controller::Action;
+use kube::runtime::events::EventType;
+use serde_json::json;
+use topics_crds::Status;
+
+use crate::context::{Context, Object, RESYNC, RETRY};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Phase {
+    Ready,
+    /// It will get there without anyone's help.
+    Reconciling,
+    /// Someone has to act.
+    Stalled,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Verdict {
+    pub phase: Phase,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Phase {
+    pub fn because(self, reason: &str, message: impl Into<String>) -> Verdict {
+        Verdict { phase: self, reason: reason.into(), message: message.into() }
+    }
+}
+
+impl From<anyhow::Error> for Verdict {
+    fn from(error: anyhow::Error) -> Self {
+        let Some(kube::Error::Api(status)) = error.downcast_ref() else {
+            return Phase::Reconciling.because("Error", format!("{error:#}"));
+        };
+        // An invalid object or an exceeded quota does not mend itself.
+        let phase =
+            if matches!(status.code, 403 | 422) { Phase::Stalled } else { Phase::Reconciling };
+        phase.because("RefusedByKubernetes", &status.message)
+    }
+}
+
+fn next_status(before: &Status, generation: i64, verdict: &Verdict, now: Timestamp) -> Status {
+    let condition = |phase: Phase| {
+        let (type_, holds) = (format!("{phase:?}"), phase == verdict.phase);
+        let status = if holds { "True" } else { "False" };
+        let unchanged = before.condition(&type_).filter(|before| before.status == status);
+        let explained = holds || phase == Phase::Ready;
+        Condition {
+            last_transition_time: unchanged.map_or(Time(now), |it| it.last_transition_time.clone()),
+            message: if explained { verdict.message.clone() } else { String::new() },
+            observed_generation: Some(generation),
+            reason: verdict.reason.clone(),
+            status: status.into(),
+            type_,
+        }
+    };
+    let mut status = Status::default();
+    status.observed_generation = generation;
+    status.conditions = [Phase::Ready, Phase::Reconciling, Phase::Stalled].map(condition).into();
+    status
+}
+
+impl Context {
+    /// Writes the status if it changed, and says when to look again.
+    pub async fn report<K: Object>(
+        &self,
+        object: &K,
+        before: Option<&Status>,
+        verdict: Verdict,
+    ) -> kube::Result<Action> {
+        let before = before.cloned().unwrap_or_default();
+        let generation = object.meta().generation.unwrap_or_default();
+        let status = next_status(&before, generation, &verdict, Timestamp::now());
+        if status != before {
+            // The version makes sure that it lands on the object it describes, not on a successor.
+            let metadata = json!({"resourceVersion": object.resource_version()});
+            let patch = Patch::Merge(json!({"metadata": metadata, "status": status}));
+            let api = self.api::<K>(&object.namespace().unwrap_or_default());
+            match api.patch_status(&object.name_any(), &PatchParams::default(), &patch).await {
+                // The change that got there first brings another reconcile.
+                Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {
+                    return Ok(Action::requeue(RETRY));
+                }
+                patched => patched?,
+            };
+            let reason_before = before.condition("Ready").map(|ready| &ready.reason);
+            if reason_before != Some(&verdict.reason) || before.observed_generation != generation {
+                let stalled = verdict.phase == Phase::Stalled;
+                let kind = if stalled { EventType::Warning } else { EventType::Normal };
+                self.event(object, kind, &verdict.reason, &verdict.message).await;
+            }
+        }
+        Ok(Action::requeue(if verdict.phase == Phase::Reconciling { RETRY } else { RESYNC }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_same_verdict_changes_nothing_and_a_new_one_moves_only_its_conditions() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let waiting = Phase::Reconciling.because("Starting", "soon");
+        let first = next_status(&Status::default(), 1, &waiting, at(1));
+        assert_eq!(next_status(&first, 1, &waiting, at(2)), first);
+
+        let ready = next_status(&first, 1, &Phase::Ready.because("Applied", "done"), at(3));
+        assert!(ready.is("Ready") && !ready.is("Reconciling") && !ready.is("Stalled"));
+        let times = ready.conditions.iter().map(|it| it.last_transition_time.0.as_second());
+        assert_eq!(Vec::from_iter(times), [3, 3, 1]);
+    }
+}

@@ -1,0 +1,135 @@
+//! The Topic controller: applies each Topic's config to its engine, and reads it back.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use kube::runtime::controller::{Action, Config};
+use kube::runtime::events::EventType;
+use kube::runtime::reflector::ObjectRef;
+use kube::runtime::{Controller, watcher};
+use kube::{Api, ResourceExt};
+use serde_json::json;
+use topics_crds::{DEFAULT_ENGINE, Topic, TopicEngine};
+use topics_protocol::TopicConfig;
+use topics_protocol::client::{Client, ClientError};
+
+use crate::context::{Context, drive, retry_later};
+use crate::names;
+use crate::status::{Phase, Verdict};
+
+const CONCURRENCY: u16 = 32;
+/// An engine that has stopped answering must not use up every worker.
+const ENGINE_TIMEOUT: Duration = Duration::from_secs(10);
+/// A TopicEngine applied together with its Topics gets this long to arrive.
+const ENGINE_GRACE: SignedDuration = SignedDuration::from_secs(2);
+
+pub async fn controller(context: Arc<Context>) {
+    let watch = watcher::Config::default;
+    let controller = Controller::new(Api::<Topic>::all(context.client.clone()), watch());
+    let topics = controller.store();
+    let topics_on = move |engine: TopicEngine| {
+        let is_on = |topic: &Arc<Topic>| {
+            topic.metadata.namespace == engine.metadata.namespace
+                && Some(topic.spec.engine_name()) == engine.metadata.name.as_deref()
+        };
+        Vec::from_iter(
+            topics.state().into_iter().filter(is_on).map(|topic| ObjectRef::from_obj(&*topic)),
+        )
+    };
+    let controller = controller
+        .watches(Api::all(context.client.clone()), watch(), topics_on)
+        .with_config(Config::default().concurrency(CONCURRENCY));
+    drive(controller.run(reconcile, retry_later, context)).await;
+}
+
+async fn reconcile(topic: Arc<Topic>, context: Arc<Context>) -> kube::Result<Action> {
+    if topic.metadata.deletion_timestamp.is_some() {
+        return Ok(Action::await_change());
+    }
+    let verdict = converge(&topic, &context).await.unwrap_or_else(Verdict::from);
+    context.report(&*topic, topic.status.as_ref(), verdict).await
+}
+
+async fn converge(topic: &Topic, context: &Context) -> Result<Verdict> {
+    let config = match topic.spec.to_config() {
+        Ok(config) => config,
+        Err(error) => return Ok(Phase::Stalled.because("InvalidSpec", error.to_string())),
+    };
+    let (namespace, engine_name) =
+        (topic.namespace().unwrap_or_default(), topic.spec.engine_name());
+    let settled = topic
+        .creation_timestamp()
+        .is_none_or(|created| Timestamp::now().duration_since(created.0).abs() >= ENGINE_GRACE);
+    let engine = if engine_name == DEFAULT_ENGINE && settled {
+        let empty = || Ok(json!({"metadata": {"name": DEFAULT_ENGINE}, "spec": {}}));
+        Some(context.get_or_create(&namespace, DEFAULT_ENGINE, empty).await?)
+    } else {
+        context.api::<TopicEngine>(&namespace).get_opt(engine_name).await?
+    };
+    let Some(engine) = engine else {
+        let message = match engine_name {
+            DEFAULT_ENGINE => "creating TopicEngine default".to_owned(),
+            _ => format!("create a TopicEngine named {engine_name} in this namespace"),
+        };
+        return Ok(Phase::Reconciling.because("EngineMissing", message));
+    };
+    if let Some(verdict) = not_serving(&engine) {
+        return Ok(verdict);
+    }
+
+    let (url, keys) = (names::engine_url(&namespace, engine_name), context.keys(&namespace).await?);
+    let client = context.engines.clone().at(&url).with_key(&keys.operator);
+    let applied =
+        tokio::time::timeout(ENGINE_TIMEOUT, apply(topic, &config, &client, context)).await;
+    let unavailable = |cause: String| Phase::Reconciling.because("EngineUnavailable", cause);
+    Ok(match applied {
+        Ok(Ok(true)) => Phase::Ready.because("Applied", format!("in force on engine {engine_name}")),
+        Ok(Ok(false)) => Phase::Stalled.because("ConfigDiffers", "the engine reads back another config; check that its image matches the operator's version"),
+        Ok(Err(ClientError::Api(error))) if matches!(error.code.status().as_u16(), 400 | 409 | 429 | 507) => {
+            Phase::Stalled.because("RefusedByEngine", error.message)
+        }
+        Ok(Err(error)) => unavailable(error.to_string()),
+        Err(_) => unavailable(format!("{url} did not answer within {ENGINE_TIMEOUT:?}")),
+    })
+}
+
+/// Why the engine cannot take a config, if it cannot.
+fn not_serving(engine: &TopicEngine) -> Option<Verdict> {
+    let status = engine.status.clone().unwrap_or_default();
+    let ready = status.condition("Ready");
+    if ready.is_some_and(|ready| crate::engine::is_serving(&ready.reason)) {
+        return None;
+    }
+    let phase = if status.is("Stalled") { Phase::Stalled } else { Phase::Reconciling };
+    let cause = ready.map_or("starting", |ready| &ready.message);
+    Some(phase.because("EngineNotReady", format!("TopicEngine {}: {cause}", engine.name_any())))
+}
+
+/// Whether the engine now holds `config`. At rest this is one read.
+async fn apply(
+    topic: &Topic,
+    config: &TopicConfig,
+    client: &Client,
+    context: &Context,
+) -> Result<bool, ClientError> {
+    let name = topic.name_any();
+    let in_force = async || {
+        Ok::<_, ClientError>(
+            client.topic(&name).await?.is_some_and(|state| state.config == *config),
+        )
+    };
+    if in_force().await? {
+        return Ok(true);
+    }
+    client.put_topic(&name, config).await?;
+    let was_ready = topic.status.as_ref().is_some_and(|status| {
+        status.is("Ready") && Some(status.observed_generation) == topic.metadata.generation
+    });
+    if was_ready {
+        let note = "the engine's config differed from the manifest, and was put back";
+        context.event(topic, EventType::Warning, "DriftRepaired", note).await;
+    }
+    in_force().await
+}
