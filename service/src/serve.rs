@@ -99,8 +99,14 @@ async fn next(listener: &TcpListener) -> TcpStream {
     loop {
         match listener.accept().await {
             Ok((stream, _)) => {
-                // It fails only on a connection that is already gone.
+                // These fail only on a connection that is already gone.
                 let _ = stream.set_nodelay(true);
+                // A client that stops reading must not hold its reply's memory for ever.
+                #[cfg(target_os = "linux")]
+                let _ = rustix::net::sockopt::set_tcp_user_timeout(
+                    &stream,
+                    IDLE_TIMEOUT.as_millis() as u32,
+                );
                 return stream;
             }
             Err(error) => {

@@ -1,12 +1,13 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use tokio::sync::Semaphore;
+use tokio::sync::Mutex;
 use topics_protocol::{ApiError, ErrorCode};
 use topics_service::Stop;
 use topics_store::Store;
 
 use crate::Settings;
+use crate::budget::Budget;
 use crate::keys::Keys;
 use crate::metrics::Responses;
 
@@ -18,23 +19,22 @@ pub(crate) struct App {
     pub store: OnceLock<Arc<Store>>,
     pub stop: Stop,
     pub started: Instant,
-    /// One permit is one byte of a large request body.
-    pub body_budget: Arc<Semaphore>,
-    pub body_budget_bytes: u64,
+    pub bodies: Budget,
+    /// Scrapes take turns, since one of many topics is large.
+    pub scraping: Mutex<()>,
     pub responses: Responses,
 }
 
 impl App {
     pub fn new(settings: Settings, keys: Keys, stop: Stop) -> Self {
-        let body_budget_bytes = settings.body_budget_bytes();
         App {
+            bodies: Budget::new(settings.body_budget_bytes()),
             settings,
             keys,
             store: OnceLock::new(),
             stop,
             started: Instant::now(),
-            body_budget: Semaphore::new(body_budget_bytes as usize).into(),
-            body_budget_bytes,
+            scraping: Mutex::default(),
             responses: Responses::default(),
         }
     }

@@ -1,6 +1,7 @@
 //! The topics engine: the store behind the `/v0` HTTP API.
 
 mod app;
+mod budget;
 mod engine;
 mod keys;
 mod metrics;

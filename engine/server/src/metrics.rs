@@ -4,6 +4,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use axum::http::StatusCode;
+use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 use topics_protocol::{Reason, TopicState};
 use topics_store::{Counters, Store};
@@ -29,7 +30,7 @@ impl Responses {
 
 /// The scrape, with only the topics that pass `keep`.
 pub(crate) fn render(app: &App, keep: impl Fn(&str) -> bool) -> prometheus::Result<String> {
-    let mut families = Families::default();
+    let mut families = Families(Ok(String::new()));
     let ready = u64::from(app.ready().is_ok());
     families.add("topics_ready", "1 if the engine is serving requests.", [unlabelled(ready)]);
     let responses = app.responses.0.iter().map(|counter| counter.load(Relaxed)).enumerate();
@@ -46,7 +47,7 @@ pub(crate) fn render(app: &App, keep: impl Fn(&str) -> bool) -> prometheus::Resu
         let look = |name: &str| store.topic(name).zip(store.counters(name));
         topic_figures(&mut families, &Vec::from_iter(names.iter().filter_map(|name| look(name))));
     }
-    prometheus::TextEncoder::new().encode_to_string(&families.0)
+    families.0
 }
 
 fn engine_figures(families: &mut Families, store: &Store) {
@@ -116,8 +117,11 @@ fn label(name: &str, value: &str) -> LabelPair {
     pair
 }
 
-#[derive(Default)]
-struct Families(Vec<MetricFamily>);
+/// The text so far.
+struct Families(prometheus::Result<String>);
+
+/// Samples are far larger as objects than as text, so only this many are objects at a time.
+const SAMPLES_PER_PIECE: usize = 1000;
 
 impl Families {
     /// A name that ends in `_total` is a counter, and any other a gauge.
@@ -140,9 +144,31 @@ impl Families {
         family.set_name(name.to_owned());
         family.set_help(help.to_owned());
         family.set_field_type(if is_counter { MetricType::COUNTER } else { MetricType::GAUGE });
-        family.set_metric(samples.into_iter().map(metric).collect());
-        if !family.get_metric().is_empty() {
-            self.0.push(family);
+
+        let mut metrics = samples.into_iter().map(metric).peekable();
+        let mut repeated_lines = 0;
+        while let (Some(_), Ok(text)) = (metrics.peek(), &mut self.0) {
+            family.set_metric(metrics.by_ref().take(SAMPLES_PER_PIECE).collect());
+            match TextEncoder::new().encode_to_string(std::slice::from_ref(&family)) {
+                Ok(piece) => text.extend(piece.split_inclusive('\n').skip(repeated_lines)),
+                Err(error) => self.0 = Err(error),
+            }
+            // HELP and TYPE stand once.
+            repeated_lines = 2;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_family_has_every_sample_under_one_heading() {
+        let mut families = Families(Ok(String::new()));
+        families.add("x", "Help.", (0..2500).map(|n| (vec![label("n", &n.to_string())], 1.0)));
+        let text = families.0.unwrap();
+        let comments = text.lines().filter(|line| line.starts_with('#')).count();
+        assert_eq!((comments, text.lines().count()), (2, 2502));
     }
 }

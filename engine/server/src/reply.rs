@@ -5,10 +5,13 @@ use axum::body::Body;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::Response;
+use bytes::Bytes;
 use serde::Serialize;
 use topics_protocol::{ApiError, ErrorCode};
 use topics_service::Failure;
 use topics_store::Ticket;
+
+use crate::budget::Share;
 
 pub(crate) type Outcome = Result<Response, Failure>;
 
@@ -19,11 +22,28 @@ pub(crate) struct Reply {
     started: Instant,
     status: StatusCode,
     sync_wait: Option<Duration>,
+    share: Share,
+}
+
+/// A body that keeps its share of the budget until it has been sent.
+struct Outgoing {
+    body: Vec<u8>,
+    _share: Share,
+}
+
+impl AsRef<[u8]> for Outgoing {
+    fn as_ref(&self) -> &[u8] {
+        &self.body
+    }
 }
 
 impl Reply {
     pub fn since(started: Instant) -> Self {
-        Reply { started, status: StatusCode::OK, sync_wait: None }
+        Reply { started, status: StatusCode::OK, sync_wait: None, share: Share::default() }
+    }
+
+    pub fn holding(self, share: Share) -> Self {
+        Reply { share, ..self }
     }
 
     pub fn created(self, created: bool) -> Self {
@@ -53,6 +73,7 @@ impl Reply {
     pub fn json_after(self, mut body: Vec<u8>, fields: &impl Serialize) -> Outcome {
         let unwritable = |error| ApiError::new(ErrorCode::Internal, format!("reply: {error}"));
         self.finish(&mut body, fields).map_err(unwritable)?;
+        let body = Bytes::from_owner(Outgoing { body, _share: self.share });
         let mut response = Response::new(Body::from(body));
         *response.status_mut() = self.status;
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));

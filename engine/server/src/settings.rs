@@ -104,9 +104,10 @@ impl Settings {
         options
     }
 
-    /// What the bodies of all requests in flight may add up to. The largest always fits, gzipped too.
+    /// What large bodies in flight may add up to. The largest request fits, gzipped too, and so
+    /// does a full page.
     pub(crate) fn body_budget_bytes(&self) -> u64 {
-        (self.memory_budget_bytes() / 8).max(2 * self.limits.max_body_bytes)
+        (self.memory_budget_bytes() / 8).max(2 * self.limits.max_body_bytes).max(32 << 20)
     }
 }
 

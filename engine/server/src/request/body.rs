@@ -10,21 +10,19 @@ use bytes::Bytes;
 use flate2::read::MultiGzDecoder;
 use http_body_util::BodyExt;
 use serde::Deserialize;
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::block_in_place;
 use tokio::time::timeout;
 use topics_protocol::{ApiError, ErrorCode, Object};
 
 use super::json;
 use crate::app::App;
+use crate::budget::{SMALL_BYTES, Share};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
-/// Up to here a body costs no more than its connection's buffers, and parses in no time.
-const SMALL_BYTES: usize = 256 << 10;
 
 pub(crate) struct JsonBody {
     bytes: Bytes,
-    _share: Option<OwnedSemaphorePermit>,
+    _share: Share,
 }
 
 impl JsonBody {
@@ -43,31 +41,9 @@ impl JsonBody {
     }
 }
 
-/// What one request holds of the budget for bodies.
-struct Share<'a> {
-    app: &'a App,
-    permit: Option<OwnedSemaphorePermit>,
-}
-
-impl Share<'_> {
-    /// Lets a buffer of `size` bytes grow by `more`.
-    fn grow(&mut self, size: usize, more: usize) -> Result<(), ApiError> {
-        check_size(self.app, (size + more) as u64)?;
-        if size + more <= SMALL_BYTES {
-            return Ok(());
-        }
-        // Waiting here could deadlock requests that each hold a part.
-        let more =
-            self.app.body_budget.clone().try_acquire_many_owned(more as u32).map_err(|_| {
-                ApiError::new(ErrorCode::Throttled, "too many large requests are in flight")
-                    .with_limit("max_inflight_body_bytes", self.app.body_budget_bytes)
-            })?;
-        match &mut self.permit {
-            Some(permit) => permit.merge(more),
-            None => self.permit = Some(more),
-        }
-        Ok(())
-    }
+fn grow(app: &App, share: &mut Share, size: usize, more: usize) -> Result<(), ApiError> {
+    check_size(app, (size + more) as u64)?;
+    app.bodies.grow(share, size, more)
 }
 
 fn check_size(app: &App, size: u64) -> Result<(), ApiError> {
@@ -85,20 +61,21 @@ pub(super) async fn read(
     body: &mut Body,
 ) -> Result<JsonBody, ApiError> {
     check_size(app, body.size_hint().lower())?;
-    let mut share = Share { app, permit: None };
-    let mut bytes = timeout(BODY_TIMEOUT, collect(body, &mut share)).await.map_err(|_| {
-        ApiError::invalid(format!("the body did not arrive within {BODY_TIMEOUT:?}"))
-    })??;
+    let mut share = Share::default();
+    let mut bytes =
+        timeout(BODY_TIMEOUT, collect(app, body, &mut share)).await.map_err(|_| {
+            ApiError::invalid(format!("the body did not arrive within {BODY_TIMEOUT:?}"))
+        })??;
     if !bytes.is_empty() {
         check_content_type(headers)?;
         if is_gzipped(headers)? {
-            bytes = block_in_place(|| gunzip(&bytes, &mut share))?;
+            bytes = block_in_place(|| gunzip(app, &bytes, &mut share))?;
         }
     }
-    Ok(JsonBody { bytes, _share: share.permit })
+    Ok(JsonBody { bytes, _share: share })
 }
 
-async fn collect(body: &mut Body, share: &mut Share<'_>) -> Result<Bytes, ApiError> {
+async fn collect(app: &App, body: &mut Body, share: &mut Share) -> Result<Bytes, ApiError> {
     // Most bodies arrive in one piece, which needs no copy.
     let (mut only, mut joined) = (Bytes::new(), Vec::new());
     while !body.is_end_stream()
@@ -107,7 +84,7 @@ async fn collect(body: &mut Body, share: &mut Share<'_>) -> Result<Bytes, ApiErr
         let frame =
             frame.map_err(|error| ApiError::invalid(format!("the body broke off: {error}")))?;
         let Ok(piece) = frame.into_data() else { continue };
-        share.grow(only.len() + joined.len(), piece.len())?;
+        grow(app, share, only.len() + joined.len(), piece.len())?;
         if only.is_empty() && joined.is_empty() {
             only = piece;
         } else {
@@ -144,7 +121,7 @@ fn is_gzipped(headers: &HeaderMap) -> Result<bool, ApiError> {
     }
 }
 
-fn gunzip(compressed: &[u8], share: &mut Share<'_>) -> Result<Bytes, ApiError> {
+fn gunzip(app: &App, compressed: &[u8], share: &mut Share) -> Result<Bytes, ApiError> {
     let (mut decoder, mut plain) = (MultiGzDecoder::new(compressed), Vec::new());
     loop {
         let size = plain.len();
@@ -153,7 +130,7 @@ fn gunzip(compressed: &[u8], share: &mut Share<'_>) -> Result<Bytes, ApiError> {
             .map_err(|error| ApiError::invalid(format!("the body is not valid gzip: {error}")))?
         {
             0 => return Ok(plain.into()),
-            more => share.grow(size, more)?,
+            more => grow(app, share, size, more)?,
         }
     }
 }

@@ -19,7 +19,7 @@ use topics_store::Store;
 
 pub(crate) use body::JsonBody;
 pub(crate) use query::Query;
-pub(crate) use write::WriteRequest;
+pub(crate) use write::{WriteRequest, check_node};
 
 use crate::app::App;
 use crate::keys::{Grant, Scope};

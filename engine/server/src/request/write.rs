@@ -65,7 +65,7 @@ impl Limit {
     }
 }
 
-fn check_node(
+pub(crate) fn check_node(
     node: Option<&str>,
     limits: &Limits,
     field: impl FnOnce() -> String,

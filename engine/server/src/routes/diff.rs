@@ -5,7 +5,7 @@ use topics_store::{Page, Read, ReadError, Record};
 
 use crate::keys::Scope;
 use crate::reply::Outcome;
-use crate::request::Call;
+use crate::request::{Call, check_node};
 
 /// All of the reply but its records.
 #[derive(Serialize)]
@@ -26,6 +26,9 @@ pub(super) async fn diff(mut call: Call) -> Outcome {
     }
     call.query(&[])?;
     let request: DiffRequest = call.body().await?.parse()?;
+    for node in request.nodes() {
+        check_node(Some(node), &call.app.settings.limits, || "node".into())?;
+    }
 
     let mut body = br#"{"records":["#.to_vec();
     let page = poll(&mut call, topic, &request, &mut body).await?;
@@ -35,7 +38,8 @@ pub(super) async fn diff(mut call: Call) -> Outcome {
     let caught_up = page.caught_up();
     let rest =
         DiffReply { topic, next_from_seq, head_seq, earliest_seq, caught_up, tombstone, lag };
-    call.reply().json_after(body, &rest)
+    let share = call.app.bodies.share_for(body.len())?;
+    call.reply().holding(share).json_after(body, &rest)
 }
 
 /// Reads until there is something to tell, the wait is over, or the engine stops.

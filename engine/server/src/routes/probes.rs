@@ -39,14 +39,15 @@ pub(super) async fn ready(State(app): State<Arc<App>>, headers: HeaderMap) -> Ou
 pub(super) async fn metrics(State(app): State<Arc<App>>, headers: HeaderMap) -> Outcome {
     let grant = app.keys.authenticate(&headers)?;
     grant.require_scope(Scope::Read)?;
-    scrape(&app, |topic| grant.covers(topic))
+    scrape(&app, |topic| grant.covers(topic)).await
 }
 
 pub(super) async fn open_metrics(State(app): State<Arc<App>>) -> Outcome {
-    scrape(&app, |_| true)
+    scrape(&app, |_| true).await
 }
 
-fn scrape(app: &App, keep: impl Fn(&str) -> bool) -> Outcome {
+async fn scrape(app: &App, keep: impl Fn(&str) -> bool) -> Outcome {
+    let _turn = app.scraping.lock().await;
     let text = block_in_place(|| crate::metrics::render(app, keep));
     let text = text.map_err(|error| ApiError::new(ErrorCode::Internal, error.to_string()))?;
     Ok(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response())

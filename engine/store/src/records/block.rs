@@ -132,8 +132,8 @@ impl BlockBuilder {
         self.span
     }
 
-    pub fn size_bytes(&self) -> usize {
-        self.bytes.len()
+    pub fn memory_bytes(&self) -> usize {
+        self.bytes.capacity()
     }
 
     /// Adds a run, handing each block that it fills to `filled`.
@@ -141,6 +141,8 @@ impl BlockBuilder {
         while self.bytes.len() + run.encoded.len() >= block_bytes {
             self.put(run.split_off_front(block_bytes.saturating_sub(self.bytes.len()).max(1)));
             self.seal().into_iter().for_each(&mut filled);
+            // One huge record must not leave a huge buffer behind.
+            self.bytes.shrink_to(2 * block_bytes);
             if run.encoded.is_empty() {
                 return;
             }

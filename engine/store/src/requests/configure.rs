@@ -3,7 +3,7 @@ use topics_protocol::{Durability, TopicConfig, TopicType, WouldDrop};
 use crate::log::{Op, Urgency};
 use crate::progress::Milestone;
 use crate::records::Totals;
-use crate::state::{Access, Goal, Grave, State, StoredConfig, Topic, TopicId};
+use crate::state::{Access, Grave, State, StoredConfig, Topic, TopicId};
 use crate::{ConfigureError, DeleteError, Store, Ticket};
 
 #[derive(Clone, Debug)]
@@ -44,12 +44,16 @@ impl Store {
         let Configure { config, dry_run, max_drop } = request;
         let now_ms = self.clock.now_ms();
         // What the old limits have already taken stays gone, however the new ones read.
-        let (mut state, dropped) = self.with_reads(|state, access| {
-            let Some(topic) = state.catalog.named(name) else { return Ok(Totals::default()) };
+        let (mut state, (dropped, unreadable)) = self.with_reads(|state, access| {
+            let Some(topic) = state.catalog.named(name) else { return Ok(Default::default()) };
             state.settle(topic.id, now_ms, access)?;
-            let cut = |topic: &Topic| topic.would_drop(Goal::all(&config, now_ms), access);
-            state.catalog.named(name).map_or(Ok(Totals::default()), cut)
+            let price = |topic: &Topic| topic.would_drop(&config, now_ms, access);
+            state.catalog.named(name).map_or(Ok(Default::default()), price)
         });
+        if let Some(error) = unreadable.filter(|_| dry_run || max_drop.is_some()) {
+            // The count is too low, and the caller relies on it.
+            return Err(error.into());
+        }
         state.check_writable()?;
         let topic = state.catalog.named(name);
         self.check_config(&state, topic, &config)?;
@@ -64,9 +68,6 @@ impl Store {
             return Ok(Configured { created, would_drop, ticket: Ticket::DUE });
         }
 
-        let unkept = topic
-            .is_some_and(|topic| topic.is_ephemeral() && topic.marks.live.records > 0)
-            && config.durability != Durability::Ephemeral;
         match topic {
             None => _ = state.create(name, config, now_ms),
             Some(topic) if *topic.config == config => {}
@@ -77,10 +78,12 @@ impl Store {
             }
         }
         let mut ticket = self.sync_ticket(&mut state);
-        if unkept {
-            // A restart would drop these records, so only a flush can make the new class true.
+        let durable = state.catalog.named(name).filter(|topic| !topic.is_ephemeral());
+        if let Some(kept_at) =
+            durable.map(|topic| topic.kept_at).filter(|at| *at > state.log.flushed)
+        {
             state.upkeep.flush_requested = true;
-            ticket = self.ticket(Milestone::Flushed(state.log.end));
+            ticket = self.ticket(Milestone::Flushed(kept_at.max(state.log.content_end)));
         }
         Ok(Configured { created, would_drop, ticket })
     }

@@ -102,6 +102,9 @@ impl Catalog {
             Op::Configure { topic, ref config, ts } => self.update(topic, |topic| {
                 // A longer window must not bring back keys that have already lapsed.
                 topic.keys.expire(topic.config.idempotency_window_ms, ts);
+                if topic.is_ephemeral() && topic.marks.live.records > 0 {
+                    topic.kept_at = at;
+                }
                 topic.config = config.0.clone();
             }),
             Op::Delete { topic, grave } => {

@@ -24,7 +24,7 @@ impl History {
     }
 
     pub fn memory_bytes(&self) -> u64 {
-        self.closed_bytes + self.open.size_bytes() as u64
+        self.closed_bytes + self.open.memory_bytes() as u64
     }
 
     pub fn extents(&self) -> Vec<Arc<Extent>> {
@@ -87,9 +87,9 @@ impl History {
             self.stored = self.stored - old.span().totals;
         }
         self.drop_closed_through(floor);
-        if let Some(span) = self.open.span().filter(|span| span.last_seq <= floor) {
-            self.stored = self.stored - span.totals;
-            self.open = BlockBuilder::default();
+        if self.open.span().is_none_or(|span| span.last_seq <= floor) {
+            let dropped = std::mem::take(&mut self.open).span().map(|span| span.totals);
+            self.stored = self.stored - dropped.unwrap_or_default();
         }
     }
 

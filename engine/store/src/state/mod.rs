@@ -20,7 +20,7 @@ pub(crate) use config::StoredConfig;
 pub use gaps::Gap;
 pub(crate) use graves::Grave;
 pub(crate) use keys::{KeyEntry, KeyHash};
-pub(crate) use retention::{Access, Goal, Miss};
+pub(crate) use retention::{Access, Miss};
 pub use topic::Counters;
 pub(crate) use topic::{Marks, Pending, Topic, TopicId};
 

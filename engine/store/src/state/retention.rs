@@ -8,13 +8,14 @@ use std::sync::Arc;
 use topics_protocol::{Discard, Reason, Seq, TopicConfig};
 
 use super::{State, Topic, TopicId};
+use crate::StorageError;
 use crate::data::{DataReader, Extent, Piece, Source};
 use crate::log::{Op, Urgency};
 use crate::records::{Block, Span, Totals};
 
 /// Which records must go. A zero cap is off.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Goal {
+struct Goal {
     written_by_ms: Option<u64>,
     cap: Totals,
 }
@@ -33,7 +34,7 @@ impl Goal {
         Goal { cap, ..Goal::default() }
     }
 
-    pub fn all(config: &TopicConfig, now_ms: u64) -> Goal {
+    fn all(config: &TopicConfig, now_ms: u64) -> Goal {
         Goal { cap: Goal::caps(config).cap, ..Goal::ttl(config, now_ms) }
     }
 
@@ -71,6 +72,7 @@ struct Cut {
     through: Seq,
     dropped: Totals,
     oldest_kept_ts: Option<u64>,
+    unreadable: Option<StorageError>,
 }
 
 struct Walk<'a> {
@@ -84,6 +86,7 @@ struct Walk<'a> {
     /// The records above `through`.
     left: Totals,
     oldest_kept_ts: Option<u64>,
+    unreadable: Option<StorageError>,
 }
 
 /// Breaks when the cut is found, or at a miss.
@@ -115,25 +118,37 @@ impl Walk<'_> {
         records.try_for_each(|stamped| self.cross(stamped.span(), |_| Continue(())))
     }
 
-    /// An unreadable piece stops the walk. Reads report it, and it goes once all of it must.
     fn extent(&mut self, extent: &Arc<Extent>) -> Step {
-        let Access { reader, may_block } = self.access;
-        let index = match reader.cached_index(extent) {
-            None if !may_block => return Break(Some(Miss(extent.clone(), None))),
-            cached => cached.or_else(|| reader.index(extent).ok()),
-        };
-        let Some(index) = index else { return Break(None) };
+        let reader = self.access.reader;
+        let miss = |block| Miss(extent.clone(), block);
+        let index = self.fetch(reader.cached_index(extent), miss(None), || reader.index(extent))?;
         index.blocks.iter().try_for_each(|&(span, piece)| {
             self.cross(span, |walk| {
-                let block = match reader.cached_block(extent, piece) {
-                    None if !may_block => {
-                        return Break(Some(Miss(extent.clone(), Some((span, piece)))));
-                    }
-                    cached => cached.or_else(|| reader.block(extent, span, piece).ok()),
-                };
-                block.map_or(Break(None), |block| walk.block(&block))
+                let (cached, miss) =
+                    (reader.cached_block(extent, piece), miss(Some((span, piece))));
+                let block = walk.fetch(cached, miss, || reader.block(extent, span, piece))?;
+                walk.block(&block)
             })
         })
+    }
+
+    /// An unreadable piece stops the walk. Reads report it, and it goes once all of it must.
+    fn fetch<T>(
+        &mut self,
+        cached: Option<T>,
+        miss: Miss,
+        read: impl FnOnce() -> Result<T, StorageError>,
+    ) -> ControlFlow<Option<Miss>, T> {
+        if cached.is_none() && !self.access.may_block {
+            return Break(Some(miss));
+        }
+        cached.map_or_else(read, Ok).map_or_else(
+            |error| {
+                self.unreadable = Some(error);
+                Break(None)
+            },
+            Continue,
+        )
     }
 }
 
@@ -151,9 +166,19 @@ impl Topic {
         self.may_be_cut(Goal::ttl(&self.config, now_ms))
     }
 
-    /// What a goal would drop once the writes in flight have landed too.
-    pub fn would_drop(&self, goal: Goal, access: Access<'_>) -> Result<Totals, Miss> {
-        Ok(self.cut(goal, self.marks.head, Totals::default(), access)?.dropped)
+    /// How much more `config` would evict than the present one, once the writes in flight have
+    /// landed, and the error if an unreadable piece kept that from being counted in full.
+    pub fn would_drop(
+        &self,
+        config: &TopicConfig,
+        now_ms: u64,
+        access: Access<'_>,
+    ) -> Result<(Totals, Option<StorageError>), Miss> {
+        let under = |config| {
+            self.cut(Goal::all(config, now_ms), self.marks.head, Totals::default(), access)
+        };
+        let (new, present) = (under(config)?, under(&self.config)?);
+        Ok((new.dropped - present.dropped, new.unreadable))
     }
 
     fn cut(
@@ -164,9 +189,18 @@ impl Topic {
         access: Access<'_>,
     ) -> Result<Cut, Miss> {
         let (floor, left) = (self.marks.floor, self.history.stored());
-        let (through, oldest_kept_ts) = (floor, None);
-        let mut walk =
-            Walk { goal, floor, spared_above, spared, access, through, left, oldest_kept_ts };
+        let (through, oldest_kept_ts, unreadable) = (floor, None, None);
+        let mut walk = Walk {
+            goal,
+            floor,
+            spared_above,
+            spared,
+            access,
+            through,
+            left,
+            oldest_kept_ts,
+            unreadable,
+        };
         let mut sources = self.history.sources(floor, self.marks.head);
         let ended = sources.try_for_each(|source| match source {
             Source::Extent(extent) => walk.cross(extent.span(), |walk| walk.extent(&extent)),
@@ -175,8 +209,8 @@ impl Topic {
         if let Break(Some(miss)) = ended {
             return Err(miss);
         }
-        let dropped = self.marks.live - walk.left;
-        Ok(Cut { through: walk.through, dropped, oldest_kept_ts: walk.oldest_kept_ts })
+        let Walk { through, left, oldest_kept_ts, unreadable, .. } = walk;
+        Ok(Cut { through, dropped: self.marks.live - left, oldest_kept_ts, unreadable })
     }
 }
 
@@ -193,7 +227,7 @@ impl State {
         for (reason, goal) in goals {
             let topic = self.catalog.get(id).filter(|topic| topic.may_be_cut(goal));
             let Some(topic) = topic else { continue };
-            let Cut { through, dropped, oldest_kept_ts } =
+            let Cut { through, dropped, oldest_kept_ts, .. } =
                 topic.cut(goal, topic.visible_head(), topic.pending_totals(), access)?;
             if dropped.records > 0 {
                 let (head, left) = (topic.marks.head, topic.marks.live - dropped);

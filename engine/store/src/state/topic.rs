@@ -68,6 +68,8 @@ pub(crate) struct Topic {
 
     // The rest does not outlive the process.
     pub created_at: Position,
+    /// After leaving `ephemeral`, older records survive a restart only once flushed to here.
+    pub kept_at: Position,
     pending: VecDeque<Pending>,
     pending_totals: Totals,
     pub waiters: Waiters,
@@ -89,6 +91,7 @@ impl Topic {
             keys: Keys::default(),
             reservation: Reservation::default(),
             created_at: Position::default(),
+            kept_at: Position::default(),
             pending: VecDeque::new(),
             pending_totals: Totals::default(),
             waiters: Waiters::default(),

@@ -39,6 +39,11 @@ fn ephemeral_topics_share_a_budget_that_eviction_frees() {
     assert!(matches!(refusal, AppendError::Throttled { limit: "max_ephemeral_bytes", .. }));
     let _deleted = rig.store.delete_topic("open", false).unwrap();
     rig.append("capped", 30);
+
+    rig.put("capped", config(Ephemeral, |config| config.ttl_ms = 1));
+    rig.append("capped", 2);
+    rig.rest();
+    assert_eq!(rig.store.statistics().ephemeral_bytes, 0);
 }
 
 #[test]

@@ -132,3 +132,27 @@ fn times_never_decrease_when_the_clock_steps_back() {
     let records = rig.read_all("t", 0).records;
     assert_eq!(records[0].ts, records[1].ts);
 }
+
+#[test]
+fn a_write_in_flight_is_not_charged_to_a_config_that_changes_nothing() {
+    let rig = Rig::new();
+    let capped = |cap| Configure::to(config(Fsync, |config| config.cap_records = cap));
+    rig.put("t", capped(10).config);
+    rig.append("t", 10);
+    let _in_flight = rig.try_append("t", 3).unwrap();
+    let price = |cap| rig.store.configure("t", capped(cap)).unwrap().would_drop.records;
+    assert_eq!((price(10), price(4)), (0, 6));
+}
+
+#[test]
+fn every_put_out_of_ephemeral_waits_for_the_flush_that_keeps_the_records() {
+    let rig = Rig::new();
+    rig.put("t", TopicConfig::of(Ephemeral));
+    rig.append("t", 3);
+    let put = || rig.store.configure("t", Configure::to(TopicConfig::of(Fsync))).unwrap().ticket;
+    let tickets = [put(), put()];
+    rig.store.commit().unwrap();
+    assert!(tickets.iter().all(|ticket| ticket.outcome().is_none()));
+    rig.store.flush().unwrap();
+    assert!(tickets.iter().all(|ticket| matches!(ticket.outcome(), Some(Ok(())))));
+}

@@ -2,7 +2,7 @@
 
 use topics_protocol::Durability::Fsync;
 use topics_protocol::{Seq, TopicConfig};
-use topics_store::{Disk, Read, StorageError};
+use topics_store::{Configure, Disk, Read, StorageError};
 
 use crate::rig::{Rig, config};
 
@@ -62,6 +62,11 @@ fn a_bad_block_is_an_error_naming_file_and_seqs_and_holds_up_nothing_else() {
     let error = rig.page("t", Read::above(page.next_cursor)).unwrap_err().to_string();
     assert!(error.contains(&name) && error.contains(&format!("seqs {} to", records.len() + 1)));
     assert_eq!(rig.read_all("t", 20).records.len(), 10);
+
+    let cap = 30 - page.next_cursor.0 - 1;
+    let mut guarded = Configure::to(config(Fsync, |config| config.cap_records = cap));
+    guarded.max_drop = Some(30);
+    assert!(rig.store.configure("t", guarded).unwrap_err().to_string().contains(&name));
 
     rig.put("t", config(Fsync, |config| config.cap_records = 5));
     assert_eq!(rig.read_all("t", 0).records.len(), 5);
