@@ -1,0 +1,168 @@
+use std::io::Write;
+use std::process::{Command, Stdio};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde_json::{Value, json};
+use topics_testkit::{eventually, until};
+
+pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+
+/// Runs a command inside the cluster's namespaces. Returns its output, or its errors if it fails.
+pub fn inside(command: &[&str], input: &str) -> Result<String, String> {
+    let mut child = Command::new(format!("{ROOT}/scripts/cluster"))
+        .current_dir(ROOT)
+        .arg("run")
+        .args(command)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    // A command that does not read its input is judged by its status.
+    let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
+    let ended = child.wait_with_output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    if ended.status.success() { Ok(text(ended.stdout)) } else { Err(text(ended.stderr)) }
+}
+
+pub fn resource(kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "topics.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+pub fn container(name: &str, script: &str) -> Value {
+    let security = json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}});
+    json!({"name": name, "image": "localhost/busybox:test", "command": ["sh", "-c", script], "securityContext": security})
+}
+
+/// A labelled pod that does nothing until told to.
+pub fn app_pod(name: &str) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "labels": {"topics.dev/inject": "true"}},
+        "spec": {
+            "containers": [container("app", "trap exit TERM; sleep 3600 & wait")],
+            "securityContext": {"runAsNonRoot": true, "runAsUser": 1000, "seccompProfile": {"type": "RuntimeDefault"}},
+        },
+    })
+}
+
+/// A namespace that enforces the `restricted` Pod Security level. It is deleted if the test passes.
+pub struct Namespace(pub String);
+
+impl Namespace {
+    pub fn new(purpose: &str) -> Self {
+        let unique = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() % 100_000;
+        let namespace = Namespace(format!("{purpose}-{unique}"));
+        let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+        let metadata = json!({"name": namespace.0, "labels": labels});
+        namespace.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}));
+        until("the service account", || {
+            namespace.try_kubectl("get serviceaccount default", "").is_ok()
+        });
+        namespace
+    }
+
+    pub fn try_kubectl(&self, words: &str, input: &str) -> Result<String, String> {
+        inside(
+            &Vec::from_iter(["kubectl", "-n", &self.0].into_iter().chain(words.split(' '))),
+            input,
+        )
+    }
+
+    #[track_caller]
+    pub fn kubectl(&self, words: &str) -> String {
+        self.try_kubectl(words, "").unwrap()
+    }
+
+    pub fn try_apply(&self, manifest: impl ToString) -> Result<String, String> {
+        self.try_kubectl("apply -f -", &manifest.to_string())
+    }
+
+    #[track_caller]
+    pub fn apply(&self, manifest: impl ToString) {
+        self.try_apply(manifest).unwrap();
+    }
+
+    /// Null if there is no such object.
+    pub fn get(&self, object: &str) -> Value {
+        let text = self.kubectl(&format!("get {object} --ignore-not-found -o json"));
+        serde_json::from_str(&text).unwrap_or_default()
+    }
+
+    /// Waits until the current generation has this true condition for this reason, and returns its message.
+    #[track_caller]
+    pub fn until(&self, object: &str, condition: &str, reason: &str) -> String {
+        eventually(&format!("{object} in {} to be {condition}: {reason}", self.0), || {
+            let object = self.get(object);
+            let found = object["status"]["conditions"]
+                .as_array()?
+                .iter()
+                .find(|it| it["type"] == condition)?;
+            let current =
+                object["status"]["observedGeneration"] == object["metadata"]["generation"];
+            let holds = current && found["status"] == "True" && found["reason"] == reason;
+            holds.then(|| found["message"].as_str().unwrap().to_owned())
+        })
+    }
+
+    #[track_caller]
+    pub fn apply_topic(&self, name: &str, spec: Value) {
+        self.apply(resource("Topic", name, spec));
+        self.until(&format!("topic/{name}"), "Ready", "Applied");
+    }
+
+    #[track_caller]
+    pub fn start(&self, pod: Value) {
+        self.apply(&pod);
+        let name = pod["metadata"]["name"].as_str().unwrap();
+        self.kubectl(&format!("wait --for condition=Ready pod/{name} --timeout 2m"));
+    }
+
+    /// Runs a script in the `app` container of pod `app`.
+    pub fn shell(&self, script: &str) -> Result<String, String> {
+        self.try_kubectl("exec -i app -c app -- sh", script)
+    }
+
+    /// Calls `$TOPICS_URL/v0/topics/<path>` as the app would. An error holds the status line.
+    pub fn call(&self, path: &str, body: Option<Value>) -> Result<Value, String> {
+        let post = body
+            .map(|body| format!("--header 'Content-Type: application/json' --post-data '{body}'"));
+        let reply = self.shell(&format!(
+            "wget -qO- {} $TOPICS_URL/v0/topics/{path}",
+            post.unwrap_or_default()
+        ))?;
+        Ok(serde_json::from_str(&reply).unwrap())
+    }
+
+    /// Reads a topic's state, waiting out an engine restart.
+    pub fn state(&self, topic: &str) -> Value {
+        eventually("the engine to answer", || self.call(topic, None).ok())
+    }
+
+    /// Calls the default engine from the node, round the sidecar, and returns the status code.
+    pub fn call_engine(&self, method: &str, path: &str, extra: &[&str]) -> String {
+        let service = self.get("service/topics-default");
+        let url = format!("http://{}:4000{path}", service["spec"]["clusterIP"].as_str().unwrap());
+        let curl =
+            ["curl", "-s", "-m", "20", "-o", "/dev/null", "-w", "%{http_code}", "-X", method, &url];
+        inside(&[&curl[..], extra].concat(), "").unwrap_or_default()
+    }
+
+    pub fn authorization(&self, key: &str) -> String {
+        let template =
+            format!("get secret topics-keys -o go-template={{{{.data.{key}|base64decode}}}}");
+        format!("Authorization: Bearer {}", self.kubectl(&template))
+    }
+}
+
+impl Drop for Namespace {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let seen = self.try_kubectl("get topics,topicengines,pods,pvc,events -o wide", "");
+            eprintln!("{}", seen.unwrap_or_else(|error| error));
+        } else {
+            self.kubectl(&format!("delete namespace {} --wait=false", self.0));
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! The whole product on a real cluster. These need what `scripts/demo` leaves running, so they are
+//! ignored until `scripts/test` asks for them. Each works in a new namespace.
+#![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking too")]
+
+mod engines;
+mod harness;
+mod injection;
+mod install;
+mod main_job;
+mod topics;

@@ -1,0 +1,80 @@
+use serde_json::{Value, json};
+use topics_testkit::until;
+
+use crate::harness::{Namespace, app_pod, inside, resource};
+
+#[test]
+#[ignore = "needs the cluster"]
+fn the_running_topic_follows_its_manifest_without_a_restart() {
+    let shop = Namespace::new("edits");
+    // The pod comes first, before there is any Topic, engine or key.
+    shop.start(app_pod("app"));
+    assert!(shop.call("t", None).unwrap_err().contains("503"));
+    shop.apply("apiVersion: topics.dev/v1alpha1\nkind: Topic\nmetadata: {name: t}");
+    shop.until("topic/t", "Ready", "Applied");
+    let config = || {
+        let config = &shop.state("t")["config"];
+        Value::from(
+            ["durability", "ttl_ms", "cap_bytes", "discard"].map(|field| config[field].clone()),
+        )
+    };
+    assert_eq!(config(), json!(["fsync", 0, 0, "old"]));
+    let engine_pod = || shop.get("pod/topics-default-0")["metadata"]["uid"].clone();
+    let first_pod = engine_pod();
+
+    let retention = json!({"ttl": "1h30m", "capBytes": "1.5Gi", "discard": "reject"});
+    shop.apply_topic("t", json!({"durability": "disk", "retention": retention}));
+    assert_eq!(config(), json!(["disk", 5_400_000, 3 << 29, "reject"]));
+    shop.apply_topic("t", json!({"retention": {"capBytes": "1.073741824e+10"}}));
+    let declared = json!(["fsync", 0, 10u64 << 30, "old"]);
+    assert_eq!(config(), declared);
+
+    // Waiting for the repair also lets a whole resync pass, in which nothing else may be written.
+    let versions = || {
+        ["topic/t", "topicengine/default", "statefulset/topics-default", "service/topics-default"]
+            .map(|object| shop.get(object)["metadata"]["resourceVersion"].clone())
+    };
+    let at_rest = versions();
+    let as_operator = ["-H", &shop.authorization("operator"), "--json", r#"{"ttl_ms": 5}"#];
+    assert_eq!(shop.call_engine("PUT", "/v0/topics/t", &as_operator), "200");
+    until("the repair", || config() == declared);
+    until("its event", || shop.kubectl("get events").contains("DriftRepaired"));
+    assert_eq!((versions(), engine_pod()), (at_rest, first_pod));
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn the_schema_refuses_bad_specs_by_field() {
+    let shop = Namespace::new("schema");
+    let refusal = |kind, name: &str, spec| shop.try_apply(resource(kind, name, spec)).unwrap_err();
+    let retention = |field: &str, value: Value| {
+        (json!({"retention": {field: value}}), format!("spec.retention.{field}"))
+    };
+    for (spec, field) in [
+        retention("ttl", json!(7)),
+        retention("ttl", json!("7")),
+        retention("ttl", json!("1.5h")),
+        retention("capBytes", json!("500m")),
+        retention("capBytes", json!("10GB")),
+        retention("capBytes", json!("1e30")),
+        retention("capBytes", json!(-1)),
+        retention("capRecords", json!(-1)),
+        retention("capRecords", json!(1e30)),
+        retention("discard", json!("new")),
+        retention("cap", json!(1)),
+        (json!({"durability": "safe"}), "spec.durability".into()),
+    ] {
+        let said = refusal("Topic", "t", spec);
+        assert!(said.contains(&field), "{said}");
+    }
+    assert!(refusal("TopicEngine", &"e".repeat(41), json!({})).contains("metadata.name"));
+
+    shop.apply(resource("Topic", "t", json!({"engine": "other"})));
+    assert!(refusal("Topic", "t", json!({})).contains("cannot be changed"));
+    assert!(shop.until("topic/t", "Reconciling", "EngineMissing").contains("named other"));
+    assert_eq!(shop.get("topicengine/other"), Value::Null);
+
+    let unseen = resource("Topic", "unseen", json!({})).to_string();
+    let command = ["kubectl", "create", "-f", "-", "--dry-run=server", "-o", "jsonpath={.status}"];
+    assert_eq!(inside(&command, &unseen).unwrap(), r#"{"observedGeneration":-1}"#);
+}

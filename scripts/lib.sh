@@ -1,0 +1,49 @@
+# shellcheck shell=bash
+# What the scripts share. Source it; it moves to the root of the repository.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+export TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target}
+# Programs from conda-forge go here, each set in its own folder.
+TOOLS_DIR=${TOPICS_TOOLS_DIR:-/var/tmp/topics-tools-$(id -u)}
+
+say() { printf '\n== %s\n' "$*"; }
+die() { echo "${0##*/}: $*" >&2; exit 1; }
+
+# need_apt COMMAND:PACKAGE...: installs the Debian packages whose commands are missing.
+need_apt() {
+  local pair missing=()
+  for pair in "$@"; do
+    command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
+  done
+  [ ${#missing[@]} -gt 0 ] || return 0
+  if [ "$(id -u)" != 0 ] || ! command -v apt-get >/dev/null; then
+    echo "please install: ${missing[*]}" >&2
+    return 1
+  fi
+  apt-get update -qq &&
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# need_conda FOLDER PACKAGE...: installs conda-forge packages there, and puts them on the PATH.
+need_conda() {
+  local prefix=$TOOLS_DIR/$1
+  shift
+  export PATH=$prefix/bin:$PATH
+  [ "$(cat "$prefix/installed" 2>/dev/null)" != "$*" ] || return 0
+  if ! command -v micromamba >/dev/null; then
+    echo "micromamba is needed to install $*; see https://mamba.readthedocs.io" >&2
+    return 1
+  fi
+  rm -rf "$prefix"
+  micromamba create -y -q -p "$prefix" -c conda-forge "$@" >&2 && echo "$*" >"$prefix/installed"
+}
+
+# wait_for SECONDS WHAT COMMAND...
+wait_for() {
+  local deadline=$((SECONDS + $1)) what=$2
+  shift 2
+  until "$@" >/dev/null 2>&1; do
+    [ $SECONDS -lt $deadline ] || die "gave up waiting for $what"
+    sleep 0.2
+  done
+}
