@@ -64,11 +64,18 @@ fn files(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
+/// JSON goes first, because YAML knows neither its surrogate escapes nor objects one after another.
+fn documents(text: &str) -> Result<Vec<Value>, serde_yaml::Error> {
+    let json: Result<_, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
+    json.or_else(|_| serde_yaml::Deserializer::from_str(text).map(Value::deserialize).collect())
+}
+
 impl Manifests {
     fn add_file(&mut self, file: &Path, text: &str) -> Result<()> {
-        for (document, number) in serde_yaml::Deserializer::from_str(text).zip(1..) {
+        for (mut object, number) in
+            documents(text).with_context(|| format!("{file:?}"))?.into_iter().zip(1..)
+        {
             let origin = format!("{file:?}, document {number}");
-            let mut object = Value::deserialize(document).with_context(|| format!("{file:?}"))?;
             let added =
                 object.apply_merge().map_err(Into::into).and_then(|()| self.add(&object, &origin));
             added.with_context(|| origin)?;
@@ -132,7 +139,8 @@ fn convert(object: &Value) -> Result<TopicConfig> {
     let mut note = |path: serde_ignored::Path<'_>| unknown.push(path.to_string().replace(".?", ""));
     let read =
         serde_path_to_error::deserialize(serde_ignored::Deserializer::new(object, &mut note));
-    let Object { spec } = read.map_err(|error| anyhow!("{}", error.to_string().escape_debug()))?;
+    let Object { spec } = read
+        .map_err(|error| anyhow!("{}", error.to_string().replace(char::is_control, "\u{fffd}")))?;
     unknown.retain(|path| !["apiVersion", "kind", "metadata", "status"].contains(&path.as_str()));
     if let Some(field) = unknown.first() {
         bail!("unknown field {field:?}");

@@ -74,6 +74,7 @@ fn a_manifest_as_people_save_it_reads_like_a_clean_one() {
         clean.replace("1000000", "1e+06").replace("1Gi", "1.073741824e+09").into_bytes(),
         clean.replace("capBytes: 1Gi", "<<: {capBytes: 1Gi}\n    ttl:").into_bytes(),
         json!({"apiVersion": "v1", "kind": "List", "items": [object]}).to_string().into_bytes(),
+        object.to_string().replace(r#""u""#, r#""\ud83d\ude00""#).into_bytes(),
     ] {
         let scratch = TempDir::new().unwrap();
         let process = dev_with(&scratch, &manifest).ready();

@@ -11,7 +11,7 @@ const CAP: u64 = 5000;
 const WRITER: &str = r#"
 for n in $(seq 2000); do
   [ -e /tmp/stop ] && break
-  reply=$(wget -qO- -T 20 --header 'Content-Type: application/json' \
+  reply=$(timeout 20 wget -qO- --header 'Content-Type: application/json' \
     --post-data "{\"records\":[{\"data\":$n}]}" $TOPICS_URL/v0/topics/orders 2>/dev/null) &&
     echo "[$n,$reply]" >>/tmp/acknowledged || sleep 0.2
   sleep 0.05
