@@ -4,8 +4,10 @@ mod body;
 mod json;
 mod payload;
 mod query;
+mod scanner;
 mod write;
 mod write_fields;
+mod write_usual;
 
 use std::sync::Arc;
 use std::time::Instant;

@@ -2,13 +2,12 @@
 
 use std::borrow::Cow;
 
-use serde_json::value::RawValue;
 use topics_protocol::{ApiError, ConfigRequest, ErrorCode};
 use topics_store::{Batch, Record};
 
 use super::payload::{self, MAX_DEPTH};
-use super::write_fields::{FieldsSeed, RecordFields};
-use super::{JsonBody, json};
+use super::write_fields::{FieldsSeed, Raw, RecordFields};
+use super::{JsonBody, json, write_usual};
 use crate::settings::Limits;
 
 const MAX_META_KEYS: u64 = 64;
@@ -23,7 +22,9 @@ pub(crate) struct WriteRequest<'a> {
 impl<'a> WriteRequest<'a> {
     pub fn parse(body: &'a JsonBody, limits: &Limits) -> Result<Self, ApiError> {
         body.with_text(|text| {
-            let fields = json::parse(text, FieldsSeed(limits.max_batch_records))?;
+            let usual = write_usual::fields(text, limits.max_batch_records);
+            let fields = usual
+                .map_or_else(|| json::parse(text, FieldsSeed(limits.max_batch_records)), Ok)?;
             let (records, count) = fields.records.ok_or_else(|| {
                 ApiError::invalid(r#"a write needs records, as in {"records": [{"data": 1}]}"#)
             })?;
@@ -56,12 +57,14 @@ struct Limit(ErrorCode, &'static str, u64);
 
 impl Limit {
     fn check(self, size: u64, what: impl FnOnce() -> String) -> Result<(), ApiError> {
+        if size <= self.2 { Ok(()) } else { Err(self.exceeded(size, &what())) }
+    }
+
+    #[cold]
+    fn exceeded(self, size: u64, what: &str) -> ApiError {
         let Limit(code, name, max) = self;
-        if size <= max {
-            return Ok(());
-        }
-        let message = format!("{} is {size}, above the {name} of {max}", what());
-        Err(ApiError::new(code, message).with_limit(name, max))
+        let message = format!("{what} is {size}, above the {name} of {max}");
+        ApiError::new(code, message).with_limit(name, max)
     }
 }
 
@@ -94,14 +97,14 @@ impl Encoder<'_> {
         let about = |measure, field| move || format!("the {measure} of records[{index}]{field}");
         let depth_limit = || Limit(InvalidRequest, "max_json_depth", MAX_DEPTH);
 
-        let mut data = fields.data.get().as_bytes();
+        let mut data = fields.data.0.as_bytes();
         if !payload::is_plain(data) {
             depth_limit()
                 .check(payload::compact(data, &mut self.data).depth, about("depth", ".data"))?;
             data = &self.data;
         }
         self.meta.clear();
-        if let Some(meta) = fields.meta.map(RawValue::get) {
+        if let Some(Raw(meta)) = fields.meta {
             if !meta.starts_with('{') {
                 return Err(ApiError::invalid(format!("records[{index}].meta must be an object")));
             }

@@ -10,21 +10,31 @@ use serde_json::value::RawValue;
 use topics_protocol::{ConfigRequest, Object};
 
 /// A string that is copied only if it holds escapes.
-#[derive(Deserialize)]
+#[derive(Debug, Deserialize)]
 #[serde(transparent)]
 pub(super) struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
-#[derive(Deserialize)]
+/// The text of a valid JSON value.
+#[derive(Debug)]
+pub(super) struct Raw<'a>(pub &'a str);
+
+impl<'de: 'a, 'a> Deserialize<'de> for Raw<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        <&RawValue>::deserialize(deserializer).map(|raw| Raw(raw.get()))
+    }
+}
+
+#[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct RecordFields<'a> {
     #[serde(borrow)]
-    pub data: &'a RawValue,
-    pub meta: Option<&'a RawValue>,
+    pub data: Raw<'a>,
+    pub meta: Option<Raw<'a>>,
     pub tag: Option<Text<'a>>,
     pub node: Option<Text<'a>>,
 }
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub(super) struct Fields<'a> {
     /// The records up to the limit, and how many there were.
     pub records: Option<(Vec<RecordFields<'a>>, u64)>,
