@@ -14,6 +14,7 @@ COPY --from=build /out/ /
 
 FROM scratch AS engine
 COPY --from=binaries /topics-engine /topics-engine
+COPY --from=binaries --chown=65532:65532 /data /data
 USER 65532:65532
 ENV TOPICS_HOST=:: TOPICS_DATA_DIR=/data
 EXPOSE 4000

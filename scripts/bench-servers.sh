@@ -73,6 +73,14 @@ topics_fill() {
     curl -sS --fail --fail-early --json "@$WORK/batch.json" --config - >/dev/null
 }
 
+# Leaves the log just short of a flush, so that a restart has the most to replay.
+topics_fill_log() {
+  until curl -sS "http://127.0.0.1:$(cat "$WORK/port")/v0/metrics" |
+    awk '$1 == "topics_wal_bytes" {exit !($2 >= 23 * 2^20 && $2 < 24 * 2^20)}'; do
+    topics_fill 5000
+  done
+}
+
 topics_read_through() {
   local page='next\nurl = %s/diff\njson = {"limit":1000,"from_seq":%d}\n' read
   read=$(seq 0 1000 $(($1 - 1)) | awk -v page="$page" -v url="$(topics_url)" '{printf page, url, $1}' |

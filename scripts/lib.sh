@@ -40,10 +40,10 @@ need_conda() {
 
 # wait_for SECONDS WHAT COMMAND...
 wait_for() {
-  local deadline=$((SECONDS + $1)) what=$2
+  local deadline=$((SECONDS + $1)) what=$2 said
   shift 2
-  until "$@" >/dev/null 2>&1; do
-    [ $SECONDS -lt $deadline ] || die "gave up waiting for $what"
+  until said=$("$@" 2>&1); do
+    [ $SECONDS -lt $deadline ] || die "gave up waiting for $what: $said"
     sleep 0.2
   done
 }

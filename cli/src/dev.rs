@@ -62,9 +62,11 @@ fn welcome(manifests: &Manifests, mut address: SocketAddr, needs_key: bool) -> S
     let topic = manifests.topics.first().map_or("demo", |topic| &topic.name);
     let key = if needs_key { r#" -H "Authorization: Bearer $KEY""# } else { "" };
     let curl = format!("  curl{key} http://{address}/v0/topics/{topic}");
+    // Not `--json`, which curl has had only since 7.82.
+    let json = "-H 'Content-Type: application/json' -d";
     lines.push("\nWrite, read, and look:".into());
-    lines.push(format!(r#"{curl} --json '{{"records": [{{"data": {{"hello": "world"}}}}]}}'"#));
-    lines.push(format!(r#"{curl}/diff --json '{{"from_seq": 0}}'"#));
+    lines.push(format!(r#"{curl} {json} '{{"records": [{{"data": {{"hello": "world"}}}}]}}'"#));
+    lines.push(format!(r#"{curl}/diff {json} '{{"from_seq": 0}}'"#));
     lines.push(format!("{curl}\n"));
     lines.join("\n")
 }

@@ -10,6 +10,7 @@ use serde_json::json;
 
 use crate::context::Context;
 use crate::names::{MANAGED_BY, MANAGER};
+use crate::status::Phase;
 
 pub const SECRET: &str = "topics-keys";
 /// Has every scope.
@@ -64,8 +65,10 @@ pub fn hex(bytes: &[u8]) -> String {
 /// One entry of a Secret that the operator generated.
 pub fn text(secret: &Secret, entry: &str) -> Result<String> {
     let bytes = secret.data.as_ref().and_then(|data| data.get(entry));
-    bytes.and_then(|bytes| String::from_utf8(bytes.0.clone()).ok()).with_context(|| {
+    bytes.and_then(|bytes| String::from_utf8(bytes.0.clone()).ok()).ok_or_else(|| {
         let name = secret.metadata.name.as_deref().unwrap_or_default();
-        format!("Secret {name} has no usable {entry:?}; delete the Secret to have a new one made")
+        let message =
+            format!("Secret {name} has no usable {entry:?}; delete it to have a new one made");
+        Phase::Stalled.because("InvalidSecret", message).into()
     })
 }

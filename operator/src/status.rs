@@ -20,7 +20,9 @@ pub enum Phase {
     Stalled,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// It is also an error, so that any step can end a reconcile with one.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{message}")]
 pub struct Verdict {
     pub phase: Phase,
     pub reason: String,
@@ -35,6 +37,9 @@ impl Phase {
 
 impl From<anyhow::Error> for Verdict {
     fn from(error: anyhow::Error) -> Self {
+        if let Some(verdict) = error.downcast_ref::<Verdict>() {
+            return verdict.clone();
+        }
         let Some(kube::Error::Api(status)) = error.downcast_ref() else {
             return Phase::Reconciling.because("Error", format!("{error:#}"));
         };

@@ -11,7 +11,7 @@ use kube::runtime::reflector::ObjectRef;
 use kube::runtime::{Controller, watcher};
 use kube::{Api, ResourceExt};
 use serde_json::json;
-use topics_crds::{DEFAULT_ENGINE, Topic, TopicEngine};
+use topics_crds::{DEFAULT_ENGINE, Status, Topic, TopicEngine};
 use topics_protocol::TopicConfig;
 use topics_protocol::client::{Client, ClientError};
 
@@ -19,10 +19,12 @@ use crate::context::{Context, drive, retry_later};
 use crate::names;
 use crate::status::{Phase, Verdict};
 
+const ENGINE_MISSING: &str = "EngineMissing";
 const CONCURRENCY: u16 = 32;
 /// An engine that has stopped answering must not use up every worker.
 const ENGINE_TIMEOUT: Duration = Duration::from_secs(10);
-/// A TopicEngine applied together with its Topics gets this long to arrive.
+/// The default engine is made only once it has been missing this long, since a TopicEngine may be
+/// about to be applied, or the Topic about to be deleted.
 const ENGINE_GRACE: SignedDuration = SignedDuration::from_secs(2);
 
 pub async fn controller(context: Arc<Context>) {
@@ -59,10 +61,7 @@ async fn converge(topic: &Topic, context: &Context) -> Result<Verdict> {
     };
     let (namespace, engine_name) =
         (topic.namespace().unwrap_or_default(), topic.spec.engine_name());
-    let settled = topic
-        .creation_timestamp()
-        .is_none_or(|created| Timestamp::now().duration_since(created.0).abs() >= ENGINE_GRACE);
-    let engine = if engine_name == DEFAULT_ENGINE && settled {
+    let engine = if engine_name == DEFAULT_ENGINE && has_waited_for_engine(topic) {
         let empty = || Ok(json!({"metadata": {"name": DEFAULT_ENGINE}, "spec": {}}));
         Some(context.get_or_create(&namespace, DEFAULT_ENGINE, empty).await?)
     } else {
@@ -73,17 +72,21 @@ async fn converge(topic: &Topic, context: &Context) -> Result<Verdict> {
             DEFAULT_ENGINE => "creating TopicEngine default".to_owned(),
             _ => format!("create a TopicEngine named {engine_name} in this namespace"),
         };
-        return Ok(Phase::Reconciling.because("EngineMissing", message));
+        return Ok(Phase::Reconciling.because(ENGINE_MISSING, message));
     };
-    if let Some(verdict) = not_serving(&engine) {
-        return Ok(verdict);
+    let engine_status = engine.status.unwrap_or_default();
+    if engine_status.condition("Ready").is_none_or(|ready| crate::engine::is_down(&ready.reason)) {
+        return Ok(held_up_by(engine_name, &engine_status));
     }
 
     let (url, keys) = (names::engine_url(&namespace, engine_name), context.keys(&namespace).await?);
     let client = context.engines.clone().at(&url).with_key(&keys.operator);
     let applied =
         tokio::time::timeout(ENGINE_TIMEOUT, apply(topic, &config, &client, context)).await;
-    let unavailable = |cause: String| Phase::Reconciling.because("EngineUnavailable", cause);
+    let unavailable = |cause: String| match engine_status.is("Ready") {
+        true => Phase::Reconciling.because("EngineUnavailable", cause),
+        false => held_up_by(engine_name, &engine_status),
+    };
     Ok(match applied {
         Ok(Ok(true)) => Phase::Ready.because("Applied", format!("in force on engine {engine_name}")),
         Ok(Ok(false)) => Phase::Stalled.because("ConfigDiffers", "the engine reads back another config; check that its image matches the operator's version"),
@@ -95,16 +98,18 @@ async fn converge(topic: &Topic, context: &Context) -> Result<Verdict> {
     })
 }
 
-/// Why the engine cannot take a config, if it cannot.
-fn not_serving(engine: &TopicEngine) -> Option<Verdict> {
-    let status = engine.status.clone().unwrap_or_default();
-    let ready = status.condition("Ready");
-    if ready.is_some_and(|ready| crate::engine::is_serving(&ready.reason)) {
-        return None;
-    }
+fn has_waited_for_engine(topic: &Topic) -> bool {
+    let ready = topic.status.as_ref().and_then(|status| status.condition("Ready"));
+    ready.is_some_and(|ready| {
+        let waited = Timestamp::now().duration_since(ready.last_transition_time.0);
+        ready.reason == ENGINE_MISSING && waited.abs() >= ENGINE_GRACE
+    })
+}
+
+fn held_up_by(engine: &str, status: &Status) -> Verdict {
     let phase = if status.is("Stalled") { Phase::Stalled } else { Phase::Reconciling };
-    let cause = ready.map_or("starting", |ready| &ready.message);
-    Some(phase.because("EngineNotReady", format!("TopicEngine {}: {cause}", engine.name_any())))
+    let cause = status.condition("Ready").map_or("starting", |ready| &ready.message);
+    phase.because("EngineNotReady", format!("TopicEngine {engine}: {cause}"))
 }
 
 /// Whether the engine now holds `config`. At rest this is one read.

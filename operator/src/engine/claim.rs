@@ -11,9 +11,6 @@ use crate::context::Context;
 use crate::names;
 use crate::status::{Phase, Verdict};
 
-pub const CLASS_DIFFERS: &str = "StorageClassDiffers";
-pub const CANNOT_GROW: &str = "VolumeCannotGrow";
-
 pub struct Wanted {
     class: Option<String>,
     /// Whether the TopicEngine itself names the class. A new default does not concern old volumes.
@@ -60,14 +57,18 @@ fn decide(claim: &Claim, wanted: &Wanted) -> Step {
     let class_differs =
         wanted.class.as_ref().is_some_and(|class| fields["spec"]["storageClassName"] != **class);
     let bound = fields["spec"]["volumeName"].as_str().is_some_and(|volume| !volume.is_empty());
-    // A claim that someone else made, or that names a source, may be about to receive data.
-    let replaceable = !bound && super::is_ours(claim) && fields["spec"]["dataSourceRef"].is_null();
-    if replaceable && (class_differs || requested != Some(wanted.bytes)) {
+    // A claim that someone else made, or that looks for a source, may be about to receive data.
+    let blank = ["dataSourceRef", "selector"].iter().all(|source| fields["spec"][source].is_null());
+    if !bound
+        && blank
+        && super::is_ours(claim)
+        && (class_differs || requested != Some(wanted.bytes))
+    {
         Step::Replace
-    } else if class_differs && wanted.class_is_own {
-        Step::ReportClass
     } else if capacity.is_some() && requested.max(capacity) < Some(wanted.bytes) {
         Step::Grow
+    } else if class_differs && wanted.class_is_own {
+        Step::ReportClass
     } else {
         Step::Keep
     }
@@ -100,19 +101,18 @@ pub async fn converge(
             let patch = Patch::Merge(json!({"spec": {"resources": wanted.resources()}}));
             if let Err(error) = api.patch(&name, &PatchParams::default(), &patch).await {
                 let cause = Verdict::from(anyhow::Error::from(error));
-                let message =
-                    format!("still serving, but claim {name} did not grow: {}", cause.message);
-                return Ok(Some(cause.phase.because(CANNOT_GROW, message)));
+                let message = format!("claim {name} did not grow: {}", cause.message);
+                return Ok(Some(cause.phase.because("VolumeCannotGrow", message)));
             }
         }
         Step::ReportClass => {
             let class = claim.spec.and_then(|spec| spec.storage_class_name).unwrap_or_default();
             let message = format!(
-                "still serving from claim {name}, which is bound in class {class:?}. To move, create \
-                 another TopicEngine on the new class and copy the records to Topics on it; or put \
-                 spec.storage.className back"
+                "claim {name} stays in class {class:?}. To move, copy the records to Topics on \
+                 another TopicEngine; or, giving up all that is on it, delete pvc/{name} and \
+                 pod/{name}-0; or put spec.storage.className back"
             );
-            return Ok(Some(Phase::Stalled.because(CLASS_DIFFERS, message)));
+            return Ok(Some(Phase::Stalled.because("StorageClassDiffers", message)));
         }
     }
     Ok(None)
@@ -150,5 +150,16 @@ mod tests {
     fn size_is_a_minimum() {
         assert_eq!(step(true, true, "slow", true, 2), Step::Keep);
         assert_eq!(step(true, true, "slow", true, 3), Step::Grow);
+        assert_eq!(step(true, true, "fast", true, 3), Step::Grow);
+    }
+
+    #[test]
+    fn a_claim_that_is_waiting_for_data_is_kept() {
+        let wanted = Wanted { class: None, class_is_own: false, bytes: 1 };
+        for source in ["dataSourceRef", "selector"] {
+            let metadata = json!({"labels": names::engine_labels("default")});
+            let claim = json!({"metadata": metadata, "spec": {source: {}}});
+            assert_eq!(decide(&serde_json::from_value(claim).unwrap(), &wanted), Step::Keep);
+        }
     }
 }

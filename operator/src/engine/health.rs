@@ -5,7 +5,16 @@ use k8s_openapi::api::core::v1::{Pod, PodStatus};
 
 use crate::status::{Phase, Verdict};
 
-pub const SERVING: &str = "Serving";
+const STARTING: &str = "Starting";
+const UNSCHEDULABLE: &str = "Unschedulable";
+const IMAGE_UNAVAILABLE: &str = "ImageUnavailable";
+const CRASHING: &str = "Crashing";
+
+/// Whether this reason means that no pod is serving. With any other trouble, such as a refused
+/// edit or a claim that cannot grow, the old pod may well be.
+pub fn is_down(reason: &str) -> bool {
+    [STARTING, UNSCHEDULABLE, IMAGE_UNAVAILABLE, CRASHING].contains(&reason)
+}
 
 /// Whether the pod is ready, and is the one that the current spec asks for.
 pub fn is_up(set: &StatefulSet) -> bool {
@@ -20,12 +29,12 @@ pub fn why_down(name: &str, pod: Option<&Pod>) -> Verdict {
     let Some(pod) = pod else {
         let message =
             format!("waiting for a pod; if none comes, see kubectl describe statefulset {name}");
-        return Phase::Reconciling.because("Starting", message);
+        return Phase::Reconciling.because(STARTING, message);
     };
     let status = pod.status.as_ref();
     let trouble = status.and_then(|status| unschedulable(name, status).or_else(|| failing(status)));
     trouble.unwrap_or_else(|| {
-        Phase::Reconciling.because("Starting", format!("pod {name}-0 is not ready yet"))
+        Phase::Reconciling.because(STARTING, format!("pod {name}-0 is not ready yet"))
     })
 }
 
@@ -35,7 +44,7 @@ fn unschedulable(name: &str, status: &PodStatus) -> Option<Verdict> {
     let refused = conditions.find(|it| it.type_ == "PodScheduled" && it.status == "False")?;
     let cause = refused.message.as_deref().unwrap_or_default();
     let message = format!("no node takes the pod; see also kubectl describe pvc {name}: {cause}");
-    Some(Phase::Reconciling.because("Unschedulable", message))
+    Some(Phase::Reconciling.because(UNSCHEDULABLE, message))
 }
 
 fn failing(status: &PodStatus) -> Option<Verdict> {
@@ -43,13 +52,13 @@ fn failing(status: &PodStatus) -> Option<Verdict> {
     let waiting = container.state.as_ref()?.waiting.as_ref()?;
     match waiting.reason.as_deref()? {
         "ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull" => Some(
-            Phase::Stalled.because("ImageUnavailable", format!("cannot pull {}", container.image)),
+            Phase::Stalled.because(IMAGE_UNAVAILABLE, format!("cannot pull {}", container.image)),
         ),
         "CrashLoopBackOff" => {
             let ended = container.last_state.as_ref()?.terminated.as_ref()?;
             let last_line = ended.message.as_deref().and_then(|log| log.lines().last());
             let cause = last_line.or(ended.reason.as_deref()).unwrap_or_default();
-            Some(Phase::Stalled.because("Crashing", format!("the engine keeps stopping: {cause}")))
+            Some(Phase::Stalled.because(CRASHING, format!("the engine keeps stopping: {cause}")))
         }
         _ => None,
     }

@@ -6,7 +6,7 @@ mod objects;
 
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, bail};
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{Pod, Service};
 use kube::api::{Patch, PatchParams};
@@ -20,13 +20,9 @@ use crate::context::{Context, Object, drive, retry_later};
 use crate::names::{self, MANAGED_BY, MANAGER};
 use crate::status::{Phase, Verdict};
 
-const CONCURRENCY: u16 = 8;
+pub use health::is_down;
 
-/// Whether an engine with this reason on its Ready condition takes requests. One whose volume
-/// cannot follow its spec is stalled, yet holds up no Topic.
-pub fn is_serving(reason: &str) -> bool {
-    [health::SERVING, claim::CLASS_DIFFERS, claim::CANNOT_GROW].contains(&reason)
-}
+const CONCURRENCY: u16 = 8;
 
 pub async fn controller(context: Arc<Context>) {
     let client = &context.client;
@@ -61,12 +57,12 @@ async fn converge(engine: &TopicEngine, context: &Context) -> Result<Verdict> {
     let set = apply::<StatefulSet>(context, &namespace, &name, set).await?;
 
     if health::is_up(&set) {
-        return Ok(
-            volume_problem.unwrap_or_else(|| Phase::Ready.because(health::SERVING, "serving"))
-        );
+        return Ok(volume_problem.unwrap_or_else(|| Phase::Ready.because("Serving", "serving")));
     }
     let pod = context.api::<Pod>(&namespace).get_opt(&format!("{name}-0")).await?;
-    Ok(health::why_down(&name, pod.as_ref()))
+    let mut verdict = health::why_down(&name, pod.as_ref());
+    verdict.message.extend(volume_problem.map(|problem| format!("; also, {}", problem.message)));
+    Ok(verdict)
 }
 
 /// Applies `wanted` unless the object already matches it, so that nothing is written at rest.
@@ -78,17 +74,17 @@ async fn apply<K: Object>(
 ) -> Result<K> {
     let api = context.api::<K>(namespace);
     if let Some(live) = api.get_opt(name).await? {
-        ensure!(
-            is_ours(&live),
-            "a {} named {name} exists and is not the operator's; rename one of them",
-            K::kind(&())
-        );
+        if !is_ours(&live) {
+            let message =
+                format!("{} {name} exists and is not the operator's; rename one", K::kind(&()));
+            bail!(Phase::Stalled.because("NameTaken", message));
+        }
         if objects::contains(&json!(live), &wanted) {
             return Ok(live);
         }
     }
     let parameters = PatchParams::apply(MANAGER).force();
-    api.patch(name, &parameters, &Patch::Apply(wanted)).await.map_err(|error| anyhow!(error))
+    Ok(api.patch(name, &parameters, &Patch::Apply(wanted)).await?)
 }
 
 fn is_ours(object: &impl Object) -> bool {

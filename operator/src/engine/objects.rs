@@ -3,7 +3,7 @@
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use topics_crds::{TopicEngine, TopicEngineSpec};
+use topics_crds::{Size, TopicEngine, TopicEngineSpec};
 
 use crate::keys::{self, Keys};
 use crate::names::{self, ENGINE_PORT, USER_ID};
@@ -95,6 +95,7 @@ fn container(spec: &TopicEngineSpec) -> Value {
             {"name": "TOPICS_METRICS_PORT", "value": METRICS_PORT.to_string()},
             {"name": "TOPICS_DATA_DIR", "value": DATA_DIR},
             {"name": "TOPICS_DECLARED_ONLY", "value": "true"},
+            {"name": "TOPICS_MAX_BODY_BYTES", "value": max_body_bytes(spec).to_string()},
         ],
         "ports": [
             {"name": "api", "containerPort": ENGINE_PORT},
@@ -109,10 +110,20 @@ fn container(spec: &TopicEngineSpec) -> Value {
     })
 }
 
-/// Whether `live` has everything in `wanted`. The API server adds defaults and drops empty values.
+/// A write is in memory several times over, so a small limit calls for smaller requests.
+fn max_body_bytes(spec: &TopicEngineSpec) -> u64 {
+    let limit = spec.resources.as_ref().and_then(|it| it.limits.as_ref()?.get("memory"));
+    let limit = limit.and_then(|limit| Size(limit.0.clone()).to_bytes().ok());
+    (limit.unwrap_or(u64::MAX) / 16).clamp(2 << 20, 64 << 20)
+}
+
+/// Whether `live` has everything in `wanted`. The API server adds defaults, drops empty values and
+/// respells quantities (`1000m` as `1`), so resources are left to the digest.
 pub fn contains(live: &Value, wanted: &Value) -> bool {
     match wanted {
-        Value::Object(fields) => fields.iter().all(|(name, wanted)| contains(&live[name], wanted)),
+        Value::Object(fields) => {
+            fields.iter().all(|(name, wanted)| name == "resources" || contains(&live[name], wanted))
+        }
         Value::Array(items) => {
             items.iter().enumerate().all(|(at, wanted)| contains(&live[at], wanted))
         }
@@ -127,6 +138,15 @@ mod tests {
     fn set(spec: Value, app_key: &str) -> Value {
         let engine = TopicEngine::new("default", serde_json::from_value(spec).unwrap());
         stateful_set(&engine, &engine.spec, &Keys { operator: "o".into(), app: app_key.into() })
+    }
+
+    #[test]
+    fn the_largest_body_follows_the_memory_limit() {
+        let under = |memory: Option<&str>| {
+            let spec = json!({"resources": {"limits": memory.map(|it| json!({"memory": it}))}});
+            max_body_bytes(&serde_json::from_value(spec).unwrap()) >> 20
+        };
+        assert_eq!([Some("256Mi"), Some("8Gi"), None].map(under), [16, 64, 64]);
     }
 
     #[test]

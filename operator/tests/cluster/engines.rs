@@ -74,5 +74,10 @@ fn a_broken_engine_says_why_and_recovers_when_its_spec_is_mended() {
     apply(json!({"storage": on("absent"), "resources": resources}));
     assert!(shop.until("topicengine/big", "Stalled", "StorageClassDiffers").contains("To move"));
     shop.apply_topic("t", json!({"engine": "big", "retention": {"ttl": "1d"}}));
+
+    let impossible = json!({"requests": {"memory": "2Gi"}, "limits": {"memory": "1Gi"}});
+    apply(json!({"storage": on("local-nvme"), "resources": impossible}));
+    shop.until("topicengine/big", "Stalled", "RefusedByKubernetes");
+    shop.apply_topic("t", json!({"engine": "big", "retention": {"ttl": "2d"}}));
     assert_eq!(shop.state("t")["count"], 1);
 }

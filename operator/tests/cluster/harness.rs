@@ -149,6 +149,18 @@ impl Namespace {
         inside(&[&curl[..], extra].concat(), "").unwrap_or_default()
     }
 
+    /// Each write that the operator has asked for here, events aside, from the audit log.
+    pub fn operator_writes(&self) -> Vec<String> {
+        let log = inside(&["sh", "-c", "cat \"$CLUSTER_STATE/log/audit.log\""], "").unwrap();
+        let entries = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let ours = entries.filter(|entry| {
+            entry["user"]["username"] == "system:serviceaccount:topics-system:topics-operator"
+                && entry["objectRef"]["namespace"] == *self.0
+                && entry["objectRef"]["resource"] != "events"
+        });
+        ours.map(|entry| entry["requestURI"].to_string()).collect()
+    }
+
     pub fn authorization(&self, key: &str) -> String {
         let template =
             format!("get secret topics-keys -o go-template={{{{.data.{key}|base64decode}}}}");

@@ -17,6 +17,15 @@ for n in $(seq 2000); do
   sleep 0.05
 done"#;
 
+/// Also when the test fails, which would otherwise wait for the writer.
+struct StopsWriter<'a>(&'a Namespace);
+
+impl Drop for StopsWriter<'_> {
+    fn drop(&mut self) {
+        let _ = self.0.shell("touch /tmp/stop");
+    }
+}
+
 fn engine_status(shop: &Namespace) -> Value {
     shop.get("pod/topics-default-0")["status"]["containerStatuses"][0].clone()
 }
@@ -33,9 +42,15 @@ fn acknowledged_records_survive_the_engine_pod_and_an_overflow_is_an_exact_gap()
     let shop = Namespace::new("main-job");
     shop.apply_topic("orders", json!({"durability": "fsync", "retention": {"capRecords": CAP}}));
     assert_eq!(shop.get("pvc/topics-default")["spec"]["storageClassName"], "local-nvme");
+    let set_by_operator = "get pvc topics-default -o jsonpath={.metadata.managedFields[?(@.manager=='topics-operator')]}";
+    assert!(
+        shop.kubectl(set_by_operator).contains("f:storageClassName"),
+        "it is only the cluster's default"
+    );
     shop.start(app_pod("app"));
 
     thread::scope(|scope| {
+        let _stop = StopsWriter(&shop);
         scope.spawn(|| shop.shell(WRITER).unwrap());
         until_more_writes(&shop);
 
@@ -46,7 +61,6 @@ fn acknowledged_records_survive_the_engine_pod_and_an_overflow_is_an_exact_gap()
 
         shop.kubectl("delete pod topics-default-0");
         until_more_writes(&shop);
-        shop.shell("touch /tmp/stop").unwrap();
     });
 
     let mut stored = Vec::new();

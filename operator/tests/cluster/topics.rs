@@ -10,6 +10,9 @@ fn the_running_topic_follows_its_manifest_without_a_restart() {
     // The pod comes first, before there is any Topic, engine or key.
     shop.start(app_pod("app"));
     assert!(shop.call("t", None).unwrap_err().contains("503"));
+    let respelled_by_the_server =
+        json!({"resources": {"limits": {"memory": "1024Mi"}, "requests": {"memory": "64Mi"}}});
+    shop.apply(resource("TopicEngine", "default", respelled_by_the_server));
     shop.apply("apiVersion: topics.dev/v1alpha1\nkind: Topic\nmetadata: {name: t}");
     shop.until("topic/t", "Ready", "Applied");
     let config = || {
@@ -30,16 +33,14 @@ fn the_running_topic_follows_its_manifest_without_a_restart() {
     assert_eq!(config(), declared);
 
     // Waiting for the repair also lets a whole resync pass, in which nothing else may be written.
-    let versions = || {
-        ["topic/t", "topicengine/default", "statefulset/topics-default", "service/topics-default"]
-            .map(|object| shop.get(object)["metadata"]["resourceVersion"].clone())
-    };
-    let at_rest = versions();
-    let as_operator = ["-H", &shop.authorization("operator"), "--json", r#"{"ttl_ms": 5}"#];
+    let at_rest = shop.operator_writes();
+    assert!(at_rest.iter().any(|write| write.contains("statefulsets")));
+    let json = "Content-Type: application/json";
+    let as_operator = ["-H", &shop.authorization("operator"), "-H", json, "-d", r#"{"ttl_ms": 5}"#];
     assert_eq!(shop.call_engine("PUT", "/v0/topics/t", &as_operator), "200");
     until("the repair", || config() == declared);
     until("its event", || shop.kubectl("get events").contains("DriftRepaired"));
-    assert_eq!((versions(), engine_pod()), (at_rest, first_pod));
+    assert_eq!((shop.operator_writes(), engine_pod()), (at_rest, first_pod));
 }
 
 #[test]
