@@ -67,8 +67,11 @@ topics_fresh() {
   topics_call "" -X PUT --json "{\"durability\":\"$1\"}" >/dev/null
 }
 
+# topics_fill RECORDS [tagged]: tagged records belong to 1,000 tenants in turn.
 topics_fill() {
-  batch_body 1000 >"$WORK/batch.json"
+  local change=.
+  [ -z "${2:-}" ] || change='.records |= [to_entries[] | .value + {tag: "tenant-\(.key)"}]'
+  batch_body 1000 | jq -c "$change" >"$WORK/batch.json"
   seq $(($1 / 1000)) | sed "s|.*|url = $(topics_url)?return_seqs=false|" |
     curl -sS --fail --fail-early --json "@$WORK/batch.json" --config - >/dev/null
 }

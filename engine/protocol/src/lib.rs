@@ -3,6 +3,7 @@
 #[cfg(feature = "client")]
 pub mod client;
 mod config;
+mod delete;
 mod error;
 mod name;
 mod object;
@@ -13,6 +14,7 @@ mod topic;
 mod whole;
 
 pub use config::{ConfigRequest, Discard, Durability, TopicConfig, TopicType};
+pub use delete::{DeleteRequest, TagMatch};
 pub use error::{ApiError, ErrorCode, ErrorEnvelope, excerpt};
 pub use name::check_name;
 pub use object::Object;

@@ -51,6 +51,10 @@ pub struct Settings {
     #[arg(long, env = "TOPICS_MEMORY_BYTES", value_parser = value_parser!(u64).range(16 << 20..))]
     memory_bytes: Option<u64>,
 
+    /// How soon deleted payloads and tags must have left every file
+    #[arg(long, env = "TOPICS_ERASE_WITHIN_MS", default_value_t = 300_000)]
+    erase_within_ms: u64,
+
     /// Most topics; 0 lifts the limit
     #[arg(long, env = "TOPICS_MAX_TOPICS", default_value_t = 100_000)]
     max_topics: u64,
@@ -100,7 +104,7 @@ impl Settings {
 
     pub(crate) fn store_options(&self) -> Options {
         let mut options = Options::for_memory(self.memory_budget_bytes());
-        options.max_topics = self.max_topics;
+        (options.max_topics, options.erase_within_ms) = (self.max_topics, self.erase_within_ms);
         options
     }
 

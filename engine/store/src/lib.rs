@@ -24,7 +24,9 @@ pub use options::Options;
 pub use platform::{Clock, Disk, DiskFile, OsDisk, SystemClock};
 pub use progress::{Change, Ticket};
 pub use records::{Batch, Record};
-pub use requests::{Append, Appended, Configure, Configured, Deleted, Page, Read, Statistics};
+pub use requests::{
+    Append, Appended, Configure, Configured, Deleted, Page, Read, Remove, Removed, Statistics,
+};
 pub use state::{Counters, Gap};
 pub use store::Store;
 pub use workers::Workers;

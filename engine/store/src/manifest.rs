@@ -14,7 +14,9 @@ use crate::data::{DataFile, Extent, Files, Placement};
 use crate::error::During;
 use crate::log::{Position, StoreId};
 use crate::platform::read_rest;
-use crate::state::{Catalog, Gap, Grave, KeyEntry, Marks, StoredConfig, Topic, TopicId};
+use crate::state::{
+    Catalog, Gap, Grave, KeyEntry, Marks, Seqs, Sieve, StoredConfig, Topic, TopicId, Unerased,
+};
 use crate::{Disk, StorageError, codec};
 
 pub(crate) const MANIFEST: &str = "MANIFEST";
@@ -51,7 +53,15 @@ enum Entry<'a> {
         marks: Marks,
         reserved: Seq,
     },
-    // These three belong to the last topic.
+    /// Some delete since this time is not yet erased.
+    Unerased {
+        since_ms: u64,
+    },
+    // The rest belong to the last topic.
+    Removed {
+        seqs: Seqs,
+        unerased: bool,
+    },
     Gap(Gap),
     Extent {
         file: u64,
@@ -62,6 +72,7 @@ enum Entry<'a> {
 
 pub(crate) struct Manifest {
     pub header: Header,
+    pub unerased_since_ms: Option<u64>,
     pub graves: Vec<(Arc<str>, Grave)>,
     pub topics: Vec<TopicEntry>,
 }
@@ -70,7 +81,9 @@ pub(crate) struct TopicEntry {
     pub id: TopicId,
     name: Arc<str>,
     config: StoredConfig,
-    pub marks: Marks,
+    marks: Marks,
+    pub sieve: Sieve,
+    unerased: bool,
     reserved: Seq,
     gaps: Vec<Gap>,
     pub extents: Vec<Arc<Extent>>,
@@ -89,6 +102,8 @@ impl TopicEntry {
             name: topic.name.clone(),
             config: StoredConfig(topic.config.clone()),
             marks: topic.marks,
+            sieve: topic.sieve(),
+            unerased: topic.removed_at.is_some(),
             reserved: topic.reservation.through,
             gaps: topic.gaps.all().to_vec(),
             extents,
@@ -115,13 +130,17 @@ impl Manifest {
             put(Entry::File { number: file.number, size_bytes: file.size_bytes() });
         }
         self.graves.iter().for_each(|(name, grave)| put(Entry::Grave { name, grave: *grave }));
+        self.unerased_since_ms.into_iter().for_each(|since_ms| put(Entry::Unerased { since_ms }));
         let mut config = None;
         for topic in &self.topics {
             if config.replace(&topic.config) != Some(&topic.config) {
                 put(Entry::Config(topic.config.clone()));
             }
-            let &TopicEntry { id, ref name, marks, reserved, .. } = topic;
+            let &TopicEntry { id, ref name, marks, reserved, unerased, .. } = topic;
             put(Entry::Topic { id, name, marks, reserved });
+            if unerased || !topic.sieve.removed.is_empty() {
+                put(Entry::Removed { seqs: topic.sieve.removed.clone(), unerased });
+            }
             topic.gaps.iter().for_each(|gap| put(Entry::Gap(*gap)));
             for extent in &topic.extents {
                 put(Entry::Extent { file: extent.file.number, placement: extent.placement });
@@ -195,11 +214,18 @@ fn decode(
                 catalog.insert(topic)?;
                 current = Some(id);
             }
+            Entry::Unerased { since_ms } => {
+                catalog.unerased = Some(Unerased { since_ms, last_at: header.log_start });
+            }
+            Entry::Removed { seqs, unerased } => update(&|topic| {
+                (topic.removed, topic.removed_at) =
+                    (seqs.clone(), unerased.then_some(header.log_start));
+            })?,
             Entry::Gap(gap) => update(&|topic| topic.gaps.insert(gap))?,
             Entry::Extent { file, placement } => {
                 let file = listed.get(&file).ok_or("an extent has no file")?;
                 let extent = Arc::new(Extent { file: file.clone(), placement });
-                update(&|topic| topic.history.install(extent.clone(), topic.marks.floor))?;
+                update(&|topic| topic.history.install(extent.clone()))?;
             }
             Entry::Key(key) => update(&|topic| topic.keys.insert(key))?,
         }

@@ -17,6 +17,8 @@ pub struct Options {
     pub max_topics: u64,
     /// How many deleted topics' heads are remembered by name.
     pub max_graves: usize,
+    /// How soon what was deleted must be in no file. Erasure starts after half of it.
+    pub erase_within_ms: u64,
 }
 
 impl Options {
@@ -32,6 +34,7 @@ impl Options {
             max_idempotency_keys: (budget_bytes / 8 / BYTES_PER_KEY).min(1_000_000),
             max_topics: 100_000,
             max_graves: 100_000,
+            erase_within_ms: 300_000,
         }
     }
 }

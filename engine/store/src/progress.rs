@@ -9,6 +9,7 @@ use crate::log::Position;
 pub(crate) struct Progress {
     pub synced: Position,
     pub flushed: Position,
+    pub erased: Option<Position>,
     pub failure: Option<StorageError>,
 }
 
@@ -16,6 +17,7 @@ pub(crate) struct Progress {
 pub(crate) enum Milestone {
     Synced(Position),
     Flushed(Position),
+    Erased(Position),
 }
 
 impl Milestone {
@@ -23,6 +25,7 @@ impl Milestone {
         let reached = match self {
             Milestone::Synced(position) => progress.synced >= position,
             Milestone::Flushed(position) => progress.flushed >= position,
+            Milestone::Erased(position) => progress.erased >= Some(position),
         };
         if reached { Some(Ok(())) } else { progress.failure.clone().map(Err) }
     }

@@ -8,20 +8,23 @@ use crate::data::{DataFile, DataReader, Files};
 use crate::log::{LogWriter, StoreId, Urgency};
 use crate::progress::{Milestone, Progress};
 use crate::state::{Access, Miss, State, TopicId};
+use crate::steps::Erasure;
 use crate::{Clock, Disk, Options, StorageError, Ticket};
 
 /// How often a caller drops the lock to read what eviction needs, before it reads under the lock.
-/// One settling needs at most three indexes and three blocks, unless writers keep moving the cut.
-const PREFETCHES: usize = 6;
+/// Each of its three goals needs at most two indexes and two blocks, unless writers move the cut.
+const PREFETCHES: usize = 12;
 /// How many topics a pass over all of them visits before it lets requests in.
 const TOPICS_PER_LOCK: usize = 256;
 
 /// Every topic in one data directory.
 // Locks are taken in the order of these fields.
 pub struct Store {
+    pub(crate) removing: Mutex<()>,
+    /// Held for the whole of a rewrite. It holds the erasure that is under way, if one is.
+    pub(crate) rewriting: Mutex<Option<Erasure>>,
     /// The files that the manifest on disk lists. Held for the whole of a flush.
     pub(crate) manifest_files: Mutex<Vec<Arc<DataFile>>>,
-    pub(crate) rewriting: Mutex<()>,
     pub(crate) syncing: Mutex<()>,
     pub(crate) writer: Mutex<LogWriter>,
     pub(crate) state: Mutex<State>,
@@ -102,8 +105,8 @@ impl Store {
                 Err(miss) => miss,
             };
             drop(state);
+            prefetches += usize::from(!miss.on_the_way);
             miss.load(&self.reader);
-            prefetches += 1;
         }
     }
 

@@ -107,15 +107,19 @@ fn flush(store: &Store) {
 
 fn upkeep(store: &Store) {
     let mut next_sweep = Instant::now() + TICK;
-    let mut rewriting = false;
-    while wait(store, &store.signals.upkeep, Some(next_sweep), |_| rewriting) {
+    let (mut got_on, mut held_up) = (false, false);
+    while wait(store, &store.signals.upkeep, Some(next_sweep), |state| {
+        got_on || state.upkeep.erase_requested && !held_up
+    }) {
         if Instant::now() >= next_sweep {
             store.sweep();
             next_sweep = Instant::now() + TICK;
         }
-        rewriting = store.rewrite().unwrap_or_else(|error| {
+        let rewritten = store.rewrite().inspect_err(|error| {
             tracing::error!(%error, "a rewrite failed; the old files are kept");
-            false
         });
+        got_on = matches!(rewritten, Ok(true));
+        // Then a request to erase waits for the tick, or this would spin.
+        held_up = rewritten.is_err() || store.rewriting.lock().is_some();
     }
 }

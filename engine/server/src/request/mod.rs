@@ -17,7 +17,7 @@ use axum::extract::{FromRequest, FromRequestParts, Path, Request};
 use axum::http::request::Parts;
 use topics_protocol::{ApiError, ConfigRequest, ErrorCode, TopicConfig, check_name};
 use topics_service::{Failure, discard};
-use topics_store::Store;
+use topics_store::{ReadError, Store};
 
 pub(crate) use body::JsonBody;
 pub(crate) use query::Query;
@@ -68,6 +68,19 @@ impl Call {
         check_name("topic", &name)?;
         self.grant.require_name(&name)?;
         Ok(name)
+    }
+
+    /// As [`Self::topic`]. A missing topic is reported before anything about the body.
+    pub async fn existing_topic(&mut self, scope: Scope) -> Result<String, ApiError> {
+        let topic = self.topic(scope).await?;
+        if self.store.exists(&topic) { Ok(topic) } else { Err(self.missing(&topic)) }
+    }
+
+    pub fn read_failure(&self, topic: &str, error: ReadError) -> ApiError {
+        match error {
+            ReadError::TopicNotFound => self.missing(topic),
+            other => other.into(),
+        }
     }
 
     pub fn missing(&self, topic: &str) -> ApiError {

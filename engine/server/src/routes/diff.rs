@@ -1,7 +1,7 @@
 use serde::Serialize;
 use tokio::time::{Instant, sleep_until};
 use topics_protocol::{ApiError, DiffRequest, Seq, Tombstone};
-use topics_store::{Page, Read, ReadError, Record};
+use topics_store::{Page, Read, Record};
 
 use crate::keys::Scope;
 use crate::reply::Outcome;
@@ -20,10 +20,7 @@ struct DiffReply<'a> {
 }
 
 pub(super) async fn diff(mut call: Call) -> Outcome {
-    let topic = &call.topic(Scope::Read).await?;
-    if !call.store.exists(topic) {
-        return Err(call.missing(topic).into());
-    }
+    let topic = &call.existing_topic(Scope::Read).await?;
     call.query(&[])?;
     let request: DiffRequest = call.body().await?.parse()?;
     for node in request.nodes() {
@@ -57,10 +54,7 @@ async fn poll(
         let page = call.store.read(topic, read, |seq, ts, record| {
             put_record(body, request, seq, ts, record);
         });
-        let mut page = page.map_err(|error| match error {
-            ReadError::TopicNotFound => call.missing(topic),
-            other => other.into(),
-        })?;
+        let mut page = page.map_err(|error| call.read_failure(topic, error))?;
         if page.records > 0 || page.tombstone.is_some() || Instant::now() >= deadline {
             return Ok(page);
         }

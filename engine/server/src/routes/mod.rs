@@ -1,4 +1,5 @@
 mod append;
+mod delete;
 mod diff;
 mod probes;
 mod topics;
@@ -15,11 +16,12 @@ use topics_service::with_fallbacks;
 use crate::app::App;
 
 pub(crate) fn api(app: Arc<App>) -> Router {
-    let topic = get(topics::state).put(topics::put).delete(topics::delete).post(append::append);
+    let topic = get(topics::state).put(topics::put).delete(delete::topic).post(append::append);
     let routes = Router::new()
         .route("/v0/topics", get(topics::list))
         .route("/v0/topics/{topic}", topic)
         .route("/v0/topics/{topic}/diff", post(diff::diff))
+        .route("/v0/topics/{topic}/delete", post(delete::records))
         .route("/v0/topics/{topic}/gaps", get(topics::gaps))
         .route("/v0/health", get(probes::health))
         .route("/healthz", get(probes::health))

@@ -50,14 +50,6 @@ pub(super) async fn gaps(mut call: Call) -> Outcome {
     call.reply().json(&json!({"topic": topic, "gaps": recent}))
 }
 
-pub(super) async fn delete(mut call: Call) -> Outcome {
-    let topic = call.topic(Scope::Delete).await?;
-    let if_empty = call.query(&["if_empty"])?.flag("if_empty")?.unwrap_or(false);
-    let done = call.store.delete_topic(&topic, if_empty)?;
-    let reply = call.reply().after(done.ticket).await?;
-    reply.json(&json!({"topic": topic, "deleted": done.deleted, "routers_removed": []}))
-}
-
 #[derive(Serialize)]
 struct Summary {
     topic: String,

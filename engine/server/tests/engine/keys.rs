@@ -15,6 +15,7 @@ fn each_route_opens_to_its_scope_and_no_other() {
         ("GET /v0/topics/t/gaps", json!({}), "reader"),
         ("GET /v0/topics", json!({}), "reader"),
         ("GET /v0/metrics", json!({}), "reader"),
+        ("POST /v0/topics/t/delete", json!({"before_seq": 1}), "deleter"),
         ("DELETE /v0/topics/t", json!({}), "deleter"),
     ] {
         let call = || engine.call(route).json(&body);

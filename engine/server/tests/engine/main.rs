@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking too")]
 
 mod bad_input;
+mod deletes;
 mod durability;
 mod harness;
 mod keys;

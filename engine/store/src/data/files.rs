@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -45,6 +46,10 @@ impl Files {
 
     pub fn allocate(&mut self) -> Arc<DataFile> {
         self.add(self.next_number, 0)
+    }
+
+    pub fn numbers(&self) -> BTreeSet<u64> {
+        self.known.iter().map(|file| file.number).collect()
     }
 
     pub fn take_garbage(&mut self) -> Vec<Arc<DataFile>> {

@@ -10,4 +10,4 @@ mod writer;
 pub(crate) use extent::{Extent, Piece, Placement};
 pub(crate) use files::{DATA_FILES, DataFile, Files};
 pub(crate) use reader::{DataReader, Source};
-pub(crate) use writer::DataWriter;
+pub(crate) use writer::{DATA_HEADER_BYTES, DataWriter};

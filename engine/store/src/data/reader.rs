@@ -4,10 +4,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
-use topics_protocol::Seq;
+use topics_protocol::{Seq, TagMatch};
 
-use super::Extent;
 use super::extent::{Index, Piece};
+use super::{Extent, tags};
 use crate::error::During;
 use crate::records::{Block, Span};
 use crate::{Disk, StorageError, codec};
@@ -17,6 +17,15 @@ use crate::{Disk, StorageError, codec};
 pub(crate) enum Source {
     Extent(Arc<Extent>),
     Block(Block),
+}
+
+impl Source {
+    pub fn span(&self) -> Span {
+        match self {
+            Source::Extent(extent) => extent.span(),
+            Source::Block(block) => block.span,
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -109,6 +118,20 @@ impl DataReader {
             }
         }
         Ok(true)
+    }
+
+    /// Gives `found` the seq and size of each of the extent's records that has a matching tag.
+    pub fn find_tagged(
+        &self,
+        extent: &Extent,
+        wanted: &TagMatch,
+        found: &mut impl FnMut(Seq, u64),
+    ) -> Result<(), StorageError> {
+        let span = extent.span();
+        tags::pages_for(&self.index(extent)?.tag_pages, wanted).try_for_each(|piece| {
+            tags::search(&self.read(extent, span, piece)?, wanted, found)
+                .map_err(|problem| unreadable(extent, span, &problem))
+        })
     }
 
     fn read(&self, extent: &Extent, span: Span, piece: Piece) -> Result<Bytes, StorageError> {

@@ -1,15 +1,14 @@
 use std::sync::Arc;
 
-use topics_protocol::Seq;
-
 use super::extent::{Index, Piece};
 use super::{DataFile, Extent, Placement, tags};
 use crate::error::During;
 use crate::records::{Block, BlockBuilder, Span};
-use crate::state::TopicId;
+use crate::state::{Sieve, TopicId};
 use crate::{Disk, DiskFile, StorageError, codec};
 
 const MAGIC: &[u8] = b"topicsD1";
+pub(crate) const DATA_HEADER_BYTES: u64 = MAGIC.len() as u64;
 const BUFFER_BYTES: usize = 256 << 10;
 
 /// Writes extents into one new data file.
@@ -30,14 +29,14 @@ impl DataWriter {
         Ok(DataWriter { file, handle, buffer: MAGIC.to_vec(), block_bytes })
     }
 
-    /// Writes the records above `floor` as one extent. `None` if there are none.
+    /// Writes the records that `sieve` keeps as one extent. `None` if there are none.
     pub fn add(
         &mut self,
         topic: TopicId,
         blocks: Vec<Block>,
-        floor: Seq,
+        sieve: &Sieve,
     ) -> Result<Option<Arc<Extent>>, StorageError> {
-        let blocks = repack(blocks, floor, self.block_bytes);
+        let blocks = repack(blocks, sieve, self.block_bytes);
         let Some(span) = blocks.iter().map(|block| block.span).reduce(Span::then) else {
             return Ok(None);
         };
@@ -81,16 +80,18 @@ impl DataWriter {
     }
 }
 
-/// Drops evicted records and joins small blocks. A large, wholly live block is kept as it is.
-fn repack(blocks: Vec<Block>, floor: Seq, block_bytes: usize) -> Vec<Block> {
+/// Drops dead records and joins small blocks. A large, wholly live block is kept as it is.
+fn repack(blocks: Vec<Block>, sieve: &Sieve, block_bytes: usize) -> Vec<Block> {
     let (mut packed, mut builder) = (Vec::new(), BlockBuilder::default());
     for block in blocks {
-        if block.span.first_seq > floor && block.bytes.len() >= block_bytes / 2 {
+        if sieve.keeps_all(block.span.first_seq, block.span.last_seq)
+            && block.bytes.len() >= block_bytes / 2
+        {
             packed.extend(builder.seal());
             packed.push(block);
             continue;
         }
-        for stamped in block.records_above(floor) {
+        for stamped in block.records_above(sieve.floor).filter(|it| sieve.keeps(it.seq)) {
             builder.push(stamped.as_run(), block_bytes, |block| packed.push(block));
         }
     }

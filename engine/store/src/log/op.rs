@@ -2,7 +2,7 @@ use serde::{Deserialize, Serialize};
 use topics_protocol::{Reason, Seq};
 
 use crate::records::Totals;
-use crate::state::{Grave, KeyHash, StoredConfig, TopicId};
+use crate::state::{Grave, KeyHash, Seqs, StoredConfig, TopicId};
 
 /// One change to the store's state. Ops record decisions, not requests, so replaying them needs
 /// neither the clock nor a data file.
@@ -23,6 +23,7 @@ pub(crate) enum Op<'a> {
     Delete {
         topic: TopicId,
         grave: Grave,
+        ts: u64,
     },
     Append {
         topic: TopicId,
@@ -54,6 +55,14 @@ pub(crate) enum Op<'a> {
         topic: TopicId,
         through: Seq,
         reason: Reason,
+        ts: u64,
+    },
+    /// These records were deleted, and `left` remain.
+    Remove {
+        topic: TopicId,
+        head: Seq,
+        seqs: Seqs,
+        left: Totals,
         ts: u64,
     },
 }

@@ -6,4 +6,4 @@ mod span;
 
 pub(crate) use block::{Block, BlockBuilder, Run};
 pub use record::{Batch, Record};
-pub(crate) use span::{Span, Totals};
+pub(crate) use span::{Span, Totals, share};

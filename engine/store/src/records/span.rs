@@ -1,3 +1,4 @@
+use std::iter::Sum;
 use std::ops::{Add, Sub};
 
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,22 @@ pub(crate) struct Totals {
 impl Totals {
     pub fn one(bytes: u64) -> Self {
         Totals { records: 1, bytes }
+    }
+
+    /// So many of these records, if all were of one size.
+    pub fn part(self, records: u64) -> Self {
+        Totals { records, bytes: share(self.bytes, records, self.records) }
+    }
+}
+
+/// `amount` times `part` over `whole`.
+pub(crate) fn share(amount: u64, part: u64, whole: u64) -> u64 {
+    (u128::from(amount) * u128::from(part) / u128::from(whole.max(1))) as u64
+}
+
+impl Sum for Totals {
+    fn sum<I: Iterator<Item = Totals>>(parts: I) -> Totals {
+        parts.fold(Totals::default(), Totals::add)
     }
 }
 

@@ -110,7 +110,8 @@ impl Store {
     }
 
     pub fn delete_topic(&self, name: &str, if_empty: bool) -> Result<Deleted, DeleteError> {
-        let mut state = self.lock_settled(name, self.clock.now_ms());
+        let now_ms = self.clock.now_ms();
+        let mut state = self.lock_settled(name, now_ms);
         state.check_writable()?;
         let found = state.catalog.named(name).map(|topic| (topic.id, topic.marks));
         if let Some((topic, marks)) = found {
@@ -119,7 +120,7 @@ impl Store {
                 return Err(DeleteError::NotEmpty { count: records });
             }
             let grave = Grave { floor: marks.floor, head: marks.head, records };
-            state.record(&[Op::Delete { topic, grave }], Urgency::Now);
+            state.record(&[Op::Delete { topic, grave, ts: now_ms }], Urgency::Now);
             state.upkeep.freed_bytes += bytes;
         }
         // Even "it was not there" waits: it may be the work of a delete that is not yet synced.

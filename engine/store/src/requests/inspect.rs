@@ -26,21 +26,7 @@ impl Store {
     }
 
     pub fn topic(&self, name: &str) -> Option<TopicState> {
-        self.look(name, |topic| {
-            let mut state = TopicState::default();
-            state.topic = name.to_owned();
-            state.kind = topic.config.kind;
-            state.head_seq = topic.visible_head();
-            state.earliest_seq = topic.marks.floor.next();
-            state.next_seq = state.head_seq.next();
-            state.count = topic.visible_totals().records;
-            state.bytes = topic.visible_totals().bytes;
-            state.config = (*topic.config).clone();
-            state.effective_priority = topic.config.priority.unwrap_or(0);
-            state.last_write_ts = Some(topic.marks.last_ts).filter(|ts| *ts > 0);
-            state.last_read_ts = topic.last_read_ts;
-            state
-        })
+        self.look(name, Topic::describe)
     }
 
     /// A topic's gaps, lowest first.
@@ -80,5 +66,23 @@ impl Store {
             data_bytes: self.files.lock().size_bytes(),
             ephemeral_bytes: state.catalog.ephemeral_bytes(),
         }
+    }
+}
+
+impl Topic {
+    pub(super) fn describe(&self) -> TopicState {
+        let mut state = TopicState::default();
+        state.topic = self.name.to_string();
+        state.kind = self.config.kind;
+        state.head_seq = self.visible_head();
+        state.earliest_seq = self.marks.floor.next();
+        state.next_seq = state.head_seq.next();
+        state.count = self.visible_totals().records;
+        state.bytes = self.visible_totals().bytes;
+        state.config = (*self.config).clone();
+        state.effective_priority = self.config.priority.unwrap_or(0);
+        state.last_write_ts = Some(self.marks.last_ts).filter(|ts| *ts > 0);
+        state.last_read_ts = self.last_read_ts;
+        state
     }
 }

@@ -5,8 +5,10 @@ mod append;
 mod configure;
 mod inspect;
 mod read;
+mod remove;
 
 pub use append::{Append, Appended};
 pub use configure::{Configure, Configured, Deleted};
 pub use inspect::Statistics;
 pub use read::{Page, Read};
+pub use remove::{Remove, Removed};

@@ -4,8 +4,8 @@ use topics_protocol::{Reason, Seq, Tombstone};
 
 use crate::data::Source;
 use crate::records::Block;
-use crate::state::Topic;
-use crate::{Change, ReadError, Record, StorageError, Store};
+use crate::state::{Seqs, Topic};
+use crate::{Change, Gap, ReadError, Record, StorageError, Store};
 
 /// A page that skips records by node gives up after this much, having moved the cursor.
 const MAX_SCANNED_RECORDS: u64 = 100_000;
@@ -92,6 +92,7 @@ impl Store {
             let topic = format!("topic {name:?}");
             return Err(failure.unwrap_or_else(|| StorageError::corrupt(&topic, problem())));
         }
+        scan.page.next_cursor = scan.removed.pass(scan.page.next_cursor);
         Ok(scan.page)
     }
 }
@@ -109,50 +110,52 @@ fn plan<'a>(topic: &mut Topic, mut read: Read<'a>, now_ms: u64) -> (Scan<'a>, Ve
     read.limit = read.limit.max(1);
 
     // A page stops before a gap, so that the next one can open with its tombstone.
-    let unbroken = topic.gaps.first_lost_above(start).map_or(head_seq, Seq::previous);
+    let unbroken = topic.gaps.first_above(start).map_or(head_seq, |gap| gap.gap_from.previous());
     let reach = if read.skip_nodes.is_empty() { read.limit } else { MAX_SCANNED_RECORDS };
-    let through = unbroken.min(start.plus(reach));
+    let mut through = unbroken.min(start.plus(reach));
+    while through < unbroken && topic.live_between(start, through) < reach {
+        through = unbroken.min(through.plus(through.since(start)));
+    }
     let page = Page {
         tombstone,
         records: 0,
         next_cursor: start,
         head_seq,
         earliest_seq,
-        lag: head_seq.since(start) - topic.gaps.seqs_above(start),
+        lag: topic.live_between(start, head_seq),
         change: (read.follow && through == head_seq).then(|| topic.waiters.join()),
     };
     let sources = match through > start {
         true => topic.history.sources(start, through).collect(),
         false => Vec::new(),
     };
-    (Scan { read, page, through, delivered_bytes: 0, scanned_bytes: 0 }, sources)
+    let removed = topic.removed.clone();
+    (Scan { read, page, through, removed, delivered_bytes: 0, scanned_bytes: 0 }, sources)
 }
 
 /// The tombstone that a page from `cursor` opens with, and the seq that its records follow.
 fn opening(topic: &Topic, cursor: Seq) -> (Option<Tombstone>, Seq) {
     let head_seq = topic.visible_head();
-    let tombstone = |gap_from, gap_to, reason, missed_estimate, start: Seq| {
-        let earliest_seq = start.next();
-        (
-            Some(Tombstone { gap_from, gap_to, reason, missed_estimate, earliest_seq, head_seq }),
-            start,
-        )
+    let tombstone = |gap: Gap, earliest_seq| {
+        let Gap { gap_from, gap_to, reason, missed_estimate, .. } = gap;
+        Tombstone { gap_from, gap_to, reason, missed_estimate, earliest_seq, head_seq }
     };
     if cursor > head_seq {
         // The cursor comes from some other history.
-        return tombstone(cursor.next(), cursor.next(), Reason::Recreated, 0, topic.marks.floor);
+        let gap = Gap::new(cursor.next(), cursor.next(), Reason::Recreated, 0, 0);
+        return (Some(tombstone(gap, topic.marks.floor.next())), topic.marks.floor);
     }
     // A new reader never asked for what a deleted topic of this name held.
     let cursor = if cursor == Seq::ZERO { topic.marks.origin } else { cursor };
-    topic.gaps.following(cursor).map_or((None, cursor), |gap| {
-        tombstone(gap.gap_from, gap.gap_to, gap.reason, gap.missed_estimate, gap.gap_to)
-    })
+    let start = topic.pass_dead(cursor);
+    (topic.gaps.between(cursor, start).map(|gap| tombstone(gap, gap.gap_to.next())), start)
 }
 
 struct Scan<'a> {
     read: Read<'a>,
     page: Page,
     through: Seq,
+    removed: Seqs,
     delivered_bytes: u64,
     scanned_bytes: u64,
 }
@@ -160,13 +163,20 @@ struct Scan<'a> {
 impl Scan<'_> {
     /// Takes records from a block, and says whether the page wants more.
     fn take(&mut self, block: &Block, deliver: &mut impl FnMut(Seq, u64, Record<'_>)) -> bool {
-        let Scan { read, page, .. } = self;
+        let Scan { read, page, removed, .. } = self;
         for stamped in block.records_above(page.next_cursor) {
-            // Whatever is on disk, a page never passes over a seq.
-            if stamped.seq != page.next_cursor.next() {
+            // Whatever is on disk, a page passes over no seq but a deleted one.
+            if stamped.seq > self.through
+                || !removed.cover(page.next_cursor, stamped.seq.previous())
+            {
                 return false;
             }
             let (record, size_bytes) = (stamped.record, stamped.record.size_bytes());
+            if removed.contains(stamped.seq) {
+                (page.next_cursor, self.scanned_bytes) =
+                    (stamped.seq, self.scanned_bytes + size_bytes);
+                continue;
+            }
             if !read.skip_nodes.iter().any(|node| Some(node.as_bytes()) == record.node) {
                 self.delivered_bytes += size_bytes;
                 if page.records > 0 && self.delivered_bytes > read.max_bytes {
@@ -184,6 +194,6 @@ impl Scan<'_> {
                 return false;
             }
         }
-        true
+        self.scanned_bytes < MAX_SCANNED_BYTES
     }
 }

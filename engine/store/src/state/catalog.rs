@@ -9,6 +9,14 @@ use super::{KeyEntry, Topic, TopicId};
 use crate::log::{Op, Position};
 use crate::records::Run;
 
+/// The deletes whose bytes may still be in some file.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Unerased {
+    /// None of them is older.
+    pub since_ms: u64,
+    pub last_at: Position,
+}
+
 /// All topics, living and deleted. Ordered maps keep a seeded run repeatable.
 #[derive(Default)]
 pub(crate) struct Catalog {
@@ -16,6 +24,7 @@ pub(crate) struct Catalog {
     names: BTreeMap<Arc<str>, TopicId>,
     pub graves: Graves,
     pub next_id: TopicId,
+    pub unerased: Option<Unerased>,
     block_bytes: usize,
     /// Sums over all topics, kept by [`Self::update`].
     ephemeral_bytes: u64,
@@ -89,6 +98,10 @@ impl Catalog {
         Some(topic.name)
     }
 
+    fn note_delete(&mut self, at: Position, ts: u64) {
+        self.unerased.get_or_insert(Unerased { since_ms: ts, last_at: at }).last_at = at;
+    }
+
     /// Applies an op from the frame that ends at `at`. An error means that the log and the state
     /// disagree.
     pub fn apply(&mut self, op: &Op<'_>, at: Position, synced: Position) -> Result<(), String> {
@@ -107,8 +120,16 @@ impl Catalog {
                 }
                 topic.config = config.0.clone();
             }),
-            Op::Delete { topic, grave } => {
+            Op::Delete { topic, grave, ts } => {
+                self.note_delete(at, ts);
                 self.remove(topic).map(|name| self.graves.add(name, grave))
+            }
+            Op::Remove { topic, head, ref seqs, left, ts } => {
+                self.note_delete(at, ts);
+                self.update(topic, |topic| {
+                    raise_head(topic, head);
+                    topic.remove(seqs, left, at);
+                })
             }
             Op::Append { topic, first_seq, ts, totals, key, encoded } => {
                 let key = key.map(|hash| KeyEntry { hash, first_seq, count: totals.records, ts });

@@ -79,20 +79,29 @@ impl Gaps {
         self.0[self.index_above(cursor)..].iter().map(move |gap| gap.above(cursor))
     }
 
-    /// The unbroken run of lost seqs that starts right after `cursor`, as one gap.
-    pub fn following(&self, cursor: Seq) -> Option<Gap> {
-        let mut reached = cursor;
-        let adjacent =
-            |gap: &Gap| gap.gap_from == std::mem::replace(&mut reached, gap.gap_to).next();
-        self.above(cursor).take_while(adjacent).reduce(Gap::then)
+    /// All that was lost above `cursor`, up to `through`, as one gap.
+    pub fn between(&self, cursor: Seq, through: Seq) -> Option<Gap> {
+        self.above(cursor).take_while(|gap| gap.gap_to <= through).reduce(Gap::then)
     }
 
-    pub fn first_lost_above(&self, cursor: Seq) -> Option<Seq> {
-        self.above(cursor).next().map(|gap| gap.gap_from)
+    pub fn first_above(&self, cursor: Seq) -> Option<Gap> {
+        self.above(cursor).next()
     }
 
-    pub fn seqs_above(&self, cursor: Seq) -> u64 {
-        self.above(cursor).map(|gap| gap.width()).sum()
+    pub fn seqs_between(&self, cursor: Seq, through: Seq) -> u64 {
+        let reached = self.above(cursor).take_while(|gap| gap.gap_from <= through);
+        reached.map(|gap| gap.gap_to.min(through).since(gap.gap_from.previous())).sum()
+    }
+
+    /// The stretches above `cursor`, up to `through`, that are in no gap: each a cursor and an end.
+    pub fn around(&self, mut cursor: Seq, through: Seq) -> Vec<(Seq, Seq)> {
+        let mut stretches = Vec::new();
+        for gap in self.above(cursor).take_while(|gap| gap.gap_from <= through) {
+            stretches.push((std::mem::replace(&mut cursor, gap.gap_to), gap.gap_from.previous()));
+        }
+        stretches.push((cursor, through));
+        stretches.retain(|(cursor, through)| cursor < through);
+        stretches
     }
 
     pub fn insert(&mut self, gap: Gap) {
@@ -100,19 +109,6 @@ impl Gaps {
         match self.0[..at].last_mut() {
             Some(before) if before.absorbs(&gap) => *before = before.then(gap),
             _ => self.0.insert(at, gap),
-        }
-    }
-
-    /// Records the loss of every record from `from` to `to`, around the gaps already there.
-    pub fn fill(&mut self, mut from: Seq, to: Seq, reason: Reason, ts: u64) {
-        while from <= to {
-            let next = self.above(from.previous()).next().filter(|gap| gap.gap_from <= to);
-            let end = next.map_or(to, |gap| gap.gap_from.previous());
-            if from <= end {
-                self.insert(Gap::new(from, end, reason, end.since(from.previous()), ts));
-            }
-            let Some(next) = next else { return };
-            from = next.gap_to.next();
         }
     }
 
@@ -136,12 +132,12 @@ mod tests {
         let mut gaps = Gaps::default();
         for seq in 1..=1000 {
             let reason = [Reason::Cap, Reason::Ttl][seq as usize % 2];
-            gaps.fill(Seq(seq), Seq(seq), reason, seq);
+            gaps.insert(Gap::new(Seq(seq), Seq(seq), reason, 1, seq));
             gaps.fold_old(Seq::ZERO, Seq(seq));
         }
         assert_eq!(gaps.all().len(), MAX_OLD_GAPS);
         let told = |cursor| {
-            let gap = gaps.following(Seq(cursor)).unwrap();
+            let gap = gaps.between(Seq(cursor), Seq(1000)).unwrap();
             (gap.gap_from.0, gap.gap_to.0, gap.reason, gap.missed_estimate)
         };
         assert_eq!(told(10), (11, 1000, Reason::Mixed, 990));

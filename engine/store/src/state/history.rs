@@ -4,25 +4,19 @@ use std::sync::Arc;
 use topics_protocol::Seq;
 
 use crate::data::{Extent, Source};
-use crate::records::{Block, BlockBuilder, Run, Span, Totals};
+use crate::records::{Block, BlockBuilder, Run, Span};
 
 /// Where a topic's records are, oldest first: on disk, then in closed blocks that wait for a
-/// flush, then in the open block. The first may begin with records that are already evicted.
+/// flush, then in the open block. Each holds a live record, and may hold dead ones.
 #[derive(Debug, Default)]
 pub(crate) struct History {
     extents: VecDeque<Arc<Extent>>,
     closed: VecDeque<Block>,
     open: BlockBuilder,
-    /// The sum of all the spans above.
-    stored: Totals,
     closed_bytes: u64,
 }
 
 impl History {
-    pub fn stored(&self) -> Totals {
-        self.stored
-    }
-
     pub fn memory_bytes(&self) -> u64 {
         self.closed_bytes + self.open.memory_bytes() as u64
     }
@@ -36,7 +30,6 @@ impl History {
     }
 
     pub fn push(&mut self, run: Run<'_>, block_bytes: usize) {
-        self.stored = self.stored + run.totals;
         self.open.push(run, block_bytes, |block| {
             self.closed_bytes += block.bytes.len() as u64;
             self.closed.push_back(block);
@@ -65,37 +58,37 @@ impl History {
         self.closed.iter().cloned().collect()
     }
 
-    /// Puts `extent` in the place of the blocks or extents that it was written from. Records may
-    /// have been evicted meanwhile.
-    pub fn install(&mut self, extent: Arc<Extent>, floor: Seq) {
+    /// Puts `extent` in the place of the blocks or extents that it overlaps.
+    pub fn install(&mut self, extent: Arc<Extent>) {
         let span = extent.span();
-        if span.last_seq <= floor {
-            return;
-        }
-        self.drop_closed_through(span.last_seq);
+        self.drop_closed_while(|old| old.first_seq <= span.last_seq);
         let first = self.extents.partition_point(|old| old.span().last_seq < span.first_seq);
-        let end = self.extents.partition_point(|old| old.span().last_seq <= span.last_seq);
-        for old in self.extents.drain(first..end) {
-            self.stored = self.stored - old.span().totals;
-        }
-        self.stored = self.stored + span.totals;
+        let end = self.extents.partition_point(|old| old.span().first_seq <= span.last_seq);
+        self.extents.drain(first..end);
         self.extents.insert(first, extent);
     }
 
     pub fn drop_through(&mut self, floor: Seq) {
-        while let Some(old) = self.extents.pop_front_if(|old| old.span().last_seq <= floor) {
-            self.stored = self.stored - old.span().totals;
-        }
-        self.drop_closed_through(floor);
-        if self.open.span().is_none_or(|span| span.last_seq <= floor) {
-            let dropped = std::mem::take(&mut self.open).span().map(|span| span.totals);
-            self.stored = self.stored - dropped.unwrap_or_default();
+        while self.extents.pop_front_if(|old| old.span().last_seq <= floor).is_some() {}
+        self.drop_closed_while(|old| old.last_seq <= floor);
+        self.retain_open(|span| span.last_seq > floor);
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(Span) -> bool) {
+        self.extents.retain(|extent| keep(extent.span()));
+        self.closed.retain(|block| keep(block.span));
+        self.closed_bytes = self.closed.iter().map(|block| block.bytes.len() as u64).sum();
+        self.retain_open(keep);
+    }
+
+    fn retain_open(&mut self, keep: impl Fn(Span) -> bool) {
+        if !self.open.span().is_some_and(keep) {
+            self.open = BlockBuilder::default();
         }
     }
 
-    fn drop_closed_through(&mut self, seq: Seq) {
-        while let Some(old) = self.closed.pop_front_if(|old| old.span.last_seq <= seq) {
-            self.stored = self.stored - old.span.totals;
+    fn drop_closed_while(&mut self, gone: impl Fn(Span) -> bool) {
+        while let Some(old) = self.closed.pop_front_if(|old| gone(old.span)) {
             self.closed_bytes -= old.bytes.len() as u64;
         }
     }

@@ -3,24 +3,28 @@
 
 mod catalog;
 mod config;
+mod cut;
 mod gaps;
 mod graves;
 mod history;
 mod keys;
+mod liveness;
 mod reservation;
 mod retention;
+mod sieve;
 mod topic;
 
 use std::collections::VecDeque;
 
 use topics_protocol::Seq;
 
-pub(crate) use catalog::Catalog;
+pub(crate) use catalog::{Catalog, Unerased};
 pub(crate) use config::StoredConfig;
+pub(crate) use cut::{Access, Miss};
 pub use gaps::Gap;
 pub(crate) use graves::Grave;
 pub(crate) use keys::{KeyEntry, KeyHash};
-pub(crate) use retention::{Access, Miss};
+pub(crate) use sieve::{Seqs, Sieve};
 pub use topic::Counters;
 pub(crate) use topic::{Marks, Pending, Topic, TopicId};
 
@@ -49,6 +53,7 @@ pub(crate) struct Upkeep {
     /// Bytes evicted, deleted or rewritten since the last flush, which only a flush can free.
     pub freed_bytes: u64,
     pub rewrite_wanted: bool,
+    pub erase_requested: bool,
 }
 
 impl State {

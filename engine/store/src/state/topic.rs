@@ -8,7 +8,8 @@ use super::gaps::Gaps;
 use super::history::History;
 use super::keys::Keys;
 use super::reservation::Reservation;
-use super::{Gap, Grave, KeyEntry};
+use super::{Gap, Grave, KeyEntry, Seqs};
+use crate::data::Extent;
 use crate::log::Position;
 use crate::progress::Waiters;
 use crate::records::{Run, Totals};
@@ -23,8 +24,7 @@ impl TopicId {
     }
 }
 
-/// Where a topic stands: `origin <= floor <= head`. Each seq up to the floor is in a gap, and
-/// each above it is a live record or in a gap.
+/// Where a topic stands: `origin <= floor <= head`, and the seq after the floor is the first live one.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Marks {
     /// The seqs up to here belong to deleted topics of this name.
@@ -62,6 +62,10 @@ pub(crate) struct Topic {
     pub config: Arc<TopicConfig>,
     pub marks: Marks,
     pub gaps: Gaps,
+    /// The deleted seqs above the floor.
+    pub removed: Seqs,
+    /// Where the last delete was logged, until it is erased.
+    pub removed_at: Option<Position>,
     pub history: History,
     pub keys: Keys,
     pub reservation: Reservation,
@@ -87,6 +91,8 @@ impl Topic {
             config,
             marks: Marks::default(),
             gaps: Gaps::default(),
+            removed: Seqs::default(),
+            removed_at: None,
             history: History::default(),
             keys: Keys::default(),
             reservation: Reservation::default(),
@@ -169,7 +175,15 @@ impl Topic {
     pub(super) fn evict(&mut self, through: Seq, left: Totals, reason: Reason, ts: u64) {
         // A replay can be ahead: it has already dropped what was only ever in RAM.
         if through > self.marks.floor {
-            self.gaps.fill(self.marks.floor.next(), through, reason, ts);
+            for (cursor, through) in self.gaps.around(self.marks.floor, through) {
+                // A gap ends at a lost record, so that a reader who missed only deletes is not told.
+                let (from, to) =
+                    (self.removed.pass(cursor).next(), self.removed.pass_down(through));
+                if from <= to {
+                    let records = self.live_between(cursor, through);
+                    self.gaps.insert(Gap::new(from, to, reason, records, ts));
+                }
+            }
             self.marks.live = left;
             self.raise_floor(through);
         }
@@ -183,8 +197,29 @@ impl Topic {
         }
     }
 
+    pub(super) fn remove(&mut self, seqs: &Seqs, left: Totals, at: Position) {
+        self.removed.add(seqs);
+        (self.marks.live, self.removed_at) = (left, Some(at));
+        self.raise_floor(self.marks.floor);
+        if let Some((first, last)) = seqs.bounds() {
+            let mut history = std::mem::take(&mut self.history);
+            history.retain(|span| {
+                span.last_seq < first || span.first_seq > last || self.live_in(span) > 0
+            });
+            self.history = history;
+        }
+    }
+
+    /// Reads from `extent` in place of what it was written from, unless all of it has gone since.
+    pub fn install(&mut self, extent: Arc<Extent>) {
+        if self.live_in(extent.span()) > 0 {
+            self.history.install(extent);
+        }
+    }
+
     fn raise_floor(&mut self, through: Seq) {
-        self.marks.floor = self.gaps.following(through).map_or(through, |gap| gap.gap_to);
+        self.marks.floor = self.pass_dead(through);
+        self.removed.drop_through(self.marks.floor);
         self.history.drop_through(self.marks.floor);
         self.gaps.fold_old(self.marks.origin, self.marks.floor);
     }

@@ -70,7 +70,7 @@ impl Store {
         let mut packer = Packer::new(self);
         for (topic, blocks) in manifest.topics.iter_mut().zip(unflushed) {
             for blocks in blocks.chunks(MAX_EXTENT_BLOCKS) {
-                topic.extents.extend(packer.add(topic.id, blocks.to_vec(), topic.marks.floor)?);
+                topic.extents.extend(packer.add(topic.id, blocks.to_vec(), &topic.sieve)?);
             }
         }
         packer.install()?;
@@ -105,22 +105,23 @@ impl Store {
             forgotten_head: catalog.graves.forgotten_head,
         };
         let graves = catalog.graves.oldest_first().cloned().collect();
-        (Manifest { header, graves, topics }, unflushed)
+        let unerased_since_ms = catalog.unerased.map(|unerased| unerased.since_ms);
+        (Manifest { header, unerased_since_ms, graves, topics }, unflushed)
     }
 
     pub(super) fn remove_log_before(&self, start: Position) {
         let starts = SEGMENTS.among(&self.disk.list().unwrap_or_default());
         let old = starts.into_iter().filter(|old| *old < start.0);
-        old.for_each(|old| self.remove(&SEGMENTS.name(old)));
+        old.for_each(|old| self.remove_file(&SEGMENTS.name(old)));
     }
 
     pub(super) fn remove_unused_files(&self) {
         let garbage = self.files.lock().take_garbage();
-        garbage.iter().for_each(|file| self.remove(&file.name()));
+        garbage.iter().for_each(|file| self.remove_file(&file.name()));
     }
 
     /// A file that stays only takes space, and the next start tries again.
-    pub(super) fn remove(&self, file: &str) {
+    pub(super) fn remove_file(&self, file: &str) {
         match self.disk.remove(file) {
             Err(error) if error.kind() != ErrorKind::NotFound => {
                 tracing::warn!(file, %error, "cannot remove a file that is no longer needed");

@@ -1,10 +1,8 @@
 use std::sync::Arc;
 
-use topics_protocol::Seq;
-
 use crate::data::{DataWriter, Extent};
 use crate::records::Block;
-use crate::state::TopicId;
+use crate::state::{Sieve, TopicId};
 use crate::{StorageError, Store};
 
 /// An extent of this many blocks is large: it gets a file to itself and is never merged.
@@ -28,18 +26,18 @@ impl<'a> Packer<'a> {
         DataWriter::create(&*self.store.disk, file, self.store.options.block_bytes)
     }
 
-    /// Writes the records above `floor` as one extent.
+    /// Writes the records that `sieve` keeps as one extent.
     pub fn add(
         &mut self,
         topic: TopicId,
         blocks: Vec<Block>,
-        floor: Seq,
+        sieve: &Sieve,
     ) -> Result<Option<Arc<Extent>>, StorageError> {
         let size_bytes: usize = blocks.iter().map(|block| block.bytes.len()).sum();
         let large = size_bytes >= LARGE_BLOCKS * self.store.options.block_bytes;
         let reused = if large { None } else { self.shared.take() };
         let mut writer = reused.map_or_else(|| self.new_file(), Ok)?;
-        let extent = writer.add(topic, blocks, floor)?;
+        let extent = writer.add(topic, blocks, sieve)?;
         match large {
             true => writer.finish()?,
             false => self.shared = Some(writer),
@@ -53,7 +51,7 @@ impl<'a> Packer<'a> {
         self.shared.map_or(Ok(()), DataWriter::finish)?;
         let mut state = self.store.lock();
         for (id, extent) in self.written {
-            state.catalog.update(id, |topic| topic.history.install(extent, topic.marks.floor));
+            state.catalog.update(id, |topic| topic.install(extent));
         }
         Ok(())
     }

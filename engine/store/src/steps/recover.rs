@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 use topics_protocol::{Durability, Reason, Seq};
 
-use crate::data::{DATA_FILES, DataReader, Files};
+use crate::data::{DATA_FILES, DataReader, Files, Source};
 use crate::error::During;
 use crate::log::{self, Op, Position, SEGMENTS, StoreId, Urgency};
 use crate::manifest::{self, Header, MANIFEST, Manifest};
@@ -30,10 +30,13 @@ impl Store {
         let mut catalog = Catalog::new(options.block_bytes, options.max_graves);
         let mut files = Files::default();
         let (header, manifest_files) = manifest::load(&*disk, &mut catalog, &mut files)?;
-        let apply = |op: Op<'_>| replay_op(&mut catalog, &op, now_ms);
+        let mut left_ram = BTreeSet::new();
+        let apply = |op: Op<'_>| replay_op(&mut catalog, &op, &mut left_ram, now_ms);
         let (queue, writer) = log::replay(&*disk, &names, header.store, header.log_start, apply)?;
+        left_ram.into_iter().for_each(|id| _ = catalog.update(id, recount));
 
-        let progress = Progress { synced: queue.synced, flushed: queue.flushed, failure: None };
+        let progress =
+            Progress { synced: queue.synced, flushed: queue.flushed, ..Progress::default() };
         let mut state = State::default();
         (state.log, state.catalog, state.upkeep.last_flush_ms) = (queue, catalog, now_ms);
         state.upkeep.rewrite_wanted = true;
@@ -41,7 +44,8 @@ impl Store {
         let listed: BTreeSet<_> = manifest_files.iter().map(|file| file.number).collect();
         let store = Store {
             manifest_files: manifest_files.into(),
-            rewriting: ().into(),
+            removing: ().into(),
+            rewriting: None.into(),
             syncing: ().into(),
             writer: writer.into(),
             state: state.into(),
@@ -58,7 +62,7 @@ impl Store {
         // does not list is left over from a step that was cut short.
         store.remove_log_before(header.log_start);
         let unlisted = DATA_FILES.among(&names).into_iter().filter(|file| !listed.contains(file));
-        unlisted.for_each(|file| store.remove(&DATA_FILES.name(file)));
+        unlisted.for_each(|file| store.remove_file(&DATA_FILES.name(file)));
         if lost {
             // No reader may learn of a gap that a second crash could take back.
             store.commit()?;
@@ -87,11 +91,17 @@ fn initialize(disk: &dyn Disk, names: &[String]) -> Result<(), StorageError> {
         next_file: 0,
         forgotten_head: Seq::ZERO,
     };
-    Manifest { header, graves: Vec::new(), topics: Vec::new() }.draft(disk)?;
+    Manifest { header, unerased_since_ms: None, graves: Vec::new(), topics: Vec::new() }
+        .draft(disk)?;
     manifest::publish(disk)
 }
 
-fn replay_op(catalog: &mut Catalog, op: &Op<'_>, now_ms: u64) -> Result<(), String> {
+fn replay_op(
+    catalog: &mut Catalog,
+    op: &Op<'_>,
+    left_ram: &mut BTreeSet<TopicId>,
+    now_ms: u64,
+) -> Result<(), String> {
     let start = Position::default();
     // A topic that stopped being `ephemeral` had records that only a finished flush would have kept.
     if let Op::Configure { topic, config, .. } = op
@@ -99,8 +109,22 @@ fn replay_op(catalog: &mut Catalog, op: &Op<'_>, now_ms: u64) -> Result<(), Stri
         && let Some(gone) = catalog.update(*topic, |topic| lose_ram(topic, now_ms)).flatten()
     {
         catalog.apply(&gone, start, start)?;
+        left_ram.insert(*topic);
     }
     catalog.apply(op, start, start)
+}
+
+/// Later ops counted the records that such a topic has lost. All that it still has is in memory.
+fn recount(topic: &mut Topic) {
+    let sieve = topic.sieve();
+    let live_in = |source| match source {
+        Source::Block(block) => {
+            let live = block.records_above(sieve.floor).filter(|it| sieve.keeps(it.seq));
+            live.map(|stamped| stamped.span().totals).sum()
+        }
+        Source::Extent(_) => Totals::default(),
+    };
+    topic.marks.live = topic.history.sources(sieve.floor, topic.marks.head).map(live_in).sum();
 }
 
 /// Forgets an `ephemeral` topic's keys, and returns the op that gives up its records.

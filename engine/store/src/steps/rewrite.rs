@@ -1,15 +1,13 @@
-//! The rewriter copies live records out of files that are mostly dead, and merges a topic's small
-//! extents so that their number follows the data's size rather than its age.
+//! The rewriter copies live records out of files that are mostly dead or must be erased, and merges
+//! a topic's small extents so that their number follows the data's size rather than its age.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-
-use topics_protocol::Seq;
 
 use super::pack::{LARGE_BLOCKS, Packer};
 use crate::data::{Extent, Source};
-use crate::records::Block;
-use crate::state::{Topic, TopicId};
+use crate::records::{Block, Totals, share};
+use crate::state::{Sieve, Topic, TopicId};
 use crate::{StorageError, Store};
 
 /// This many neighbours of like size become one, so a record is copied a few times at most.
@@ -19,68 +17,96 @@ const LIKE_SIZE_FACTOR: u64 = 3;
 /// Adjacent extents of one topic that are to become one.
 struct Job {
     topic: TopicId,
-    floor: Seq,
+    sieve: Sieve,
     extents: Vec<Arc<Extent>>,
 }
 
+impl Job {
+    fn touches(&self, files: &BTreeSet<u64>) -> bool {
+        self.extents.iter().any(|extent| files.contains(&extent.file.number))
+    }
+}
+
 impl Store {
-    /// Rewrites up to about one flush's worth, and says whether it found anything to do. The old
-    /// files go at the next flush.
+    /// Rewrites up to about one flush's worth, and says whether it got anywhere. The old files go at
+    /// the next flush.
     pub fn rewrite(&self) -> Result<bool, StorageError> {
-        let _rewriting = self.rewriting.lock();
-        if !std::mem::take(&mut self.lock().upkeep.rewrite_wanted) {
+        let mut erasure = self.rewriting.lock();
+        if erasure.is_none() {
+            *erasure = self.begin_erasure()?;
+        }
+        if !std::mem::take(&mut self.lock().upkeep.rewrite_wanted) && erasure.is_none() {
             return Ok(false);
         }
-        let mut packer = Packer::new(self);
-        let (mut copied_bytes, mut freed_bytes) = (0, 0);
-        let (jobs, dead_bytes) = self.plan_rewrites();
+        let none = BTreeSet::new();
+        let doomed = erasure.as_ref().map_or(&none, |erasure| &erasure.doomed_files);
+        let (jobs, dead_bytes) = self.plan_rewrites(doomed);
+        if let Some(emptied) =
+            erasure.as_ref().filter(|_| !jobs.iter().any(|job| job.touches(doomed)))
+        {
+            // The plan would keep a flush from removing files.
+            drop(jobs);
+            let finished = self.finish_erasure(emptied)?;
+            erasure.take_if(|_| finished);
+            self.lock().upkeep.rewrite_wanted = true;
+            return Ok(finished);
+        }
+
+        let copied_bytes = self.copy(jobs)?;
+        if copied_bytes > 0 {
+            let upkeep = &mut self.lock().upkeep;
+            upkeep.freed_bytes += copied_bytes + dead_bytes;
+            upkeep.rewrite_wanted = true;
+        }
+        Ok(copied_bytes > 0)
+    }
+
+    fn copy(&self, jobs: Vec<Job>) -> Result<u64, StorageError> {
+        let (mut packer, mut copied_bytes) = (Packer::new(self), 0);
         for job in jobs {
             if copied_bytes >= self.options.flush_bytes {
                 break;
             }
             match self.load(&job) {
-                Ok(blocks) => _ = packer.add(job.topic, blocks, job.floor)?,
-                Err(error) => {
-                    tracing::warn!(%error, "an unreadable extent is left as it is");
-                    continue;
+                Ok(blocks) => {
+                    packer.add(job.topic, blocks, &job.sieve)?;
+                    copied_bytes +=
+                        job.extents.iter().map(|old| old.placement.size_bytes).sum::<u64>();
                 }
+                Err(error) => tracing::warn!(%error, "an unreadable extent is left as it is"),
             }
-            copied_bytes += job.extents.iter().map(|old| old.placement.size_bytes).sum::<u64>();
-            freed_bytes = copied_bytes + dead_bytes;
         }
-        packer.install()?;
-        let upkeep = &mut self.lock().upkeep;
-        upkeep.freed_bytes += freed_bytes;
-        upkeep.rewrite_wanted |= copied_bytes > 0;
-        Ok(copied_bytes > 0)
+        packer.install().map(|()| copied_bytes)
     }
 
     /// The work there is, and the dead bytes in the files that it would empty.
-    fn plan_rewrites(&self) -> (Vec<Job>, u64) {
+    fn plan_rewrites(&self, doomed: &BTreeSet<u64>) -> (Vec<Job>, u64) {
         let large_bytes = (LARGE_BLOCKS * self.options.block_bytes) as u64;
         let (mut jobs, mut files) = (Vec::new(), BTreeMap::new());
         self.for_each_topic(|state, id| {
-            let topic = state.catalog.get(id).filter(|topic| !topic.is_ephemeral());
-            let Some(topic) = topic else { return };
+            let Some(topic) = state.catalog.get(id) else { return };
             let extents = topic.history.extents();
             for extent in &extents {
                 let file = files.entry(extent.file.number).or_insert((extent.file.size_bytes(), 0));
                 file.1 += live_bytes(topic, extent);
             }
-            let job = |extents| Job { topic: id, floor: topic.marks.floor, extents };
+            let job = |extents| Job { topic: id, sieve: topic.sieve(), extents };
             jobs.extend(group(&extents, large_bytes).into_iter().map(job));
         });
-        files.retain(|_, (size_bytes, live_bytes)| *live_bytes < *size_bytes / 2);
-        jobs.retain(|job| job.extents.len() > 1 || files.contains_key(&job.extents[0].file.number));
+        files.retain(|file, (size_bytes, live_bytes)| {
+            *live_bytes < *size_bytes / 2 || doomed.contains(file)
+        });
+        let to_empty = files.keys().copied().collect();
+        jobs.retain(|job| job.extents.len() > 1 || job.touches(&to_empty));
         // A file is freed only when all of it has moved, so its extents go together.
-        jobs.sort_by_key(|job| job.extents[0].file.number);
+        jobs.sort_by_key(|job| (!job.touches(doomed), job.extents[0].file.number));
         (jobs, files.values().map(|(size_bytes, live_bytes)| size_bytes - live_bytes).sum())
     }
 
     fn load(&self, job: &Job) -> Result<Vec<Block>, StorageError> {
         let mut blocks = Vec::new();
         for extent in &job.extents {
-            self.reader.visit(&Source::Extent(extent.clone()), job.floor, |block| {
+            self.reader.visit(&Source::Extent(extent.clone()), job.sieve.floor, |block| {
                 blocks.push(block.clone());
                 true
             })?;
@@ -92,13 +118,11 @@ impl Store {
 /// Roughly how much of an extent on disk is still needed.
 fn live_bytes(topic: &Topic, extent: &Extent) -> u64 {
     let (span, size_bytes) = (extent.span(), extent.placement.size_bytes);
-    if span.first_seq > topic.marks.floor {
-        return size_bytes;
-    }
-    let live = span.totals - (topic.history.stored() - topic.marks.live);
-    let weight = |records: u64, bytes: u64| u128::from(records) * 8 + u128::from(bytes);
-    let whole = weight(span.totals.records, span.totals.bytes).max(1);
-    (u128::from(size_bytes) * weight(live.records, live.bytes) / whole) as u64
+    let mut live = span.totals.part(topic.live_in(span));
+    // A few small survivors of large records must not seem to fill it.
+    live.bytes = live.bytes.min(topic.marks.live.bytes);
+    let weight = |totals: Totals| totals.records * 8 + totals.bytes;
+    share(size_bytes, weight(live), weight(span.totals))
 }
 
 /// Splits a topic's extents into runs worth merging, and the rest one by one.

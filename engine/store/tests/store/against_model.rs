@@ -6,11 +6,11 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use proptest::{collection, option};
-use topics_protocol::{Discard, Durability, Seq, TopicConfig};
-use topics_store::{Append, AppendError, Clock, Configure, Read};
+use topics_protocol::{Discard, Durability, Seq, TagMatch, TopicConfig};
+use topics_store::{Append, AppendError, Clock, Configure, Read, Remove};
 
 use crate::model::{Paged, Topic, Written};
-use crate::rig::{Content, Rig, batch, config};
+use crate::rig::{Content, Rig, Stored, batch, config};
 
 pub const NAMES: &[&str] = &["a", "b", "c"];
 pub const CLASSES: &[Durability] =
@@ -30,7 +30,9 @@ enum Step {
     Put(&'static str, TopicConfig),
     Append(&'static str, Vec<Content>, Option<u8>),
     Read { name: &'static str, cursor: Index, limit: u64, max_bytes: u64, skip: Vec<String> },
+    Remove { name: &'static str, above: Option<Index>, below: Option<Index>, tag: Option<TagMatch> },
     Delete(&'static str),
+    Erase,
     Wait(i64),
     Flush,
     Rewrite,
@@ -55,11 +57,12 @@ fn configs() -> impl Strategy<Value = TopicConfig> {
 }
 
 fn steps() -> impl Strategy<Value = Step> {
-    let word = || select(&["", "x", "y"][..]).prop_map(String::from);
+    let word = || select(&["", "x", "xx", "y"][..]).prop_map(String::from);
     let size = prop_oneof![9 => 0..40usize, 1 => 100..500usize];
-    let content = (any::<u32>(), size, word(), option::of(word()), option::of(word())).prop_map(
-        |(id, size, meta, tag, node)| Content { data: format!("{id:0size$}"), meta, tag, node },
-    );
+    let content = (size, word(), option::of(word()), option::of(word()))
+        .prop_map(|(size, meta, tag, node)| Content { data: ".".repeat(size), meta, tag, node });
+    let tag = prop_oneof![word().prop_map(TagMatch::Equal), word().prop_map(TagMatch::Prefix)];
+    let bound = || option::of(any::<Index>());
     let batch = prop_oneof![9 => collection::vec(content.clone(), 1..6), 1 => collection::vec(content, 20..70)];
     let page = (any::<Index>(), 1..40u64, 1..2000u64, collection::vec(word(), 0..2));
     prop_oneof![
@@ -69,7 +72,10 @@ fn steps() -> impl Strategy<Value = Step> {
         8 => (select(NAMES), page).prop_map(|(name, (cursor, limit, max_bytes, skip))| {
             Step::Read { name, cursor, limit, max_bytes, skip }
         }),
+        5 => (select(NAMES), bound(), bound(), option::weighted(0.7, tag))
+            .prop_map(|(name, above, below, tag)| Step::Remove { name, above, below, tag }),
         1 => select(NAMES).prop_map(Step::Delete),
+        1 => Just(Step::Erase),
         6 => prop_oneof![15 => 1..60i64, 1 => Just(60_000)].prop_map(Step::Wait),
         10 => Just(Step::Flush),
         3 => Just(Step::Rewrite),
@@ -83,13 +89,30 @@ struct Pair {
     rig: Rig,
     topics: BTreeMap<&'static str, Topic>,
     deleted: BTreeMap<&'static str, Topic>,
+    /// The records that were deleted on purpose.
+    purged: Vec<Stored>,
+    written: u64,
 }
 
 impl Pair {
     fn run(&mut self, step: Step) {
         match step {
             Step::Put(name, config) => self.put(name, config),
-            Step::Append(name, contents, key) => self.append(name, &contents, key),
+            Step::Append(name, mut contents, key) => {
+                for content in &mut contents {
+                    self.written += 1;
+                    content.data += &format!("<{}>", self.written);
+                }
+                self.append(name, &contents, key);
+            }
+            Step::Remove { name, above, below, tag } => self.remove(name, above, below, tag),
+            Step::Erase => {
+                self.rig.erase();
+                for record in &self.purged {
+                    let mark = record.content.data.trim_start_matches('.');
+                    assert!(!self.rig.disk.holds(mark), "{record:?} is still on disk");
+                }
+            }
             Step::Read { name, cursor, limit, max_bytes, skip } => {
                 let cursors = self.topics.get(name).map_or(vec![0], Topic::cursors);
                 let mut read = Read::above(Seq(*cursor.get(&cursors)));
@@ -100,6 +123,8 @@ impl Pair {
                 let deleted = self.rig.store.delete_topic(name, false).unwrap().deleted;
                 self.rig.store.commit().unwrap();
                 assert_eq!(deleted, self.topics.contains_key(name));
+                self.purged
+                    .extend(self.topics.get(name).into_iter().flat_map(|it| it.live.clone()));
                 self.deleted.extend(self.topics.remove_entry(name));
             }
             Step::Wait(ms) => self.rig.clock.advance(ms),
@@ -156,6 +181,25 @@ impl Pair {
         assert_eq!(written, topic.append(contents, key, self.rig.clock.now_ms()));
     }
 
+    fn remove(
+        &mut self,
+        name: &str,
+        above: Option<Index>,
+        below: Option<Index>,
+        tag: Option<TagMatch>,
+    ) {
+        let Some(topic) = self.topics.get_mut(name) else { return };
+        let seq = |index: Index| Seq(*index.get(&topic.cursors()));
+        let mut remove = Remove::default();
+        (remove.above, remove.below, remove.tag) =
+            (above.map_or(Seq::ZERO, seq), below.map(seq), tag);
+        let done = self.rig.store.remove(name, &remove).unwrap();
+        self.rig.store.commit().unwrap();
+        let removed = topic.remove(&remove);
+        assert_eq!((done.records, done.state.bytes), (removed.len() as u64, topic.bytes()));
+        self.purged.extend(removed);
+    }
+
     fn restart(&mut self, clean: bool) {
         for (name, topic) in &self.topics {
             // What nobody saw evicted from RAM goes with the process instead; the model cannot tell.
@@ -176,14 +220,25 @@ impl Pair {
     }
 
     fn compare(&self, name: &str, read: Read<'_>) {
-        let paged = self.rig.page(name, read).ok().map(|(page, records)| Paged {
+        let mut paged = self.rig.page(name, read).ok().map(|(page, records)| Paged {
             tombstone: page.tombstone,
             records,
             next_cursor: page.next_cursor.0,
             lag: page.lag,
         });
         let topic = self.topics.get(name);
-        assert_eq!(paged, topic.map(|topic| topic.read(read)), "{name} from {}", read.cursor);
+        let expected = topic.map(|topic| topic.read(read));
+        let exact = expected.as_ref().and_then(|page| page.tombstone);
+        // Among deletes, a range may open on a deleted seq, and its count may fall short.
+        if let Some((told, exact)) =
+            paged.as_mut().and_then(|page| page.tombstone.as_mut()).zip(exact)
+            && topic.is_some_and(|topic| topic.has_deletes)
+        {
+            assert!(read.cursor < told.gap_from && told.gap_from <= exact.gap_from);
+            assert!(told.missed_estimate <= exact.missed_estimate);
+            (told.gap_from, told.missed_estimate) = (exact.gap_from, exact.missed_estimate);
+        }
+        assert_eq!(paged, expected, "{name} from {}", read.cursor);
 
         let state = self.rig.store.topic(name);
         assert_eq!(
@@ -204,7 +259,7 @@ proptest! {
 
     #[test]
     fn the_store_answers_as_the_model_does_through_reopenings(steps in collection::vec(steps(), 1..150)) {
-        let mut pair = Pair { rig: Rig::new(), topics: BTreeMap::new(), deleted: BTreeMap::new() };
+        let mut pair = Pair { rig: Rig::new(), topics: BTreeMap::new(), deleted: BTreeMap::new(), purged: Vec::new(), written: 0 };
         steps.into_iter().for_each(|step| pair.run(step));
         for (name, topic) in &pair.topics {
             for cursor in topic.cursors() {

@@ -8,7 +8,7 @@ use topics_protocol::Reason::{Cap, Crash, Mixed, Recreated, Restart};
 use topics_protocol::{Seq, TopicConfig};
 use topics_store::{Append, Appended, Disk as _, StorageError};
 
-use crate::rig::{Content, Rig, batch, config};
+use crate::rig::{Content, Rig, batch, config, filler, tagged};
 
 fn directory(version: u32) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(format!("tests/formats/{version}"))
@@ -43,6 +43,11 @@ fn write_the_current_format() {
         }
         rig.put(&name("capped"), config(Fsync, |config| config.cap_records = 4));
         rig.put(&name("ram"), config(Ephemeral, |config| config.cap_records = 4));
+        rig.put(&name("holed"), TopicConfig::of(Fsync));
+        let records = [filler(2), vec![full_record()], filler(1)].concat();
+        let _written = rig.store.append(&name("holed"), Append::of(&batch(&records))).unwrap();
+        rig.store.commit().unwrap();
+        let _removed = rig.store.remove(&name("holed"), &tagged("tag")).unwrap();
         let _keyed = append_keyed(&rig, place);
         let _deleted = rig.store.delete_topic(&name("gone"), false).unwrap();
         rig.store.commit().unwrap();
@@ -69,6 +74,7 @@ fn format_1_opens_whole() {
             (told.records.len(), told.gaps)
         };
         assert_eq!(told("capped", 0), (4, vec![(1, 2, Cap)]));
+        assert_eq!(told("holed", 0), (3, vec![]));
         assert_eq!(told("crashed", 0), (6, vec![(7, 65_536, Crash)]));
         assert_eq!(told("ram", 0), (0, vec![(1, 65_536, Mixed)]));
         assert_eq!(told("ram", 2), (0, vec![(3, 65_536, Restart)]));
@@ -80,6 +86,7 @@ fn format_1_opens_whole() {
     }
     let contents = rig.read_all("keyed", 0).records.into_iter().map(|record| record.content);
     assert_eq!(Vec::from_iter(contents), [full_record(), full_record()]);
+    assert_eq!(rig.store.remove("keyed", &tagged("tag")).unwrap().records, 2);
 }
 
 #[test]

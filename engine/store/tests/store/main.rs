@@ -5,6 +5,7 @@ mod against_model;
 mod bounds;
 mod commits;
 mod damage;
+mod deletes;
 mod format;
 mod model;
 mod power_cuts;

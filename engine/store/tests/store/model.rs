@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use topics_protocol::{Discard, Durability, Reason, Seq, Tombstone, TopicConfig};
-use topics_store::Read;
+use topics_protocol::{Discard, Durability, Reason, Seq, TagMatch, Tombstone, TopicConfig};
+use topics_store::{Read, Remove};
 
 use crate::rig::{Content, Stored};
 
@@ -35,6 +35,8 @@ pub struct Topic {
     pub config: TopicConfig,
     pub head: u64,
     pub live: Vec<Stored>,
+    /// Whether any record was ever deleted.
+    pub has_deletes: bool,
     origin: u64,
     last_ts: u64,
     lost: Vec<Lost>,
@@ -109,6 +111,21 @@ impl Topic {
         Written::At { first, last, deduped: false }
     }
 
+    pub fn remove(&mut self, remove: &Remove) -> Vec<Stored> {
+        let chosen = |record: &mut Stored| {
+            let tag = record.content.tag.as_deref();
+            let tagged = match &remove.tag {
+                Some(TagMatch::Equal(wanted)) => tag == Some(wanted),
+                Some(TagMatch::Prefix(prefix)) => tag.is_some_and(|tag| tag.starts_with(prefix)),
+                None => true,
+            };
+            tagged && record.seq > remove.above.0 && remove.below.is_none_or(|it| record.seq < it.0)
+        };
+        let removed = Vec::from_iter(self.live.extract_if(.., chosen));
+        self.has_deletes |= !removed.is_empty();
+        removed
+    }
+
     /// The process has started again, with this head. Of records that were only in RAM, it knows
     /// that the first `remembered` existed.
     pub fn restart(&mut self, head: u64, remembered: u64) {
@@ -124,19 +141,23 @@ impl Topic {
         self.head = head;
     }
 
-    fn tombstone(&self, cursor: u64) -> Option<Tombstone> {
-        let (mut to, mut reasons, mut missed_estimate) = (cursor, Vec::new(), 0);
-        while let Some(lost) =
-            self.lost.iter().find(|lost| (lost.from..=lost.to).contains(&(to + 1)))
-        {
-            missed_estimate += lost.records.saturating_sub(to + 1 - lost.from);
-            reasons.push(lost.reason);
-            to = lost.to;
-        }
-        reasons.dedup();
-        let reason = if reasons.len() > 1 { Reason::Mixed } else { *reasons.first()? };
-        let [gap_from, gap_to, earliest_seq, head_seq] =
-            [cursor + 1, to, to + 1, self.head].map(Seq);
+    fn is_lost(&self, seq: u64) -> bool {
+        self.lost.iter().any(|lost| (lost.from..=lost.to).contains(&seq))
+    }
+
+    /// All that was lost between `cursor` and the seq `end`.
+    fn tombstone(&self, cursor: u64, end: u64) -> Option<Tombstone> {
+        let ahead = self.lost.iter().map(|lost| {
+            let passed = (cursor + 1).saturating_sub(lost.from);
+            Lost { from: lost.from + passed, records: lost.records.saturating_sub(passed), ..*lost }
+        });
+        let ahead = Vec::from_iter(ahead.filter(|lost| lost.from <= lost.to && lost.to < end));
+        let (from, to) =
+            (ahead.iter().map(|it| it.from).min()?, ahead.iter().map(|it| it.to).max()?);
+        let mixed = ahead.iter().any(|lost| lost.reason != ahead[0].reason);
+        let reason = if mixed { Reason::Mixed } else { ahead[0].reason };
+        let missed_estimate = ahead.iter().map(|lost| lost.records).sum();
+        let [gap_from, gap_to, earliest_seq, head_seq] = [from, to, to + 1, self.head].map(Seq);
         Some(Tombstone { gap_from, gap_to, reason, missed_estimate, earliest_seq, head_seq })
     }
 
@@ -150,20 +171,22 @@ impl Topic {
             earliest_seq: Seq(self.earliest()),
             head_seq: Seq(self.head),
         });
-        let tombstone = from_elsewhere.or_else(|| self.tombstone(cursor));
-        let mut next_cursor = tombstone.map_or(cursor, |tombstone| tombstone.earliest_seq.0 - 1);
+        let cursor = if cursor > self.head { self.earliest() - 1 } else { cursor };
+        let next_live = |cursor| self.live.iter().find(|record| record.seq > cursor);
+        let mut next_cursor = next_live(cursor).map_or(self.head, |record| record.seq - 1);
+        let tombstone = from_elsewhere.or_else(|| self.tombstone(cursor, next_cursor + 1));
         let (mut records, mut bytes) = (Vec::new(), 0);
-        while let Some(record) = self.live.iter().find(|record| record.seq == next_cursor + 1)
-            && (records.len() as u64) < read.limit
-        {
-            let own =
-                record.content.node.as_ref().is_some_and(|node| read.skip_nodes.contains(node));
-            if !(own && self.config.dedupe_node) {
-                bytes += size(&record.content);
-                if bytes > read.max_bytes && !records.is_empty() {
+        while next_cursor < self.head && !self.is_lost(next_cursor + 1) {
+            if let Some(record) = next_live(next_cursor).filter(|it| it.seq == next_cursor + 1) {
+                let own =
+                    record.content.node.as_ref().is_some_and(|it| read.skip_nodes.contains(it));
+                let skipped = own && self.config.dedupe_node;
+                bytes += if skipped { 0 } else { size(&record.content) };
+                let too_large = !skipped && bytes > read.max_bytes && !records.is_empty();
+                if too_large || records.len() as u64 == read.limit {
                     break;
                 }
-                records.push(record.clone());
+                records.extend((!skipped).then(|| record.clone()));
             }
             next_cursor += 1;
         }
@@ -175,7 +198,7 @@ impl Topic {
     pub fn cursors(&self) -> Vec<u64> {
         let edges = self.lost.iter().flat_map(|lost| [lost.from, lost.to]);
         let seqs = self.live.iter().map(|record| record.seq).chain(edges);
-        [0, self.head, self.head + 3]
+        [0, self.head / 2, self.head.saturating_sub(1), self.head, self.head + 3]
             .into_iter()
             .chain(seqs.map(|seq| seq.saturating_sub(1)))
             .collect()

@@ -1,16 +1,16 @@
 //! The power goes at any point of any step, recovery included, and takes a random part of what
 //! was not synced. What survives is not exact, so this checks the promises instead of a model.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use proptest::collection;
 use proptest::prelude::*;
 use proptest::sample::select;
 use topics_protocol::{Durability, Reason};
-use topics_store::{Append, Appended, Configure};
+use topics_store::{Append, Appended, Configure, Ticket};
 
 use crate::against_model::{CLASSES, seeded};
-use crate::rig::{Content, Rig, batch, config};
+use crate::rig::{Content, Rig, batch, config, tagged};
 
 const CAP: u64 = 40;
 
@@ -18,6 +18,9 @@ const CAP: u64 = 40;
 enum Step {
     Append(usize, usize),
     SetClass(usize, Durability),
+    /// Deletes the records whose number leaves this remainder by five.
+    Remove(usize, u64),
+    Erase,
     Read(usize),
     Write,
     Commit,
@@ -35,6 +38,8 @@ fn steps() -> impl Strategy<Value = Step> {
     prop_oneof![
         20 => (0..4usize, 1..12usize).prop_map(|(topic, count)| Step::Append(topic, count)),
         2 => select(CLASSES).prop_map(|class| Step::SetClass(0, class)),
+        3 => (0..4usize, 0..5u64).prop_map(|(topic, kind)| Step::Remove(topic, kind)),
+        1 => Just(Step::Erase),
         3 => (0..4usize).prop_map(Step::Read),
         5 => Just(Step::Write),
         5 => Just(Step::Commit),
@@ -53,6 +58,10 @@ struct Known {
     records: BTreeMap<u64, String>,
     highest: u64,
     in_flight: Vec<(Appended, Vec<Content>)>,
+    /// Seqs that a delete chose. They may be gone, and must be once it has been answered.
+    chosen: BTreeSet<u64>,
+    deleting: Vec<(Ticket, Vec<u64>)>,
+    deleted: BTreeSet<u64>,
 }
 
 impl Known {
@@ -80,6 +89,8 @@ impl Run {
         match step {
             Step::Append(topic, count) => self.append(topic, count),
             Step::SetClass(topic, class) => _ = store.configure(&topic.to_string(), capped(class)),
+            Step::Remove(topic, kind) => self.remove(topic, &kind.to_string()),
+            Step::Erase => _ = store.erase(),
             Step::Read(topic) => self.audit(topic),
             Step::Write => _ = store.write_log(),
             Step::Commit => _ = store.commit(),
@@ -104,6 +115,10 @@ impl Run {
             }
         }
         for known in &mut self.known {
+            let answered = known
+                .deleting
+                .extract_if(.., |(ticket, _)| matches!(ticket.outcome(), Some(Ok(()))));
+            known.deleted.extend(answered.flat_map(|(_, seqs)| seqs));
             let acknowledged =
                 |(done, _): &mut (Appended, _)| matches!(done.ticket.outcome(), Some(Ok(())));
             for (done, contents) in known.in_flight.extract_if(.., acknowledged).collect::<Vec<_>>()
@@ -116,7 +131,8 @@ impl Run {
     fn append(&mut self, topic: usize, count: usize) {
         let unique = |_| {
             self.written += 1;
-            Content { data: format!("{:040}", self.written), ..Content::default() }
+            let tag = Some((self.written % 5).to_string());
+            Content { data: format!("{:040}", self.written), tag, ..Content::default() }
         };
         let contents: Vec<_> = (0..count).map(unique).collect();
         if let Ok(done) = self.rig.store.append(&topic.to_string(), Append::of(&batch(&contents))) {
@@ -125,32 +141,58 @@ impl Run {
         }
     }
 
+    fn remove(&mut self, topic: usize, tag: &str) {
+        let (name, known) = (topic.to_string(), &mut self.known[topic]);
+        let records = self.rig.read_all(&name, 0).records.into_iter();
+        let seqs = Vec::from_iter(
+            records.filter(|it| it.content.tag.as_deref() == Some(tag)).map(|it| it.seq),
+        );
+        if let Ok(done) = self.rig.store.remove(&name, &tagged(tag)) {
+            assert_eq!(done.records, seqs.len() as u64);
+            known.chosen.extend(&seqs);
+            known.deleting.push((done.ticket, seqs));
+        }
+    }
+
     fn recover(&mut self) {
         self.rig.disk.fail_after(None);
         self.rig.reopen().unwrap();
         for topic in 0..4 {
             self.known[topic].in_flight.clear();
+            self.known[topic].deleting.clear();
             self.audit(topic);
         }
     }
 
-    /// Every seq that was ever told of is delivered unchanged or tombstoned, exactly once.
+    /// Every seq that was ever told of is delivered unchanged, tombstoned, or was deleted.
     fn audit(&mut self, topic: usize) {
-        let (told, known) = (self.rig.read_all(&topic.to_string(), 0), &mut self.known[topic]);
+        let (name, known) = (topic.to_string(), &mut self.known[topic]);
+        let (told, state) = (self.rig.read_all(&name, 0), self.rig.store.topic(&name).unwrap());
+        let head = state.head_seq.0;
         let mut ranges: Vec<_> = told.gaps.iter().map(|gap| (gap.0, gap.1)).collect();
         ranges.extend(told.records.iter().map(|record| (record.seq, record.seq)));
         ranges.sort_unstable();
-        let head = ranges.into_iter().fold(0, |reached, (from, to)| {
-            assert_eq!(from, reached + 1, "topic {topic} has a silent hole");
+        ranges.into_iter().chain([(head + 1, head + 1)]).fold(0, |reached, (from, to)| {
+            assert!(from > reached, "topic {topic} tells of seq {from} twice");
+            assert!(
+                (reached + 1..from).all(|seq| known.chosen.contains(&seq)),
+                "a silent hole in {topic}"
+            );
             to
         });
         assert!(head >= known.highest, "topic {topic} went back from {} to {head}", known.highest);
+        assert!(
+            told.records.iter().all(|it| !known.deleted.contains(&it.seq)),
+            "a delete came undone"
+        );
+        let count = told.records.len() as u64;
+        assert_eq!((state.count, state.bytes), (count, 40 * count));
         told.records.iter().for_each(|record| known.learn(record.seq, &record.content.data));
         known.highest = head;
 
         if CLASSES[topic] == Durability::Fsync {
-            let by_cap = (head > CAP).then(|| (1, head - CAP, Reason::Cap));
-            assert_eq!(told.gaps, Vec::from_iter(by_cap), "fsync loses only to its cap");
+            let by_cap = |gap: &(u64, u64, Reason)| gap.2 == Reason::Cap && gap.1 + CAP <= head;
+            assert!(told.gaps.iter().all(by_cap), "fsync loses only to its cap: {:?}", told.gaps);
         }
     }
 }

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use topics_protocol::{Durability, Reason, Seq, TopicConfig};
+use topics_protocol::{Durability, Reason, Seq, TagMatch, TopicConfig};
 use topics_store::{
     Append, AppendError, Appended, Batch, Configure, Options, Page, Read, ReadError, Record,
-    StorageError, Store,
+    Remove, StorageError, Store,
 };
 
 use crate::simulated::{TestClock, TestDisk};
@@ -37,6 +37,12 @@ pub fn batch(contents: &[Content]) -> Batch {
 /// Records of 100 bytes each.
 pub fn filler(count: usize) -> Vec<Content> {
     (0..count).map(|n| Content { data: format!("{n:0100}"), ..Content::default() }).collect()
+}
+
+pub fn tagged(tag: &str) -> Remove {
+    let mut remove = Remove::default();
+    remove.tag = Some(TagMatch::Equal(tag.to_owned()));
+    remove
 }
 
 pub fn config(durability: Durability, change: impl FnOnce(&mut TopicConfig)) -> TopicConfig {
@@ -129,6 +135,13 @@ impl Rig {
                 return told;
             }
             cursor = page.next_cursor.0;
+        }
+    }
+
+    pub fn erase(&self) {
+        let erased = self.store.erase();
+        while erased.outcome().is_none() {
+            assert!(self.store.rewrite().unwrap(), "the erasure is stuck");
         }
     }
 

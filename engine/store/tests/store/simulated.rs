@@ -96,6 +96,10 @@ impl TestDisk {
             .collect()
     }
 
+    pub fn holds(&self, text: &str) -> bool {
+        self.files("").values().any(|bytes| String::from_utf8_lossy(bytes).contains(text))
+    }
+
     pub fn size_bytes(&self) -> usize {
         self.files("").values().map(Vec::len).sum()
     }

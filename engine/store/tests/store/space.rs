@@ -77,11 +77,7 @@ fn ephemeral_payloads_reach_no_file() {
         let rig = Rig::new();
         rig.put("t", TopicConfig::of(class));
         rig.append("t", 50);
-        let payload = filler(50).remove(49).data.into_bytes();
-        let on_disk = || {
-            let holds = |bytes: &Vec<u8>| bytes.windows(payload.len()).any(|part| part == payload);
-            rig.disk.files("").values().any(holds)
-        };
+        let on_disk = || rig.disk.holds(&filler(50)[49].data);
         rig.store.commit().unwrap();
         assert_eq!(on_disk(), stored);
         rig.store.close().unwrap();

@@ -1,0 +1,159 @@
+//! Deleting records. The seqs are found outside the store's lock, so that appends go on, and are
+//! then removed all at once.
+
+use roaring::RoaringTreemap;
+use topics_protocol::{Seq, TagMatch, TopicState};
+
+use crate::data::Source;
+use crate::log::{Op, Urgency};
+use crate::records::{Block, Span, Totals};
+use crate::state::{Seqs, Sieve, TopicId};
+use crate::{ReadError, StorageError, Store, Ticket};
+
+/// How often evictions that overtake a delete are accounted for with the lock released.
+const CATCH_UPS: usize = 3;
+
+/// The records to remove: those in the range that have the tag.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Remove {
+    pub above: Seq,
+    pub below: Option<Seq>,
+    pub tag: Option<TagMatch>,
+}
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Removed {
+    pub records: u64,
+    /// The topic just after.
+    pub state: TopicState,
+    pub ticket: Ticket,
+}
+
+/// The live records that a delete has chosen, as of `floor`.
+struct Chosen {
+    topic: TopicId,
+    sources: Vec<Source>,
+    floor: Seq,
+    seqs: Seqs,
+    totals: Totals,
+}
+
+impl Store {
+    /// Removes records that exist now, silently. It may read from disk for a while.
+    pub fn remove(&self, name: &str, remove: &Remove) -> Result<Removed, ReadError> {
+        // One at a time, so that only eviction can take a chosen record meanwhile.
+        let _removing = self.removing.lock();
+        let mut chosen = self.choose(name, remove)?;
+        let mut catch_ups = 0;
+        let mut state = loop {
+            let state = self.lock();
+            let topic = state.catalog.get(chosen.topic).ok_or(ReadError::TopicNotFound)?;
+            let floor = topic.marks.floor;
+            if chosen.seqs.count(chosen.floor, floor) == 0 {
+                break state;
+            }
+            let kept_lock = (catch_ups == CATCH_UPS).then_some(state);
+            chosen.totals =
+                chosen.totals - self.measure(&chosen.sources, &chosen.seqs, chosen.floor, floor)?;
+            chosen.seqs.drop_through(floor);
+            (chosen.floor, catch_ups) = (floor, catch_ups + 1);
+            if let Some(state) = kept_lock {
+                break state;
+            }
+        };
+        state.check_writable()?;
+
+        let Chosen { topic, seqs, totals, .. } = chosen;
+        let marks = state.catalog.get(topic).ok_or(ReadError::TopicNotFound)?.marks;
+        // Even with none live, evicted records of that tag may be in a file, and erasure takes those too.
+        if totals.records > 0 || remove.tag.is_some() {
+            let (head, left, ts) = (marks.head, marks.live - totals, self.clock.now_ms());
+            state.record(&[Op::Remove { topic, head, seqs, left, ts }], Urgency::Now);
+        }
+        let after = state.catalog.get(topic).ok_or(ReadError::TopicNotFound)?.describe();
+        Ok(Removed { records: totals.records, state: after, ticket: self.sync_ticket(&mut state) })
+    }
+
+    fn choose(&self, name: &str, remove: &Remove) -> Result<Chosen, ReadError> {
+        let state = self.lock_settled(name, self.clock.now_ms());
+        let topic = state.visible(name).ok_or(ReadError::TopicNotFound)?;
+        let (id, mut sieve) = (topic.id, topic.sieve());
+        sieve.floor = sieve.floor.max(remove.above);
+        let (floor, head) = (sieve.floor, topic.visible_head());
+        let through = remove.below.map_or(head, |below| below.previous().min(head));
+        let sources: Vec<_> = topic.history.sources(floor, through).collect();
+        let (seqs, totals) = match &remove.tag {
+            Some(tag) => {
+                drop(state);
+                self.find_tagged(&sources, tag, &sieve, through)?
+            }
+            None => {
+                let seqs = topic.live_seqs(floor, through);
+                drop(state);
+                let totals = self.measure(&sources, &seqs, floor, through)?;
+                (seqs, totals)
+            }
+        };
+        Ok(Chosen { topic: id, sources, floor, seqs, totals })
+    }
+
+    /// Reads the tag tables of extents, and no block of theirs.
+    fn find_tagged(
+        &self,
+        sources: &[Source],
+        tag: &TagMatch,
+        sieve: &Sieve,
+        through: Seq,
+    ) -> Result<(Seqs, Totals), StorageError> {
+        let (mut seqs, mut totals) = (RoaringTreemap::new(), Totals::default());
+        let mut found = |seq: Seq, size_bytes| {
+            if seq <= through && sieve.keeps(seq) && seqs.insert(seq.0) {
+                totals = totals + Totals::one(size_bytes);
+            }
+        };
+        for source in sources {
+            match source {
+                Source::Extent(extent) => self.reader.find_tagged(extent, tag, &mut found)?,
+                Source::Block(block) => (block.records_above(sieve.floor))
+                    .filter(|stamped| stamped.record.tag.is_some_and(|it| tag.matches(it)))
+                    .for_each(|stamped| found(stamped.seq, stamped.record.size_bytes())),
+            }
+        }
+        Ok((seqs.into(), totals))
+    }
+
+    /// Adds up the records among `seqs` that lie above `cursor`, up to `through`.
+    fn measure(
+        &self,
+        sources: &[Source],
+        seqs: &Seqs,
+        cursor: Seq,
+        through: Seq,
+    ) -> Result<Totals, StorageError> {
+        // What a span contributes, if that is none or all of it.
+        let outright = |span: Span| match seqs
+            .count(cursor.max(span.first_seq.previous()), through.min(span.last_seq))
+        {
+            0 => Some(Totals::default()),
+            chosen => (chosen == span.totals.records).then_some(span.totals),
+        };
+        let within = |block: &Block| -> Totals {
+            let records =
+                block.records_above(cursor).filter(|it| it.seq <= through && seqs.contains(it.seq));
+            records.map(|stamped| stamped.span().totals).sum()
+        };
+        let of_source = |source: &Source| match (source, outright(source.span())) {
+            (_, Some(totals)) => Ok(totals),
+            (Source::Block(block), None) => Ok(within(block)),
+            (Source::Extent(extent), None) => (self.reader.index(extent)?.blocks.iter())
+                .map(|&(span, piece)| match outright(span) {
+                    Some(totals) => Ok(totals),
+                    None => Ok(within(&self.reader.block(extent, span, piece)?)),
+                })
+                .sum(),
+        };
+        sources.iter().map(of_source).sum()
+    }
+}

@@ -1,0 +1,222 @@
+//! Finds where limits cut a topic. Extents and blocks whose records are all live are passed by
+//! their totals, so only the blocks at the floor, at the cut and around deletes are read.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::Arc;
+
+use topics_protocol::{Discard, Seq, TopicConfig};
+
+use super::Topic;
+use crate::StorageError;
+use crate::data::{DataReader, Extent, Piece, Source};
+use crate::records::{Block, Span, Totals};
+
+/// Which records must go. A zero cap is off.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Goal {
+    written_by_ms: Option<u64>,
+    cap: Totals,
+}
+
+impl Goal {
+    pub fn ttl(config: &TopicConfig, now_ms: u64) -> Goal {
+        let written_by_ms = now_ms.checked_sub(config.ttl_ms).filter(|_| config.ttl_ms > 0);
+        Goal { written_by_ms, ..Goal::default() }
+    }
+
+    pub fn caps(config: &TopicConfig) -> Goal {
+        let cap = match config.discard {
+            Discard::Old => Totals { records: config.cap_records, bytes: config.cap_bytes },
+            Discard::Reject => Totals::default(),
+        };
+        Goal { cap, ..Goal::default() }
+    }
+
+    pub fn all(config: &TopicConfig, now_ms: u64) -> Goal {
+        Goal { cap: Goal::caps(config).cap, ..Goal::ttl(config, now_ms) }
+    }
+
+    /// Whether a record of this time must go, when it and the later ones add up to `held`.
+    pub fn claims(&self, ts: u64, held: Totals) -> bool {
+        let over = |held, cap| cap > 0 && held > cap;
+        self.written_by_ms.is_some_and(|written_by_ms| ts <= written_by_ms)
+            || over(held.records, self.cap.records)
+            || over(held.bytes, self.cap.bytes)
+    }
+}
+
+/// Whether a walk may read from disk while the store's lock is held.
+#[derive(Clone, Copy)]
+pub(crate) struct Access<'a> {
+    pub reader: &'a DataReader,
+    pub may_block: bool,
+}
+
+/// What a walk needed from disk: a block, or else the extent's index.
+pub(crate) struct Miss {
+    extent: Arc<Extent>,
+    block: Option<(Span, Piece)>,
+    /// Set when the block is one of many that deletes have touched, and the way to it is done.
+    pub on_the_way: bool,
+}
+
+impl Miss {
+    /// Brings it into the cache. The next walk meets any failure again.
+    pub fn load(self, reader: &DataReader) {
+        match self.block {
+            Some((span, piece)) => drop(reader.block(&self.extent, span, piece)),
+            None => drop(reader.index(&self.extent)),
+        }
+    }
+
+    pub(super) fn span(&self) -> Span {
+        self.block.map_or(self.extent.span(), |(span, _)| span)
+    }
+}
+
+/// How far a walk got.
+pub(super) struct Cut {
+    pub through: Seq,
+    /// The live records above `through`.
+    pub left: Totals,
+    pub end: End,
+}
+
+pub(super) enum End {
+    /// At the first record that stays, which is no older than this, or at the head.
+    Found(Option<u64>),
+    Missed(Miss),
+    Unreadable(StorageError),
+}
+
+pub(super) struct Walk<'a> {
+    topic: &'a Topic,
+    goal: Goal,
+    access: Access<'a>,
+    /// The records above this seq neither count nor go. They add up to `spared`.
+    spared_above: Seq,
+    spared: Totals,
+    through: Seq,
+    left: Totals,
+}
+
+type Step = ControlFlow<End>;
+
+impl<'a> Walk<'a> {
+    pub fn over(topic: &'a Topic, goal: Goal, access: Access<'a>) -> Self {
+        let (through, left) = (topic.marks.floor, topic.marks.live);
+        Walk {
+            topic,
+            goal,
+            access,
+            spared_above: topic.marks.head,
+            spared: Totals::default(),
+            through,
+            left,
+        }
+    }
+
+    /// Leaves out the records that wait for a sync.
+    pub fn visible_only(self) -> Self {
+        Walk {
+            spared_above: self.topic.visible_head(),
+            spared: self.topic.pending_totals(),
+            ..self
+        }
+    }
+
+    pub fn cut(mut self) -> Cut {
+        let topic = self.topic;
+        let ended =
+            topic.history.sources(topic.marks.floor, topic.marks.head).try_for_each(|source| {
+                match source {
+                    Source::Extent(extent) => {
+                        self.cross(extent.span(), |walk| walk.extent(&extent))
+                    }
+                    Source::Block(block) => self.cross(block.span, |walk| walk.block(&block)),
+                }
+            });
+        Cut {
+            through: self.through,
+            left: self.left,
+            end: ended.break_value().unwrap_or(End::Found(None)),
+        }
+    }
+
+    fn goes(&self, seq: Seq, ts: u64, held: Totals) -> bool {
+        seq <= self.spared_above && self.goal.claims(ts, held - self.spared)
+    }
+
+    /// Passes over a span or stops at it, and looks inside only if it has to.
+    fn cross(&mut self, span: Span, inside: impl FnOnce(&mut Self) -> Step) -> Step {
+        let live = self.topic.live_in(span);
+        if live == 0 {
+            return Continue(());
+        }
+        if !self.goes(span.first_seq, span.first_ts, self.left) {
+            return Break(End::Found(Some(span.first_ts)));
+        }
+        if live == span.totals.records && self.pass(span, span.totals) {
+            return Continue(());
+        }
+        inside(self)
+    }
+
+    /// Passes over a span whose live records add up to `live`, if even the last must go.
+    fn pass(&mut self, span: Span, live: Totals) -> bool {
+        let after = self.left - live;
+        let goes = self.goes(span.last_seq, span.last_ts, after + Totals::one(0));
+        if goes {
+            (self.through, self.left) = (span.last_seq, after);
+        }
+        goes
+    }
+
+    fn block(&mut self, block: &Block) -> Step {
+        let records = block.records_above(self.topic.marks.floor);
+        for stamped in records.filter(|stamped| !self.topic.removed.contains(stamped.seq)) {
+            if !self.goes(stamped.seq, stamped.ts, self.left) {
+                return Break(End::Found(Some(stamped.ts)));
+            }
+            (self.through, self.left) = (stamped.seq, self.left - stamped.span().totals);
+        }
+        Continue(())
+    }
+
+    fn extent(&mut self, extent: &Arc<Extent>) -> Step {
+        let reader = self.access.reader;
+        let miss = |block| Miss { extent: extent.clone(), block, on_the_way: false };
+        let index = self.fetch(reader.cached_index(extent), miss(None), || reader.index(extent))?;
+        index.iter().flat_map(|index| &index.blocks).try_for_each(|&(span, piece)| {
+            self.cross(span, |walk| {
+                let (cached, miss) =
+                    (reader.cached_block(extent, piece), miss(Some((span, piece))));
+                let block = walk.fetch(cached, miss, || reader.block(extent, span, piece))?;
+                block.map_or(Continue(()), |block| walk.block(&block))
+            })
+        })
+    }
+
+    /// A damaged piece stops the walk until all of it must go, and then yields `None`. If it was
+    /// only partly live, its live bytes can no longer be known, and are taken to be in proportion.
+    fn fetch<T>(
+        &mut self,
+        cached: Option<T>,
+        miss: Miss,
+        read: impl FnOnce() -> Result<T, StorageError>,
+    ) -> ControlFlow<End, Option<T>> {
+        if cached.is_none() && !self.access.may_block {
+            return Break(End::Missed(miss));
+        }
+        let span = miss.span();
+        match cached.map_or_else(read, Ok) {
+            Ok(piece) => Continue(Some(piece)),
+            Err(StorageError::Corrupt { .. })
+                if self.pass(span, span.totals.part(self.topic.live_in(span))) =>
+            {
+                Continue(None)
+            }
+            Err(error) => Break(End::Unreadable(error)),
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Which of a topic's stored records are still wanted.
+
+use std::sync::Arc;
+
+use roaring::RoaringTreemap;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+use topics_protocol::Seq;
+
+/// A set of seqs, at about a bit each and far less in runs. A clone shares it until one changes.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Seqs(Arc<RoaringTreemap>);
+
+impl From<RoaringTreemap> for Seqs {
+    fn from(mut seqs: RoaringTreemap) -> Self {
+        seqs.optimize();
+        Seqs(seqs.into())
+    }
+}
+
+impl Seqs {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    #[inline]
+    pub fn contains(&self, seq: Seq) -> bool {
+        !self.is_empty() && self.0.contains(seq.0)
+    }
+
+    /// How many lie above `cursor`, up to `through`.
+    pub fn count(&self, cursor: Seq, through: Seq) -> u64 {
+        self.0.range_cardinality(cursor.next().0..=through.0)
+    }
+
+    /// Whether all the seqs above `cursor`, up to `through`, are here.
+    pub fn cover(&self, cursor: Seq, through: Seq) -> bool {
+        through <= cursor || self.0.contains_range(cursor.next().0..=through.0)
+    }
+
+    /// The lowest and the highest.
+    pub fn bounds(&self) -> Option<(Seq, Seq)> {
+        Some((Seq(self.0.min()?), Seq(self.0.max()?)))
+    }
+
+    /// Moves `cursor` up over the unbroken run of these that follows it.
+    pub fn pass(&self, cursor: Seq) -> Seq {
+        cursor.plus(longest(|length| self.cover(cursor, cursor.plus(length))))
+    }
+
+    /// Moves `seq` down over the unbroken run of these that ends at it.
+    pub fn pass_down(&self, seq: Seq) -> Seq {
+        let below = |length| Seq(seq.0.saturating_sub(length));
+        below(longest(|length| length <= seq.0 && self.cover(below(length), seq)))
+    }
+
+    pub fn add(&mut self, more: &Seqs) {
+        *Arc::make_mut(&mut self.0) |= &*more.0;
+    }
+
+    pub fn subtract_from(&self, seqs: &mut RoaringTreemap) {
+        *seqs -= &*self.0;
+    }
+
+    pub fn drop_through(&mut self, seq: Seq) {
+        if self.0.min().is_some_and(|lowest| lowest <= seq.0) {
+            Arc::make_mut(&mut self.0).remove_range(..=seq.0);
+        }
+    }
+}
+
+/// The greatest length that `holds`, given that every shorter one does.
+fn longest(holds: impl Fn(u64) -> bool) -> u64 {
+    let (mut length, mut step) = (0, 1);
+    while holds(length + step) {
+        (length, step) = (length + step, step * 2);
+    }
+    while step > 1 {
+        step /= 2;
+        length += if holds(length + step) { step } else { 0 };
+    }
+    length
+}
+
+// On disk it is Roaring's portable format.
+impl Serialize for Seqs {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut bytes = Vec::with_capacity(self.0.serialized_size());
+        self.0.serialize_into(&mut bytes).map_err(ser::Error::custom)?;
+        serializer.serialize_bytes(&bytes)
+    }
+}
+
+impl<'de> Deserialize<'de> for Seqs {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let seqs = RoaringTreemap::deserialize_from(<&[u8]>::deserialize(deserializer)?);
+        Ok(Seqs(seqs.map_err(de::Error::custom)?.into()))
+    }
+}
+
+/// A topic's floor and removed seqs at one moment, for use outside the store's lock.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Sieve {
+    pub floor: Seq,
+    pub removed: Seqs,
+}
+
+impl Sieve {
+    #[inline]
+    pub fn keeps(&self, seq: Seq) -> bool {
+        seq > self.floor && !self.removed.contains(seq)
+    }
+
+    pub fn keeps_all(&self, first: Seq, last: Seq) -> bool {
+        first > self.floor && self.removed.count(first.previous(), last) == 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_of_any_length_is_passed_exactly_both_ways() {
+        for length in (0..70).chain([65_536, 1_000_003]) {
+            let mut seqs = RoaringTreemap::from_iter([5, 12 + length]);
+            seqs.insert_range(11..11 + length);
+            let seqs = Seqs::from(seqs);
+            assert_eq!(
+                (seqs.pass(Seq(10)), seqs.pass_down(Seq(10 + length))),
+                (Seq(10 + length), Seq(10))
+            );
+        }
+    }
+}
