@@ -64,7 +64,7 @@ topics_start() {
 topics_fresh() {
   fresh_directory topics
   topics_start
-  topics_call "" -X PUT --json "{\"durability\":\"$1\"}" >/dev/null
+  topics_call "" -X PUT --json "{\"durability\":\"$1\",\"type\":\"${2:-log}\"}" >/dev/null
 }
 
 # topics_fill RECORDS [tagged]: tagged records belong to 1,000 tenants in turn.

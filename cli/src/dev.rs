@@ -73,6 +73,9 @@ fn welcome(manifests: &Manifests, mut address: SocketAddr, needs_key: bool) -> S
 
 fn describe(config: &TopicConfig) -> String {
     let mut parts = vec![format!("{:?}", config.durability).to_lowercase()];
+    if config.kind == topics_protocol::TopicType::Queue {
+        parts.insert(0, "queue".into());
+    }
     let limits = [
         ("ttl_ms", config.ttl_ms),
         ("cap_records", config.cap_records),

@@ -123,14 +123,14 @@ impl Manifests {
                 first.origin
             );
         }
-        let config = convert(object).with_context(|| format!("Topic {name}"))?;
+        let config = convert(object, name).with_context(|| format!("Topic {name}"))?;
         self.topics.push(Declared { name: name.to_owned(), config, origin: origin.to_owned() });
         Ok(())
     }
 }
 
 /// The operator's conversion, after the check for unknown fields that the API server makes.
-fn convert(object: &Value) -> Result<TopicConfig> {
+fn convert(object: &Value, name: &str) -> Result<TopicConfig> {
     #[derive(Deserialize)]
     struct Object {
         spec: Option<TopicSpec>,
@@ -145,5 +145,5 @@ fn convert(object: &Value) -> Result<TopicConfig> {
     if let Some(field) = unknown.first() {
         bail!("unknown field {field:?}");
     }
-    Ok(spec.unwrap_or_default().to_config()?)
+    Ok(spec.unwrap_or_default().to_config(name)?)
 }

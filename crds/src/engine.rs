@@ -20,7 +20,7 @@ use crate::{Size, Status};
     doc = "One pod and one volume that hold many topics. Deleting this object keeps the volume."
 )]
 // The name becomes part of a Service's name, and of a label on the StatefulSet's pod.
-#[kube(validation = kube::core::Rule::new("self.metadata.name.matches('^[-a-z0-9]{1,40}$')")
+#[kube(validation = Rule::new("self.metadata.name.matches('^[-a-z0-9]{1,40}$')")
     .message("metadata.name must be at most 40 lowercase letters, digits and dashes"))]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]

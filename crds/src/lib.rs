@@ -9,5 +9,5 @@ mod units;
 pub use definitions::definitions;
 pub use engine::{StorageSpec, TopicEngine, TopicEngineSpec};
 pub use status::Status;
-pub use topic::{DEFAULT_ENGINE, Retention, SpecError, Topic, TopicSpec};
+pub use topic::{DEFAULT_ENGINE, QueueSpec, Retention, SpecError, Topic, TopicSpec};
 pub use units::{Count, Period, Size};

@@ -55,7 +55,7 @@ async fn reconcile(topic: Arc<Topic>, context: Arc<Context>) -> kube::Result<Act
 }
 
 async fn converge(topic: &Topic, context: &Context) -> Result<Verdict> {
-    let config = match topic.spec.to_config() {
+    let config = match topic.spec.to_config(&topic.name_any()) {
         Ok(config) => config,
         Err(error) => return Ok(Phase::Stalled.because("InvalidSpec", error.to_string())),
     };

@@ -11,7 +11,7 @@ use serde_json::json;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 use topics_engine::{Engine, Settings};
-use topics_testkit::{Call, Process, until};
+use topics_testkit::{Call, Events, Process, until};
 
 /// An engine in this process, with topic `t`. It takes the keys `admin` and `app`.
 fn engine(directory: &Path) -> (Runtime, u16) {
@@ -78,6 +78,20 @@ fn a_stop_lets_a_request_in_flight_finish() {
     Call::new(port, "POST /v0/topics/t").key("app").json(json!({"records": [{"data": 7}]})).ok();
     assert_eq!(poll.join().unwrap()["records"][0]["data"], 7);
     assert!(sidecar.wait().success);
+}
+
+#[test]
+fn a_stream_flows_through_as_it_is_written_and_a_hang_up_reaches_the_engine() {
+    let scratch = TempDir::new().unwrap();
+    let (_engine, port) = engine(scratch.path());
+    let admin = |line| Call::new(port, line).key("admin");
+    admin("PUT /v0/topics/q").json(json!({"type": "queue", "lease_ms": 600_000})).ok();
+    let sidecar = sidecar(&format!("http://127.0.0.1:{port}"), None);
+    let mut events = Events::open(sidecar.port(), "/v0/topics/q/work?node=w&token=app");
+    admin("POST /v0/topics/q").json(json!({"records": [{"data": 7}]})).ok();
+    assert_eq!(events.next().unwrap().data["data"], 7);
+    drop(events);
+    until("the release", || admin("GET /v0/topics/q").ok()["queue"]["ready"] == 1);
 }
 
 #[test]

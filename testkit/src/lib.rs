@@ -2,11 +2,13 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking too")]
 
 mod call;
+mod events;
 mod process;
 
 use std::time::{Duration, Instant};
 
 pub use call::{Call, Reply};
+pub use events::{Event, Events};
 pub use process::{Ended, Process};
 
 /// Generous, since it only decides how long a failing test takes.

@@ -1,5 +1,6 @@
 use serde::{Deserialize, Serialize};
 
+use crate::queue::clamp_lease;
 use crate::{ApiError, Whole, check_name};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -140,7 +141,7 @@ impl ConfigRequest {
             idempotency_window_ms: or(self.idempotency_window_ms, base.idempotency_window_ms),
             dedupe_node: self.dedupe_node.unwrap_or(base.dedupe_node),
             auto_create: self.auto_create.unwrap_or(base.auto_create),
-            lease_ms: or(self.lease_ms, base.lease_ms).clamp(100, 86_400_000),
+            lease_ms: clamp_lease(or(self.lease_ms, base.lease_ms)),
             max_deliveries: or(self.max_deliveries, base.max_deliveries),
             dead_letter: self.dead_letter,
             claim_jitter_ms: or(self.claim_jitter_ms, base.claim_jitter_ms).min(5000),

@@ -1,5 +1,6 @@
 //! Wire types, error codes and a small client for the topics HTTP API.
 
+mod bounded;
 #[cfg(feature = "client")]
 pub mod client;
 mod config;
@@ -7,6 +8,7 @@ mod delete;
 mod error;
 mod name;
 mod object;
+mod queue;
 mod read;
 mod seq;
 mod tombstone;
@@ -18,6 +20,7 @@ pub use delete::{DeleteRequest, TagMatch};
 pub use error::{ApiError, ErrorCode, ErrorEnvelope, excerpt};
 pub use name::check_name;
 pub use object::Object;
+pub use queue::{ClaimRequest, LEASE_RANGE_MS, LeaseId, QueueState, SettleRequest};
 pub use read::DiffRequest;
 pub use seq::Seq;
 pub use tombstone::{Reason, Tombstone};

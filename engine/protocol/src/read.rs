@@ -2,8 +2,10 @@ use std::fmt;
 use std::time::Duration;
 
 use serde::Deserialize;
+use serde::de::value::SeqAccessDeserializer;
 use serde::de::{Deserializer, Error, SeqAccess, Visitor};
 
+use crate::bounded::Bounded;
 use crate::{Seq, Whole};
 
 const MAX_NODES: usize = 256;
@@ -49,11 +51,15 @@ impl DiffRequest {
     }
 
     pub fn wait(&self) -> Duration {
-        Duration::from_millis(clamped(self.wait_ms, 0, 30_000))
+        wait_for(self.wait_ms)
     }
 }
 
-fn clamped(field: Option<Whole<u64>>, default: u64, max: u64) -> u64 {
+pub(crate) fn wait_for(wait_ms: Option<Whole<u64>>) -> Duration {
+    Duration::from_millis(clamped(wait_ms, 0, 30_000))
+}
+
+pub(crate) fn clamped(field: Option<Whole<u64>>, default: u64, max: u64) -> u64 {
     match field {
         None | Some(Whole(0)) => default,
         Some(Whole(value)) => value.min(max),
@@ -83,14 +89,10 @@ impl<'de> Visitor<'de> for NodesVisitor {
         Ok(Nodes(vec![node.to_owned()]))
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Nodes, A::Error> {
-        let mut nodes = Vec::new();
-        while let Some(node) = list.next_element()? {
-            if nodes.len() == MAX_NODES {
-                return Err(A::Error::custom(format_args!("more than {MAX_NODES} nodes")));
-            }
-            nodes.push(node);
+    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Nodes, A::Error> {
+        match Bounded::<_, MAX_NODES>::deserialize(SeqAccessDeserializer::new(list))? {
+            Bounded(nodes) if nodes.len() <= MAX_NODES => Ok(Nodes(nodes)),
+            _ => Err(A::Error::custom(format_args!("more than {MAX_NODES} nodes"))),
         }
-        Ok(Nodes(nodes))
     }
 }

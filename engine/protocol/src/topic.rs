@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Seq, TopicConfig, TopicType};
+use crate::{QueueState, Seq, TopicConfig, TopicType};
 
 /// The reply to `GET /v0/topics/:t`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,6 +20,8 @@ pub struct TopicState {
     pub effective_priority: i64,
     pub last_write_ts: Option<u64>,
     pub last_read_ts: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub queue: Option<QueueState>,
 }
 
 /// What a config change would evict at once.

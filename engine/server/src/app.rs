@@ -6,10 +6,11 @@ use topics_protocol::{ApiError, ErrorCode};
 use topics_service::Stop;
 use topics_store::Store;
 
-use crate::Settings;
 use crate::budget::Budget;
+use crate::fairness::Windows;
 use crate::keys::Keys;
 use crate::metrics::Responses;
+use crate::{Settings, stream};
 
 /// What all requests share.
 pub(crate) struct App {
@@ -23,6 +24,8 @@ pub(crate) struct App {
     /// Scrapes take turns, since one of many topics is large.
     pub scraping: Mutex<()>,
     pub responses: Responses,
+    pub streams: stream::Count,
+    pub windows: Windows,
 }
 
 impl App {
@@ -36,6 +39,8 @@ impl App {
             started: Instant::now(),
             scraping: Mutex::default(),
             responses: Responses::default(),
+            streams: stream::Count::default(),
+            windows: Windows::default(),
         }
     }
 

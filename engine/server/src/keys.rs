@@ -18,8 +18,9 @@ pub(crate) enum Scope {
 }
 
 /// An empty list allows everything.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Default)]
 pub(crate) struct Grant {
+    pub streams: crate::stream::Count,
     scopes: Vec<Scope>,
     prefixes: Vec<String>,
 }
@@ -72,14 +73,24 @@ impl Keys {
     }
 
     pub fn authenticate(&self, headers: &HeaderMap) -> Result<Arc<Grant>, ApiError> {
+        self.authenticate_or(headers, None)
+    }
+
+    /// With no header, takes `token`: a browser's `EventSource` can send none.
+    pub fn authenticate_or(
+        &self,
+        headers: &HeaderMap,
+        token: Option<&str>,
+    ) -> Result<Arc<Grant>, ApiError> {
         if !self.are_required() {
             return Ok(self.everything.clone());
         }
         let refuse = |message| ApiError::new(ErrorCode::Unauthorized, message);
         let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
-        let (_, secret) = (header.and_then(|header| header.split_once(' ')))
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .ok_or_else(|| refuse("send a key, as Authorization: Bearer <key>"))?;
+        let bearer = header.and_then(|header| header.split_once(' '));
+        let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+        let secret = bearer.map(|(_, secret)| secret).or(token);
+        let secret = secret.ok_or_else(|| refuse("send a key, as Authorization: Bearer <key>"))?;
         let presented = Sha256::digest(secret.trim());
         let found = self.by_hash.iter().find(|(hash, _)| hash.ct_eq(&presented[..]).into());
         found.map(|(_, grant)| grant.clone()).ok_or_else(|| refuse("the key is not known"))

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use axum::http::StatusCode;
 use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
-use topics_protocol::{Reason, TopicState};
+use topics_protocol::{QueueState, Reason, TopicState};
 use topics_store::{Counters, Store};
 
 use crate::app::App;
@@ -79,6 +79,16 @@ fn topic_figures(families: &mut Families, topics: &[Figures]) {
         "When a gap last opened or grew, or 0. Kept across restarts.",
         |it| it.1.last_loss_ts as f64 / 1000.0,
     );
+
+    let mut per_queue = |name, help, value: fn(QueueState) -> u64| {
+        let sample = |(state, _): &Figures| {
+            Some((vec![label("topic", &state.topic)], value(state.queue?) as f64))
+        };
+        families.add(name, help, topics.iter().filter_map(sample));
+    };
+    per_queue("topics_topic_queue_ready", "Jobs that a claim could get now.", |it| it.ready);
+    per_queue("topics_topic_queue_in_flight", "Jobs under a lease.", |it| it.in_flight);
+    per_queue("topics_dead_letters_total", "Jobs moved to the dead letter.", |it| it.dead_lettered);
 
     // Every series starts at 0, so that its first increase can be seen.
     let mut per_reason = |name, help, reasons: &[Reason], value: fn(&Counters, Reason) -> u64| {

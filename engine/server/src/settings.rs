@@ -59,6 +59,14 @@ pub struct Settings {
     #[arg(long, env = "TOPICS_MAX_TOPICS", default_value_t = 100_000)]
     max_topics: u64,
 
+    /// Most open streams; 0 lifts the limit
+    #[arg(long, env = "TOPICS_MAX_SSE_CONNECTIONS", default_value_t = 10_000)]
+    pub(crate) max_sse_connections: u64,
+
+    /// Most open streams of one key; 0 lifts the limit
+    #[arg(long, env = "TOPICS_MAX_SSE_CONNECTIONS_PER_KEY", default_value_t = 1000)]
+    pub(crate) max_sse_connections_per_key: u64,
+
     #[command(flatten)]
     pub(crate) limits: Limits,
 }

@@ -66,7 +66,7 @@ pub enum AppendError {
 pub enum ConfigureError {
     #[error("a topic's type cannot be changed; delete it first")]
     TypeChanged,
-    #[error("this version has topics of type log only")]
+    #[error("this version has topics of type log and queue only")]
     TypeUnsupported,
     #[error("dead_letter names an ephemeral topic, which would lose its records at a restart")]
     EphemeralDeadLetter,
@@ -92,6 +92,19 @@ pub enum DeleteError {
 pub enum ReadError {
     #[error("the topic does not exist")]
     TopicNotFound,
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum QueueError {
+    #[error("the topic does not exist")]
+    TopicNotFound,
+    #[error("the topic is a log: read it with diff, or use a topic of type queue")]
+    NotAQueue,
+    #[error("the engine is at its max_leases of {max}: ack some jobs first")]
+    TooManyLeases { max: u64 },
     #[error(transparent)]
     Storage(#[from] StorageError),
 }
@@ -164,6 +177,20 @@ impl From<ReadError> for ApiError {
         match error {
             ReadError::TopicNotFound => ApiError::new(ErrorCode::TopicNotFound, error.to_string()),
             ReadError::Storage(error) => error.into(),
+        }
+    }
+}
+
+impl From<QueueError> for ApiError {
+    fn from(error: QueueError) -> Self {
+        let message = error.to_string();
+        match error {
+            QueueError::TopicNotFound => ApiError::new(ErrorCode::TopicNotFound, message),
+            QueueError::NotAQueue => ApiError::new(ErrorCode::NotAQueue, message),
+            QueueError::TooManyLeases { max } => {
+                ApiError::new(ErrorCode::Throttled, message).with_limit("max_leases", max)
+            }
+            QueueError::Storage(error) => error.into(),
         }
     }
 }

@@ -19,7 +19,7 @@ mod steps;
 mod store;
 mod workers;
 
-pub use error::{AppendError, ConfigureError, DeleteError, ReadError, StorageError};
+pub use error::{AppendError, ConfigureError, DeleteError, QueueError, ReadError, StorageError};
 pub use options::Options;
 pub use platform::{Clock, Disk, DiskFile, OsDisk, SystemClock};
 pub use progress::{Change, Ticket};
@@ -27,6 +27,7 @@ pub use records::{Batch, Record};
 pub use requests::{
     Append, Appended, Configure, Configured, Deleted, Page, Read, Remove, Removed, Statistics,
 };
+pub use requests::{Claim, Claimed, Delivery, Settle, Settled};
 pub use state::{Counters, Gap};
 pub use store::Store;
 pub use workers::Workers;

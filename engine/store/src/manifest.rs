@@ -15,7 +15,7 @@ use crate::error::During;
 use crate::log::{Position, StoreId};
 use crate::platform::read_rest;
 use crate::state::{
-    Catalog, Gap, Grave, KeyEntry, Marks, Seqs, Sieve, StoredConfig, Topic, TopicId, Unerased,
+    Catalog, Gap, Grave, Job, KeyEntry, Marks, Seqs, Sieve, StoredConfig, Topic, TopicId, Unerased,
 };
 use crate::{Disk, StorageError, codec};
 
@@ -68,6 +68,14 @@ enum Entry<'a> {
         placement: Placement,
     },
     Key(KeyEntry),
+    Queue(QueueEntry),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct QueueEntry {
+    dead_lettered: u64,
+    untold: Vec<Gap>,
+    jobs: Vec<(Seq, Job)>,
 }
 
 pub(crate) struct Manifest {
@@ -88,6 +96,7 @@ pub(crate) struct TopicEntry {
     gaps: Vec<Gap>,
     pub extents: Vec<Arc<Extent>>,
     keys: Vec<KeyEntry>,
+    queue: Option<QueueEntry>,
 }
 
 impl TopicEntry {
@@ -108,6 +117,11 @@ impl TopicEntry {
             gaps: topic.gaps.all().to_vec(),
             extents,
             keys,
+            queue: topic.is_queue().then(|| QueueEntry {
+                dead_lettered: topic.queue.dead_lettered,
+                untold: topic.queue.untold.clone(),
+                jobs: topic.queue.leases.all(),
+            }),
         }
     }
 }
@@ -146,6 +160,7 @@ impl Manifest {
                 put(Entry::Extent { file: extent.file.number, placement: extent.placement });
             }
             topic.keys.iter().for_each(|key| put(Entry::Key(*key)));
+            topic.queue.iter().for_each(|queue| put(Entry::Queue(queue.clone())));
         }
         let checksum = crc32c::crc32c(&output[MAGIC.len() + 4..]);
         (&mut output[MAGIC.len()..]).put_u32_le(checksum);
@@ -227,6 +242,10 @@ fn decode(
                 let extent = Arc::new(Extent { file: file.clone(), placement });
                 update(&|topic| topic.history.install(extent.clone()))?;
             }
+            Entry::Queue(QueueEntry { dead_lettered, untold, jobs }) => update(&|topic| {
+                (topic.queue.dead_lettered, topic.queue.untold) = (dead_lettered, untold.clone());
+                jobs.iter().for_each(|(seq, job)| topic.queue.leases.set(*seq, job.clone()));
+            })?,
             Entry::Key(key) => update(&|topic| topic.keys.insert(key))?,
         }
     }

@@ -13,6 +13,8 @@ pub struct Options {
     pub ephemeral_bytes: u64,
     /// Idempotency keys inside their window, over all topics.
     pub max_idempotency_keys: u64,
+    /// Jobs that have been claimed and not yet acked, over all queues.
+    pub max_leases: u64,
     /// Zero lifts the limit.
     pub max_topics: u64,
     /// How many deleted topics' heads are remembered by name.
@@ -23,15 +25,17 @@ pub struct Options {
 
 impl Options {
     /// Shares out a memory budget: at most a quarter each to unflushed records and `ephemeral`
-    /// topics, and an eighth to keys. The rest is the cache's, and the caller's for requests.
+    /// topics, and an eighth each to keys and leases. The rest is the cache's, and the caller's for requests.
     pub fn for_memory(budget_bytes: u64) -> Self {
         const BYTES_PER_KEY: u64 = 128;
+        const BYTES_PER_LEASE: u64 = 256;
         Options {
             flush_bytes: (budget_bytes / 8).clamp(1 << 20, 24 << 20),
             block_bytes: 64 << 10,
             cache_bytes: (budget_bytes / 32).clamp(1 << 20, 16 << 20),
             ephemeral_bytes: budget_bytes / 4,
             max_idempotency_keys: (budget_bytes / 8 / BYTES_PER_KEY).min(1_000_000),
+            max_leases: (budget_bytes / 8 / BYTES_PER_LEASE).min(1_000_000),
             max_topics: 100_000,
             max_graves: 100_000,
             erase_within_ms: 300_000,

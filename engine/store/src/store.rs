@@ -1,5 +1,6 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::watch;
@@ -20,7 +21,6 @@ const TOPICS_PER_LOCK: usize = 256;
 /// Every topic in one data directory.
 // Locks are taken in the order of these fields.
 pub struct Store {
-    pub(crate) removing: Mutex<()>,
     /// Held for the whole of a rewrite. It holds the erasure that is under way, if one is.
     pub(crate) rewriting: Mutex<Option<Erasure>>,
     /// The files that the manifest on disk lists. Held for the whole of a flush.
@@ -31,6 +31,8 @@ pub struct Store {
     pub(crate) files: Mutex<Files>,
 
     pub(crate) id: StoreId,
+    pub(crate) start_id: u64,
+    pub(crate) leases_issued: AtomicU64,
     pub(crate) options: Options,
     pub(crate) disk: Arc<dyn Disk>,
     pub(crate) clock: Arc<dyn Clock>,

@@ -64,6 +64,8 @@ fn the_schema_refuses_bad_specs_by_field() {
         retention("discard", json!("new")),
         retention("cap", json!(1)),
         (json!({"durability": "safe"}), "spec.durability".into()),
+        (json!({"queue": {"lease": "1m"}}), "spec.queue needs".into()),
+        (json!({"type": "queue", "queue": {"deadLetter": "t"}}), "spec.queue.deadLetter".into()),
     ] {
         let said = refusal("Topic", "t", spec);
         assert!(said.contains(&field), "{said}");
@@ -72,10 +74,34 @@ fn the_schema_refuses_bad_specs_by_field() {
 
     shop.apply(resource("Topic", "t", json!({"engine": "other"})));
     assert!(refusal("Topic", "t", json!({})).contains("cannot be changed"));
+    let retyped = json!({"engine": "other", "type": "queue"});
+    assert!(refusal("Topic", "t", retyped).contains("spec.type"));
     assert!(shop.until("topic/t", "Reconciling", "EngineMissing").contains("named other"));
     assert_eq!(shop.get("topicengine/other"), Value::Null);
 
     let unseen = resource("Topic", "unseen", json!({})).to_string();
     let command = ["kubectl", "create", "-f", "-", "--dry-run=server", "-o", "jsonpath={.status}"];
     assert_eq!(inside(&command, &unseen).unwrap(), r#"{"observedGeneration":-1}"#);
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn an_app_works_a_declared_queue_into_its_dead_letter() {
+    let shop = Namespace::new("queue");
+    let leasing = json!({"lease": "1m", "maxDeliveries": 1, "deadLetter": "dead"});
+    shop.apply_topic(
+        "jobs",
+        json!({"type": "queue", "retention": {"capRecords": 2}, "queue": leasing}),
+    );
+    shop.apply_topic("dead", json!({}));
+    shop.start(app_pod("app"));
+    let post = |path, body| shop.call(path, Some(body));
+    post("jobs", json!({"records": [{"data": "good"}, {"data": "bad"}]})).unwrap();
+    assert!(post("jobs", json!({"records": [{"data": 3}]})).unwrap_err().contains("422"));
+
+    assert_eq!(post("jobs/claim", json!({"node": "app", "max": 2})).unwrap()["count"], 2);
+    post("jobs/ack", json!({"node": "app", "seqs": [1]})).unwrap();
+    post("jobs/nack", json!({"node": "app", "seqs": [2]})).unwrap();
+    assert_eq!(post("jobs/claim", json!({"node": "app"})).unwrap()["count"], 0);
+    assert_eq!(post("dead/diff", json!({"wait_ms": 30_000})).unwrap()["records"][0]["data"], "bad");
 }

@@ -63,6 +63,30 @@ spec:
                 x-kubernetes-validations:
                 - message: cannot be changed
                   rule: self == oldSelf
+              queue:
+                description: How jobs are leased. Only for type queue.
+                properties:
+                  deadLetter:
+                    description: Another topic on the same engine.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  lease:
+                    description: How long a worker has for a job, from 100ms to 1d. The default is 30s.
+                    maxLength: 80
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'use whole numbers with units, largest first: 500ms, 90s, 1h30m, 7d, 2w'
+                      rule: self != '' && self.matches('^([0-9]{1,10}w)?([0-9]{1,10}d)?([0-9]{1,10}h)?([0-9]{1,10}m)?([0-9]{1,10}s)?([0-9]{1,10}ms)?$')
+                  leasesDurable:
+                    description: Whether leases outlive a restart of the engine.
+                    type: boolean
+                  maxDeliveries:
+                    description: How often a job is delivered before it moves to deadLetter. Without both, it is for ever.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                type: object
               retention:
                 description: What is kept. With no limits, everything is.
                 properties:
@@ -79,7 +103,9 @@ spec:
                     minimum: 0.0
                     type: integer
                   discard:
-                    description: 'What a write does at a cap: evict the oldest records (old, the default), or fail (reject).'
+                    description: |-
+                      What a write does at a cap: evict the oldest records (old), or fail (reject). The default is
+                      old for a log, and reject for a queue.
                     enum:
                     - old
                     - reject
@@ -97,6 +123,7 @@ spec:
                 description: The kind of topic. It cannot be changed.
                 enum:
                 - log
+                - queue
                 type: string
                 x-kubernetes-validations:
                 - message: cannot be changed
@@ -144,6 +171,11 @@ spec:
             type: object
         title: Topic
         type: object
+        x-kubernetes-validations:
+        - message: 'spec.queue needs spec.type: queue'
+          rule: '!has(self.spec.queue) || self.spec.type == ''queue'''
+        - message: spec.queue.deadLetter must name another topic
+          rule: self.spec.?queue.?deadLetter.orValue('') != self.metadata.name
     served: true
     storage: true
     subresources:

@@ -15,9 +15,9 @@ use std::time::Instant;
 use axum::body::Body;
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
 use axum::http::request::Parts;
-use topics_protocol::{ApiError, ConfigRequest, ErrorCode, TopicConfig, check_name};
+use topics_protocol::{ApiError, ConfigRequest, ErrorCode, TopicConfig, TopicType, check_name};
 use topics_service::{Failure, discard};
-use topics_store::{ReadError, Store};
+use topics_store::{QueueError, ReadError, Store};
 
 pub(crate) use body::JsonBody;
 pub(crate) use query::Query;
@@ -41,15 +41,21 @@ impl FromRequest<Arc<App>> for Call {
     type Rejection = Failure;
 
     async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Failure> {
-        let (started, (head, body)) = (Instant::now(), request.into_parts());
-        let grant = app.keys.authenticate(&head.headers);
-        match grant.and_then(|grant| Ok((grant, app.ready()?.clone()))) {
-            Ok((grant, store)) => Ok(Call { app: app.clone(), store, grant, head, body, started }),
-            Err(error) => {
-                discard(&head.headers, body);
-                Err(error.into())
-            }
-        }
+        Call::admit(request, app, None)
+    }
+}
+
+/// A call that opens a stream, and so may carry its key as `?token=`.
+pub(crate) struct Streaming(pub Call);
+
+impl FromRequest<Arc<App>> for Streaming {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Failure> {
+        let mut query =
+            form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
+        let token = query.find(|(name, _)| name == "token").map(|(_, token)| token.into_owned());
+        Call::admit(request, app, token.as_deref()).map(Streaming)
     }
 }
 
@@ -60,6 +66,18 @@ impl Drop for Call {
 }
 
 impl Call {
+    fn admit(request: Request, app: &Arc<App>, token: Option<&str>) -> Result<Self, Failure> {
+        let (started, (head, body)) = (Instant::now(), request.into_parts());
+        let grant = app.keys.authenticate_or(&head.headers, token);
+        match grant.and_then(|grant| Ok((grant, app.ready()?.clone()))) {
+            Ok((grant, store)) => Ok(Call { app: app.clone(), store, grant, head, body, started }),
+            Err(error) => {
+                discard(&head.headers, body);
+                Err(error.into())
+            }
+        }
+    }
+
     /// The topic in the path, once the caller is known to have `scope` on it.
     pub async fn topic(&mut self, scope: Scope) -> Result<String, ApiError> {
         self.grant.require_scope(scope)?;
@@ -74,6 +92,16 @@ impl Call {
     pub async fn existing_topic(&mut self, scope: Scope) -> Result<String, ApiError> {
         let topic = self.topic(scope).await?;
         if self.store.exists(&topic) { Ok(topic) } else { Err(self.missing(&topic)) }
+    }
+
+    /// The queue in the path, on which the caller may write.
+    pub async fn queue(&mut self) -> Result<(String, Arc<TopicConfig>), ApiError> {
+        let topic = self.topic(Scope::Write).await?;
+        match self.store.config(&topic) {
+            Some(config) if config.kind == TopicType::Queue => Ok((topic, config)),
+            Some(_) => Err(QueueError::NotAQueue.into()),
+            None => Err(self.missing(&topic)),
+        }
     }
 
     pub fn read_failure(&self, topic: &str, error: ReadError) -> ApiError {

@@ -4,6 +4,7 @@ use topics_protocol::{ApiError, DiffRequest, Seq, Tombstone};
 use topics_store::{Page, Read, Record};
 
 use crate::keys::Scope;
+use crate::render;
 use crate::reply::Outcome;
 use crate::request::{Call, check_node};
 
@@ -29,8 +30,7 @@ pub(super) async fn diff(mut call: Call) -> Outcome {
 
     let mut body = br#"{"records":["#.to_vec();
     let page = poll(&mut call, topic, &request, &mut body).await?;
-    body.pop_if(|last| *last == b',');
-    body.push(b']');
+    render::close_list(&mut body);
     let Page { next_cursor: next_from_seq, head_seq, earliest_seq, tombstone, lag, .. } = page;
     let caught_up = page.caught_up();
     let rest =
@@ -79,28 +79,9 @@ async fn poll(
     }
 }
 
-/// Copies a record's spans into the reply, with a comma after it.
 fn put_record(body: &mut Vec<u8>, request: &DiffRequest, seq: Seq, ts: u64, record: Record<'_>) {
-    let mut digits = itoa::Buffer::new();
-    body.extend_from_slice(br#"{"$seq":"#);
-    body.extend_from_slice(digits.format(seq.0).as_bytes());
-    body.extend_from_slice(br#","$ts":"#);
-    body.extend_from_slice(digits.format(ts).as_bytes());
-    put_text(body, br#","$node":"#, record.node);
-    put_text(body, br#","$tag":"#, record.tag.filter(|_| request.include_tags()));
-    body.extend_from_slice(br#","data":"#);
-    body.extend_from_slice(record.data);
-    if request.include_meta() && !record.meta.is_empty() {
-        body.extend_from_slice(br#","meta":"#);
-        body.extend_from_slice(record.meta);
-    }
+    let tag = record.tag.filter(|_| request.include_tags());
+    let meta = if request.include_meta() { record.meta } else { &[] };
+    render::open_record(body, seq, ts, Record { tag, meta, ..record });
     body.extend_from_slice(b"},");
-}
-
-fn put_text(body: &mut Vec<u8>, key: &[u8], text: Option<&[u8]>) {
-    if let Some(text) = text {
-        body.extend_from_slice(key);
-        // Writing a string into memory cannot fail.
-        let _ = serde_json::to_writer(body, &String::from_utf8_lossy(text));
-    }
 }

@@ -2,7 +2,9 @@ mod append;
 mod delete;
 mod diff;
 mod probes;
+mod queue;
 mod topics;
+mod work;
 
 use std::sync::Arc;
 
@@ -23,6 +25,11 @@ pub(crate) fn api(app: Arc<App>) -> Router {
         .route("/v0/topics/{topic}/diff", post(diff::diff))
         .route("/v0/topics/{topic}/delete", post(delete::records))
         .route("/v0/topics/{topic}/gaps", get(topics::gaps))
+        .route("/v0/topics/{topic}/claim", post(queue::claim))
+        .route("/v0/topics/{topic}/ack", post(queue::ack))
+        .route("/v0/topics/{topic}/nack", post(queue::nack))
+        .route("/v0/topics/{topic}/extend", post(queue::extend))
+        .route("/v0/topics/{topic}/work", get(work::work))
         .route("/v0/health", get(probes::health))
         .route("/healthz", get(probes::health))
         .route("/v0/ready", get(probes::ready))

@@ -2,13 +2,17 @@ use serde_json::json;
 
 use crate::harness::{Engine, each, records};
 
-const KEYS: &str = "all, reader:r, writer:w, deleter:d, admin:a, tenant::a:|b";
+const KEYS: &str = "all, reader:r, writer:w, deleter:d, admin:a, worker:rw, tenant::a:|b";
 
 #[test]
 fn each_route_opens_to_its_scope_and_no_other() {
     let engine = Engine::with(&[("TOPICS_API_KEYS", KEYS)]);
     for (route, body, allowed) in [
-        ("PUT /v0/topics/t", json!({}), "admin"),
+        ("PUT /v0/topics/t", json!({"type": "queue"}), "admin"),
+        ("POST /v0/topics/t/ack", json!({"node": "n", "seqs": []}), "writer"),
+        ("POST /v0/topics/t/nack", json!({"node": "n", "seqs": []}), "writer"),
+        ("POST /v0/topics/t/extend", json!({"node": "n", "seqs": [], "lease_ms": 1}), "writer"),
+        ("POST /v0/topics/t/claim", json!({"node": "n"}), "worker"),
         ("POST /v0/topics/t", records([1]), "writer"),
         ("POST /v0/topics/t/diff", json!({}), "reader"),
         ("GET /v0/topics/t", json!({}), "reader"),
@@ -27,6 +31,9 @@ fn each_route_opens_to_its_scope_and_no_other() {
             call().key(key).fails(403, "forbidden");
         }
         call().key(allowed).ok();
+    }
+    for key in ["reader", "writer", "deleter", "admin"] {
+        engine.call("GET /v0/topics/t/work?node=n").key(key).fails(403, "forbidden");
     }
     let configuring = json!({"records": [{"data": 1}], "config": {}});
     engine.call("POST /v0/topics/t").json(configuring).key("writer").fails(403, "forbidden");

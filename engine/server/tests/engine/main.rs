@@ -4,10 +4,13 @@
 mod bad_input;
 mod deletes;
 mod durability;
+mod guides;
 mod harness;
 mod keys;
 mod lifecycle;
+mod queues;
 mod reading;
 mod retention;
 mod topics;
+mod work;
 mod writing;

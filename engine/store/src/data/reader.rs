@@ -9,6 +9,7 @@ use topics_protocol::{Seq, TagMatch};
 use super::extent::{Index, Piece};
 use super::{Extent, tags};
 use crate::error::During;
+use crate::manifest::MANIFEST;
 use crate::records::{Block, Span};
 use crate::{Disk, StorageError, codec};
 
@@ -118,6 +119,15 @@ impl DataReader {
             }
         }
         Ok(true)
+    }
+
+    /// The block that holds `seq`.
+    pub fn block_with(&self, sources: &[Source], seq: Seq) -> Result<Block, StorageError> {
+        let mut found = None;
+        if let Some(source) = sources.get(sources.partition_point(|it| it.span().last_seq < seq)) {
+            self.visit(source, seq.previous(), |block| found.replace(block.clone()).is_some())?;
+        }
+        found.ok_or_else(|| StorageError::corrupt(MANIFEST, format!("no extent holds seq {seq}")))
     }
 
     /// Gives `found` the seq and size of each of the extent's records that has a matching tag.

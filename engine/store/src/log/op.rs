@@ -2,7 +2,7 @@ use serde::{Deserialize, Serialize};
 use topics_protocol::{Reason, Seq};
 
 use crate::records::Totals;
-use crate::state::{Grave, KeyHash, Seqs, StoredConfig, TopicId};
+use crate::state::{Grave, Job, KeyHash, Seqs, StoredConfig, TopicId};
 
 /// One change to the store's state. Ops record decisions, not requests, so replaying them needs
 /// neither the clock nor a data file.
@@ -64,5 +64,19 @@ pub(crate) enum Op<'a> {
         seqs: Seqs,
         left: Totals,
         ts: u64,
+    },
+    /// These jobs were acked or became dead letters, and `left` remain. Nothing is erased for it.
+    Settle {
+        topic: TopicId,
+        head: Seq,
+        seqs: Seqs,
+        left: Totals,
+        dead_letters: u64,
+    },
+    /// These jobs now stand so, and a claim has reported the losses up to `told_through`.
+    Lease {
+        topic: TopicId,
+        jobs: Vec<(Seq, Job)>,
+        told_through: Option<Seq>,
     },
 }

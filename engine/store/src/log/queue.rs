@@ -1,3 +1,5 @@
+use topics_protocol::Durability;
+
 use super::{Op, Position, frame};
 
 /// How soon the log should be synced for a frame's sake.
@@ -6,6 +8,16 @@ pub(crate) enum Urgency {
     Never,
     Soon,
     Now,
+}
+
+impl Urgency {
+    pub fn of(class: Durability) -> Self {
+        match class {
+            Durability::Ephemeral | Durability::Memory => Urgency::Never,
+            Durability::Disk => Urgency::Soon,
+            Durability::Fsync => Urgency::Now,
+        }
+    }
 }
 
 /// The frames not yet written, and how far the log has come. It lives under the store's lock.

@@ -4,6 +4,6 @@ mod block;
 mod record;
 mod span;
 
-pub(crate) use block::{Block, BlockBuilder, Run};
+pub(crate) use block::{Block, BlockBuilder, Run, Stamped};
 pub use record::{Batch, Record};
 pub(crate) use span::{Span, Totals, share};

@@ -39,9 +39,20 @@ impl Store {
     pub fn append(&self, name: &str, append: Append<'_>) -> Result<Appended, AppendError> {
         let key = append.idempotency_key.map(KeyHash::of);
         let now_ms = self.clock.now_ms();
-        let mut state = self.lock_for_append(name, now_ms);
-        state.check_writable()?;
+        self.append_with(&mut self.lock_for_append(name, now_ms), name, append, key, None, now_ms)
+    }
 
+    /// An append whose frame also holds `companion`, so that both happen or neither does.
+    pub(super) fn append_with(
+        &self,
+        state: &mut State,
+        name: &str,
+        append: Append<'_>,
+        key: Option<KeyHash>,
+        companion: Option<(Op<'_>, Urgency)>,
+        now_ms: u64,
+    ) -> Result<Appended, AppendError> {
+        state.check_writable()?;
         let topic = state.catalog.named(name);
         let config = topic.map(|topic| &*topic.config).or(append.create_with);
         let config = config.ok_or(AppendError::TopicNotFound)?;
@@ -53,23 +64,23 @@ impl Store {
         }
         let held = topic.map_or_else(Totals::default, |topic| topic.marks.live);
         check_caps(config, held, append.batch.totals)?;
-        self.check_room(&state, config, append.batch, key.is_some())?;
+        self.check_room(state, config, append.batch, key.is_some())?;
 
         let (id, created) = match topic {
             Some(topic) => (topic.id, false),
             None => {
                 let config = config.clone();
-                self.check_config(&state, None, &config)?;
+                self.check_config(state, None, &config)?;
                 (state.create(name, config, now_ms), true)
             }
         };
-        let appended = self.add_batch(&mut state, id, append.batch, key, now_ms);
+        let appended = self.add_batch(state, id, append.batch, key, companion, now_ms);
         Ok(Appended { created, ..appended.ok_or(AppendError::TopicNotFound)? })
     }
 
     /// A write settles its topic only where expiry decides something: whether a `reject` topic
     /// has room, or which reason overflowing records get.
-    fn lock_for_append(&self, name: &str, now_ms: u64) -> Locked<'_> {
+    pub(super) fn lock_for_append(&self, name: &str, now_ms: u64) -> Locked<'_> {
         let state = self.lock();
         let expiry_matters = state.catalog.named(name).is_some_and(|topic| {
             topic.may_have_expired(now_ms)
@@ -108,12 +119,14 @@ impl Store {
         keyed: bool,
     ) -> Result<(), AppendError> {
         let max = self.options.max_idempotency_keys;
-        if keyed && state.catalog.key_count() >= max {
+        if keyed && state.catalog.footprint().keys >= max {
             return Err(AppendError::Throttled { limit: "max_idempotency_keys", max });
         }
         if config.durability == Durability::Ephemeral {
             let max = self.options.ephemeral_bytes;
-            return match state.catalog.ephemeral_bytes() + batch.encoded.len() as u64 > max {
+            return match state.catalog.footprint().ephemeral_bytes + batch.encoded.len() as u64
+                > max
+            {
                 true => Err(AppendError::Throttled { limit: "max_ephemeral_bytes", max }),
                 false => Ok(()),
             };
@@ -135,6 +148,7 @@ impl Store {
         id: TopicId,
         batch: &Batch,
         key: Option<KeyHash>,
+        companion: Option<(Op<'_>, Urgency)>,
         now_ms: u64,
     ) -> Option<Appended> {
         let topic = state.catalog.get(id)?;
@@ -146,11 +160,11 @@ impl Store {
         }
 
         let op = Op::Append { topic: id, first_seq, ts, totals, key, encoded: &batch.encoded };
-        match durability {
-            Durability::Ephemeral => state.apply(&op),
-            Durability::Memory => _ = state.record(&[op], Urgency::Never),
-            Durability::Disk => _ = state.record(&[op], Urgency::Soon),
-            Durability::Fsync => _ = state.record(&[op], Urgency::Now),
+        let urgency = Urgency::of(durability);
+        match companion {
+            Some((companion, own)) => _ = state.record(&[op, companion], urgency.max(own)),
+            None if durability == Durability::Ephemeral => state.apply(&op),
+            None => _ = state.record(&[op], urgency),
         }
 
         // No seq leaves the process until a synced record or a synced reservation covers it.

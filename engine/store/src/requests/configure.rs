@@ -98,7 +98,7 @@ impl Store {
         let max = self.options.max_topics;
         match existing {
             Some(topic) if topic.config.kind != config.kind => Err(ConfigureError::TypeChanged),
-            _ if config.kind != TopicType::Log => Err(ConfigureError::TypeUnsupported),
+            _ if config.kind == TopicType::Events => Err(ConfigureError::TypeUnsupported),
             _ if dead_letter.is_some_and(Topic::is_ephemeral) => {
                 Err(ConfigureError::EphemeralDeadLetter)
             }

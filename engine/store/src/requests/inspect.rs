@@ -1,7 +1,7 @@
 use std::ops::Bound;
 use std::sync::Arc;
 
-use topics_protocol::TopicState;
+use topics_protocol::{TopicConfig, TopicState};
 
 use crate::state::Topic;
 use crate::{Counters, Gap, Store};
@@ -19,6 +19,10 @@ pub struct Statistics {
 impl Store {
     pub fn exists(&self, name: &str) -> bool {
         self.lock().visible(name).is_some()
+    }
+
+    pub fn config(&self, name: &str) -> Option<Arc<TopicConfig>> {
+        Some(self.lock().visible(name)?.config.clone())
     }
 
     fn look<T>(&self, name: &str, look: impl FnOnce(&Topic) -> T) -> Option<T> {
@@ -64,7 +68,7 @@ impl Store {
             syncs: state.syncs,
             log_bytes: state.log.unflushed_bytes(),
             data_bytes: self.files.lock().size_bytes(),
-            ephemeral_bytes: state.catalog.ephemeral_bytes(),
+            ephemeral_bytes: state.catalog.footprint().ephemeral_bytes,
         }
     }
 }
@@ -83,6 +87,7 @@ impl Topic {
         state.effective_priority = self.config.priority.unwrap_or(0);
         state.last_write_ts = Some(self.marks.last_ts).filter(|ts| *ts > 0);
         state.last_read_ts = self.last_read_ts;
+        state.queue = self.is_queue().then(|| self.queue_state());
         state
     }
 }

@@ -4,11 +4,13 @@
 mod append;
 mod configure;
 mod inspect;
+mod queue;
 mod read;
 mod remove;
 
 pub use append::{Append, Appended};
 pub use configure::{Configure, Configured, Deleted};
 pub use inspect::Statistics;
+pub use queue::{Claim, Claimed, Delivery, Settle, Settled};
 pub use read::{Page, Read};
 pub use remove::{Remove, Removed};

@@ -136,19 +136,16 @@ fn plan<'a>(topic: &mut Topic, mut read: Read<'a>, now_ms: u64) -> (Scan<'a>, Ve
 /// The tombstone that a page from `cursor` opens with, and the seq that its records follow.
 fn opening(topic: &Topic, cursor: Seq) -> (Option<Tombstone>, Seq) {
     let head_seq = topic.visible_head();
-    let tombstone = |gap: Gap, earliest_seq| {
-        let Gap { gap_from, gap_to, reason, missed_estimate, .. } = gap;
-        Tombstone { gap_from, gap_to, reason, missed_estimate, earliest_seq, head_seq }
-    };
     if cursor > head_seq {
         // The cursor comes from some other history.
         let gap = Gap::new(cursor.next(), cursor.next(), Reason::Recreated, 0, 0);
-        return (Some(tombstone(gap, topic.marks.floor.next())), topic.marks.floor);
+        let floor = topic.marks.floor;
+        return (Some(Tombstone { earliest_seq: floor.next(), ..gap.tombstone(head_seq) }), floor);
     }
     // A new reader never asked for what a deleted topic of this name held.
     let cursor = if cursor == Seq::ZERO { topic.marks.origin } else { cursor };
     let start = topic.pass_dead(cursor);
-    (topic.gaps.between(cursor, start).map(|gap| tombstone(gap, gap.gap_to.next())), start)
+    (topic.gaps.between(cursor, start).map(|gap| gap.tombstone(head_seq)), start)
 }
 
 struct Scan<'a> {

@@ -10,7 +10,7 @@ use crate::records::{Block, Span, Totals};
 use crate::state::{Seqs, Sieve, TopicId};
 use crate::{ReadError, StorageError, Store, Ticket};
 
-/// How often evictions that overtake a delete are accounted for with the lock released.
+/// How often records that went some other way meanwhile are accounted for with the lock released.
 const CATCH_UPS: usize = 3;
 
 /// The records to remove: those in the range that have the tag.
@@ -31,11 +31,10 @@ pub struct Removed {
     pub ticket: Ticket,
 }
 
-/// The live records that a delete has chosen, as of `floor`.
+/// The live records that a delete has chosen.
 struct Chosen {
     topic: TopicId,
     sources: Vec<Source>,
-    floor: Seq,
     seqs: Seqs,
     totals: Totals,
 }
@@ -43,22 +42,18 @@ struct Chosen {
 impl Store {
     /// Removes records that exist now, silently. It may read from disk for a while.
     pub fn remove(&self, name: &str, remove: &Remove) -> Result<Removed, ReadError> {
-        // One at a time, so that only eviction can take a chosen record meanwhile.
-        let _removing = self.removing.lock();
         let mut chosen = self.choose(name, remove)?;
         let mut catch_ups = 0;
         let mut state = loop {
             let state = self.lock();
             let topic = state.catalog.get(chosen.topic).ok_or(ReadError::TopicNotFound)?;
-            let floor = topic.marks.floor;
-            if chosen.seqs.count(chosen.floor, floor) == 0 {
+            let overtaken = chosen.seqs.take_dead(&topic.sieve());
+            if overtaken.is_empty() {
                 break state;
             }
             let kept_lock = (catch_ups == CATCH_UPS).then_some(state);
-            chosen.totals =
-                chosen.totals - self.measure(&chosen.sources, &chosen.seqs, chosen.floor, floor)?;
-            chosen.seqs.drop_through(floor);
-            (chosen.floor, catch_ups) = (floor, catch_ups + 1);
+            chosen.totals = chosen.totals - self.measure(&chosen.sources, &overtaken)?;
+            catch_ups += 1;
             if let Some(state) = kept_lock {
                 break state;
             }
@@ -92,11 +87,11 @@ impl Store {
             None => {
                 let seqs = topic.live_seqs(floor, through);
                 drop(state);
-                let totals = self.measure(&sources, &seqs, floor, through)?;
+                let totals = self.measure(&sources, &seqs)?;
                 (seqs, totals)
             }
         };
-        Ok(Chosen { topic: id, sources, floor, seqs, totals })
+        Ok(Chosen { topic: id, sources, seqs, totals })
     }
 
     /// Reads the tag tables of extents, and no block of theirs.
@@ -124,24 +119,15 @@ impl Store {
         Ok((seqs.into(), totals))
     }
 
-    /// Adds up the records among `seqs` that lie above `cursor`, up to `through`.
-    fn measure(
-        &self,
-        sources: &[Source],
-        seqs: &Seqs,
-        cursor: Seq,
-        through: Seq,
-    ) -> Result<Totals, StorageError> {
+    /// Adds up the records with these seqs.
+    fn measure(&self, sources: &[Source], seqs: &Seqs) -> Result<Totals, StorageError> {
         // What a span contributes, if that is none or all of it.
-        let outright = |span: Span| match seqs
-            .count(cursor.max(span.first_seq.previous()), through.min(span.last_seq))
-        {
+        let outright = |span: Span| match seqs.count(span.first_seq.previous(), span.last_seq) {
             0 => Some(Totals::default()),
             chosen => (chosen == span.totals.records).then_some(span.totals),
         };
         let within = |block: &Block| -> Totals {
-            let records =
-                block.records_above(cursor).filter(|it| it.seq <= through && seqs.contains(it.seq));
+            let records = block.records_above(Seq::ZERO).filter(|it| seqs.contains(it.seq));
             records.map(|stamped| stamped.span().totals).sum()
         };
         let of_source = |source: &Source| match (source, outright(source.span())) {

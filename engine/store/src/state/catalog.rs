@@ -26,9 +26,29 @@ pub(crate) struct Catalog {
     pub next_id: TopicId,
     pub unerased: Option<Unerased>,
     block_bytes: usize,
-    /// Sums over all topics, kept by [`Self::update`].
-    ephemeral_bytes: u64,
-    key_count: u64,
+    /// The sum over all topics, kept by [`Self::update`].
+    footprint: Footprint,
+}
+
+/// What topics hold in memory that the engine has a limit on.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Footprint {
+    pub ephemeral_bytes: u64,
+    pub keys: u64,
+    pub leases: u64,
+}
+
+impl Footprint {
+    fn of(topic: &Topic) -> Self {
+        let (keys, leases) = (topic.keys.count(), topic.queue.leases.count());
+        Footprint { ephemeral_bytes: topic.ephemeral_bytes(), keys, leases }
+    }
+
+    fn exchange(&mut self, old: Footprint, new: Footprint) {
+        self.ephemeral_bytes = self.ephemeral_bytes - old.ephemeral_bytes + new.ephemeral_bytes;
+        self.keys = self.keys - old.keys + new.keys;
+        self.leases = self.leases - old.leases + new.leases;
+    }
 }
 
 impl Catalog {
@@ -40,12 +60,8 @@ impl Catalog {
         self.topics.len() as u64
     }
 
-    pub fn ephemeral_bytes(&self) -> u64 {
-        self.ephemeral_bytes
-    }
-
-    pub fn key_count(&self) -> u64 {
-        self.key_count
+    pub fn footprint(&self) -> Footprint {
+        self.footprint
     }
 
     pub fn get(&self, id: TopicId) -> Option<&Topic> {
@@ -71,11 +87,9 @@ impl Catalog {
     /// Changes a topic, if it still exists.
     pub fn update<T>(&mut self, id: TopicId, change: impl FnOnce(&mut Topic) -> T) -> Option<T> {
         let topic = self.topics.get_mut(&id)?;
-        self.ephemeral_bytes -= topic.ephemeral_bytes();
-        self.key_count -= topic.keys.count();
+        let before = Footprint::of(topic);
         let outcome = change(topic);
-        self.ephemeral_bytes += topic.ephemeral_bytes();
-        self.key_count += topic.keys.count();
+        self.footprint.exchange(before, Footprint::of(topic));
         Some(outcome)
     }
 
@@ -93,8 +107,7 @@ impl Catalog {
     fn remove(&mut self, id: TopicId) -> Option<Arc<str>> {
         let topic = self.topics.remove(&id)?;
         self.names.remove(&topic.name);
-        self.ephemeral_bytes -= topic.ephemeral_bytes();
-        self.key_count -= topic.keys.count();
+        self.footprint.exchange(Footprint::of(&topic), Footprint::default());
         Some(topic.name)
     }
 
@@ -128,8 +141,19 @@ impl Catalog {
                 self.note_delete(at, ts);
                 self.update(topic, |topic| {
                     raise_head(topic, head);
-                    topic.remove(seqs, left, at);
+                    topic.remove(seqs, left);
+                    topic.removed_at = Some(at);
                 })
+            }
+            Op::Settle { topic, head, ref seqs, left, dead_letters } => {
+                self.update(topic, |topic| {
+                    raise_head(topic, head);
+                    topic.remove(seqs, left);
+                    topic.queue.dead_lettered += dead_letters;
+                })
+            }
+            Op::Lease { topic, ref jobs, told_through } => {
+                self.update(topic, |topic| topic.set_jobs(jobs, told_through))
             }
             Op::Append { topic, first_seq, ts, totals, key, encoded } => {
                 let key = key.map(|hash| KeyEntry { hash, first_seq, count: totals.records, ts });

@@ -1,5 +1,5 @@
 use serde::{Deserialize, Serialize};
-use topics_protocol::{Reason, Seq};
+use topics_protocol::{Reason, Seq, Tombstone};
 
 /// How many gaps below the floor keep their own reason. Older ones fold into one `mixed` gap.
 const MAX_OLD_GAPS: usize = 64;
@@ -31,6 +31,18 @@ impl Gap {
         }
     }
 
+    pub(crate) fn tombstone(self, head_seq: Seq) -> Tombstone {
+        let Gap { gap_from, gap_to, reason, missed_estimate, .. } = self;
+        Tombstone {
+            gap_from,
+            gap_to,
+            reason,
+            missed_estimate,
+            earliest_seq: gap_to.next(),
+            head_seq,
+        }
+    }
+
     fn width(&self) -> u64 {
         self.gap_to.since(self.gap_from.previous())
     }
@@ -43,7 +55,7 @@ impl Gap {
         Gap { gap_from: self.gap_from.plus(passed), missed_estimate, ..self }
     }
 
-    fn then(self, next: Gap) -> Gap {
+    pub(super) fn then(self, next: Gap) -> Gap {
         Gap {
             gap_from: self.gap_from,
             gap_to: next.gap_to,

@@ -45,15 +45,20 @@ impl Topic {
 }
 
 impl State {
-    /// Evicts what the topic's limits no longer allow. At a miss, it has evicted up to there.
+    /// Evicts what the topic's limits no longer allow, and lets its leases lapse. At a miss, it has
+    /// evicted up to there.
     pub fn settle(&mut self, id: TopicId, now_ms: u64, access: Access<'_>) -> Result<(), Miss> {
         let Some(topic) = self.catalog.get(id) else { return Ok(()) };
+        let lapsed = topic.queue.leases.next_due_ms().is_some_and(|due_ms| due_ms <= now_ms);
         // Each record gets the reason that came first, and caps overflow at the last write.
         let goals = [
             (Reason::Ttl, Goal::ttl(&topic.config, topic.marks.last_ts.min(now_ms))),
             (Reason::Cap, Goal::caps(&topic.config)),
             (Reason::Ttl, Goal::ttl(&topic.config, now_ms)),
         ];
+        if lapsed {
+            self.catalog.update(id, |topic| topic.queue.leases.lapse(now_ms));
+        }
         for (reason, goal) in goals {
             let topic = self.catalog.get(id).filter(|topic| topic.may_be_cut(goal));
             let Some(topic) = topic else { continue };

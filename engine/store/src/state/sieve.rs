@@ -18,6 +18,10 @@ impl From<RoaringTreemap> for Seqs {
 }
 
 impl Seqs {
+    pub fn of(seqs: impl IntoIterator<Item = Seq>) -> Self {
+        RoaringTreemap::from_iter(seqs.into_iter().map(|seq| seq.0)).into()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -59,6 +63,22 @@ impl Seqs {
 
     pub fn subtract_from(&self, seqs: &mut RoaringTreemap) {
         *seqs -= &*self.0;
+    }
+
+    /// Takes out, and returns, those that `sieve` does not keep.
+    pub fn take_dead(&mut self, sieve: &Sieve) -> Seqs {
+        let mut live = &*self.0 - &*sieve.removed.0;
+        live.remove_range(..=sieve.floor.0);
+        let dead = &*self.0 - &live;
+        *self = Seqs(live.into());
+        Seqs(dead.into())
+    }
+
+    /// Stores long runs as runs. Adding a few at a time leaves them as bits.
+    pub fn compact(&mut self) {
+        if !self.is_empty() {
+            Arc::make_mut(&mut self.0).optimize();
+        }
     }
 
     pub fn drop_through(&mut self, seq: Seq) {

@@ -7,6 +7,7 @@ use topics_protocol::{Durability, Reason, Seq, TopicConfig};
 use super::gaps::Gaps;
 use super::history::History;
 use super::keys::Keys;
+use super::queue::Queue;
 use super::reservation::Reservation;
 use super::{Gap, Grave, KeyEntry, Seqs};
 use crate::data::Extent;
@@ -69,6 +70,8 @@ pub(crate) struct Topic {
     pub history: History,
     pub keys: Keys,
     pub reservation: Reservation,
+    /// Empty unless it is one.
+    pub queue: Queue,
 
     // The rest does not outlive the process.
     pub created_at: Position,
@@ -96,6 +99,7 @@ impl Topic {
             history: History::default(),
             keys: Keys::default(),
             reservation: Reservation::default(),
+            queue: Queue::default(),
             created_at: Position::default(),
             kept_at: Position::default(),
             pending: VecDeque::new(),
@@ -150,6 +154,8 @@ impl Topic {
             self.jump(grave.floor, Reason::Recreated, ts);
             let (from, to) = (grave.floor.next(), grave.head.next());
             self.gaps.insert(Gap::new(from, to, Reason::Recreated, grave.records, ts));
+            // No job of this topic's was lost.
+            self.queue.untold.clear();
             self.marks = Marks { origin: to, floor: to, head: to, ..Marks::default() };
         }
     }
@@ -181,7 +187,7 @@ impl Topic {
                     (self.removed.pass(cursor).next(), self.removed.pass_down(through));
                 if from <= to {
                     let records = self.live_between(cursor, through);
-                    self.gaps.insert(Gap::new(from, to, reason, records, ts));
+                    self.lose(Gap::new(from, to, reason, records, ts));
                 }
             }
             self.marks.live = left;
@@ -191,17 +197,18 @@ impl Topic {
 
     pub(super) fn jump(&mut self, through: Seq, reason: Reason, ts: u64) {
         if through > self.marks.head {
-            self.gaps.insert(Gap::new(self.marks.head.next(), through, reason, 0, ts));
+            self.lose(Gap::new(self.marks.head.next(), through, reason, 0, ts));
             self.marks.head = through;
             self.raise_floor(self.marks.floor);
         }
     }
 
-    pub(super) fn remove(&mut self, seqs: &Seqs, left: Totals, at: Position) {
+    pub(super) fn remove(&mut self, seqs: &Seqs, left: Totals) {
         self.removed.add(seqs);
-        (self.marks.live, self.removed_at) = (left, Some(at));
+        self.marks.live = left;
         self.raise_floor(self.marks.floor);
         if let Some((first, last)) = seqs.bounds() {
+            self.queue.leases.forget_among(first, last, |seq| seqs.contains(seq));
             let mut history = std::mem::take(&mut self.history);
             history.retain(|span| {
                 span.last_seq < first || span.first_seq > last || self.live_in(span) > 0
@@ -221,6 +228,7 @@ impl Topic {
         self.marks.floor = self.pass_dead(through);
         self.removed.drop_through(self.marks.floor);
         self.history.drop_through(self.marks.floor);
+        self.trim_queue();
         self.gaps.fold_old(self.marks.origin, self.marks.floor);
     }
 }

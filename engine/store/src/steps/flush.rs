@@ -91,9 +91,11 @@ impl Store {
         let catalog = &mut state.catalog;
         let (topics, unflushed) = (catalog.ids().into_iter())
             .filter_map(|id| {
-                catalog.update(id, |topic| match topic.is_ephemeral() {
-                    true => (TopicEntry::of(topic), Vec::new()),
-                    false => (TopicEntry::of(topic), topic.history.unflushed()),
+                catalog.update(id, |topic| {
+                    topic.removed.compact();
+                    let blocks =
+                        if topic.is_ephemeral() { Vec::new() } else { topic.history.unflushed() };
+                    (TopicEntry::of(topic), blocks)
                 })
             })
             .unzip();

@@ -44,13 +44,14 @@ impl Store {
         let listed: BTreeSet<_> = manifest_files.iter().map(|file| file.number).collect();
         let store = Store {
             manifest_files: manifest_files.into(),
-            removing: ().into(),
             rewriting: None.into(),
             syncing: ().into(),
             writer: writer.into(),
             state: state.into(),
             files: files.into(),
             id: header.store,
+            start_id: random_id()?,
+            leases_issued: 0.into(),
             reader: DataReader::new(disk.clone(), options.cache_bytes),
             progress: watch::Sender::new(progress),
             signals: Default::default(),
@@ -71,6 +72,10 @@ impl Store {
     }
 }
 
+fn random_id() -> Result<u64, StorageError> {
+    getrandom::u64().map_err(std::io::Error::other).during("make an id for", "the store")
+}
+
 fn initialize(disk: &dyn Disk, names: &[String]) -> Result<(), StorageError> {
     let first = SEGMENTS.name(0);
     // An empty first segment is what an earlier attempt at this leaves. Anything more is data.
@@ -83,9 +88,8 @@ fn initialize(disk: &dyn Disk, names: &[String]) -> Result<(), StorageError> {
         return Err(StorageError::corrupt(MANIFEST, "it is missing, though other files are there"));
     }
     disk.create(&first).and_then(|file| file.sync()).during("create", &first)?;
-    let id = getrandom::u64().map_err(std::io::Error::other).during("make an id for", MANIFEST)?;
     let header = Header {
-        store: StoreId(id),
+        store: StoreId(random_id()?),
         log_start: Position::default(),
         next_topic: TopicId::default(),
         next_file: 0,
@@ -148,7 +152,12 @@ fn lose_ram(topic: &mut Topic, ts: u64) -> Option<Op<'static>> {
 fn record_losses(state: &mut State, now_ms: u64) -> bool {
     let before = state.log.end;
     for id in state.catalog.ids() {
-        let gone = state.catalog.update(id, |topic| lose_ram(topic, now_ms)).flatten();
+        let gone = state.catalog.update(id, |topic| {
+            if !topic.config.leases_durable {
+                topic.queue.leases.revoke_all();
+            }
+            lose_ram(topic, now_ms)
+        });
         let Some(topic) = state.catalog.get(id) else { continue };
         let through = topic.reservation.through;
         let reason = if topic.is_ephemeral() { Reason::Restart } else { Reason::Crash };
@@ -158,7 +167,7 @@ fn record_losses(state: &mut State, now_ms: u64) -> bool {
             let (name, from) = (&*topic.name, topic.marks.head.next());
             tracing::warn!(topic = name, %from, to = %through, "an unclean stop left a gap");
         }
-        let ops: Vec<_> = gone.into_iter().chain(jump).collect();
+        let ops: Vec<_> = gone.flatten().into_iter().chain(jump).collect();
         if !ops.is_empty() {
             state.record(&ops, Urgency::Now);
         }

@@ -8,6 +8,7 @@ use topics_protocol::Reason::{Cap, Crash, Mixed, Recreated, Restart};
 use topics_protocol::{Seq, TopicConfig};
 use topics_store::{Append, Appended, Disk as _, StorageError};
 
+use crate::queues::{ack, claim, queue};
 use crate::rig::{Content, Rig, batch, config, filler, tagged};
 
 fn directory(version: u32) -> PathBuf {
@@ -48,6 +49,12 @@ fn write_the_current_format() {
         let _written = rig.store.append(&name("holed"), Append::of(&batch(&records))).unwrap();
         rig.store.commit().unwrap();
         let _removed = rig.store.remove(&name("holed"), &tagged("tag")).unwrap();
+        let jobs = &name("jobs");
+        rig.put(jobs, queue(Fsync, |it| (it.cap_records, it.leases_durable) = (4, true)));
+        rig.append(jobs, 4);
+        ack(&rig, jobs, "a", &claim(&rig, jobs, "a", 3).0[1..2]);
+        rig.append(jobs, 2);
+        rig.store.topic(jobs);
         let _keyed = append_keyed(&rig, place);
         let _deleted = rig.store.delete_topic(&name("gone"), false).unwrap();
         rig.store.commit().unwrap();
@@ -75,6 +82,9 @@ fn format_1_opens_whole() {
         };
         assert_eq!(told("capped", 0), (4, vec![(1, 2, Cap)]));
         assert_eq!(told("holed", 0), (3, vec![]));
+        let (fresh, claimed) = claim(&rig, &format!("jobs-{place}"), "b", 9);
+        assert_eq!(Vec::from_iter(fresh.iter().map(|it| it.seq.0)), [4, 5, 6]);
+        assert_eq!((claimed.queue.in_flight, claimed.tombstone.unwrap().gap_to), (4, Seq(1)));
         assert_eq!(told("crashed", 0), (6, vec![(7, 65_536, Crash)]));
         assert_eq!(told("ram", 0), (0, vec![(1, 65_536, Mixed)]));
         assert_eq!(told("ram", 2), (0, vec![(3, 65_536, Restart)]));

@@ -9,6 +9,7 @@ mod deletes;
 mod format;
 mod model;
 mod power_cuts;
+mod queues;
 mod rig;
 mod simulated;
 mod space;

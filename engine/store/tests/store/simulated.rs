@@ -88,6 +88,14 @@ impl TestDisk {
         *directory = Directory { synced: names.clone(), names, ..Directory::default() };
     }
 
+    /// Loses all but the first unsynced bytes of each file.
+    pub fn cut_power_keeping(&self, bytes: usize) {
+        for content in self.0.lock().unwrap().names.values() {
+            let Content { written, synced } = &mut *content.lock().unwrap();
+            written.truncate(synced.len() + bytes);
+        }
+    }
+
     pub fn files(&self, suffix: &str) -> BTreeMap<String, Vec<u8>> {
         let directory = self.0.lock().unwrap();
         let named = directory.names.iter().filter(|(name, _)| name.ends_with(suffix));

@@ -1,0 +1,115 @@
+//! The bodies of a queue's routes. Their methods apply the defaults and clamps.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::bounded::Bounded;
+use crate::read::{clamped, wait_for};
+use crate::{ApiError, ErrorCode, Seq, Whole};
+
+const MAX_SEQS: usize = 1000;
+const DAY_MS: u64 = 86_400_000;
+
+pub const LEASE_RANGE_MS: RangeInclusive<u64> = 100..=DAY_MS;
+
+pub(crate) fn clamp_lease(lease_ms: u64) -> u64 {
+    lease_ms.clamp(*LEASE_RANGE_MS.start(), *LEASE_RANGE_MS.end())
+}
+
+/// Names one delivery of one job. On the wire it is `lease_<hex>`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LeaseId(pub u128);
+
+impl fmt::Display for LeaseId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "lease_{:032x}", self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for LeaseId {
+    /// Any other string reads as an id that is never issued, and so is stale like any other.
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        let id = text.strip_prefix("lease_").and_then(|hex| u128::from_str_radix(hex, 16).ok());
+        Ok(LeaseId(id.unwrap_or(u128::MAX)))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QueueState {
+    /// Jobs that a claim could get now. Delayed ones are neither this nor in flight.
+    pub ready: u64,
+    pub in_flight: u64,
+    pub dead_lettered: u64,
+}
+
+/// The body of `claim`, and the query of `work`.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ClaimRequest {
+    pub node: String,
+    max: Option<Whole<u64>>,
+    lease_ms: Option<Whole<u64>>,
+    wait_ms: Option<Whole<u64>>,
+}
+
+impl ClaimRequest {
+    pub fn new(node: &str, max: Option<u64>, lease_ms: Option<u64>) -> Self {
+        ClaimRequest {
+            node: node.into(),
+            max: max.map(Whole),
+            lease_ms: lease_ms.map(Whole),
+            wait_ms: None,
+        }
+    }
+
+    pub fn max(&self) -> u64 {
+        clamped(self.max, 1, MAX_SEQS as u64)
+    }
+
+    pub fn lease_ms(&self) -> Option<u64> {
+        self.lease_ms.map(|lease| clamp_lease(lease.0))
+    }
+
+    pub fn wait(&self) -> Duration {
+        wait_for(self.wait_ms)
+    }
+}
+
+/// The body of `ack`, `nack` and `extend`.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SettleRequest {
+    pub node: String,
+    seqs: Bounded<Whole<u64>, MAX_SEQS>,
+    lease_ids: Option<Bounded<LeaseId, MAX_SEQS>>,
+    delay_ms: Option<Whole<u64>>,
+    lease_ms: Option<Whole<u64>>,
+}
+
+impl SettleRequest {
+    /// Each seq, with its lease if the request names them.
+    pub fn seqs(&self) -> Result<Vec<(Seq, Option<LeaseId>)>, ApiError> {
+        let (seqs, leases) = (&self.seqs.0, self.lease_ids.as_ref().map(|leases| &leases.0));
+        if seqs.len() > MAX_SEQS {
+            let error =
+                ApiError::new(ErrorCode::BatchTooLarge, format!("seqs holds more than {MAX_SEQS}"));
+            return Err(error.with_limit("max_seqs", MAX_SEQS as u64));
+        }
+        if leases.is_some_and(|leases| leases.len() != seqs.len()) {
+            return Err(ApiError::invalid("lease_ids must pair with seqs, one for one"));
+        }
+        Ok(seqs.iter().enumerate().map(|(at, seq)| (Seq(seq.0), leases.map(|it| it[at]))).collect())
+    }
+
+    pub fn delay_ms(&self) -> Option<u64> {
+        self.delay_ms.map(|delay| delay.0.min(DAY_MS))
+    }
+
+    pub fn lease_ms(&self) -> Option<u64> {
+        self.lease_ms.map(|lease| clamp_lease(lease.0))
+    }
+}

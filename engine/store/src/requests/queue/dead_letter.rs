@@ -1,0 +1,107 @@
+//! Moving a job whose deliveries are used up. The copy and the removal share one frame.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+use serde_json::value::RawValue;
+use topics_protocol::{Durability, Seq, TopicConfig};
+
+use crate::log::{Op, Urgency};
+use crate::records::Totals;
+use crate::state::{Job, Seqs, State, Topic, TopicId};
+use crate::{Append, Batch, Record, Store};
+
+/// How long a job waits when its dead letter cannot take it.
+const RETRY_MS: u64 = 1000;
+
+pub(super) struct DeadJob {
+    seq: Seq,
+    job: Job,
+    copy: Batch,
+}
+
+impl DeadJob {
+    pub fn new(queue: &str, seq: Seq, job: &Job, record: Record<'_>) -> Self {
+        let provenance = json!({
+            "$dead_letter_from": queue,
+            "$dead_letter_src_seq": seq.to_string(),
+            "$dead_letter_deliveries": job.deliveries.to_string(),
+        });
+        let mut copy = Batch::default();
+        copy.push(Record { meta: &with_fields(record.meta, &provenance.to_string()), ..record });
+        DeadJob { seq, job: job.clone(), copy }
+    }
+}
+
+/// Adds the fields of one JSON object to another, whose own text is kept as it is. Only a job that
+/// has been a dead letter before has its meta written anew, so that no key stands twice.
+fn with_fields(meta: &[u8], added: &str) -> Vec<u8> {
+    let fields =
+        |text| serde_json::from_slice::<BTreeMap<String, &RawValue>>(text).unwrap_or_default();
+    let (mut own, new) = (fields(meta), fields(added.as_bytes()));
+    if new.keys().any(|key| own.contains_key(key)) {
+        own.extend(new);
+        return serde_json::to_vec(&own).unwrap_or_default();
+    }
+    match meta.strip_suffix(b"}").filter(|open| open.len() > 1) {
+        Some(open) => [open, b",", &added.as_bytes()[1..]].concat(),
+        None => added.into(),
+    }
+}
+
+impl Store {
+    pub(super) fn dead_letter(&self, id: TopicId, dead: DeadJob, now_ms: u64) {
+        let name = self.lock().catalog.get(id).and_then(|queue| queue.config.dead_letter.clone());
+        let mut state = self.lock_for_append(name.as_deref().unwrap_or_default(), now_ms);
+        let is_ours = |queue: &&Topic| {
+            queue.queue.leases.get(dead.seq).is_some_and(|job| job.holder == dead.job.holder)
+        };
+        if state.catalog.get(id).filter(is_ours).is_some()
+            && name.and_then(|name| self.move_job(&mut state, id, &name, &dead, now_ms)).is_none()
+        {
+            let waiting = Job { due_ms: now_ms + RETRY_MS, holder: None, ..dead.job };
+            let jobs = vec![(dead.seq, waiting)];
+            state.record(&[Op::Lease { topic: id, jobs, told_through: None }], Urgency::Never);
+        }
+    }
+
+    fn move_job(
+        &self,
+        state: &mut State,
+        id: TopicId,
+        name: &str,
+        dead: &DeadJob,
+        now_ms: u64,
+    ) -> Option<()> {
+        // It may have become `ephemeral` since it was named, and would lose the job at a restart.
+        if state.catalog.named(name).is_some_and(Topic::is_ephemeral) {
+            return None;
+        }
+        let queue = state.catalog.get(id)?;
+        let class = queue.config.durability;
+        let config =
+            TopicConfig::of(if class == Durability::Fsync { class } else { Durability::Disk });
+        let (head, left) = (queue.marks.head, queue.marks.live - Totals::one(dead.job.size_bytes?));
+        let removal =
+            Op::Settle { topic: id, head, seqs: Seqs::of([dead.seq]), left, dead_letters: 1 };
+        let append = Append { create_with: Some(&config), ..Append::of(&dead.copy) };
+        self.append_with(state, name, append, None, Some((removal, Urgency::of(class))), now_ms)
+            .ok()
+            .map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn provenance_is_added_once_and_the_rest_is_untouched() {
+        let merged = |meta: &str| {
+            String::from_utf8(with_fields(meta.as_bytes(), r#"{"$k":"new"}"#)).unwrap()
+        };
+        assert_eq!([merged(""), merged("{}")], [r#"{"$k":"new"}"#; 2]);
+        assert_eq!(merged(r#"{"z":1.50,"a":2}"#), r#"{"z":1.50,"a":2,"$k":"new"}"#);
+        assert_eq!(merged(r#"{"$k":"old","z":1.50}"#), r#"{"$k":"new","z":1.50}"#);
+    }
+}

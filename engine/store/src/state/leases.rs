@@ -1,0 +1,113 @@
+//! The lease table. It knows only the jobs that have been handed out and not yet settled, so its
+//! cost does not depend on how many are waiting.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use topics_protocol::{LeaseId, Seq};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Holder {
+    pub node: Arc<str>,
+    pub lease: u128,
+}
+
+impl Holder {
+    pub fn is(&self, node: &str, lease: Option<LeaseId>) -> bool {
+        *self.node == *node && lease.is_none_or(|lease| lease.0 == self.lease)
+    }
+}
+
+// The log and the manifest hold these fields by position.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Job {
+    pub deliveries: u64,
+    /// Known once the job has been read, so that settling it needs no disk.
+    pub size_bytes: Option<u64>,
+    /// When it may be claimed again.
+    pub due_ms: u64,
+    /// It stays past the deadline, so that a late ack counts until the next claim.
+    pub holder: Option<Holder>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Leases {
+    jobs: BTreeMap<Seq, Job>,
+    /// Each job is in one of these two.
+    not_due: BTreeSet<(u64, Seq)>,
+    due: BTreeSet<Seq>,
+    /// The jobs in `not_due` that have a holder. The others were delayed.
+    in_flight: u64,
+    /// Every live seq up to here is in `jobs`. A restart finds it again from zero.
+    pub fresh_above: Seq,
+}
+
+impl Leases {
+    pub fn count(&self) -> u64 {
+        self.jobs.len() as u64
+    }
+
+    pub fn in_flight(&self) -> u64 {
+        self.in_flight
+    }
+
+    /// Leased or delayed.
+    pub fn not_ready(&self) -> u64 {
+        self.not_due.len() as u64
+    }
+
+    pub fn get(&self, seq: Seq) -> Option<&Job> {
+        self.jobs.get(&seq)
+    }
+
+    pub fn all(&self) -> Vec<(Seq, Job)> {
+        self.jobs.iter().map(|(seq, job)| (*seq, job.clone())).collect()
+    }
+
+    pub fn first_due(&self) -> Option<Seq> {
+        self.due.first().copied()
+    }
+
+    pub fn next_due_ms(&self) -> Option<u64> {
+        self.not_due.first().map(|(due_ms, _)| *due_ms)
+    }
+
+    pub fn set(&mut self, seq: Seq, job: Job) {
+        self.forget(seq);
+        self.not_due.insert((job.due_ms, seq));
+        self.in_flight += u64::from(job.holder.is_some());
+        self.jobs.insert(seq, job);
+    }
+
+    fn forget(&mut self, seq: Seq) {
+        let Some(job) = self.jobs.remove(&seq) else { return };
+        if !self.due.remove(&seq) {
+            self.not_due.remove(&(job.due_ms, seq));
+            self.in_flight -= u64::from(job.holder.is_some());
+        }
+    }
+
+    /// Forgets the jobs from `first` to `last` that are `gone`.
+    pub fn forget_among(&mut self, first: Seq, last: Seq, gone: impl Fn(Seq) -> bool) {
+        let seqs = self.jobs.range(first..=last).map(|(seq, _)| *seq).filter(|seq| gone(*seq));
+        Vec::from_iter(seqs).into_iter().for_each(|seq| self.forget(seq));
+    }
+
+    /// Makes the jobs whose lease or delay has run out claimable.
+    pub fn lapse(&mut self, now_ms: u64) {
+        while let Some(&(_, seq)) = self.not_due.first().filter(|(due_ms, _)| *due_ms <= now_ms) {
+            self.not_due.pop_first();
+            self.due.insert(seq);
+            self.in_flight -=
+                u64::from(self.jobs.get(&seq).is_some_and(|job| job.holder.is_some()));
+        }
+    }
+
+    /// Ends every lease, and keeps the delivery counts.
+    pub fn revoke_all(&mut self) {
+        for (seq, job) in self.all().into_iter().filter(|(_, job)| job.holder.is_some()) {
+            self.set(seq, Job { due_ms: 0, holder: None, ..job });
+        }
+    }
+}

@@ -1,0 +1,60 @@
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+
+use serde_json::Value;
+
+/// An open stream of server-sent events. Dropping it hangs up.
+pub struct Events {
+    /// The status line and the headers, in lower case.
+    pub head: String,
+    connection: BufReader<TcpStream>,
+}
+
+#[derive(Debug)]
+pub struct Event {
+    pub name: String,
+    pub id: Option<String>,
+    pub data: Value,
+}
+
+impl Events {
+    pub fn open(port: u16, path: &str) -> Self {
+        let mut connection = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        connection.set_read_timeout(Some(crate::PATIENCE)).unwrap();
+        // Version 1.0 gets the body without chunks.
+        write!(connection, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
+        let mut events = Events { head: String::new(), connection: BufReader::new(connection) };
+        events.head = events.paragraph().join("\n").to_lowercase();
+        assert!(events.head.contains(" 200 "), "{}", events.head);
+        events
+    }
+
+    fn paragraph(&mut self) -> Vec<String> {
+        (&mut self.connection)
+            .lines()
+            .map(Result::unwrap)
+            .take_while(|line| !line.is_empty())
+            .collect()
+    }
+}
+
+impl Iterator for Events {
+    type Item = Event;
+
+    /// The next event, passing over comments and settings.
+    fn next(&mut self) -> Option<Event> {
+        for _ in 0..8 {
+            let lines = Some(self.paragraph()).filter(|lines| !lines.is_empty())?;
+            let field =
+                |name| lines.iter().find_map(|line| Some(line.strip_prefix(name)?.to_owned()));
+            if let Some((name, data)) = field("event: ").zip(field("data: ")) {
+                return Some(Event {
+                    name,
+                    id: field("id: "),
+                    data: serde_json::from_str(&data).unwrap(),
+                });
+            }
+        }
+        panic!("only heartbeats came");
+    }
+}
