@@ -7,6 +7,7 @@ use serde_json::Value;
 pub struct Events {
     /// The status line and the headers, in lower case.
     pub head: String,
+    pub heartbeats: u64,
     connection: BufReader<TcpStream>,
 }
 
@@ -23,7 +24,8 @@ impl Events {
         connection.set_read_timeout(Some(crate::PATIENCE)).unwrap();
         // Version 1.0 gets the body without chunks.
         write!(connection, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
-        let mut events = Events { head: String::new(), connection: BufReader::new(connection) };
+        let mut events =
+            Events { head: String::new(), heartbeats: 0, connection: BufReader::new(connection) };
         events.head = events.paragraph().join("\n").to_lowercase();
         assert!(events.head.contains(" 200 "), "{}", events.head);
         events
@@ -47,6 +49,7 @@ impl Iterator for Events {
             let lines = Some(self.paragraph()).filter(|lines| !lines.is_empty())?;
             let field =
                 |name| lines.iter().find_map(|line| Some(line.strip_prefix(name)?.to_owned()));
+            self.heartbeats += u64::from(field(": hb ").is_some());
             if let Some((name, data)) = field("event: ").zip(field("data: ")) {
                 return Some(Event {
                     name,

@@ -2,11 +2,12 @@
 
 use std::io::Write;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::json;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 use topics_protocol::{ApiError, ClaimRequest, LeaseId, Seq};
-use topics_store::{Claim, Settle, Store};
+use topics_store::{Claim, QueueError, Settle, Store};
 
 use super::queue::{check_worker, worth_retrying};
 use crate::app::App;
@@ -15,6 +16,9 @@ use crate::render;
 use crate::reply::Outcome;
 use crate::request::{Call, Streaming};
 use crate::stream::{self, HEARTBEAT, Source};
+
+/// Room under the engine's lease limit can come from any queue, so it is polled for.
+const LEASE_RETRY: Duration = Duration::from_millis(250);
 
 struct Worker {
     app: Arc<App>,
@@ -49,13 +53,25 @@ impl Source for Worker {
             store.retain_in_flight(topic, &request.node, in_flight);
             (claim.max, claim.lease_ms, claim.follow) =
                 (request.max() - in_flight.len() as u64, request.lease_ms(), true);
-            let mut claimed = store.claim(topic, claim, |delivery, record| {
+            let claimed = store.claim(topic, claim, |delivery, record| {
                 in_flight.push((delivery.seq, Some(delivery.lease_id)));
                 // Writing into memory cannot fail, and a topic's name needs no escapes.
                 let _ = write!(events, "event: job\nid: {}\ndata: ", delivery.seq);
                 render::open_job(&mut events, delivery, record);
                 let _ = write!(events, ",\"topic\":\"{topic}\"}}\n\n");
-            })?;
+            });
+            let mut claimed = match claimed {
+                Ok(claimed) => claimed,
+                Err(QueueError::TooManyLeases { .. }) => {
+                    sleep(LEASE_RETRY).await;
+                    return Ok(events);
+                }
+                Err(error) => {
+                    // The worker has not gone, and may still finish the jobs that it has.
+                    in_flight.clear();
+                    return Err(error.into());
+                }
+            };
             if let Some(tombstone) = claimed.tombstone {
                 let mut fields = json!(tombstone);
                 fields["topic"] = json!(topic);

@@ -23,8 +23,11 @@ fn the_stream_keeps_its_worker_supplied_and_frees_only_its_own_jobs_when_it_ends
 
     post(&engine, "ack", json!({"node": "w", "seqs": [2]}));
     assert_eq!(events.next().unwrap().data["data"], "c");
+    post(&engine, "delete", json!({"from_seq": 2, "before_seq": 4}));
+    let refilled = events.next().unwrap().data;
+    assert!(refilled["data"] == "d" && events.heartbeats == 0, "it waited for a heartbeat");
     drop(events);
-    until("the release", || pick(&engine.state("q")["queue"], "ready in_flight") == json!([3, 1]));
+    until("the release", || pick(&engine.state("q")["queue"], "ready in_flight") == json!([2, 1]));
 }
 
 #[test]

@@ -45,7 +45,7 @@ impl Store {
         let mut chosen = self.choose(name, remove)?;
         let mut catch_ups = 0;
         let mut state = loop {
-            let state = self.lock();
+            let state = self.lock_settled(name, self.clock.now_ms());
             let topic = state.catalog.get(chosen.topic).ok_or(ReadError::TopicNotFound)?;
             let overtaken = chosen.seqs.take_dead(&topic.sieve());
             if overtaken.is_empty() {
@@ -62,11 +62,9 @@ impl Store {
 
         let Chosen { topic, seqs, totals, .. } = chosen;
         let marks = state.catalog.get(topic).ok_or(ReadError::TopicNotFound)?.marks;
-        // Even with none live, evicted records of that tag may be in a file, and erasure takes those too.
-        if totals.records > 0 || remove.tag.is_some() {
-            let (head, left, ts) = (marks.head, marks.live - totals, self.clock.now_ms());
-            state.record(&[Op::Remove { topic, head, seqs, left, ts }], Urgency::Now);
-        }
+        // Logged even if it removes nothing: what it names may be evicted or acked, yet in a file.
+        let (head, left, ts) = (marks.head, marks.live - totals, self.clock.now_ms());
+        state.record(&[Op::Remove { topic, head, seqs, left, ts }], Urgency::Now);
         let after = state.catalog.get(topic).ok_or(ReadError::TopicNotFound)?.describe();
         Ok(Removed { records: totals.records, state: after, ticket: self.sync_ticket(&mut state) })
     }

@@ -74,10 +74,11 @@ impl History {
         self.retain_open(|span| span.last_seq > floor);
     }
 
-    pub fn retain(&mut self, keep: impl Fn(Span) -> bool) {
-        self.extents.retain(|extent| keep(extent.span()));
-        self.closed.retain(|block| keep(block.span));
-        self.closed_bytes = self.closed.iter().map(|block| block.bytes.len() as u64).sum();
+    /// Drops, of what overlaps `first..=last`, all that `keep` turns down.
+    pub fn retain_within(&mut self, first: Seq, last: Seq, keep: impl Fn(Span) -> bool) {
+        take_within(&mut self.extents, |extent| extent.span(), first, last, &keep);
+        let dropped = take_within(&mut self.closed, |block| block.span, first, last, &keep);
+        self.closed_bytes -= dropped.iter().map(|block| block.bytes.len() as u64).sum::<u64>();
         self.retain_open(keep);
     }
 
@@ -92,4 +93,24 @@ impl History {
             self.closed_bytes -= old.bytes.len() as u64;
         }
     }
+}
+
+/// Looks only at the overlap, so that an ack costs the same however long the backlog is.
+fn take_within<T>(
+    list: &mut VecDeque<T>,
+    span: impl Fn(&T) -> Span,
+    first: Seq,
+    last: Seq,
+    keep: impl Fn(Span) -> bool,
+) -> Vec<T> {
+    let start = list.partition_point(|item| span(item).last_seq < first);
+    let end = list.partition_point(|item| span(item).first_seq <= last);
+    let mut kept = start;
+    for at in start..end {
+        if keep(span(&list[at])) {
+            list.swap(kept, at);
+            kept += 1;
+        }
+    }
+    list.drain(kept..end).collect()
 }

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use topics_protocol::{LeaseId, Seq};
 
+use super::Seqs;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Holder {
     pub node: Arc<str>,
@@ -34,9 +36,11 @@ pub(crate) struct Job {
 #[derive(Debug, Default)]
 pub(crate) struct Leases {
     jobs: BTreeMap<Seq, Job>,
-    /// Each job is in one of these two.
+    /// Each job is in one of these three.
     not_due: BTreeSet<(u64, Seq)>,
     due: BTreeSet<Seq>,
+    /// Due, but waiting for room in the dead letter. A restart finds that out again.
+    parked: BTreeSet<Seq>,
     /// The jobs in `not_due` that have a holder. The others were delayed.
     in_flight: u64,
     /// Every live seq up to here is in `jobs`. A restart finds it again from zero.
@@ -52,9 +56,9 @@ impl Leases {
         self.in_flight
     }
 
-    /// Leased or delayed.
+    /// Leased, delayed or parked.
     pub fn not_ready(&self) -> u64 {
-        self.not_due.len() as u64
+        (self.not_due.len() + self.parked.len()) as u64
     }
 
     pub fn get(&self, seq: Seq) -> Option<&Job> {
@@ -67,6 +71,16 @@ impl Leases {
 
     pub fn first_due(&self) -> Option<Seq> {
         self.due.first().copied()
+    }
+
+    pub fn first_parked(&self) -> Option<Seq> {
+        self.parked.first().copied()
+    }
+
+    pub fn park(&mut self, seq: Seq) {
+        if self.due.remove(&seq) {
+            self.parked.insert(seq);
+        }
     }
 
     pub fn next_due_ms(&self) -> Option<u64> {
@@ -82,16 +96,25 @@ impl Leases {
 
     fn forget(&mut self, seq: Seq) {
         let Some(job) = self.jobs.remove(&seq) else { return };
-        if !self.due.remove(&seq) {
+        if !self.due.remove(&seq) && !self.parked.remove(&seq) {
             self.not_due.remove(&(job.due_ms, seq));
             self.in_flight -= u64::from(job.holder.is_some());
         }
     }
 
-    /// Forgets the jobs from `first` to `last` that are `gone`.
-    pub fn forget_among(&mut self, first: Seq, last: Seq, gone: impl Fn(Seq) -> bool) {
-        let seqs = self.jobs.range(first..=last).map(|(seq, _)| *seq).filter(|seq| gone(*seq));
-        Vec::from_iter(seqs).into_iter().for_each(|seq| self.forget(seq));
+    pub fn forget_through(&mut self, floor: Seq) {
+        while let Some((&seq, _)) = self.jobs.first_key_value().filter(|(seq, _)| **seq <= floor) {
+            self.forget(seq);
+        }
+    }
+
+    /// Goes through whichever is smaller: an ack names a few seqs, and a delete maybe millions.
+    pub fn forget_all(&mut self, seqs: &Seqs) {
+        let gone: Vec<_> = match seqs.len() < self.count() {
+            true => seqs.iter().collect(),
+            false => self.jobs.keys().copied().filter(|seq| seqs.contains(*seq)).collect(),
+        };
+        gone.into_iter().for_each(|seq| self.forget(seq));
     }
 
     /// Makes the jobs whose lease or delay has run out claimable.
@@ -104,10 +127,9 @@ impl Leases {
         }
     }
 
-    /// Ends every lease, and keeps the delivery counts.
-    pub fn revoke_all(&mut self) {
-        for (seq, job) in self.all().into_iter().filter(|(_, job)| job.holder.is_some()) {
-            self.set(seq, Job { due_ms: 0, holder: None, ..job });
-        }
+    /// The leased jobs as they would be with no lease.
+    pub fn revoked(&self) -> Vec<(Seq, Job)> {
+        let leased = self.jobs.iter().filter(|(_, job)| job.holder.is_some());
+        leased.map(|(seq, job)| (*seq, Job { due_ms: 0, holder: None, ..*job })).collect()
     }
 }

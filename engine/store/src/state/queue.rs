@@ -32,14 +32,18 @@ impl Topic {
         }
     }
 
-    /// Follows a floor that has risen. No live job lies between the losses below it, so one
+    /// Follows any removal. No live job lies between the losses below it, so one
     /// tombstone can tell of them all.
     pub(super) fn trim_queue(&mut self) {
         let (Queue { leases, untold, .. }, floor) = (&mut self.queue, self.marks.floor);
-        leases.forget_among(Seq::ZERO, floor, |_| true);
+        leases.forget_through(floor);
         let below = untold.partition_point(|gap| gap.gap_to <= floor);
         let joined = untold[..below].iter().copied().reduce(Gap::then);
         untold.splice(..below, joined);
+        if self.is_queue() {
+            // A worker whose job has gone has room for another, and a claim may have a loss to tell.
+            self.waiters.wake();
+        }
     }
 
     pub(super) fn set_jobs(&mut self, jobs: &[(Seq, Job)], told_through: Option<Seq>) {

@@ -26,6 +26,14 @@ impl Seqs {
         self.0.is_empty()
     }
 
+    pub fn len(&self) -> u64 {
+        self.0.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Seq> {
+        self.0.iter().map(Seq)
+    }
+
     #[inline]
     pub fn contains(&self, seq: Seq) -> bool {
         !self.is_empty() && self.0.contains(seq.0)

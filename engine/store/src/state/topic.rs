@@ -206,13 +206,11 @@ impl Topic {
     pub(super) fn remove(&mut self, seqs: &Seqs, left: Totals) {
         self.removed.add(seqs);
         self.marks.live = left;
+        self.queue.leases.forget_all(seqs);
         self.raise_floor(self.marks.floor);
         if let Some((first, last)) = seqs.bounds() {
-            self.queue.leases.forget_among(first, last, |seq| seqs.contains(seq));
             let mut history = std::mem::take(&mut self.history);
-            history.retain(|span| {
-                span.last_seq < first || span.first_seq > last || self.live_in(span) > 0
-            });
+            history.retain_within(first, last, |span| self.live_in(span) > 0);
             self.history = history;
         }
     }

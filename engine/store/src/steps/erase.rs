@@ -100,6 +100,14 @@ impl Store {
         Ok(true)
     }
 
+    /// Only unreadable extents are left. A new erasure follows when it is next due, so that later
+    /// deletes still reach the healthy files, but none is reported as done.
+    pub(super) fn give_up_erasure(&self) {
+        if let Some(unerased) = &mut self.lock().catalog.unerased {
+            unerased.since_ms = self.clock.now_ms();
+        }
+    }
+
     fn erasure_remains(&self, erasure: &Erasure) -> Result<bool, StorageError> {
         let names = self.list()?;
         Ok(SEGMENTS.among(&names).iter().any(|start| *start < erasure.through.0)

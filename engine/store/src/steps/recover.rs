@@ -148,16 +148,11 @@ fn lose_ram(topic: &mut Topic, ts: u64) -> Option<Op<'static>> {
     })
 }
 
-/// Turns what the stop took into gaps, and says whether it took anything.
+/// Turns what the stop took into gaps and ended leases, and says whether it took anything.
 fn record_losses(state: &mut State, now_ms: u64) -> bool {
     let before = state.log.end;
     for id in state.catalog.ids() {
-        let gone = state.catalog.update(id, |topic| {
-            if !topic.config.leases_durable {
-                topic.queue.leases.revoke_all();
-            }
-            lose_ram(topic, now_ms)
-        });
+        let gone = state.catalog.update(id, |topic| lose_ram(topic, now_ms));
         let Some(topic) = state.catalog.get(id) else { continue };
         let through = topic.reservation.through;
         let reason = if topic.is_ephemeral() { Reason::Restart } else { Reason::Crash };
@@ -167,7 +162,11 @@ fn record_losses(state: &mut State, now_ms: u64) -> bool {
             let (name, from) = (&*topic.name, topic.marks.head.next());
             tracing::warn!(topic = name, %from, to = %through, "an unclean stop left a gap");
         }
-        let ops: Vec<_> = gone.flatten().into_iter().chain(jump).collect();
+        let jobs =
+            if topic.config.leases_durable { Vec::new() } else { topic.queue.leases.revoked() };
+        let revoke =
+            (!jobs.is_empty()).then_some(Op::Lease { topic: id, jobs, told_through: None });
+        let ops: Vec<_> = gone.flatten().into_iter().chain(jump).chain(revoke).collect();
         if !ops.is_empty() {
             state.record(&ops, Urgency::Now);
         }

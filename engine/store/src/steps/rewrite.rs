@@ -57,6 +57,8 @@ impl Store {
             let upkeep = &mut self.lock().upkeep;
             upkeep.freed_bytes += copied_bytes + dead_bytes;
             upkeep.rewrite_wanted = true;
+        } else if erasure.take().is_some() {
+            self.give_up_erasure();
         }
         Ok(copied_bytes > 0)
     }

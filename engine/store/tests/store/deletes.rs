@@ -102,15 +102,39 @@ fn a_copy_that_a_merge_left_in_a_shared_file_is_erased_too() {
 }
 
 #[test]
-fn a_purge_also_erases_records_of_its_tag_that_were_already_evicted() {
+fn a_delete_also_erases_what_it_names_that_was_already_evicted() {
+    let mut by_range = Remove::default();
+    by_range.below = Some(Seq(2));
+    for remove in [tagged("tag-purged"), by_range] {
+        let rig = Rig::new();
+        rig.put("t", TopicConfig::of(Disk));
+        write(&rig, "t", &["purged", "kept", "kept", "kept"]);
+        rig.store.flush().unwrap();
+        rig.put("t", config(Disk, |config| config.cap_records = 3));
+        assert_eq!(rig.store.remove("t", &remove).unwrap().records, 0);
+        rig.erase();
+        assert!(!holds_any_of(&rig, "purged") && holds_any_of(&rig, "kept"));
+    }
+}
+
+#[test]
+fn a_corrupt_file_fails_erasure_without_stopping_it_elsewhere() {
     let rig = Rig::new();
-    rig.put("t", TopicConfig::of(Disk));
-    write(&rig, "t", &["purged", "kept", "kept", "kept"]);
-    rig.store.flush().unwrap();
-    rig.put("t", config(Disk, |config| config.cap_records = 3));
-    assert_eq!(rig.store.remove("t", &tagged("tag-purged")).unwrap().records, 0);
-    rig.erase();
-    assert!(!holds_any_of(&rig, "purged") && holds_any_of(&rig, "kept"));
+    for name in ["damaged", "healthy"] {
+        rig.put(name, TopicConfig::of(Disk));
+        write(&rig, name, &["kept", name, "kept"]);
+        rig.store.flush().unwrap();
+    }
+    let (file, mut bytes) = rig.disk.files(".data").pop_first().unwrap();
+    bytes[40] ^= 1;
+    rig.disk.put(&file, &bytes);
+    for name in ["damaged", "healthy"] {
+        let _removed = rig.store.remove(name, &tagged(&format!("tag-{name}"))).unwrap();
+        let erased = rig.store.erase();
+        rig.rest();
+        assert!(erased.outcome().is_none());
+    }
+    assert!(!holds_any_of(&rig, "healthy"));
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod deletes;
 mod format;
 mod model;
 mod power_cuts;
+mod queue_model;
 mod queues;
 mod rig;
 mod simulated;

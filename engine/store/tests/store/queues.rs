@@ -1,22 +1,11 @@
-//! Random work on a queue with a dead letter, held to a plain model through reopenings.
+//! What the model cannot see of queues: cut logs, space, limits, damage and races.
 
-use std::collections::BTreeMap;
 use std::thread;
 
-use proptest::collection;
-use proptest::prelude::*;
-use proptest::sample::{Index, select};
-use topics_protocol::{Discard, Durability, LeaseId, QueueState, Seq, TopicConfig, TopicType};
-use topics_store::{Claim, Claimed, Clock, Delivery, QueueError, Remove, Settle};
+use topics_protocol::{Discard, Durability, Seq, TopicConfig, TopicType};
+use topics_store::{Append, Claim, Claimed, Delivery, QueueError, Remove, Settle};
 
-use crate::against_model::seeded;
-use crate::rig::{Rig, config};
-
-const NODES: &[&str] = &["a", "b"];
-const CAP: usize = 25;
-const DEAD_CAP: usize = 6;
-const MAX_DELIVERIES: u64 = 2;
-const LEASE_MS: u64 = 100;
+use crate::rig::{Content, Rig, batch, config};
 
 pub fn queue(durability: Durability, change: impl FnOnce(&mut TopicConfig)) -> TopicConfig {
     let mut queue = config(durability, change);
@@ -29,218 +18,6 @@ pub fn claim(rig: &Rig, name: &str, node: &str, max: u64) -> (Vec<Delivery>, Cla
     claim.max = max;
     let claimed = rig.store.claim(name, claim, |delivery, _| deliveries.push(delivery)).unwrap();
     (deliveries, claimed)
-}
-
-#[derive(Clone, Debug)]
-enum Step {
-    Append(usize),
-    Claim(&'static str, u64),
-    /// On some earlier deliveries, naming their leases or not.
-    Settle(Settle, Vec<Index>, &'static str, bool),
-    Delete(Index),
-    EmptyDeadLetter,
-    Wait(i64),
-    Flush,
-    Rewrite,
-    Crash,
-}
-
-fn steps() -> impl Strategy<Value = Step> {
-    let how = select(
-        &[
-            Settle::Ack,
-            Settle::Ack,
-            Settle::Nack { delay_ms: 0 },
-            Settle::Nack { delay_ms: 70 },
-            Settle::Extend { lease_ms: 300 },
-        ][..],
-    );
-    prop_oneof![
-        6 => (1..9usize).prop_map(Step::Append),
-        9 => (select(NODES), 1..7u64).prop_map(|(node, max)| Step::Claim(node, max)),
-        9 => (how, collection::vec(any::<Index>(), 1..6), select(NODES), any::<bool>())
-            .prop_map(|(how, picks, node, fenced)| Step::Settle(how, picks, node, fenced)),
-        1 => any::<Index>().prop_map(Step::Delete),
-        1 => Just(Step::EmptyDeadLetter),
-        5 => prop_oneof![9 => 1..120i64, 1 => Just(1000)].prop_map(Step::Wait),
-        3 => Just(Step::Flush),
-        1 => Just(Step::Rewrite),
-        2 => Just(Step::Crash),
-    ]
-}
-
-#[derive(Default)]
-struct Job {
-    deliveries: u64,
-    due_ms: u64,
-    holder: Option<(&'static str, LeaseId)>,
-}
-
-struct Pair {
-    rig: Rig,
-    leases_durable: bool,
-    jobs: BTreeMap<u64, Job>,
-    head: u64,
-    /// Evicted, and not yet reported by a claim.
-    lost: Vec<u64>,
-    dead: Vec<(u64, u64)>,
-    dead_lettered: u64,
-    issued: Vec<Delivery>,
-}
-
-impl Pair {
-    fn run(&mut self, step: Step) {
-        let store = &self.rig.store;
-        match step {
-            Step::Append(count) => {
-                self.rig.append("q", count);
-                self.jobs.extend((self.head + 1..).take(count).map(|seq| (seq, Job::default())));
-                self.head += count as u64;
-                while self.jobs.len() > CAP {
-                    self.lost.extend(self.jobs.pop_first().map(|(seq, _)| seq));
-                }
-            }
-            Step::Claim(node, max) => self.claim(node, max),
-            Step::Settle(how, picks, node, fenced) => self.settle(how, &picks, node, fenced),
-            Step::Delete(index) => {
-                let (mut remove, above) =
-                    (Remove::default(), index.index(self.head as usize + 1) as u64);
-                (remove.above, remove.below) = (Seq(above), Some(Seq(above + 3)));
-                let _removed = store.remove("q", &remove).unwrap();
-                self.jobs.retain(|seq, _| !(above + 1..above + 3).contains(seq));
-            }
-            Step::EmptyDeadLetter => {
-                self.check_dead_letters();
-                let _removed = store.remove("dead", &Remove::default()).unwrap();
-                self.dead.clear();
-            }
-            Step::Wait(ms) => self.rig.clock.advance(ms),
-            Step::Flush => store.flush().unwrap(),
-            Step::Rewrite => _ = store.rewrite().unwrap(),
-            Step::Crash => {
-                self.rig.cut_power();
-                let revoked = self
-                    .jobs
-                    .values_mut()
-                    .filter(|job| job.holder.is_some() && !self.leases_durable);
-                revoked.for_each(|job| (job.holder, job.due_ms) = (None, 0));
-            }
-        }
-        let now = self.rig.clock.now_ms();
-        self.rig.store.topic("q");
-        self.rig.store.commit().unwrap();
-        let count = |wanted: &dyn Fn(&Job) -> bool| {
-            self.jobs.values().filter(|job| wanted(job)).count() as u64
-        };
-        let (ready, in_flight) = (
-            count(&|job| job.due_ms <= now),
-            count(&|job| job.due_ms > now && job.holder.is_some()),
-        );
-        let state = self.rig.store.topic("q").unwrap();
-        assert_eq!(
-            state.queue,
-            Some(QueueState { ready, in_flight, dead_lettered: self.dead_lettered })
-        );
-        assert_eq!((state.count, state.bytes), (count(&|_| true), 100 * count(&|_| true)));
-    }
-
-    fn claim(&mut self, node: &'static str, max: u64) {
-        let (now, (got, claimed)) = (self.rig.clock.now_ms(), claim(&self.rig, "q", node, max));
-        // Jobs are first handed out in order, so lapsed ones are always below fresh ones.
-        let due = Vec::from_iter(
-            self.jobs.iter().filter(|(_, job)| job.due_ms <= now).map(|(seq, _)| *seq),
-        );
-        let mut expected = Vec::new();
-        for seq in due {
-            let job = self.jobs.get_mut(&seq).unwrap();
-            if expected.len() as u64 == max {
-                break;
-            } else if job.deliveries < MAX_DELIVERIES {
-                let lease =
-                    got.get(expected.len()).map_or(LeaseId(0), |delivery| delivery.lease_id);
-                assert!(self.issued.iter().all(|earlier| earlier.lease_id != lease));
-                *job = Job {
-                    deliveries: job.deliveries + 1,
-                    due_ms: now + LEASE_MS,
-                    holder: Some((node, lease)),
-                };
-                expected.push((seq, job.deliveries, job.due_ms));
-            } else if self.dead.len() < DEAD_CAP {
-                self.dead.push((seq, job.deliveries));
-                self.dead_lettered += 1;
-                self.jobs.remove(&seq);
-            } else {
-                (job.due_ms, job.holder) = (now + 1000, None);
-            }
-        }
-        assert_eq!(
-            Vec::from_iter(got.iter().map(|it| (it.seq.0, it.deliveries, it.deadline_ms))),
-            expected
-        );
-        let lost = std::mem::take(&mut self.lost);
-        let told = claimed.tombstone.map(|it| (it.gap_from.0, it.gap_to.0, it.missed_estimate));
-        assert_eq!(
-            told,
-            lost.first().map(|first| (*first, lost[lost.len() - 1], lost.len() as u64))
-        );
-        self.issued.extend(got);
-    }
-
-    fn settle(&mut self, how: Settle, picks: &[Index], node: &str, fenced: bool) {
-        let (now, recent) =
-            (self.rig.clock.now_ms(), &self.issued[self.issued.len().saturating_sub(12)..]);
-        let picked = picks.iter().filter(|_| !recent.is_empty()).map(|pick| pick.get(recent));
-        let seqs = Vec::from_iter(picked.map(|it| (it.seq, fenced.then_some(it.lease_id))));
-        let settled = self.rig.store.settle("q", node, &seqs, how).unwrap();
-
-        let holds = |(seq, lease): &&(Seq, Option<LeaseId>)| {
-            let holder = self.jobs.get(&seq.0).and_then(|job| job.holder);
-            holder
-                .is_some_and(|(holder, id)| holder == node && lease.is_none_or(|lease| lease == id))
-        };
-        let mut done = Vec::from_iter(seqs.iter().filter(holds).map(|(seq, _)| *seq));
-        done.sort();
-        done.dedup();
-        assert_eq!((&settled.done, settled.skipped.len()), (&done, seqs.len() - done.len()));
-        for seq in done {
-            let job = self.jobs.get_mut(&seq.0).unwrap();
-            match how {
-                Settle::Nack { delay_ms } => (job.due_ms, job.holder) = (now + delay_ms, None),
-                Settle::Extend { lease_ms } => job.due_ms = now + lease_ms,
-                _ => _ = self.jobs.remove(&seq.0),
-            }
-        }
-    }
-
-    fn check_dead_letters(&self) {
-        let meta = |(seq, deliveries): &(u64, u64)| {
-            format!(
-                r#"{{"$dead_letter_deliveries":"{deliveries}","$dead_letter_from":"q","$dead_letter_src_seq":"{seq}"}}"#
-            )
-        };
-        let stored = self.rig.read_all("dead", 0).records.into_iter().map(|it| it.content.meta);
-        assert_eq!(Vec::from_iter(stored), Vec::from_iter(self.dead.iter().map(meta)));
-    }
-}
-
-proptest! {
-    #![proptest_config(seeded())]
-
-    #[test]
-    fn a_queue_answers_as_the_model_does(leases_durable: bool, steps in collection::vec(steps(), 1..200)) {
-        let rig = Rig::new();
-        rig.put("dead", config(Durability::Fsync, |it| (it.cap_records, it.discard) = (DEAD_CAP as u64, Discard::Reject)));
-        rig.put("q", queue(Durability::Fsync, |it| {
-            (it.cap_records, it.lease_ms, it.leases_durable) = (CAP as u64, LEASE_MS, leases_durable);
-            (it.max_deliveries, it.dead_letter) = (MAX_DELIVERIES, Some("dead".into()));
-        }));
-        let (jobs, lost, dead, issued) = Default::default();
-        let mut pair = Pair { rig, leases_durable, jobs, head: 0, lost, dead, dead_lettered: 0, issued };
-        steps.into_iter().for_each(|step| pair.run(step));
-        pair.check_dead_letters();
-        let readable = pair.rig.read_all("q", 0).records.into_iter().map(|record| record.seq);
-        assert_eq!(Vec::from_iter(readable), Vec::from_iter(pair.jobs.into_keys()));
-    }
 }
 
 pub fn ack(rig: &Rig, name: &str, node: &str, deliveries: &[Delivery]) -> usize {
@@ -347,4 +124,53 @@ fn racing_workers_and_deletes_finish_each_job_once() {
     });
     let state = rig.store.topic("q").unwrap();
     assert_eq!((finished, state.count, state.bytes), (3000, 0, 0));
+}
+
+#[test]
+fn a_full_dead_letter_holds_up_no_healthy_job() {
+    let rig = Rig::new();
+    rig.put(
+        "dead",
+        config(Durability::Disk, |it| (it.cap_bytes, it.discard) = (500, Discard::Reject)),
+    );
+    rig.put(
+        "q",
+        queue(Durability::Disk, |it| {
+            (it.max_deliveries, it.dead_letter) = (1, Some("dead".into()))
+        }),
+    );
+    rig.append("q", 1502);
+    claim(&rig, "q", "a", 1500);
+    for healthy in [1501, 1502] {
+        rig.clock.advance(30_000);
+        assert_eq!(claim(&rig, "q", "a", 1).0[0].seq, Seq(healthy));
+    }
+    assert_eq!(rig.store.topic("dead").unwrap().count, 2);
+    rig.put("dead", TopicConfig::of(Durability::Disk));
+    assert_eq!(claim(&rig, "q", "a", 1).1.queue.dead_lettered, 1003);
+}
+
+#[test]
+fn a_late_ack_counts_for_a_job_that_a_claim_only_looked_at() {
+    let rig = Rig::new();
+    rig.put("q", queue(Durability::Disk, |_| {}));
+    let large = Content { data: "0".repeat(5 << 20), ..Content::default() };
+    let _written = rig.store.append("q", Append::of(&batch(&[large.clone(), large]))).unwrap();
+    let held = [claim(&rig, "q", "a", 1).0, claim(&rig, "q", "a", 1).0].concat();
+    rig.clock.advance(30_000);
+    assert_eq!(claim(&rig, "q", "b", 2).0.len(), 1);
+    assert_eq!(ack(&rig, "q", "a", &held), 1);
+}
+
+#[test]
+fn a_lease_that_a_restart_ended_stays_ended() {
+    let mut rig = Rig::new();
+    rig.put("q", queue(Durability::Fsync, |_| {}));
+    rig.append("q", 1);
+    claim(&rig, "q", "a", 1);
+    rig.store.commit().unwrap();
+    rig.cut_power();
+    rig.put("q", queue(Durability::Fsync, |it| it.leases_durable = true));
+    rig.cut_power();
+    assert_eq!(claim(&rig, "q", "b", 1).0[0].deliveries, 2);
 }

@@ -1,20 +1,18 @@
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use topics_protocol::{LeaseId, QueueState, Seq, Tombstone};
 
-use super::dead_letter::DeadJob;
+use super::dead_letter::{DeadJob, RETRY_MS};
 use super::lease_urgency;
+use super::take::{Plan, Taken};
 use crate::data::Source;
 use crate::log::Op;
 use crate::records::Stamped;
-use crate::state::{Holder, Job, Topic, TopicId};
+use crate::state::{Job, TopicId};
 use crate::{Change, QueueError, Record, StorageError, Store, Ticket};
 
 /// What one claim reads of data and meta, dead letters included. One job always fits.
 const MAX_CLAIM_BYTES: u64 = 8 << 20;
-const MAX_DEAD_LETTERS: usize = 1000;
 
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -57,16 +55,6 @@ pub struct Claimed {
     pub ticket: Ticket,
 }
 
-/// A job that is set aside for this claim.
-pub(super) struct Taken {
-    pub seq: Seq,
-    /// As it is in the table now.
-    pub job: Job,
-    /// Whether its deliveries are used up.
-    exhausted: bool,
-    delivered: bool,
-}
-
 impl Store {
     /// Leases jobs, lapsed ones first, and gives them to `deliver` in the order of their seqs.
     pub fn claim(
@@ -76,30 +64,8 @@ impl Store {
         mut deliver: impl FnMut(Delivery, Record<'_>),
     ) -> Result<Claimed, QueueError> {
         let now_ms = self.clock.now_ms();
-        let (id, mut taken, sources, change) = {
-            let mut state = self.lock_settled(name, now_ms);
-            state.check_writable()?;
-            let (id, max) = (state.queue(name)?.id, self.options.max_leases);
-            let room = max.saturating_sub(state.catalog.footprint().leases);
-            let planned = state.catalog.update(id, |topic| {
-                let taken = self.take(topic, claim, room, now_ms);
-                if taken.is_empty() && claim.max > 0 && room == 0 && topic.next_fresh().is_some() {
-                    return Err(QueueError::TooManyLeases { max });
-                }
-                let ends = taken.first().zip(taken.last());
-                let sources = ends.map(|(first, last)| {
-                    topic.history.sources(first.seq.previous(), last.seq).collect::<Vec<_>>()
-                });
-                Ok((
-                    id,
-                    taken,
-                    sources.unwrap_or_default(),
-                    claim.follow.then(|| topic.waiters.join()),
-                ))
-            });
-            planned.ok_or(QueueError::TopicNotFound)??
-        };
-
+        let Plan { topic: id, mut taken, sources, change } =
+            self.plan_claim(name, claim, now_ms)?;
         let mut dead = Vec::new();
         let failure = self.read_taken(&sources, &mut taken, |taken, stamped| {
             let (Taken { seq, job, exhausted, .. }, ts) = (&*taken, stamped.ts);
@@ -118,39 +84,7 @@ impl Store {
         failure.map_or(Ok(Claimed { change, ..claimed }), |failure| Err(failure.into()))
     }
 
-    /// Sets jobs aside by leasing them, without yet counting a delivery.
-    fn take(&self, topic: &mut Topic, claim: Claim<'_>, mut room: u64, now_ms: u64) -> Vec<Taken> {
-        let node = Arc::<str>::from(claim.node);
-        let due_ms = now_ms + claim.lease_ms.unwrap_or(topic.config.lease_ms);
-        let limit = Some(topic.config.max_deliveries)
-            .filter(|max| *max > 0 && topic.config.dead_letter.is_some());
-        let (mut taken, mut wanted) = (Vec::new(), claim.max);
-        while wanted > 0 && taken.len() < claim.max as usize + MAX_DEAD_LETTERS {
-            let lapsed = topic.queue.leases.first_due();
-            let Some(seq) = lapsed.or_else(|| topic.next_fresh().filter(|_| room > 0)) else {
-                break;
-            };
-            room -= u64::from(lapsed.is_none());
-            let before = topic.queue.leases.get(seq).cloned().unwrap_or_default();
-            let holder = Some(Holder { node: node.clone(), lease: self.new_lease_id() });
-            let (exhausted, job) = (
-                limit.is_some_and(|max| before.deliveries >= max),
-                Job { due_ms, holder, ..before },
-            );
-            topic.queue.leases.set(seq, job.clone());
-            taken.push(Taken { seq, job, exhausted, delivered: false });
-            wanted -= u64::from(!exhausted);
-        }
-        taken.sort_unstable_by_key(|taken| taken.seq);
-        taken
-    }
-
-    /// Random for each start, and counted within it, so that none ever repeats.
-    fn new_lease_id(&self) -> u128 {
-        u128::from(self.start_id) << 64 | u128::from(self.leases_issued.fetch_add(1, Relaxed))
-    }
-
-    /// Reads jobs until the bytes run out, and marks the rest as due. An unreadable one stays set
+    /// Reads jobs until the bytes run out, and marks the rest to be given back. An unreadable one stays set
     /// aside until its deadline, so that it does not block the queue; the first error is returned.
     fn read_taken(
         &self,
@@ -169,7 +103,7 @@ impl Store {
                 if next.seq == stamped.seq {
                     let size_bytes = stamped.record.size_bytes();
                     if read_bytes > 0 && read_bytes + size_bytes > MAX_CLAIM_BYTES {
-                        taken[at..].iter_mut().for_each(|taken| taken.job.due_ms = 0);
+                        taken[at..].iter_mut().for_each(|taken| taken.given_back = true);
                         return failure;
                     }
                     (next.job.size_bytes, read_bytes) = (Some(size_bytes), read_bytes + size_bytes);
@@ -192,15 +126,17 @@ impl Store {
         let mut state = self.lock();
         let topic = state.catalog.get(id).ok_or(QueueError::TopicNotFound)?;
         let count = taken.iter().filter(|taken| taken.delivered).count() as u64;
-        let gives_back = taken.iter().any(|taken| taken.job.due_ms == 0);
+        let gives_back = taken.iter().any(|taken| taken.given_back);
         // A job may have been evicted, deleted or even claimed again while it was being read.
         let ours = |taken: &Taken| {
             topic.queue.leases.get(taken.seq).is_some_and(|job| job.holder == taken.job.holder)
         };
-        let confirmed = |Taken { seq, job, delivered, .. }| match delivered {
-            true => (seq, Job { deliveries: job.deliveries + 1, ..job }),
-            false => (seq, Job { holder: None, ..job }),
-        };
+        let confirmed =
+            |Taken { seq, job, before, delivered, given_back, .. }| match (delivered, given_back) {
+                (true, _) => (seq, Job { deliveries: job.deliveries + 1, ..job }),
+                (_, true) => (seq, before),
+                _ => (seq, Job { holder: None, ..job }),
+            };
         let jobs = Vec::from_iter(taken.into_iter().filter(ours).map(confirmed));
         let lost = topic.queue.untold.first().filter(|_| tell);
         let tombstone = lost.map(|gap| gap.tombstone(topic.visible_head()));
@@ -222,11 +158,11 @@ impl Store {
             if gives_back {
                 topic.waiters.wake();
             }
-            let next_due_in = topic
-                .queue
-                .leases
-                .next_due_ms()
-                .map(|due_ms| Duration::from_millis(due_ms - now_ms));
+            let leases = &topic.queue.leases;
+            let retry_ms = leases.first_parked().map(|_| RETRY_MS);
+            let due_in_ms = leases.next_due_ms().map(|due_ms| due_ms - now_ms);
+            let next_due_in =
+                due_in_ms.into_iter().chain(retry_ms).min().map(Duration::from_millis);
             Claimed {
                 count,
                 queue: topic.queue_state(),

@@ -4,15 +4,52 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 use serde_json::value::RawValue;
-use topics_protocol::{Durability, Seq, TopicConfig};
+use topics_protocol::{Discard, Durability, Seq, TopicConfig};
 
 use crate::log::{Op, Urgency};
 use crate::records::Totals;
 use crate::state::{Job, Seqs, State, Topic, TopicId};
 use crate::{Append, Batch, Record, Store};
 
-/// How long a job waits when its dead letter cannot take it.
-const RETRY_MS: u64 = 1000;
+/// How soon a job that its dead letter could not take is looked at again.
+pub(super) const RETRY_MS: u64 = 1000;
+/// The most that the provenance adds to a job's meta, apart from the queue's name.
+const PROVENANCE_BYTES: u64 = 120;
+
+/// What a queue's dead letter can still take.
+pub(super) struct Room {
+    free: Totals,
+    added_bytes: u64,
+}
+
+impl Room {
+    pub fn for_queue(state: &State, queue: &Topic) -> Room {
+        let unless_off = |cap| if cap == 0 { u64::MAX } else { cap };
+        let free =
+            match queue.config.dead_letter.as_ref().and_then(|name| state.catalog.named(name)) {
+                Some(dead) if dead.is_ephemeral() => Totals::default(),
+                Some(dead) if dead.config.discard == Discard::Reject => {
+                    let (records, bytes) =
+                        (unless_off(dead.config.cap_records), unless_off(dead.config.cap_bytes));
+                    Totals { records, bytes } - dead.marks.live
+                }
+                _ => Totals { records: u64::MAX, bytes: u64::MAX },
+            };
+        Room { free, added_bytes: PROVENANCE_BYTES + queue.name.len() as u64 }
+    }
+
+    fn size(&self, job: &Job) -> u64 {
+        job.size_bytes.unwrap_or(0) + self.added_bytes
+    }
+
+    pub fn fits(&self, job: &Job) -> bool {
+        self.free.records > 0 && self.free.bytes >= self.size(job)
+    }
+
+    pub fn fill(&mut self, job: &Job) {
+        self.free = self.free - Totals::one(self.size(job));
+    }
+}
 
 pub(super) struct DeadJob {
     seq: Seq,

@@ -4,6 +4,7 @@
 mod claim;
 mod dead_letter;
 mod settle;
+mod take;
 
 pub use claim::{Claim, Claimed, Delivery};
 pub use settle::{Settle, Settled};
