@@ -6,11 +6,12 @@ use topics_protocol::{ApiError, ErrorCode};
 use topics_service::Stop;
 use topics_store::Store;
 
+use crate::Settings;
+use crate::admission::Count;
 use crate::budget::Budget;
 use crate::fairness::Windows;
 use crate::keys::Keys;
 use crate::metrics::Responses;
-use crate::{Settings, stream};
 
 /// What all requests share.
 pub(crate) struct App {
@@ -24,7 +25,7 @@ pub(crate) struct App {
     /// Scrapes take turns, since one of many topics is large.
     pub scraping: Mutex<()>,
     pub responses: Responses,
-    pub streams: stream::Count,
+    pub streams: Count,
     pub windows: Windows,
 }
 
@@ -39,7 +40,7 @@ impl App {
             started: Instant::now(),
             scraping: Mutex::default(),
             responses: Responses::default(),
-            streams: stream::Count::default(),
+            streams: Count::default(),
             windows: Windows::default(),
         }
     }

@@ -9,6 +9,8 @@ use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use topics_protocol::{ApiError, ErrorCode};
 
+use crate::admission::Count;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Scope {
     Read,
@@ -20,7 +22,8 @@ pub(crate) enum Scope {
 /// An empty list allows everything.
 #[derive(Debug, Default)]
 pub(crate) struct Grant {
-    pub streams: crate::stream::Count,
+    pub requests: Count,
+    pub streams: Count,
     scopes: Vec<Scope>,
     prefixes: Vec<String>,
 }
@@ -70,6 +73,11 @@ impl Keys {
 
     pub fn are_required(&self) -> bool {
         !self.by_hash.is_empty()
+    }
+
+    /// With no keys all callers share one grant, so a limit per key is lifted.
+    pub fn per_key(&self, max: u64) -> u64 {
+        if self.are_required() { max } else { 0 }
     }
 
     pub fn authenticate(&self, headers: &HeaderMap) -> Result<Arc<Grant>, ApiError> {

@@ -1,5 +1,6 @@
 //! The topics engine: the store behind the `/v0` HTTP API.
 
+mod admission;
 mod app;
 mod budget;
 mod engine;

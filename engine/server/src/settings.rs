@@ -59,6 +59,14 @@ pub struct Settings {
     #[arg(long, env = "TOPICS_MAX_TOPICS", default_value_t = 100_000)]
     max_topics: u64,
 
+    /// Most data plus meta over all topics; 0 lifts the limit
+    #[arg(long, env = "TOPICS_MAX_TOTAL_BYTES", default_value_t = 0)]
+    max_total_bytes: u64,
+
+    /// Most requests of one key at once, long-polls included; 0 lifts the limit
+    #[arg(long, env = "TOPICS_MAX_INFLIGHT_PER_KEY", default_value_t = 1000)]
+    pub(crate) max_inflight_per_key: u64,
+
     /// Most open streams; 0 lifts the limit
     #[arg(long, env = "TOPICS_MAX_SSE_CONNECTIONS", default_value_t = 10_000)]
     pub(crate) max_sse_connections: u64,
@@ -113,6 +121,7 @@ impl Settings {
     pub(crate) fn store_options(&self) -> Options {
         let mut options = Options::for_memory(self.memory_budget_bytes());
         (options.max_topics, options.erase_within_ms) = (self.max_topics, self.erase_within_ms);
+        options.max_total_bytes = self.max_total_bytes;
         options
     }
 

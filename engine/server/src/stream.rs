@@ -2,8 +2,6 @@
 //! client costs one piece and its connection's buffers.
 
 use std::convert::Infallible;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use axum::body::Body;
@@ -25,30 +23,6 @@ pub(crate) trait Source: Send + 'static {
     fn next(&mut self) -> impl Future<Output = Result<Vec<u8>, ApiError>> + Send;
 }
 
-/// Counts the streams that are open.
-#[derive(Debug, Default)]
-pub(crate) struct Count(Arc<AtomicU64>);
-
-struct Counted(Arc<AtomicU64>);
-
-impl Count {
-    /// A `max` of zero is no limit.
-    fn enter(&self, limit: &str, max: u64) -> Result<Counted, ApiError> {
-        let (open, counted) = (self.0.fetch_add(1, Relaxed), Counted(self.0.clone()));
-        if max > 0 && open >= max {
-            return Err(ApiError::new(ErrorCode::Throttled, "too many streams are open")
-                .with_limit(limit, max));
-        }
-        Ok(counted)
-    }
-}
-
-impl Drop for Counted {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
-    }
-}
-
 pub(crate) fn event(name: &str, data: &Value) -> Vec<u8> {
     format!("event: {name}\ndata: {data}\n\n").into_bytes()
 }
@@ -56,7 +30,7 @@ pub(crate) fn event(name: &str, data: &Value) -> Vec<u8> {
 pub(crate) fn open(call: &Call, source: impl Source) -> Outcome {
     check_accept(&call.head.headers)?;
     let (app, settings) = (&call.app, &call.app.settings);
-    let per_key = if app.keys.are_required() { settings.max_sse_connections_per_key } else { 0 };
+    let per_key = app.keys.per_key(settings.max_sse_connections_per_key);
     let counted = [
         app.streams.enter("max_sse_connections", settings.max_sse_connections)?,
         call.grant.streams.enter("max_sse_connections_per_key", per_key)?,

@@ -17,6 +17,8 @@ pub struct Options {
     pub max_leases: u64,
     /// Zero lifts the limit.
     pub max_topics: u64,
+    /// Data plus meta over all topics. Zero lifts the limit.
+    pub max_total_bytes: u64,
     /// How many deleted topics' heads are remembered by name.
     pub max_graves: usize,
     /// How soon what was deleted must be in no file. Erasure starts after half of it.
@@ -37,6 +39,7 @@ impl Options {
             max_idempotency_keys: (budget_bytes / 8 / BYTES_PER_KEY).min(1_000_000),
             max_leases: (budget_bytes / 8 / BYTES_PER_LEASE).min(1_000_000),
             max_topics: 100_000,
+            max_total_bytes: 0,
             max_graves: 100_000,
             erase_within_ms: 300_000,
         }

@@ -94,6 +94,9 @@ fn container(spec: &TopicEngineSpec) -> Value {
             {"name": "TOPICS_PORT", "value": ENGINE_PORT.to_string()},
             {"name": "TOPICS_METRICS_PORT", "value": METRICS_PORT.to_string()},
             {"name": "TOPICS_DATA_DIR", "value": DATA_DIR},
+            // Every app in the namespace shares one key.
+            {"name": "TOPICS_MAX_INFLIGHT_PER_KEY", "value": "0"},
+            {"name": "TOPICS_MAX_SSE_CONNECTIONS_PER_KEY", "value": "0"},
             {"name": "TOPICS_DECLARED_ONLY", "value": "true"},
             {"name": "TOPICS_MAX_BODY_BYTES", "value": max_body_bytes(spec).to_string()},
         ],

@@ -23,6 +23,7 @@ pub(crate) use body::JsonBody;
 pub(crate) use query::Query;
 pub(crate) use write::{WriteRequest, check_node};
 
+use crate::admission::Counted;
 use crate::app::App;
 use crate::keys::{Grant, Scope};
 use crate::reply::Reply;
@@ -35,6 +36,7 @@ pub(crate) struct Call {
     pub head: Parts,
     body: Body,
     started: Instant,
+    _in_flight: Counted,
 }
 
 impl FromRequest<Arc<App>> for Call {
@@ -68,9 +70,14 @@ impl Drop for Call {
 impl Call {
     fn admit(request: Request, app: &Arc<App>, token: Option<&str>) -> Result<Self, Failure> {
         let (started, (head, body)) = (Instant::now(), request.into_parts());
-        let grant = app.keys.authenticate_or(&head.headers, token);
-        match grant.and_then(|grant| Ok((grant, app.ready()?.clone()))) {
-            Ok((grant, store)) => Ok(Call { app: app.clone(), store, grant, head, body, started }),
+        let admitted = app.keys.authenticate_or(&head.headers, token).and_then(|grant| {
+            let max = app.keys.per_key(app.settings.max_inflight_per_key);
+            Ok((app.ready()?.clone(), grant.requests.enter("max_inflight_per_key", max)?, grant))
+        });
+        match admitted {
+            Ok((store, _in_flight, grant)) => {
+                Ok(Call { app: app.clone(), store, grant, head, body, started, _in_flight })
+            }
             Err(error) => {
                 discard(&head.headers, body);
                 Err(error.into())

@@ -1,4 +1,5 @@
 use serde_json::json;
+use topics_testkit::until;
 
 use crate::harness::{Engine, each, records};
 
@@ -62,4 +63,18 @@ fn probes_can_be_closed_too() {
     engine.call("GET /healthz").fails(401, "unauthorized");
     engine.call("GET /readyz").fails(401, "unauthorized");
     engine.call("GET /healthz").key("all").ok();
+}
+
+#[test]
+fn one_keys_requests_in_flight_do_not_crowd_out_anothers() {
+    let engine = Engine::with(&[("TOPICS_API_KEYS", "a,b"), ("TOPICS_MAX_INFLIGHT_PER_KEY", "1")]);
+    let state = |key| engine.call("GET /v0/topics/t").key(key);
+    engine.call("PUT /v0/topics/t").key("b").ok();
+    let poll = engine.call("POST /v0/topics/t/diff").key("a").json(json!({"wait_ms": 30_000}));
+    let poll = std::thread::spawn(|| poll.ok());
+    until("the poll", || state("b").ok()["last_read_ts"].is_u64());
+    assert!(state("a").fails(429, "throttled").contains("max_inflight_per_key"));
+    engine.call("POST /v0/topics/t").key("b").json(records([1])).ok();
+    poll.join().unwrap();
+    state("a").ok();
 }

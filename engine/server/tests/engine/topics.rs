@@ -119,3 +119,15 @@ fn the_topic_limit_throttles_only_new_topics() {
     engine.call("POST /v0/topics/b").json(records([1])).fails(429, "throttled");
     engine.put("a", json!({"cap_records": 9}));
 }
+
+#[test]
+fn the_total_limit_spans_topics_and_restarts_until_something_goes() {
+    let mut engine = Engine::with(&[("TOPICS_MAX_TOTAL_BYTES", "6")]);
+    engine.append("a", [111]);
+    engine.append("b", [222]);
+    engine.restart();
+    let write = || engine.call("POST /v0/topics/b").json(records([3]));
+    assert!(write().fails(429, "throttled").contains("max_total_bytes of 6"));
+    engine.call("DELETE /v0/topics/a").ok();
+    write().ok();
+}

@@ -65,6 +65,11 @@ impl Store {
         let held = topic.map_or_else(Totals::default, |topic| topic.marks.live);
         check_caps(config, held, append.batch.totals)?;
         self.check_room(state, config, append.batch, key.is_some())?;
+        // A dead letter only moves, and is what frees its queue.
+        let (total, max) = (state.catalog.footprint().live_bytes, self.options.max_total_bytes);
+        if max > 0 && companion.is_none() && total + append.batch.totals.bytes > max {
+            return Err(AppendError::Throttled { limit: "max_total_bytes", max });
+        }
 
         let (id, created) = match topic {
             Some(topic) => (topic.id, false),

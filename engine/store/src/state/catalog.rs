@@ -30,9 +30,10 @@ pub(crate) struct Catalog {
     footprint: Footprint,
 }
 
-/// What topics hold in memory that the engine has a limit on.
+/// What topics hold that the engine has a limit on.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Footprint {
+    pub live_bytes: u64,
     pub ephemeral_bytes: u64,
     pub keys: u64,
     pub leases: u64,
@@ -41,10 +42,16 @@ pub(crate) struct Footprint {
 impl Footprint {
     fn of(topic: &Topic) -> Self {
         let (keys, leases) = (topic.keys.count(), topic.queue.leases.count());
-        Footprint { ephemeral_bytes: topic.ephemeral_bytes(), keys, leases }
+        Footprint {
+            live_bytes: topic.marks.live.bytes,
+            ephemeral_bytes: topic.ephemeral_bytes(),
+            keys,
+            leases,
+        }
     }
 
     fn exchange(&mut self, old: Footprint, new: Footprint) {
+        self.live_bytes = self.live_bytes - old.live_bytes + new.live_bytes;
         self.ephemeral_bytes = self.ephemeral_bytes - old.ephemeral_bytes + new.ephemeral_bytes;
         self.keys = self.keys - old.keys + new.keys;
         self.leases = self.leases - old.leases + new.leases;
@@ -93,12 +100,12 @@ impl Catalog {
         Some(outcome)
     }
 
-    /// Adds a topic that holds nothing yet.
     pub fn insert(&mut self, topic: Topic) -> Result<(), String> {
         if self.topics.contains_key(&topic.id) || self.names.contains_key(&topic.name) {
             return Err(format!("topic {:?} exists twice", topic.name));
         }
         self.next_id = self.next_id.max(topic.id.next());
+        self.footprint.exchange(Footprint::default(), Footprint::of(&topic));
         self.names.insert(topic.name.clone(), topic.id);
         self.topics.insert(topic.id, Box::new(topic));
         Ok(())
