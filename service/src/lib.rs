@@ -1,6 +1,7 @@
 //! What every topics process shares: logging, signals, an accept loop and the error envelope.
 
 mod body;
+mod connection;
 mod failure;
 mod process;
 mod serve;
@@ -8,4 +9,4 @@ mod serve;
 pub use body::discard;
 pub use failure::{Failure, with_fallbacks};
 pub use process::{Stop, exit_code, init_logging};
-pub use serve::{announce_port, bind, serve, serve_through};
+pub use serve::{Server, announce_port, bind, serve};

@@ -1,14 +1,10 @@
 use std::io;
 use std::net::SocketAddr;
 use std::path::Path;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use hyper_util::server::conn::auto::Builder;
-use hyper_util::service::TowerToHyperService;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
@@ -16,6 +12,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use crate::Stop;
+use crate::connection::converse;
 
 /// Longer than clients keep an idle connection, so that they are the ones to close it.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -47,42 +44,64 @@ pub fn announce_port(address: SocketAddr, path: &Path) -> io::Result<()> {
 
 /// Serves HTTP/1.1 and prior-knowledge HTTP/2 until `stop`, then lets requests in flight finish.
 pub async fn serve(listener: TcpListener, router: Router, stop: Stop) {
-    let first_byte = |stream: TcpStream| async move { stream.readable().await.map(|()| stream) };
-    serve_through(listener, router, stop, first_byte).await;
+    Server::new(router, stop).serve(listener).await;
 }
 
-/// As [`serve`], with each connection first passed through `open`, such as a TLS handshake.
-pub async fn serve_through<Open, Io>(
-    listener: TcpListener,
-    router: Router,
-    stop: Stop,
-    open: impl Fn(TcpStream) -> Open,
-) where
-    Open: Future<Output = io::Result<Io>> + Send + 'static,
-    Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-{
-    let max_connections = connection_limit();
-    let slots = Arc::new(Semaphore::new(max_connections as usize));
-    let accept = async {
-        while let Ok(slot) = slots.clone().acquire_owned().await {
-            let connection = converse(open(next(&listener).await), router.clone(), stop.clone());
-            tokio::spawn(async move { (connection.await, slot) });
-        }
-    };
-    tokio::select! { () = accept => {}, () = stop.requested() => {} }
+/// What [`serve`] does, with more to choose.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Server {
+    pub router: Router,
+    pub stop: Stop,
+    /// How long a connection may send no whole request, or take no data.
+    pub idle_timeout: Duration,
+}
 
-    // Latecomers are still answered, so that they learn to retry, but nothing waits for them.
-    let accept_late = async {
-        for _ in 0..SPARE_DESCRIPTORS / 2 {
-            tokio::spawn(converse(open(next(&listener).await), router.clone(), Stop::default()));
-        }
-        std::future::pending().await
-    };
-    let drained = timeout(DRAIN_TIMEOUT, slots.acquire_many(max_connections));
-    tokio::select! {
-        () = accept_late => {}
-        drained = drained => if drained.is_err() {
-            tracing::warn!("requests were still open after {DRAIN_TIMEOUT:?}");
+impl Server {
+    pub fn new(router: Router, stop: Stop) -> Self {
+        Server { router, stop, idle_timeout: IDLE_TIMEOUT }
+    }
+
+    pub async fn serve(self, listener: TcpListener) {
+        let first_byte =
+            |stream: TcpStream| async move { stream.readable().await.map(|()| stream) };
+        self.serve_through(listener, first_byte).await;
+    }
+
+    /// Passes each connection through `open` first, such as a TLS handshake.
+    pub async fn serve_through<Open, Io>(
+        self,
+        listener: TcpListener,
+        open: impl Fn(TcpStream) -> Open,
+    ) where
+        Open: Future<Output = io::Result<Io>> + Send + 'static,
+        Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
+        let max_connections = connection_limit();
+        let slots = Arc::new(Semaphore::new(max_connections as usize));
+        let accept = async {
+            while let Ok(slot) = slots.clone().acquire_owned().await {
+                let opening = open(next(&listener, self.idle_timeout).await);
+                let connection = converse(opening, self.clone());
+                tokio::spawn(async move { (connection.await, slot) });
+            }
+        };
+        tokio::select! { () = accept => {}, () = self.stop.requested() => {} }
+
+        // Latecomers are still answered, so that they learn to retry, but nothing waits for them.
+        let accept_late = async {
+            for _ in 0..SPARE_DESCRIPTORS / 2 {
+                let opening = open(next(&listener, self.idle_timeout).await);
+                tokio::spawn(converse(opening, Server { stop: Stop::default(), ..self.clone() }));
+            }
+            std::future::pending().await
+        };
+        let drained = timeout(DRAIN_TIMEOUT, slots.acquire_many(max_connections));
+        tokio::select! {
+            () = accept_late => {}
+            drained = drained => if drained.is_err() {
+                tracing::warn!("requests were still open after {DRAIN_TIMEOUT:?}");
+            }
         }
     }
 }
@@ -95,7 +114,7 @@ fn connection_limit() -> u32 {
     descriptors.saturating_sub(SPARE_DESCRIPTORS).clamp(1, MAX_CONNECTIONS) as u32
 }
 
-async fn next(listener: &TcpListener) -> TcpStream {
+async fn next(listener: &TcpListener, idle_timeout: Duration) -> TcpStream {
     loop {
         match listener.accept().await {
             Ok((stream, _)) => {
@@ -105,7 +124,7 @@ async fn next(listener: &TcpListener) -> TcpStream {
                 #[cfg(target_os = "linux")]
                 let _ = rustix::net::sockopt::set_tcp_user_timeout(
                     &stream,
-                    IDLE_TIMEOUT.as_millis() as u32,
+                    idle_timeout.as_millis() as u32,
                 );
                 return stream;
             }
@@ -115,26 +134,4 @@ async fn next(listener: &TcpListener) -> TcpStream {
             }
         }
     }
-}
-
-async fn converse<Io>(open: impl Future<Output = io::Result<Io>>, router: Router, stop: Stop)
-where
-    Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-{
-    let opened = tokio::select! {
-        opened = timeout(IDLE_TIMEOUT, open) => opened,
-        () = stop.requested() => return,
-    };
-    let Ok(Ok(io)) = opened else { return };
-    let mut builder = Builder::new(TokioExecutor::new());
-    builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
-    builder.http2().timer(TokioTimer::new()).keep_alive_interval(IDLE_TIMEOUT);
-    let service = TowerToHyperService::new(router);
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(io), service));
-    tokio::select! {
-        biased;
-        _ = connection.as_mut() => return,
-        () = stop.requested() => connection.as_mut().graceful_shutdown(),
-    }
-    let _ = connection.await;
 }

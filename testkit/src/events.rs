@@ -20,10 +20,14 @@ pub struct Event {
 
 impl Events {
     pub fn open(port: u16, path: &str) -> Self {
+        Events::resume(port, path, "")
+    }
+
+    pub fn resume(port: u16, path: &str, last_id: &str) -> Self {
         let mut connection = TcpStream::connect(("127.0.0.1", port)).unwrap();
         connection.set_read_timeout(Some(crate::PATIENCE)).unwrap();
         // Version 1.0 gets the body without chunks.
-        write!(connection, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
+        write!(connection, "GET {path} HTTP/1.0\r\nLast-Event-ID: {last_id}\r\n\r\n").unwrap();
         let mut events =
             Events { head: String::new(), heartbeats: 0, connection: BufReader::new(connection) };
         events.head = events.paragraph().join("\n").to_lowercase();
@@ -31,7 +35,8 @@ impl Events {
         events
     }
 
-    fn paragraph(&mut self) -> Vec<String> {
+    /// The lines up to the next empty one.
+    pub fn paragraph(&mut self) -> Vec<String> {
         (&mut self.connection)
             .lines()
             .map(Result::unwrap)

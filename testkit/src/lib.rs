@@ -4,12 +4,14 @@
 mod call;
 mod events;
 mod process;
+mod socket;
 
 use std::time::{Duration, Instant};
 
 pub use call::{Call, Reply};
 pub use events::{Event, Events};
 pub use process::{Ended, Process};
+pub use socket::Socket;
 
 /// Generous, since it only decides how long a failing test takes.
 const PATIENCE: Duration = Duration::from_secs(120);

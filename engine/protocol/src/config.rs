@@ -1,9 +1,10 @@
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::queue::clamp_lease;
 use crate::{ApiError, Whole, check_name};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum TopicType {
@@ -14,7 +15,7 @@ pub enum TopicType {
 }
 
 /// When a write is acknowledged, and so what a crash can take.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Durability {
     /// Kept in RAM only.
@@ -29,7 +30,7 @@ pub enum Durability {
 }
 
 /// What a write does to a topic that is at its cap.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Discard {
     /// The oldest records are evicted.
@@ -40,7 +41,7 @@ pub enum Discard {
 }
 
 /// A topic's whole config, as replies echo it. Zero turns a TTL or a cap off.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct TopicConfig {
@@ -97,7 +98,7 @@ impl TopicConfig {
 }
 
 /// A config as a caller sends it: an omitted or null field takes its default.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ConfigRequest {
     #[serde(rename = "type")]
@@ -113,6 +114,7 @@ pub struct ConfigRequest {
     auto_create: Option<bool>,
     lease_ms: Option<Whole<u64>>,
     max_deliveries: Option<Whole<u64>>,
+    #[schemars(pattern(crate::NAME_PATTERN))]
     dead_letter: Option<String>,
     claim_jitter_ms: Option<Whole<u64>>,
     leases_durable: Option<bool>,

@@ -1,12 +1,14 @@
+use std::borrow::Cow;
 use std::fmt;
 
-use serde::Deserialize;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{Deserializer, Error, IgnoredAny, SeqAccess, Visitor};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{Seq, Whole};
 
 /// The body of `POST /v0/topics/:t/delete`.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DeleteRequest {
     before_seq: Option<Whole<u64>>,
@@ -58,6 +60,33 @@ const FORMS: &str = r#"a tag, ["tag", "Eq", tag] or ["tag", "Glob", "prefix*"]"#
 impl<'de> Deserialize<'de> for TagMatch {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(MatchVisitor)
+    }
+}
+
+impl Serialize for TagMatch {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            TagMatch::Equal(tag) => ["tag", "Eq", tag].serialize(serializer),
+            TagMatch::Prefix(prefix) => {
+                ["tag", "Glob", &format!("{prefix}*")].serialize(serializer)
+            }
+        }
+    }
+}
+
+impl JsonSchema for TagMatch {
+    fn schema_name() -> Cow<'static, str> {
+        "TagMatch".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        let form = |operator, pattern| {
+            let text = json_schema!({"type": "string", "pattern": pattern});
+            let items = serde_json::json!([{"const": "tag"}, {"const": operator}, text]);
+            json_schema!({"type": "array", "prefixItems": items, "minItems": 3, "maxItems": 3})
+        };
+        let forms = [json_schema!({"type": "string"}), form("Eq", ""), form("Glob", r"\*$")];
+        json_schema!({"description": FORMS, "anyOf": forms})
     }
 }
 

@@ -1,11 +1,12 @@
 use std::borrow::Cow;
 
 use http::StatusCode;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 /// The machine-readable cause of a failure.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ErrorCode {
@@ -15,12 +16,14 @@ pub enum ErrorCode {
     Unauthorized,
     Forbidden,
     TopicNotFound,
+    RouterNotFound,
     NotFound,
     MethodNotAllowed,
     NotAcceptable,
     NotAQueue,
     TopicExistsIncompatible,
     TopicNotEmpty,
+    RouterCycle,
     PayloadTooLarge,
     UnsupportedMediaType,
     TopicFull,
@@ -42,10 +45,12 @@ impl ErrorCode {
             InvalidRequest | BatchTooLarge | RecordTooLarge => StatusCode::BAD_REQUEST,
             Unauthorized => StatusCode::UNAUTHORIZED,
             Forbidden => StatusCode::FORBIDDEN,
-            TopicNotFound | NotFound => StatusCode::NOT_FOUND,
+            TopicNotFound | RouterNotFound | NotFound => StatusCode::NOT_FOUND,
             MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             NotAcceptable => StatusCode::NOT_ACCEPTABLE,
-            TopicExistsIncompatible | TopicNotEmpty | NotAQueue => StatusCode::CONFLICT,
+            TopicExistsIncompatible | TopicNotEmpty | NotAQueue | RouterCycle => {
+                StatusCode::CONFLICT
+            }
             PayloadTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             UnsupportedMediaType => StatusCode::UNSUPPORTED_MEDIA_TYPE,
             TopicFull => StatusCode::UNPROCESSABLE_ENTITY,
@@ -58,7 +63,7 @@ impl ErrorCode {
 }
 
 /// A failure as the API reports it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, thiserror::Error)]
 #[error("{message}")]
 #[non_exhaustive]
 pub struct ApiError {
@@ -88,7 +93,7 @@ impl ApiError {
 }
 
 /// The body of every failed request.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ErrorEnvelope {
     pub error: ApiError,
 }

@@ -2,9 +2,23 @@ use crate::{ApiError, excerpt};
 
 const MAX_NAME_BYTES: usize = 255;
 
+/// What [`check_name`] allows, for schemas.
+pub const NAME_PATTERN: &str = "^[A-Za-z0-9][A-Za-z0-9._:-]{0,254}$";
+/// What [`check_router_name`] allows, for schemas.
+pub const ROUTER_NAME_PATTERN: &str = "^[A-Za-z0-9][A-Za-z0-9._:>-]{0,254}$";
+
 /// Checks the name of a topic. `what` says where the name came from, for the error.
 pub fn check_name(what: &str, name: &str) -> Result<(), ApiError> {
-    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._:-".contains(&byte);
+    check(what, name, "._:-")
+}
+
+/// A router's name may also hold `>`, as in `orders->audit`.
+pub fn check_router_name(what: &str, name: &str) -> Result<(), ApiError> {
+    check(what, name, "._:>-")
+}
+
+fn check(what: &str, name: &str, signs: &str) -> Result<(), ApiError> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || signs.as_bytes().contains(&byte);
     if name.len() <= MAX_NAME_BYTES
         && name.starts_with(|first: char| first.is_ascii_alphanumeric())
         && name.bytes().all(allowed)
@@ -12,7 +26,7 @@ pub fn check_name(what: &str, name: &str) -> Result<(), ApiError> {
         return Ok(());
     }
     Err(ApiError::invalid(format!(
-        "{what} {:?} is not a valid name: use a letter or digit, then up to 254 of A-Za-z0-9._:-",
+        "{what} {:?} is not a valid name: use a letter or digit, then up to 254 of A-Za-z0-9{signs}",
         excerpt(name)
     )))
 }
@@ -26,7 +40,7 @@ mod tests {
         for good in ["a", "7", "room:1.a_b-c", &"x".repeat(255)] {
             assert!(check_name("topic", good).is_ok(), "{good}");
         }
-        for bad in ["", "-a", ".", "a/b", "a b", "é", "a\n", &"x".repeat(256)] {
+        for bad in ["", "-a", ".", "a/b", "a>b", "a b", "é", "a\n", &"x".repeat(256)] {
             assert!(check_name("topic", bad).is_err(), "{bad}");
         }
     }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::bounded::Bounded;
@@ -20,8 +21,9 @@ pub(crate) fn clamp_lease(lease_ms: u64) -> u64 {
 }
 
 /// Names one delivery of one job. On the wire it is `lease_<hex>`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct LeaseId(pub u128);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema)]
+#[schemars(inline)]
+pub struct LeaseId(#[schemars(with = "String")] pub u128);
 
 impl fmt::Display for LeaseId {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -38,7 +40,7 @@ impl<'de> Deserialize<'de> for LeaseId {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct QueueState {
     /// Jobs that a claim could get now. Delayed ones are neither this nor in flight.
     pub ready: u64,
@@ -47,9 +49,10 @@ pub struct QueueState {
 }
 
 /// The body of `claim`, and the query of `work`.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ClaimRequest {
+    #[schemars(length(min = 1))]
     pub node: String,
     max: Option<Whole<u64>>,
     lease_ms: Option<Whole<u64>>,
@@ -80,9 +83,10 @@ impl ClaimRequest {
 }
 
 /// The body of `ack`, `nack` and `extend`.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SettleRequest {
+    #[schemars(length(min = 1))]
     pub node: String,
     seqs: Bounded<Whole<u64>, MAX_SEQS>,
     lease_ids: Option<Bounded<LeaseId, MAX_SEQS>>,

@@ -1,6 +1,8 @@
+use std::borrow::Cow;
 use std::fmt;
 use std::time::Duration;
 
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use serde::de::value::SeqAccessDeserializer;
 use serde::de::{Deserializer, Error, SeqAccess, Visitor};
@@ -11,7 +13,7 @@ use crate::{Seq, Whole};
 const MAX_NODES: usize = 256;
 
 /// The body of `POST /v0/topics/:t/diff`. Its methods apply the defaults and clamps.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DiffRequest {
     from_seq: Option<Whole<u64>>,
@@ -30,11 +32,11 @@ impl DiffRequest {
     }
 
     pub fn limit(&self) -> u64 {
-        clamped(self.limit, 256, 1000)
+        page_limit(self.limit)
     }
 
     pub fn max_batch_bytes(&self) -> u64 {
-        clamped(self.max_batch_bytes, 1 << 20, 8 << 20)
+        page_bytes(self.max_batch_bytes)
     }
 
     /// The nodes whose records are skipped.
@@ -55,6 +57,14 @@ impl DiffRequest {
     }
 }
 
+pub(crate) fn page_limit(limit: Option<Whole<u64>>) -> u64 {
+    clamped(limit, 256, 1000)
+}
+
+pub(crate) fn page_bytes(max_batch_bytes: Option<Whole<u64>>) -> u64 {
+    clamped(max_batch_bytes, 1 << 20, 8 << 20)
+}
+
 pub(crate) fn wait_for(wait_ms: Option<Whole<u64>>) -> Duration {
     Duration::from_millis(clamped(wait_ms, 0, 30_000))
 }
@@ -68,11 +78,26 @@ pub(crate) fn clamped(field: Option<Whole<u64>>, default: u64, max: u64) -> u64 
 
 /// One node, or a list of them.
 #[derive(Debug)]
-struct Nodes(Vec<String>);
+pub(crate) struct Nodes(pub Vec<String>);
 
 impl<'de> Deserialize<'de> for Nodes {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(NodesVisitor)
+    }
+}
+
+impl JsonSchema for Nodes {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        "Nodes".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let list = generator.subschema_for::<Bounded<String, MAX_NODES>>();
+        json_schema!({"anyOf": [{"type": "string"}, list]})
     }
 }
 

@@ -1,10 +1,13 @@
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Seq;
 
 /// Why a range of seqs cannot be read.
 // Data directories hold a reason by its position in this list: add new ones at the end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Reason {
@@ -20,6 +23,8 @@ pub enum Reason {
     Restart,
     /// Possibly acknowledged before an unclean stop.
     Crash,
+    /// Stands for records that a router's source lost before they were forwarded.
+    SourceTrim,
 }
 
 impl Reason {
@@ -30,6 +35,7 @@ impl Reason {
         Reason::Recreated,
         Reason::Restart,
         Reason::Crash,
+        Reason::SourceTrim,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -40,6 +46,7 @@ impl Reason {
             Reason::Recreated => "recreated",
             Reason::Restart => "restart",
             Reason::Crash => "crash",
+            Reason::SourceTrim => "source_trim",
         }
     }
 
@@ -50,7 +57,7 @@ impl Reason {
 }
 
 /// Tells a reader which seqs it asked for and will not get. The range is inclusive.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Tombstone {
     pub gap_from: Seq,
     pub gap_to: Seq,

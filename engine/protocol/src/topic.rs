@@ -1,11 +1,12 @@
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{QueueState, Seq, TopicConfig, TopicType};
 
 /// The reply to `GET /v0/topics/:t`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct TopicState {
     pub topic: String,
@@ -25,7 +26,7 @@ pub struct TopicState {
 }
 
 /// What a config change would evict at once.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct WouldDrop {
     pub records: u64,
     pub bytes: u64,

@@ -1,5 +1,7 @@
+use std::borrow::Cow;
 use std::fmt;
 
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::{Deserialize, Deserializer, Error, Unexpected, Visitor};
 
 /// Up to here a float holds every whole number exactly.
@@ -16,6 +18,20 @@ impl<'de, T: TryFrom<i128>> Deserialize<'de> for Whole<T> {
             ..0 => D::Error::custom(format_args!("{value} is negative")),
             _ => D::Error::custom(format_args!("{value} is too large")),
         })
+    }
+}
+
+impl<T: JsonSchema> JsonSchema for Whole<T> {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        "Whole".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        T::json_schema(generator)
     }
 }
 

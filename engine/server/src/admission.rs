@@ -12,6 +12,10 @@ pub(crate) struct Count(Arc<AtomicU64>);
 pub(crate) struct Counted(Arc<AtomicU64>);
 
 impl Count {
+    pub fn open(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
     /// A `max` of zero is no limit.
     pub fn enter(&self, limit: &str, max: u64) -> Result<Counted, ApiError> {
         let (open, counted) = (self.0.fetch_add(1, Relaxed), Counted(self.0.clone()));

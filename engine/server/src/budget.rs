@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use topics_protocol::{ApiError, ErrorCode};
 
@@ -18,12 +19,44 @@ pub(crate) struct Budget {
 #[derive(Default)]
 pub(crate) struct Share(Option<OwnedSemaphorePermit>);
 
+struct Outgoing {
+    body: Vec<u8>,
+    _share: Share,
+}
+
+impl AsRef<[u8]> for Outgoing {
+    fn as_ref(&self) -> &[u8] {
+        &self.body
+    }
+}
+
+impl Share {
+    /// A body that keeps this share until it has been sent.
+    pub fn until_sent(self, body: Vec<u8>) -> Bytes {
+        match self.0 {
+            Some(_) => Bytes::from_owner(Outgoing { body, _share: self }),
+            None => body.into(),
+        }
+    }
+}
+
 impl Budget {
     pub fn new(max_bytes: u64) -> Self {
         Budget {
             free: Semaphore::new((max_bytes as usize).min(Semaphore::MAX_PERMITS)).into(),
             max_bytes,
         }
+    }
+
+    /// How large a stream's next piece may be. Streams leave half of the budget to requests.
+    pub fn piece_bytes(&self, wanted: u64) -> u64 {
+        let spare = (self.free.available_permits() as u64).saturating_sub(self.max_bytes / 2);
+        wanted.min(spare.max(SMALL_BYTES as u64))
+    }
+
+    /// For what cannot be refused any more: it is counted if it fits, and goes out either way.
+    pub fn outgoing(&self, body: Vec<u8>) -> Bytes {
+        self.share_for(body.len()).unwrap_or_default().until_sent(body)
     }
 
     pub fn share_for(&self, size: usize) -> Result<Share, ApiError> {

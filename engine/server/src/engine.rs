@@ -3,16 +3,20 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use tokio::net::TcpListener;
 use tokio::task::{block_in_place, spawn_blocking};
-use topics_service::{Stop, announce_port, bind, serve};
+use tokio::time::{sleep, timeout};
+use topics_service::{Server, Stop, announce_port, bind, serve};
 use topics_store::{OsDisk, Store, SystemClock, Workers};
 
 use crate::app::App;
 use crate::keys::Keys;
 use crate::{Settings, routes};
+
+const SOCKET_GRACE: Duration = Duration::from_secs(1);
 
 /// An engine that holds its directory and its ports. It needs tokio's multi-thread runtime.
 pub struct Engine {
@@ -61,7 +65,9 @@ impl Engine {
         let Engine { app, disk, address, listener, metrics_listener } = self;
         let stop = app.stop.clone();
         // The ports answer during recovery, so that probes can tell slow from dead.
-        let serving = tokio::spawn(serve(listener, routes::api(app.clone()), stop.clone()));
+        let mut server = Server::new(routes::api(app.clone()), stop.clone());
+        server.idle_timeout = app.settings.idle_timeout();
+        let serving = tokio::spawn(server.serve(listener));
         if let Some(listener) = metrics_listener {
             tokio::spawn(serve(listener, routes::metrics_only(app.clone()), stop.clone()));
         }
@@ -83,7 +89,13 @@ impl Engine {
             }
         }
         stop.request();
-        serving.await?;
+        // WebSockets have left the server's care, and need a moment for their last replies.
+        let sockets_closed = timeout(SOCKET_GRACE, async {
+            while app.streams.open() > 0 {
+                sleep(SOCKET_GRACE / 100).await;
+            }
+        });
+        tokio::join!(serving, sockets_closed).0?;
         spawn_blocking(|| workers.stop()).await?.context("the store did not close cleanly")?;
         prepared
     }

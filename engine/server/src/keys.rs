@@ -22,6 +22,8 @@ pub(crate) enum Scope {
 /// An empty list allows everything.
 #[derive(Debug, Default)]
 pub(crate) struct Grant {
+    /// Tells one key from another, across restarts.
+    pub identity: [u8; 32],
     pub requests: Count,
     pub streams: Count,
     scopes: Vec<Scope>,
@@ -65,7 +67,7 @@ impl Keys {
             let hash = Sha256::digest(secret).into();
             let repeated = by_hash.iter().any(|(earlier, _)| *earlier == hash);
             ensure!(!repeated, "TOPICS_API_KEYS, key {number}: an earlier key has the same secret");
-            by_hash.push((hash, Arc::new(grant)));
+            by_hash.push((hash, Arc::new(Grant { identity: hash, ..grant })));
         }
         ensure!(list.is_empty() || !by_hash.is_empty(), "TOPICS_API_KEYS is set but holds no key");
         Ok(Keys { by_hash, everything: Arc::default() })

@@ -3,15 +3,20 @@
 mod admission;
 mod app;
 mod budget;
+mod caller;
 mod engine;
 mod fairness;
+mod follow;
 mod keys;
 mod metrics;
+mod openapi;
+mod origins;
 mod render;
 mod reply;
 mod request;
 mod routes;
 mod settings;
+mod shapes;
 mod stream;
 
 pub use engine::Engine;

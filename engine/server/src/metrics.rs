@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use axum::http::StatusCode;
 use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
-use topics_protocol::{QueueState, Reason, TopicState};
+use topics_protocol::{QueueState, Reason, RouterConfig, RouterState, TopicState};
 use topics_store::{Counters, Store};
 
 use crate::app::App;
@@ -33,6 +33,11 @@ pub(crate) fn render(app: &App, keep: impl Fn(&str) -> bool) -> prometheus::Resu
     let mut families = Families(Ok(String::new()));
     let ready = u64::from(app.ready().is_ok());
     families.add("topics_ready", "1 if the engine is serving requests.", [unlabelled(ready)]);
+    families.add(
+        "topics_streams",
+        "Open streams and WebSockets.",
+        [unlabelled(app.streams.open())],
+    );
     let responses = app.responses.0.iter().map(|counter| counter.load(Relaxed)).enumerate();
     families.add(
         "topics_http_responses_total",
@@ -43,6 +48,8 @@ pub(crate) fn render(app: &App, keep: impl Fn(&str) -> bool) -> prometheus::Resu
     );
     if let Some(store) = app.store.get() {
         engine_figures(&mut families, store);
+        let kept = |name: &str, it: &RouterConfig| keep(name) && keep(&it.source) && keep(&it.dest);
+        router_figures(&mut families, &store.routers("", None, usize::MAX, kept));
         let names = store.names("", None, usize::MAX, keep);
         let look = |name: &str| store.topic(name).zip(store.counters(name));
         topic_figures(&mut families, &Vec::from_iter(names.iter().filter_map(|name| look(name))));
@@ -54,6 +61,8 @@ fn engine_figures(families: &mut Families, store: &Store) {
     let engine = store.statistics();
     for (name, help, value) in [
         ("topics_topics", "Topics on this engine.", engine.topics),
+        ("topics_routers", "Routers on this engine.", engine.routers),
+        ("topics_watch_sessions", "Watch sessions, with a stream or not.", engine.watch_sessions),
         ("topics_wal_fsyncs_total", "Syncs of the log.", engine.syncs),
         ("topics_wal_bytes", "Log that a restart would replay.", engine.log_bytes),
         ("topics_data_bytes", "Size of the data files.", engine.data_bytes),
@@ -61,6 +70,16 @@ fn engine_figures(families: &mut Families, store: &Store) {
     ] {
         families.add(name, help, [unlabelled(value)]);
     }
+}
+
+fn router_figures(families: &mut Families, routers: &[RouterState]) {
+    let mut per_router = |name, help, value: fn(&RouterState) -> u64| {
+        let sample = |it: &RouterState| (vec![label("router", &it.router)], value(it) as f64);
+        families.add(name, help, routers.iter().map(sample));
+    };
+    per_router("topics_router_forwarded_total", "Records copied.", |it| it.forwarded_total);
+    per_router("topics_router_lag_records", "Records of the source still to do.", |it| it.lag);
+    per_router("topics_router_paused", "1 while it cannot go on.", |it| it.paused.is_some().into());
 }
 
 type Figures = (TopicState, Counters);

@@ -5,7 +5,6 @@ use axum::body::Body;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::Response;
-use bytes::Bytes;
 use serde::Serialize;
 use topics_protocol::{ApiError, ErrorCode};
 use topics_service::Failure;
@@ -23,18 +22,6 @@ pub(crate) struct Reply {
     status: StatusCode,
     sync_wait: Option<Duration>,
     share: Share,
-}
-
-/// A body that keeps its share of the budget until it has been sent.
-struct Outgoing {
-    body: Vec<u8>,
-    _share: Share,
-}
-
-impl AsRef<[u8]> for Outgoing {
-    fn as_ref(&self) -> &[u8] {
-        &self.body
-    }
 }
 
 impl Reply {
@@ -70,14 +57,18 @@ impl Reply {
     }
 
     /// Finishes a `body` that is empty, or an open object that ends with a value.
-    pub fn json_after(self, mut body: Vec<u8>, fields: &impl Serialize) -> Outcome {
-        let unwritable = |error| ApiError::new(ErrorCode::Internal, format!("reply: {error}"));
-        self.finish(&mut body, fields).map_err(unwritable)?;
-        let body = Bytes::from_owner(Outgoing { body, _share: self.share });
-        let mut response = Response::new(Body::from(body));
+    pub fn json_after(self, body: Vec<u8>, fields: &impl Serialize) -> Outcome {
+        let body = self.object(body, fields)?;
+        let mut response = Response::new(Body::from(self.share.until_sent(body)));
         *response.status_mut() = self.status;
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         Ok(response)
+    }
+
+    /// As [`Self::json_after`], for a reply that is not a response.
+    pub fn object(&self, mut body: Vec<u8>, fields: &impl Serialize) -> Result<Vec<u8>, ApiError> {
+        let unwritable = |error| ApiError::new(ErrorCode::Internal, format!("reply: {error}"));
+        self.finish(&mut body, fields).map_err(unwritable).map(|()| body)
     }
 
     fn finish(&self, body: &mut Vec<u8>, fields: &impl Serialize) -> std::io::Result<()> {

@@ -1,8 +1,11 @@
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use clap::{Args, value_parser};
 use topics_store::Options;
+
+use crate::origins::Origins;
 
 /// A frame's length is 32 bits, and a batch can be larger than its request.
 const LARGEST_BODY_BYTES: u64 = 1 << 30;
@@ -43,6 +46,14 @@ pub struct Settings {
     #[arg(long, env = "TOPICS_PROBE_AUTH", value_parser = BoolishValueParser::new())]
     pub(crate) probe_auth: bool,
 
+    /// Comma list of browser origins that may call, such as https://app.example; * is all
+    #[arg(long, env = "TOPICS_ALLOWED_ORIGINS", default_value = "", value_parser = Origins::parse)]
+    pub(crate) allowed_origins: Origins,
+
+    /// How long a connection may send no whole request, or take no data
+    #[arg(long, env = "TOPICS_IDLE_TIMEOUT_MS", default_value_t = 120_000, value_parser = value_parser!(u64).range(100..=3_600_000))]
+    idle_timeout_ms: u64,
+
     /// Never let a write create a topic
     #[arg(long, env = "TOPICS_DECLARED_ONLY", value_parser = BoolishValueParser::new())]
     pub(crate) declared_only: bool,
@@ -58,6 +69,14 @@ pub struct Settings {
     /// Most topics; 0 lifts the limit
     #[arg(long, env = "TOPICS_MAX_TOPICS", default_value_t = 100_000)]
     max_topics: u64,
+
+    /// Most routers; 0 lifts the limit
+    #[arg(long, env = "TOPICS_MAX_ROUTERS", default_value_t = 10_000)]
+    max_routers: u64,
+
+    /// Most watch sessions; 0 lifts the limit
+    #[arg(long, env = "TOPICS_MAX_WATCH_SESSIONS", default_value_t = 10_000)]
+    max_watch_sessions: u64,
 
     /// Most data plus meta over all topics; 0 lifts the limit
     #[arg(long, env = "TOPICS_MAX_TOTAL_BYTES", default_value_t = 0)]
@@ -105,6 +124,10 @@ pub(crate) struct Limits {
     /// Longest node
     #[arg(long, env = "TOPICS_MAX_NODE_BYTES", default_value_t = 128, value_parser = up_to(1 << 10))]
     pub max_node_bytes: u64,
+
+    /// Most topics in one watch, or on one WebSocket
+    #[arg(long, env = "TOPICS_MAX_WATCH_TOPICS", default_value_t = 256, value_parser = up_to(1000))]
+    pub max_watch_topics: u64,
 }
 
 fn up_to(max: u64) -> clap::builder::RangedU64ValueParser {
@@ -118,10 +141,16 @@ impl Settings {
         self.memory_bytes.or_else(from_cgroup).unwrap_or(DEFAULT_MEMORY_BYTES)
     }
 
+    pub(crate) fn idle_timeout(&self) -> Duration {
+        Duration::from_millis(self.idle_timeout_ms)
+    }
+
     pub(crate) fn store_options(&self) -> Options {
         let mut options = Options::for_memory(self.memory_budget_bytes());
         (options.max_topics, options.erase_within_ms) = (self.max_topics, self.erase_within_ms);
         options.max_total_bytes = self.max_total_bytes;
+        (options.max_routers, options.max_watch_sessions) =
+            (self.max_routers, self.max_watch_sessions);
         options
     }
 

@@ -8,6 +8,7 @@ use axum::body::Body;
 use axum::http::HeaderMap;
 use axum::http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE, HeaderName};
 use axum::response::IntoResponse;
+use bytes::Bytes;
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use topics_protocol::{ApiError, ErrorCode};
@@ -19,7 +20,8 @@ use crate::request::Call;
 pub(crate) const HEARTBEAT: Duration = Duration::from_secs(15);
 
 pub(crate) trait Source: Send + 'static {
-    /// The next events, or none if a heartbeat is due or the engine is stopping.
+    /// The next events, or none if a heartbeat is due or the engine is stopping. An error is the
+    /// stream's last event.
     fn next(&mut self) -> impl Future<Output = Result<Vec<u8>, ApiError>> + Send;
 }
 
@@ -27,28 +29,28 @@ pub(crate) fn event(name: &str, data: &Value) -> Vec<u8> {
     format!("event: {name}\ndata: {data}\n\n").into_bytes()
 }
 
-pub(crate) fn open(call: &Call, source: impl Source) -> Outcome {
+pub(crate) fn heartbeat() -> Vec<u8> {
+    format!(": hb {}\n\n", SystemClock.now_ms()).into_bytes()
+}
+
+pub(crate) fn error_fields(error: &ApiError) -> Value {
+    json!({"code": error.code.status().as_u16(), "error": error.message})
+}
+
+/// `source` is made only once the stream is sure to open.
+pub(crate) fn open<S: Source>(call: &Call, source: impl FnOnce() -> S) -> Outcome {
     check_accept(&call.head.headers)?;
-    let (app, settings) = (&call.app, &call.app.settings);
-    let per_key = app.keys.per_key(settings.max_sse_connections_per_key);
-    let counted = [
-        app.streams.enter("max_sse_connections", settings.max_sse_connections)?,
-        call.grant.streams.enter("max_sse_connections_per_key", per_key)?,
-    ];
-    let pieces = stream::unfold(Some((source, app.stop.clone(), counted)), async |open| {
-        let (mut source, stop, counted) = open.filter(|(_, stop, _)| !stop.is_requested())?;
+    let counted = call.enter_stream()?;
+    let pieces = stream::unfold(Some((source(), call.app.clone(), counted)), async |open| {
+        let (mut source, app, counted) = open.filter(|(_, app, _)| !app.stop.is_requested())?;
         Some(match source.next().await {
-            Ok(events) if events.is_empty() => (
-                format!(": hb {}\n\n", SystemClock.now_ms()).into_bytes(),
-                Some((source, stop, counted)),
-            ),
-            Ok(events) => (events, Some((source, stop, counted))),
-            Err(ApiError { code, message, .. }) => {
-                (event("error", &json!({"code": code.status().as_u16(), "error": message})), None)
-            }
+            Ok(events) if events.is_empty() => (heartbeat().into(), Some((source, app, counted))),
+            Ok(events) => (app.bodies.outgoing(events), Some((source, app, counted))),
+            Err(error) => (event("error", &error_fields(&error)).into(), None),
         })
     });
-    let body = stream::iter([b"retry: 2000\n\n".to_vec()]).chain(pieces).map(Ok::<_, Infallible>);
+    let opening = Bytes::from_static(b"retry: 2000\n\n");
+    let body = stream::iter([opening]).chain(pieces).map(Ok::<_, Infallible>);
     let headers = [
         (CONTENT_TYPE, "text/event-stream"),
         (CACHE_CONTROL, "no-store"),

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use serde_json::json;
-use topics_protocol::{ApiError, ErrorCode, WouldDrop};
+use topics_protocol::{ApiError, ErrorCode, Seq, WouldDrop};
 
 use crate::Ticket;
 
@@ -109,6 +109,41 @@ pub enum QueueError {
     Storage(#[from] StorageError),
 }
 
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum RouterError {
+    #[error("source and dest must be different topics")]
+    SameEnds,
+    #[error("topic {0:?} does not exist, and create_dest is false")]
+    DestNotFound(String),
+    /// The topics on the way round, beginning and ending with the source.
+    #[error("the router would close a cycle; set allow_cycle if that is meant")]
+    Cycle(Vec<String>),
+    #[error("from_seq is above the source's head of {head}")]
+    AboveHead { head: Seq },
+    #[error("the router of this name has an end that this key does not cover")]
+    Forbidden,
+    #[error("the engine is at its max_routers of {max}")]
+    TooMany { max: u64 },
+    #[error(transparent)]
+    Create(#[from] ConfigureError),
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum SessionError {
+    #[error("there is no such watch, or it has lapsed; make a new one")]
+    NotFound,
+    #[error("a watch opens only for the key that made it")]
+    NotYours,
+    #[error("the engine is at its {limit} of {max}")]
+    TooMany { limit: &'static str, max: u64 },
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+}
+
 impl From<StorageError> for ApiError {
     fn from(error: StorageError) -> Self {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
@@ -191,6 +226,39 @@ impl From<QueueError> for ApiError {
                 ApiError::new(ErrorCode::Throttled, message).with_limit("max_leases", max)
             }
             QueueError::Storage(error) => error.into(),
+        }
+    }
+}
+
+impl From<RouterError> for ApiError {
+    fn from(error: RouterError) -> Self {
+        let message = error.to_string();
+        match error {
+            RouterError::SameEnds | RouterError::AboveHead { .. } => ApiError::invalid(message),
+            RouterError::DestNotFound(_) => ApiError::new(ErrorCode::TopicNotFound, message),
+            RouterError::Cycle(cycle) => {
+                ApiError::new(ErrorCode::RouterCycle, message).with_detail(json!({"cycle": cycle}))
+            }
+            RouterError::Forbidden => ApiError::new(ErrorCode::Forbidden, message),
+            RouterError::TooMany { max } => {
+                ApiError::new(ErrorCode::Throttled, message).with_limit("max_routers", max)
+            }
+            RouterError::Create(error) => error.into(),
+            RouterError::Storage(error) => error.into(),
+        }
+    }
+}
+
+impl From<SessionError> for ApiError {
+    fn from(error: SessionError) -> Self {
+        let message = error.to_string();
+        match error {
+            SessionError::NotFound => ApiError::new(ErrorCode::NotFound, message),
+            SessionError::NotYours => ApiError::new(ErrorCode::Unauthorized, message),
+            SessionError::TooMany { limit, max } => {
+                ApiError::new(ErrorCode::Throttled, message).with_limit(limit, max)
+            }
+            SessionError::Storage(error) => error.into(),
         }
     }
 }

@@ -19,7 +19,10 @@ mod steps;
 mod store;
 mod workers;
 
-pub use error::{AppendError, ConfigureError, DeleteError, QueueError, ReadError, StorageError};
+pub use error::{
+    AppendError, ConfigureError, DeleteError, QueueError, ReadError, RouterError, SessionError,
+    StorageError,
+};
 pub use options::Options;
 pub use platform::{Clock, Disk, DiskFile, OsDisk, SystemClock};
 pub use progress::{Change, Ticket};
@@ -28,6 +31,7 @@ pub use requests::{
     Append, Appended, Configure, Configured, Deleted, Page, Read, Remove, Removed, Statistics,
 };
 pub use requests::{Claim, Claimed, Delivery, Settle, Settled};
-pub use state::{Counters, Gap};
+pub use requests::{FoundSession, InTransit, OpenSession, Route, SESSION_TTL_MS};
+pub use state::{Counters, Cursors, Gap};
 pub use store::Store;
 pub use workers::Workers;

@@ -15,7 +15,8 @@ use crate::error::During;
 use crate::log::{Position, StoreId};
 use crate::platform::read_rest;
 use crate::state::{
-    Catalog, Gap, Grave, Job, KeyEntry, Marks, Seqs, Sieve, StoredConfig, Topic, TopicId, Unerased,
+    Arrivals, Catalog, Gap, Grave, Job, KeyEntry, Marks, Router, Seqs, SharedSession, Sieve,
+    StoredConfig, StoredSession, Topic, TopicId, Unerased,
 };
 use crate::{Disk, StorageError, codec};
 
@@ -69,6 +70,13 @@ enum Entry<'a> {
     },
     Key(KeyEntry),
     Queue(QueueEntry),
+    // These follow the topics.
+    Router(Router),
+    Arrived {
+        dest: TopicId,
+        arrivals: Arrivals,
+    },
+    Session(StoredSession),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -80,9 +88,12 @@ struct QueueEntry {
 
 pub(crate) struct Manifest {
     pub header: Header,
-    pub unerased_since_ms: Option<u64>,
-    pub graves: Vec<(Arc<str>, Grave)>,
     pub topics: Vec<TopicEntry>,
+    unerased_since_ms: Option<u64>,
+    graves: Vec<(Arc<str>, Grave)>,
+    routers: Vec<Router>,
+    arrivals: Vec<(TopicId, Arrivals)>,
+    sessions: Vec<SharedSession>,
 }
 
 pub(crate) struct TopicEntry {
@@ -127,6 +138,18 @@ impl TopicEntry {
 }
 
 impl Manifest {
+    pub fn of(header: Header, catalog: &Catalog, topics: Vec<TopicEntry>) -> Self {
+        Manifest {
+            header,
+            topics,
+            unerased_since_ms: catalog.unerased.map(|unerased| unerased.since_ms),
+            graves: catalog.graves.oldest_first().cloned().collect(),
+            routers: catalog.routers.all().cloned().collect(),
+            arrivals: catalog.routers.all_arrivals(),
+            sessions: catalog.sessions.all(),
+        }
+    }
+
     pub fn files(&self) -> Vec<Arc<DataFile>> {
         let extents = self.topics.iter().flat_map(|topic| &topic.extents);
         let files: BTreeMap<_, _> =
@@ -162,6 +185,12 @@ impl Manifest {
             topic.keys.iter().for_each(|key| put(Entry::Key(*key)));
             topic.queue.iter().for_each(|queue| put(Entry::Queue(queue.clone())));
         }
+        self.routers.iter().for_each(|router| put(Entry::Router(router.clone())));
+        self.arrivals
+            .iter()
+            .cloned()
+            .for_each(|(dest, arrivals)| put(Entry::Arrived { dest, arrivals }));
+        self.sessions.iter().for_each(|session| put(Entry::Session(session.lock().stored.clone())));
         let checksum = crc32c::crc32c(&output[MAGIC.len() + 4..]);
         (&mut output[MAGIC.len()..]).put_u32_le(checksum);
         output
@@ -247,6 +276,9 @@ fn decode(
                 jobs.iter().for_each(|(seq, job)| topic.queue.leases.set(*seq, job.clone()));
             })?,
             Entry::Key(key) => update(&|topic| topic.keys.insert(key))?,
+            Entry::Router(router) => catalog.routers.put(router),
+            Entry::Arrived { dest, arrivals } => catalog.routers.restore_arrivals(dest, &arrivals),
+            Entry::Session(session) => catalog.sessions.insert(session),
         }
     }
     Ok((header, listed.into_values().collect()))

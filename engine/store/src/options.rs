@@ -17,6 +17,12 @@ pub struct Options {
     pub max_leases: u64,
     /// Zero lifts the limit.
     pub max_topics: u64,
+    /// Zero lifts the limit.
+    pub max_routers: u64,
+    /// Zero lifts the limit.
+    pub max_watch_sessions: u64,
+    /// What all watch sessions together may hold.
+    pub watch_session_bytes: u64,
     /// Data plus meta over all topics. Zero lifts the limit.
     pub max_total_bytes: u64,
     /// How many deleted topics' heads are remembered by name.
@@ -27,7 +33,8 @@ pub struct Options {
 
 impl Options {
     /// Shares out a memory budget: at most a quarter each to unflushed records and `ephemeral`
-    /// topics, and an eighth each to keys and leases. The rest is the cache's, and the caller's for requests.
+    /// topics, an eighth each to keys and leases, and a sixteenth to watch sessions. The rest is the
+    /// cache's, and the caller's for requests.
     pub fn for_memory(budget_bytes: u64) -> Self {
         const BYTES_PER_KEY: u64 = 128;
         const BYTES_PER_LEASE: u64 = 256;
@@ -39,6 +46,9 @@ impl Options {
             max_idempotency_keys: (budget_bytes / 8 / BYTES_PER_KEY).min(1_000_000),
             max_leases: (budget_bytes / 8 / BYTES_PER_LEASE).min(1_000_000),
             max_topics: 100_000,
+            max_routers: 10_000,
+            max_watch_sessions: 10_000,
+            watch_session_bytes: (budget_bytes / 16).min(64 << 20),
             max_total_bytes: 0,
             max_graves: 100_000,
             erase_within_ms: 300_000,

@@ -37,7 +37,8 @@ impl Milestone {
 pub struct Ticket(Option<(Milestone, watch::Receiver<Progress>)>);
 
 impl Ticket {
-    pub(crate) const DUE: Ticket = Ticket(None);
+    /// For a change that waits for nothing.
+    pub const DUE: Ticket = Ticket(None);
 
     pub(crate) fn new(milestone: Milestone, progress: &watch::Sender<Progress>) -> Self {
         Ticket(Some((milestone, progress.subscribe())))

@@ -21,6 +21,7 @@ const TOPICS_PER_LOCK: usize = 256;
 /// Every topic in one data directory.
 // Locks are taken in the order of these fields.
 pub struct Store {
+    pub(crate) forwarding: Mutex<()>,
     /// Held for the whole of a rewrite. It holds the erasure that is under way, if one is.
     pub(crate) rewriting: Mutex<Option<Erasure>>,
     /// The files that the manifest on disk lists. Held for the whole of a flush.
@@ -48,6 +49,7 @@ pub(crate) struct Signals {
     pub sync: Condvar,
     pub flush: Condvar,
     pub upkeep: Condvar,
+    pub forward: Condvar,
 }
 
 /// The state's lock. Releasing it wakes the workers that now have something to do.
@@ -82,6 +84,9 @@ impl Drop for Locked<'_> {
         }
         if store.flush_is_pressing(state) {
             store.signals.flush.notify_one();
+        }
+        if store.forwarding_is_due(state) {
+            store.signals.forward.notify_one();
         }
     }
 }
@@ -143,6 +148,11 @@ impl Store {
             true => self.ticket(Milestone::Synced(position)),
             false => Ticket::DUE,
         }
+    }
+
+    /// Due when all that any reader has seen so far is synced.
+    pub fn synced(&self) -> Ticket {
+        self.sync_ticket(&mut self.lock())
     }
 
     /// Stops all writing for good. What a failed write or sync left on disk is unknown, so it is

@@ -9,12 +9,14 @@ use parking_lot::Condvar;
 
 use crate::log::Urgency;
 use crate::state::State;
+use crate::store::Signals;
 use crate::{StorageError, Store};
 
-/// After a write the writer pauses, so that small appends share a system call and a wake-up.
+/// The writer and the routers pause after their work, so that small appends share a wake-up.
 const WRITE_PAUSE: Duration = Duration::from_millis(1);
 /// Half of the 100 ms that `disk` promises; the sync itself has the other half.
 const DISK_SYNC_DELAY: Duration = Duration::from_millis(50);
+const LAST_FORWARDING: Duration = Duration::from_secs(2);
 const TICK: Duration = Duration::from_secs(1);
 
 /// A store's background threads. Without [`Workers::stop`], the stop is as unclean as a crash.
@@ -34,15 +36,19 @@ impl Workers {
             spawn("topics-sync", sync)?,
             spawn("topics-flush", flush)?,
             spawn("topics-upkeep", upkeep)?,
+            spawn("topics-forward", forward)?,
         ];
         Ok(Workers { store, threads })
     }
 
     /// Lets each thread finish its step, then closes the store.
     pub fn stop(self) -> Result<(), StorageError> {
+        // What an `ephemeral` source still holds would otherwise be lost to its routers.
+        let deadline = Instant::now() + LAST_FORWARDING;
+        while self.store.forward() && Instant::now() < deadline {}
         self.store.lock().closed = true;
-        let signals = &self.store.signals;
-        for signal in [&signals.write, &signals.sync, &signals.flush, &signals.upkeep] {
+        let Signals { write, sync, flush, upkeep, forward } = &self.store.signals;
+        for signal in [write, sync, flush, upkeep, forward] {
             signal.notify_all();
         }
         for thread in self.threads {
@@ -101,6 +107,14 @@ fn flush(store: &Store) {
         {
             tracing::error!(%error, "a flush failed; the log is kept and it will be tried again");
             thread::sleep(TICK);
+        }
+    }
+}
+
+fn forward(store: &Store) {
+    while wait(store, &store.signals.forward, None, |state| store.forwarding_is_due(state)) {
+        if !store.forward() {
+            thread::sleep(WRITE_PAUSE);
         }
     }
 }

@@ -12,7 +12,7 @@ use axum::{Json, Router};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::DynamicObject;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
-use topics_service::{Stop, bind, serve_through, with_fallbacks};
+use topics_service::{Server, Stop, bind, with_fallbacks};
 
 use crate::context::Context;
 
@@ -29,9 +29,8 @@ pub async fn serve(context: Arc<Context>, stop: Stop) -> Result<()> {
     let routes = Router::new().route("/inject", post(review)).route("/readyz", get(async || "ok"));
     let router = with_fallbacks(routes).layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES));
     tracing::info!("ready");
-    let serving = serve_through(listener, router.with_state(context.clone()), stop, |stream| {
-        acceptor.accept(stream)
-    });
+    let server = Server::new(router.with_state(context.clone()), stop);
+    let serving = server.serve_through(listener, |stream| acceptor.accept(stream));
     tokio::select! {
         () = serving => Ok(()),
         never = trust::keep_published(&context, &authority) => match never {},

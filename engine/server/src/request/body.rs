@@ -1,7 +1,6 @@
 //! Reading a request's body, within its limit and the engine's budget.
 
 use std::io::Read;
-use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use axum::http::HeaderMap;
@@ -18,14 +17,23 @@ use super::json;
 use crate::app::App;
 use crate::budget::{SMALL_BYTES, Share};
 
-const BODY_TIMEOUT: Duration = Duration::from_secs(60);
-
 pub(crate) struct JsonBody {
     bytes: Bytes,
     _share: Share,
 }
 
 impl JsonBody {
+    /// A message that has already arrived.
+    pub fn of(app: &App, bytes: Bytes) -> Result<Self, ApiError> {
+        Ok(JsonBody { _share: app.bodies.share_for(bytes.len())?, bytes })
+    }
+
+    /// For a body that is parsed into values, which take many times its size.
+    pub fn if_small(&self) -> Result<&Self, ApiError> {
+        const MAX_BYTES: u64 = 1 << 20;
+        check_size(self.bytes.len() as u64, MAX_BYTES).map(|()| self)
+    }
+
     /// Runs `parse` on the text, off the runtime's thread if that will take a while.
     pub(super) fn with_text<'a, T>(
         &'a self,
@@ -42,12 +50,11 @@ impl JsonBody {
 }
 
 fn grow(app: &App, share: &mut Share, size: usize, more: usize) -> Result<(), ApiError> {
-    check_size(app, (size + more) as u64)?;
+    check_size((size + more) as u64, app.settings.limits.max_body_bytes)?;
     app.bodies.grow(share, size, more)
 }
 
-fn check_size(app: &App, size: u64) -> Result<(), ApiError> {
-    let max = app.settings.limits.max_body_bytes;
+fn check_size(size: u64, max: u64) -> Result<(), ApiError> {
     if size <= max {
         return Ok(());
     }
@@ -60,12 +67,11 @@ pub(super) async fn read(
     headers: &HeaderMap,
     body: &mut Body,
 ) -> Result<JsonBody, ApiError> {
-    check_size(app, body.size_hint().lower())?;
+    check_size(body.size_hint().lower(), app.settings.limits.max_body_bytes)?;
     let mut share = Share::default();
-    let mut bytes =
-        timeout(BODY_TIMEOUT, collect(app, body, &mut share)).await.map_err(|_| {
-            ApiError::invalid(format!("the body did not arrive within {BODY_TIMEOUT:?}"))
-        })??;
+    let patience = app.settings.idle_timeout() / 2;
+    let mut bytes = (timeout(patience, collect(app, body, &mut share)).await)
+        .map_err(|_| ApiError::invalid(format!("the body did not arrive within {patience:?}")))??;
     if !bytes.is_empty() {
         check_content_type(headers)?;
         if is_gzipped(headers)? {

@@ -1,7 +1,7 @@
 //! Parsing JSON, with errors that name the field and the place.
 
-use serde::de::DeserializeSeed;
-use serde_json::json;
+use serde::de::{DeserializeOwned, DeserializeSeed};
+use serde_json::{Value, json};
 use topics_protocol::{ApiError, excerpt};
 
 /// The body as text: without a byte order mark, and `{}` if there is nothing.
@@ -39,6 +39,12 @@ where
     })
 }
 
+/// Reads a request that came in some other form, with the errors that its body would get.
+pub(crate) fn from_value<T: DeserializeOwned>(value: Value) -> Result<T, ApiError> {
+    serde_path_to_error::deserialize(value)
+        .map_err(|it| explain(it.inner(), &it.path().to_string()))
+}
+
 fn explain(error: &serde_json::Error, path: &str) -> ApiError {
     let message = error.to_string();
     // Serde lists the real fields, in backticks, only in its message.
@@ -61,7 +67,7 @@ fn explain(error: &serde_json::Error, path: &str) -> ApiError {
 }
 
 /// Refuses a name, and points to the nearest of the `known` ones.
-pub(super) fn unknown(what: &str, name: &str, known: &[&str]) -> ApiError {
+pub(crate) fn unknown(what: &str, name: &str, known: &[&str]) -> ApiError {
     let name = excerpt(name);
     let lowercase = name.to_lowercase();
     let likeness = |real: &str| {

@@ -2,6 +2,7 @@
 
 mod body;
 mod json;
+mod listing;
 mod payload;
 mod query;
 mod scanner;
@@ -9,34 +10,45 @@ mod write;
 mod write_fields;
 mod write_usual;
 
+use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Instant;
 
 use axum::body::Body;
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
 use axum::http::request::Parts;
-use topics_protocol::{ApiError, ConfigRequest, ErrorCode, TopicConfig, TopicType, check_name};
+use serde::de::DeserializeOwned;
+use topics_protocol::{ApiError, TopicConfig, TopicType};
 use topics_service::{Failure, discard};
-use topics_store::{QueueError, ReadError, Store};
+use topics_store::QueueError;
 
 pub(crate) use body::JsonBody;
-pub(crate) use query::Query;
+pub(crate) use json::{from_value, unknown};
+pub(crate) use listing::{LISTING, Listing};
+pub(crate) use query::{Parameter, Query};
 pub(crate) use write::{WriteRequest, check_node};
 
 use crate::admission::Counted;
 use crate::app::App;
-use crate::keys::{Grant, Scope};
+use crate::caller::Caller;
+use crate::keys::Scope;
 use crate::reply::Reply;
 
-/// An authenticated request to a ready engine. It is a handler's only way to the store.
+/// One request of a caller.
 pub(crate) struct Call {
-    pub app: Arc<App>,
-    pub store: Arc<Store>,
-    pub grant: Arc<Grant>,
+    caller: Caller,
     pub head: Parts,
     body: Body,
     started: Instant,
     _in_flight: Counted,
+}
+
+impl Deref for Call {
+    type Target = Caller;
+
+    fn deref(&self) -> &Caller {
+        &self.caller
+    }
 }
 
 impl FromRequest<Arc<App>> for Call {
@@ -57,7 +69,10 @@ impl FromRequest<Arc<App>> for Streaming {
         let mut query =
             form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
         let token = query.find(|(name, _)| name == "token").map(|(_, token)| token.into_owned());
-        Call::admit(request, app, token.as_deref()).map(Streaming)
+        let call = Call::admit(request, app, token.as_deref())?;
+        // A browser opens these without asking first, whatever page it is on.
+        app.settings.allowed_origins.check(&call.head)?;
+        Ok(Streaming(call))
     }
 }
 
@@ -76,7 +91,8 @@ impl Call {
         });
         match admitted {
             Ok((store, _in_flight, grant)) => {
-                Ok(Call { app: app.clone(), store, grant, head, body, started, _in_flight })
+                let caller = Caller { app: app.clone(), store, grant };
+                Ok(Call { caller, head, body, started, _in_flight })
             }
             Err(error) => {
                 discard(&head.headers, body);
@@ -85,14 +101,16 @@ impl Call {
         }
     }
 
+    /// The names in the path, unchecked.
+    pub async fn path<T: DeserializeOwned + Send>(&mut self) -> Result<T, ApiError> {
+        let path = Path::<T>::from_request_parts(&mut self.head, &()).await;
+        path.map(|path| path.0).map_err(|_| ApiError::invalid("a name in the path is not UTF-8"))
+    }
+
     /// The topic in the path, once the caller is known to have `scope` on it.
     pub async fn topic(&mut self, scope: Scope) -> Result<String, ApiError> {
-        self.grant.require_scope(scope)?;
-        let path = Path::<String>::from_request_parts(&mut self.head, &()).await;
-        let Path(name) = path.map_err(|_| ApiError::invalid("the topic's name is not UTF-8"))?;
-        check_name("topic", &name)?;
-        self.grant.require_name(&name)?;
-        Ok(name)
+        let name: String = self.path().await?;
+        self.check_topic(&name, scope).map(|()| name)
     }
 
     /// As [`Self::topic`]. A missing topic is reported before anything about the body.
@@ -111,35 +129,12 @@ impl Call {
         }
     }
 
-    pub fn read_failure(&self, topic: &str, error: ReadError) -> ApiError {
-        match error {
-            ReadError::TopicNotFound => self.missing(topic),
-            other => other.into(),
-        }
-    }
-
-    pub fn missing(&self, topic: &str) -> ApiError {
-        let advice = match self.app.settings.declared_only {
-            true => "; declare it with a Topic manifest",
-            false => "",
-        };
-        ApiError::new(ErrorCode::TopicNotFound, format!("topic {topic:?} does not exist{advice}"))
-    }
-
-    pub fn query(&self, known: &'static [&'static str]) -> Result<Query, ApiError> {
+    pub fn query(&self, known: &[Parameter]) -> Result<Query, ApiError> {
         Query::parse(self.head.uri.query().unwrap_or_default(), known)
     }
 
     pub async fn body(&mut self) -> Result<JsonBody, ApiError> {
-        body::read(&self.app, &self.head.headers, &mut self.body).await
-    }
-
-    /// Resolves a config that the caller may set.
-    pub fn config(&self, topic: &str, request: ConfigRequest) -> Result<TopicConfig, ApiError> {
-        self.grant.require_scope(Scope::Admin)?;
-        let config = request.resolve(topic)?;
-        config.dead_letter.iter().try_for_each(|name| self.grant.require_name(name))?;
-        Ok(config)
+        body::read(&self.caller.app, &self.head.headers, &mut self.body).await
     }
 
     pub fn reply(&self) -> Reply {

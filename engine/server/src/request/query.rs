@@ -1,16 +1,36 @@
+use serde_json::{Map, Value};
 use topics_protocol::{ApiError, excerpt};
 
 use super::json::unknown;
+
+/// A parameter that a route takes.
+#[derive(Clone, Copy)]
+pub(crate) enum Parameter {
+    Flag(&'static str),
+    Number(&'static str),
+    Text(&'static str),
+    /// Text that must be there.
+    Required(&'static str),
+}
+
+impl Parameter {
+    pub fn name(self) -> &'static str {
+        let (Self::Flag(name) | Self::Number(name) | Self::Text(name) | Self::Required(name)) =
+            self;
+        name
+    }
+}
 
 /// A query string. A mistyped parameter is refused, since `?dryrun=true` must not be a real run.
 pub(crate) struct Query(Vec<(&'static str, String)>);
 
 impl Query {
-    pub(super) fn parse(query: &str, known: &'static [&'static str]) -> Result<Self, ApiError> {
+    pub(super) fn parse(query: &str, known: &[Parameter]) -> Result<Self, ApiError> {
         let mut pairs = Vec::new();
         for (name, value) in form_urlencoded::parse(query.as_bytes()) {
-            let Some(&name) = known.iter().find(|known| **known == name) else {
-                return Err(unknown("query parameter", &name, known));
+            let names = || known.iter().map(|known| known.name());
+            let Some(name) = names().find(|known| *known == name) else {
+                return Err(unknown("query parameter", &name, &Vec::from_iter(names())));
             };
             if pairs.iter().any(|(earlier, _)| *earlier == name) {
                 return Err(ApiError::invalid(format!("query parameter {name} is given twice")));
@@ -18,6 +38,22 @@ impl Query {
             pairs.push((name, value.into_owned()));
         }
         Ok(Query(pairs))
+    }
+
+    /// Those of `wanted` that are there, as the fields of a body.
+    pub fn fields(&self, wanted: &[Parameter]) -> Result<Map<String, Value>, ApiError> {
+        let mut fields = Map::new();
+        for &parameter in wanted {
+            let value = match parameter {
+                Parameter::Flag(name) => self.flag(name)?.map(Value::from),
+                Parameter::Number(name) => self.number(name)?.map(Value::from),
+                Parameter::Text(name) | Parameter::Required(name) => {
+                    self.text(name).map(Value::from)
+                }
+            };
+            fields.extend(value.map(|value| (parameter.name().to_owned(), value)));
+        }
+        Ok(fields)
     }
 
     pub fn text(&self, name: &str) -> Option<&str> {

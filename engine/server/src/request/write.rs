@@ -20,11 +20,11 @@ pub(crate) struct WriteRequest<'a> {
 }
 
 impl<'a> WriteRequest<'a> {
-    pub fn parse(body: &'a JsonBody, limits: &Limits) -> Result<Self, ApiError> {
+    pub fn parse(body: &'a JsonBody, limits: &Limits, in_message: bool) -> Result<Self, ApiError> {
+        let seed = FieldsSeed { max_records: limits.max_batch_records, in_message };
         body.with_text(|text| {
             let usual = write_usual::fields(text, limits.max_batch_records);
-            let fields = usual
-                .map_or_else(|| json::parse(text, FieldsSeed(limits.max_batch_records)), Ok)?;
+            let fields = usual.map_or_else(|| json::parse(text, seed), Ok)?;
             let (records, count) = fields.records.ok_or_else(|| {
                 ApiError::invalid(r#"a write needs records, as in {"records": [{"data": 1}]}"#)
             })?;

@@ -44,12 +44,19 @@ pub(super) struct Fields<'a> {
     pub config: Option<Object<ConfigRequest>>,
 }
 
-const NAMES: [&str; 6] =
-    ["records", "node", "idempotency_key", "create", "config", "disable_backpressure"];
+#[rustfmt::skip]
+const NAMES: [&str; 10] = [
+    "records", "node", "idempotency_key", "create", "config", "disable_backpressure",
+    "op", "request_id", "topic", "return_seqs",
+];
+/// Those after this many belong to a WebSocket message, which reads them itself.
+const BODY_NAMES: usize = 6;
 
-/// Holds the most records to keep.
 #[derive(Clone, Copy)]
-pub(super) struct FieldsSeed(pub u64);
+pub(super) struct FieldsSeed {
+    pub max_records: u64,
+    pub in_message: bool,
+}
 
 impl<'de> DeserializeSeed<'de> for FieldsSeed {
     type Value = Fields<'de>;
@@ -68,20 +75,24 @@ impl<'de> Visitor<'de> for FieldsSeed {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let (mut fields, mut seen) = (Fields::default(), [false; NAMES.len()]);
+        let names: &'static [&str] = if self.in_message { &NAMES } else { &NAMES[..BODY_NAMES] };
         while let Some(Text(name)) = map.next_key()? {
-            let index = NAMES.iter().position(|known| *known == name);
-            let index = index.ok_or_else(|| A::Error::unknown_field(&name, &NAMES))?;
+            let index = names.iter().position(|known| *known == name);
+            let index = index.ok_or_else(|| A::Error::unknown_field(&name, names))?;
             if std::mem::replace(&mut seen[index], true) {
                 return Err(A::Error::duplicate_field(NAMES[index]));
             }
             match NAMES[index] {
-                "records" => fields.records = Some(map.next_value_seed(RecordsSeed(self.0))?),
+                "records" => {
+                    fields.records = Some(map.next_value_seed(RecordsSeed(self.max_records))?)
+                }
                 "node" => fields.node = map.next_value()?,
                 "idempotency_key" => fields.idempotency_key = map.next_value()?,
                 "create" => fields.create = map.next_value()?,
                 "config" => fields.config = map.next_value()?,
                 // Accepted for compatibility. No write may outrun the engine's memory.
-                _ => _ = map.next_value::<Option<bool>>()?,
+                "disable_backpressure" => _ = map.next_value::<Option<bool>>()?,
+                _ => _ = map.next_value::<IgnoredAny>()?,
             }
         }
         Ok(fields)

@@ -77,7 +77,9 @@ mod tests {
                     [format!("{before}{new}{after}"), format!("{before}{old}{new}{after}")]
                 {
                     let Some(quick) = fields(&changed, 2) else { continue };
-                    let full = json::parse(&changed, FieldsSeed(2)).unwrap();
+                    let full =
+                        json::parse(&changed, FieldsSeed { max_records: 2, in_message: false })
+                            .unwrap();
                     assert_eq!(format!("{quick:?}"), format!("{full:?}"));
                     taken += 1;
                 }

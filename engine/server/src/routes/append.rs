@@ -1,30 +1,57 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use axum::http::Method;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 use tokio::time::{Instant, timeout_at};
 use topics_protocol::{ApiError, Seq};
 use topics_store::{Append, AppendError, Appended};
 
+use crate::caller::Caller;
 use crate::keys::Scope;
+use crate::openapi::Operation;
 use crate::reply::Outcome;
-use crate::request::{Call, JsonBody, WriteRequest};
+use crate::request::{Call, JsonBody, Parameter, WriteRequest};
+use crate::shapes;
 
 const MAX_KEY_BYTES: usize = 256;
 /// How long a write waits for the disk to catch up before it is throttled.
 const BACKLOG_TIMEOUT: Duration = Duration::from_secs(10);
+const QUERY: &[Parameter] = &[Parameter::Flag("return_seqs")];
 
-#[derive(Serialize)]
-struct AppendReply<'a> {
+pub(super) fn operations() -> Vec<Operation> {
+    let append = Operation::new(Method::POST, "/v0/topics/{topic}", append)
+        .named("append", "Append records, all or none")
+        .query(QUERY)
+        .header("Idempotency-Key")
+        .takes::<shapes::WriteRequest>()
+        .gives::<AppendReply>()
+        .creates();
+    vec![append]
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct AppendReply<'a> {
     topic: &'a str,
     first_seq: Seq,
     last_seq: Seq,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Vec<Seq>>")]
     seqs: Option<Seqs>,
     head_seq: Seq,
     count: u64,
     created: bool,
     deduped: bool,
+}
+
+impl<'a> AppendReply<'a> {
+    pub fn new(topic: &'a str, appended: &Appended, return_seqs: Option<bool>) -> Self {
+        let Appended { first_seq, last_seq, head_seq, created, deduped, .. } = *appended;
+        let seqs = return_seqs.unwrap_or(true).then_some(Seqs(first_seq.0..=last_seq.0));
+        let count = last_seq.since(first_seq.previous());
+        AppendReply { topic, first_seq, last_seq, seqs, head_seq, count, created, deduped }
+    }
 }
 
 struct Seqs(RangeInclusive<u64>);
@@ -35,42 +62,62 @@ impl Serialize for Seqs {
     }
 }
 
-pub(super) async fn append(mut call: Call) -> Outcome {
+async fn append(mut call: Call) -> Outcome {
     let topic = &call.topic(Scope::Write).await?;
     if call.app.settings.declared_only && !call.store.exists(topic) {
         return Err(call.missing(topic).into());
     }
-    let return_seqs = call.query(&["return_seqs"])?.flag("return_seqs")?.unwrap_or(true);
+    let return_seqs = call.query(QUERY)?.flag("return_seqs")?;
     let body = call.body().await?;
-    let appended = write(&mut call, topic, &body).await.map_err(|error| {
-        // A missing topic is reported before anything about the body.
-        let missing = !call.store.exists(topic) && forbids_creation(&body);
-        if missing { call.missing(topic) } else { error }
-    })?;
+    let key = call.head.headers.get("idempotency-key").map(|key| key.as_bytes());
+    let appended = write(&call, topic, Written::Body(&body, key)).await?;
     drop(body);
 
-    let Appended { first_seq, last_seq, head_seq, created, deduped, ticket, .. } = appended;
-    let seqs = return_seqs.then_some(Seqs(first_seq.0..=last_seq.0));
-    let count = last_seq.since(first_seq.previous());
-    let reply = call.reply().created(created).after(ticket).await?;
-    reply.json(&AppendReply { topic, first_seq, last_seq, seqs, head_seq, count, created, deduped })
+    let fields = AppendReply::new(topic, &appended, return_seqs);
+    call.reply().created(appended.created).after(appended.ticket).await?.json(&fields)
 }
 
-fn forbids_creation(body: &JsonBody) -> bool {
-    #[derive(Deserialize)]
-    struct Lenient {
-        create: bool,
-    }
-    body.parse().is_ok_and(|Lenient { create }| !create)
+#[derive(Clone, Copy)]
+pub(super) enum Written<'a> {
+    /// With the idempotency key of its header.
+    Body(&'a JsonBody, Option<&'a [u8]>),
+    Message(&'a JsonBody),
 }
 
-async fn write(call: &mut Call, topic: &str, body: &JsonBody) -> Result<Appended, ApiError> {
-    let request = WriteRequest::parse(body, &call.app.settings.limits)?;
-    let config = request.config.map(|config| call.config(topic, config)).transpose()?;
-    let may_create = request.create.unwrap_or(true) && !call.app.settings.declared_only;
+/// Appends for a caller that may write to `topic`.
+pub(super) async fn write(
+    caller: &Caller,
+    topic: &str,
+    written: Written<'_>,
+) -> Result<Appended, ApiError> {
+    try_write(caller, topic, written).await.map_err(|error| {
+        #[derive(Deserialize)]
+        struct Lenient {
+            create: bool,
+        }
+        // A missing topic is reported before anything about the body.
+        let (Written::Body(body, _) | Written::Message(body)) = written;
+        let forbids_creation = || body.parse().is_ok_and(|Lenient { create }| !create);
+        let missing = !caller.store.exists(topic)
+            && (caller.app.settings.declared_only || forbids_creation());
+        if missing { caller.missing(topic) } else { error }
+    })
+}
+
+async fn try_write(
+    caller: &Caller,
+    topic: &str,
+    written: Written<'_>,
+) -> Result<Appended, ApiError> {
+    let limits = &caller.app.settings.limits;
+    let (request, in_header) = match written {
+        Written::Body(body, key) => (WriteRequest::parse(body, limits, false)?, key),
+        Written::Message(body) => (WriteRequest::parse(body, limits, true)?, None),
+    };
+    let config = request.config.map(|config| caller.config(topic, config)).transpose()?;
+    let may_create = request.create.unwrap_or(true) && !caller.app.settings.declared_only;
     let config = may_create.then(|| config.unwrap_or_default());
 
-    let in_header = call.head.headers.get("idempotency-key").map(|key| key.as_bytes());
     let key = request.idempotency_key.as_deref().map(str::as_bytes).or(in_header);
     // An empty key is usually an unset variable, and would drop every write after the first.
     if key.is_some_and(|key| !(1..=MAX_KEY_BYTES).contains(&key.len())) {
@@ -83,7 +130,7 @@ async fn write(call: &mut Call, topic: &str, body: &JsonBody) -> Result<Appended
     (append.idempotency_key, append.create_with) = (key, config.as_ref());
     let mut deadline = None;
     loop {
-        let mut outcome = call.store.append(topic, append);
+        let mut outcome = caller.store.append(topic, append);
         if let Err(AppendError::Backlog { flushed, .. }) = &mut outcome {
             let deadline = *deadline.get_or_insert_with(|| Instant::now() + BACKLOG_TIMEOUT);
             if Instant::now() < deadline {

@@ -2,22 +2,59 @@
 
 use std::time::Duration;
 
-use serde_json::json;
+use axum::http::Method;
+use schemars::JsonSchema;
+use serde::Serialize;
 use tokio::task::block_in_place;
 use tokio::time::sleep;
-use topics_protocol::{ApiError, DeleteRequest, ErrorCode, TopicState};
+use topics_protocol::{ApiError, DeleteRequest, ErrorCode, Seq, TopicState};
 use topics_store::{Remove, Ticket};
 
+use super::routers::covers;
 use crate::keys::Scope;
+use crate::openapi::Operation;
 use crate::reply::{Outcome, Reply};
-use crate::request::Call;
+use crate::request::{Call, Parameter};
 
 /// Short enough for a client or a proxy to still be listening.
 const ERASE_TIMEOUT: Duration = Duration::from_secs(60);
+const RECORDS_QUERY: &[Parameter] = &[Parameter::Flag("erase")];
+const TOPIC_QUERY: &[Parameter] = &[Parameter::Flag("if_empty"), Parameter::Flag("erase")];
 
-pub(super) async fn records(mut call: Call) -> Outcome {
+pub(super) fn operations() -> Vec<Operation> {
+    vec![
+        Operation::new(Method::POST, "/v0/topics/{topic}/delete", records)
+            .named("deleteRecords", "Delete records by seq range, tag, or both")
+            .query(RECORDS_QUERY)
+            .takes::<DeleteRequest>()
+            .gives::<RecordsDeleted>(),
+        Operation::new(Method::DELETE, "/v0/topics/{topic}", topic)
+            .named("deleteTopic", "Delete a topic and its routers")
+            .query(TOPIC_QUERY)
+            .gives::<TopicDeleted>(),
+    ]
+}
+
+#[derive(Serialize, JsonSchema)]
+struct RecordsDeleted {
+    topic: String,
+    deleted: u64,
+    earliest_seq: Seq,
+    head_seq: Seq,
+    count: u64,
+    bytes: u64,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct TopicDeleted {
+    topic: String,
+    deleted: bool,
+    routers_removed: Vec<String>,
+}
+
+async fn records(mut call: Call) -> Outcome {
     let topic = call.existing_topic(Scope::Delete).await?;
-    let erase = call.query(&["erase"])?.flag("erase")?.unwrap_or(false);
+    let erase = call.query(RECORDS_QUERY)?.flag("erase")?.unwrap_or(false);
     let request: DeleteRequest = call.body().await?.parse()?;
     let mut remove = Remove::default();
     (remove.above, remove.below, remove.tag) =
@@ -26,22 +63,27 @@ pub(super) async fn records(mut call: Call) -> Outcome {
         return Err(ApiError::invalid("a delete needs before_seq, match, or both").into());
     }
 
+    call.let_routers_finish([call.store.arrivals(&topic, None), call.store.departures(&topic)])
+        .await;
     let done = block_in_place(|| call.store.remove(&topic, &remove));
     let done = done.map_err(|error| call.read_failure(&topic, error))?;
     let TopicState { earliest_seq, head_seq, count, bytes, .. } = done.state;
-    reply_when_gone(&mut call, done.ticket, erase).await?.json(&json!({
-        "topic": topic, "deleted": done.records, "earliest_seq": earliest_seq,
-        "head_seq": head_seq, "count": count, "bytes": bytes,
-    }))
+    let fields =
+        RecordsDeleted { topic, deleted: done.records, earliest_seq, head_seq, count, bytes };
+    reply_when_gone(&mut call, done.ticket, erase).await?.json(&fields)
 }
 
-pub(super) async fn topic(mut call: Call) -> Outcome {
+async fn topic(mut call: Call) -> Outcome {
     let topic = call.topic(Scope::Delete).await?;
-    let query = call.query(&["if_empty", "erase"])?;
+    let query = call.query(TOPIC_QUERY)?;
     let (if_empty, erase) = (query.flag("if_empty")?, query.flag("erase")?);
+    call.let_routers_finish([call.store.arrivals(&topic, None), call.store.departures(&topic)])
+        .await;
     let done = call.store.delete_topic(&topic, if_empty.unwrap_or(false))?;
     let reply = reply_when_gone(&mut call, done.ticket, erase.unwrap_or(false)).await?;
-    reply.json(&json!({"topic": topic, "deleted": done.deleted, "routers_removed": []}))
+    let known = done.routers.into_iter().filter(|it| covers(&call.grant, &it.router, &it.config));
+    let routers_removed = known.map(|router| router.router).collect();
+    reply.json(&TopicDeleted { topic, deleted: done.deleted, routers_removed })
 }
 
 /// Erasure covers earlier deletes too, so repeating a delete with `erase` waits for the first one's.

@@ -1,15 +1,27 @@
+use axum::http::Method;
+use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::{Instant, sleep_until};
 use topics_protocol::{ApiError, DiffRequest, Seq, Tombstone};
-use topics_store::{Page, Read, Record};
+use topics_store::{Page, Read};
 
 use crate::keys::Scope;
-use crate::render;
+use crate::openapi::Operation;
+use crate::render::{self, Parts};
 use crate::reply::Outcome;
-use crate::request::{Call, check_node};
+use crate::request::Call;
+use crate::shapes::WithRecords;
 
-/// All of the reply but its records.
-#[derive(Serialize)]
+pub(super) fn operations() -> Vec<Operation> {
+    let diff = Operation::new(Method::POST, "/v0/topics/{topic}/diff", diff)
+        .named("diff", "Read the records above a cursor")
+        .takes::<DiffRequest>()
+        .gives::<WithRecords<DiffReply>>();
+    vec![diff]
+}
+
+// All of the reply but its records.
+#[derive(Serialize, JsonSchema)]
 struct DiffReply<'a> {
     topic: &'a str,
     next_from_seq: Seq,
@@ -20,13 +32,11 @@ struct DiffReply<'a> {
     lag: u64,
 }
 
-pub(super) async fn diff(mut call: Call) -> Outcome {
+async fn diff(mut call: Call) -> Outcome {
     let topic = &call.existing_topic(Scope::Read).await?;
     call.query(&[])?;
     let request: DiffRequest = call.body().await?.parse()?;
-    for node in request.nodes() {
-        check_node(Some(node), &call.app.settings.limits, || "node".into())?;
-    }
+    call.check_nodes(request.nodes())?;
 
     let mut body = br#"{"records":["#.to_vec();
     let page = poll(&mut call, topic, &request, &mut body).await?;
@@ -50,9 +60,11 @@ async fn poll(
     let mut read = Read::above(request.cursor());
     (read.limit, read.max_bytes) = (request.limit(), request.max_batch_bytes());
     (read.skip_nodes, read.follow) = (request.nodes(), !request.wait().is_zero());
+    let parts = Parts { data: true, meta: request.include_meta(), tag: request.include_tags() };
+    call.let_routers_finish([call.store.arrivals(topic, Some(read))]).await;
     loop {
         let page = call.store.read(topic, read, |seq, ts, record| {
-            put_record(body, request, seq, ts, record);
+            render::put_record(body, parts, seq, ts, record);
         });
         let mut page = page.map_err(|error| call.read_failure(topic, error))?;
         if page.records > 0 || page.tombstone.is_some() || Instant::now() >= deadline {
@@ -77,11 +89,4 @@ async fn poll(
             () = sleep_until(deadline) => {}
         }
     }
-}
-
-fn put_record(body: &mut Vec<u8>, request: &DiffRequest, seq: Seq, ts: u64, record: Record<'_>) {
-    let tag = record.tag.filter(|_| request.include_tags());
-    let meta = if request.include_meta() { record.meta } else { &[] };
-    render::open_record(body, seq, ts, Record { tag, meta, ..record });
-    body.extend_from_slice(b"},");
 }

@@ -1,9 +1,15 @@
+//! Each module lists its own operations, above their handlers.
+
 mod append;
 mod delete;
 mod diff;
 mod probes;
 mod queue;
+mod routers;
+mod socket;
+mod subscription;
 mod topics;
+mod watch;
 mod work;
 
 use std::sync::Arc;
@@ -12,30 +18,34 @@ use axum::Router;
 use axum::extract::State;
 use axum::middleware::map_response_with_state;
 use axum::response::Response;
-use axum::routing::{get, post};
+use axum::routing::get;
 use topics_service::with_fallbacks;
 
 use crate::app::App;
+use crate::openapi::{self, Operation};
+
+fn operations() -> Vec<Operation> {
+    let modules = [
+        append::operations,
+        delete::operations,
+        diff::operations,
+        probes::operations,
+        queue::operations,
+        routers::operations,
+        socket::operations,
+        topics::operations,
+        watch::operations,
+        work::operations,
+    ];
+    modules.into_iter().flat_map(|operations| operations()).collect()
+}
 
 pub(crate) fn api(app: Arc<App>) -> Router {
-    let topic = get(topics::state).put(topics::put).delete(delete::topic).post(append::append);
-    let routes = Router::new()
-        .route("/v0/topics", get(topics::list))
-        .route("/v0/topics/{topic}", topic)
-        .route("/v0/topics/{topic}/diff", post(diff::diff))
-        .route("/v0/topics/{topic}/delete", post(delete::records))
-        .route("/v0/topics/{topic}/gaps", get(topics::gaps))
-        .route("/v0/topics/{topic}/claim", post(queue::claim))
-        .route("/v0/topics/{topic}/ack", post(queue::ack))
-        .route("/v0/topics/{topic}/nack", post(queue::nack))
-        .route("/v0/topics/{topic}/extend", post(queue::extend))
-        .route("/v0/topics/{topic}/work", get(work::work))
-        .route("/v0/health", get(probes::health))
-        .route("/healthz", get(probes::health))
-        .route("/v0/ready", get(probes::ready))
-        .route("/readyz", get(probes::ready))
-        .route("/v0/metrics", get(probes::metrics));
-    with_fallbacks(routes).layer(map_response_with_state(app.clone(), count)).with_state(app)
+    let mut router = with_fallbacks(openapi::router(operations()));
+    if let Some(cors) = app.settings.allowed_origins.cors() {
+        router = router.layer(cors);
+    }
+    router.layer(map_response_with_state(app.clone(), count)).with_state(app)
 }
 
 pub(crate) fn metrics_only(app: Arc<App>) -> Router {

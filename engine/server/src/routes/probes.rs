@@ -1,19 +1,62 @@
 //! The routes that answer during recovery and a stop too.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
 use axum::extract::State;
-use axum::http::HeaderMap;
 use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderMap, Method};
 use axum::response::IntoResponse;
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::Serialize;
 use tokio::task::block_in_place;
 use topics_protocol::{ApiError, ErrorCode};
 
 use crate::app::App;
 use crate::keys::Scope;
+use crate::openapi::{self, Gives, Operation};
 use crate::reply::{Outcome, Reply};
+
+pub(super) fn operations() -> Vec<Operation> {
+    let health = |path, id| {
+        Operation::new(Method::GET, path, health)
+            .named(id, "Whether it runs")
+            .gives::<Health>()
+            .probe()
+    };
+    let ready = |path, id| {
+        Operation::new(Method::GET, path, ready)
+            .named(id, "Whether it serves")
+            .gives::<Ready>()
+            .probe()
+    };
+    vec![
+        health("/v0/health", "health"),
+        health("/healthz", "healthz"),
+        ready("/v0/ready", "ready"),
+        ready("/readyz", "readyz"),
+        Operation::new(Method::GET, "/v0/metrics", metrics)
+            .named("metrics", "Prometheus metrics")
+            .gives_other(Gives::Media("text/plain")),
+        Operation::new(Method::GET, "/v0/openapi.json", document)
+            .named("openapi", "This document")
+            .probe(),
+    ]
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Health {
+    status: &'static str,
+    version: &'static str,
+    uptime_ms: u64,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Ready {
+    status: &'static str,
+    wal_replay_complete: bool,
+    topics: u64,
+}
 
 fn admit(app: &App, headers: &HeaderMap) -> Result<Reply, ApiError> {
     let reply = Reply::since(Instant::now());
@@ -23,20 +66,26 @@ fn admit(app: &App, headers: &HeaderMap) -> Result<Reply, ApiError> {
     Ok(reply)
 }
 
-pub(super) async fn health(State(app): State<Arc<App>>, headers: HeaderMap) -> Outcome {
+async fn health(State(app): State<Arc<App>>, headers: HeaderMap) -> Outcome {
     let (version, uptime_ms) =
         (env!("CARGO_PKG_VERSION"), app.started.elapsed().as_millis() as u64);
-    admit(&app, &headers)?
-        .json(&json!({"status": "ok", "version": version, "uptime_ms": uptime_ms}))
+    admit(&app, &headers)?.json(&Health { status: "ok", version, uptime_ms })
 }
 
-pub(super) async fn ready(State(app): State<Arc<App>>, headers: HeaderMap) -> Outcome {
+async fn ready(State(app): State<Arc<App>>, headers: HeaderMap) -> Outcome {
     let reply = admit(&app, &headers)?;
     let topics = app.ready()?.statistics().topics;
-    reply.json(&json!({"status": "ready", "wal_replay_complete": true, "topics": topics}))
+    reply.json(&Ready { status: "ready", wal_replay_complete: true, topics })
 }
 
-pub(super) async fn metrics(State(app): State<Arc<App>>, headers: HeaderMap) -> Outcome {
+async fn document(State(app): State<Arc<App>>, headers: HeaderMap) -> Outcome {
+    static TEXT: LazyLock<String> =
+        LazyLock::new(|| openapi::document(&super::operations()).to_string());
+    admit(&app, &headers)?;
+    Ok(([(CONTENT_TYPE, "application/json")], TEXT.as_str()).into_response())
+}
+
+async fn metrics(State(app): State<Arc<App>>, headers: HeaderMap) -> Outcome {
     let grant = app.keys.authenticate(&headers)?;
     grant.require_scope(Scope::Read)?;
     scrape(&app, |topic| grant.covers(topic)).await

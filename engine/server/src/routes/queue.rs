@@ -1,15 +1,62 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde_json::json;
+use axum::http::Method;
+use schemars::JsonSchema;
+use serde::Serialize;
 use tokio::time::{Instant, sleep, sleep_until};
-use topics_protocol::{ApiError, ClaimRequest, SettleRequest};
-use topics_store::{Claim, Claimed, Settle};
+use topics_protocol::{ApiError, ClaimRequest, Seq, SettleRequest, Tombstone};
+use topics_store::{Claim, Claimed, Settle, Settled};
 
 use crate::keys::Scope;
+use crate::openapi::Operation;
 use crate::render;
 use crate::reply::Outcome;
 use crate::request::{Call, check_node};
+use crate::shapes::WithJobs;
+
+pub(super) fn operations() -> Vec<Operation> {
+    let settles = |operation: Operation| operation.takes::<SettleRequest>().gives::<SettleReply>();
+    vec![
+        Operation::new(Method::POST, "/v0/topics/{topic}/claim", claim)
+            .named("claim", "Lease jobs")
+            .takes::<ClaimRequest>()
+            .gives::<WithJobs<ClaimReply>>(),
+        settles(Operation::new(Method::POST, "/v0/topics/{topic}/ack", ack))
+            .named("ack", "Finish jobs"),
+        settles(Operation::new(Method::POST, "/v0/topics/{topic}/nack", nack))
+            .named("nack", "Give jobs back"),
+        settles(Operation::new(Method::POST, "/v0/topics/{topic}/extend", extend))
+            .named("extend", "Keep jobs for lease_ms from now"),
+    ]
+}
+
+// All of the reply but its jobs.
+#[derive(Serialize, JsonSchema)]
+struct ClaimReply<'a> {
+    topic: &'a str,
+    count: u64,
+    ready: u64,
+    tombstone: Option<Tombstone>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct SettleReply {
+    topic: String,
+    #[serde(flatten)]
+    done: Done,
+    skipped: Vec<Seq>,
+    ready: u64,
+    in_flight: u64,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+enum Done {
+    Ack { acked: usize },
+    Nack { nacked: usize },
+    Extend { extended: usize, deadlines: BTreeMap<u64, u64> },
+}
 
 pub(super) fn check_worker(call: &Call, node: &str) -> Result<(), ApiError> {
     if node.is_empty() {
@@ -28,13 +75,14 @@ pub(super) async fn worth_retrying(claimed: &mut Claimed) {
     }
 }
 
-pub(super) async fn claim(mut call: Call) -> Outcome {
+async fn claim(mut call: Call) -> Outcome {
     call.grant.require_scope(Scope::Read)?;
     let (topic, config) = &call.queue().await?;
     call.query(&[])?;
     let request: ClaimRequest = call.body().await?.parse()?;
     check_worker(&call, &request.node)?;
 
+    call.let_routers_finish([call.store.arrivals(topic, None), call.store.departures(topic)]).await;
     let (app, store) = (call.app.clone(), call.store.clone());
     let (deadline, jitter) =
         (Instant::now() + request.wait(), Duration::from_millis(config.claim_jitter_ms));
@@ -68,29 +116,28 @@ pub(super) async fn claim(mut call: Call) -> Outcome {
     let Claimed { count, queue, tombstone, ticket, .. } = claimed;
     // Refusing now would leave the jobs leased to nobody, so a reply over the budget goes anyway.
     let share = app.bodies.share_for(body.len()).unwrap_or_default();
-    let rest =
-        json!({"topic": topic, "count": count, "ready": queue.ready, "tombstone": tombstone});
+    let rest = ClaimReply { topic, count, ready: queue.ready, tombstone };
     call.reply().holding(share).after(ticket).await?.json_after(body, &rest)
 }
 
-pub(super) async fn ack(call: Call) -> Outcome {
-    settle(call, "acked", |request| match (request.delay_ms(), request.lease_ms()) {
+async fn ack(call: Call) -> Outcome {
+    settle(call, |request| match (request.delay_ms(), request.lease_ms()) {
         (None, None) => Ok(Settle::Ack),
         _ => Err("an ack takes neither delay_ms nor lease_ms"),
     })
     .await
 }
 
-pub(super) async fn nack(call: Call) -> Outcome {
-    settle(call, "nacked", |request| match request.lease_ms() {
+async fn nack(call: Call) -> Outcome {
+    settle(call, |request| match request.lease_ms() {
         None => Ok(Settle::Nack { delay_ms: request.delay_ms().unwrap_or(0) }),
         Some(_) => Err("a nack takes delay_ms, not lease_ms"),
     })
     .await
 }
 
-pub(super) async fn extend(call: Call) -> Outcome {
-    settle(call, "extended", |request| match (request.delay_ms(), request.lease_ms()) {
+async fn extend(call: Call) -> Outcome {
+    settle(call, |request| match (request.delay_ms(), request.lease_ms()) {
         (None, Some(lease_ms)) => Ok(Settle::Extend { lease_ms }),
         _ => Err("an extend needs lease_ms, and takes no delay_ms"),
     })
@@ -99,7 +146,6 @@ pub(super) async fn extend(call: Call) -> Outcome {
 
 async fn settle(
     mut call: Call,
-    counted_as: &str,
     how: fn(&SettleRequest) -> Result<Settle, &'static str>,
 ) -> Outcome {
     let (topic, _) = call.queue().await?;
@@ -108,14 +154,19 @@ async fn settle(
     check_worker(&call, &request.node)?;
     let how = how(&request).map_err(ApiError::invalid)?;
 
-    let settled = call.store.settle(&topic, &request.node, &request.seqs()?, how)?;
-    let mut fields = json!({
-        "topic": topic, counted_as: settled.done.len(), "skipped": settled.skipped,
-        "ready": settled.queue.ready, "in_flight": settled.queue.in_flight,
-    });
-    if let Settle::Extend { .. } = how {
-        fields["deadlines"] =
-            json!(BTreeMap::from_iter(settled.done.iter().map(|seq| (seq.0, settled.due_ms))));
-    }
-    call.reply().after(settled.ticket).await?.json(&fields)
+    let seqs = request.seqs()?;
+    call.let_routers_finish([call.store.departures(&topic)]).await;
+    let Settled { done, skipped, due_ms, queue, ticket, .. } =
+        call.store.settle(&topic, &request.node, &seqs, how)?;
+    let done = match how {
+        Settle::Ack => Done::Ack { acked: done.len() },
+        Settle::Nack { .. } => Done::Nack { nacked: done.len() },
+        _ => Done::Extend {
+            extended: done.len(),
+            deadlines: done.iter().map(|seq| (seq.0, due_ms)).collect(),
+        },
+    };
+    let fields =
+        SettleReply { topic, done, skipped, ready: queue.ready, in_flight: queue.in_flight };
+    call.reply().after(ticket).await?.json(&fields)
 }

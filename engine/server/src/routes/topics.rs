@@ -1,17 +1,41 @@
+use axum::http::Method;
+use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::json;
-use topics_protocol::{Seq, TopicConfig, TopicState, WouldDrop, check_name};
-use topics_store::Configure;
+use topics_protocol::{ConfigRequest, Seq, TopicConfig, TopicState, WouldDrop};
+use topics_store::{Configure, Gap};
 
 use crate::keys::Scope;
+use crate::openapi::Operation;
 use crate::reply::Outcome;
-use crate::request::Call;
+use crate::request::{Call, LISTING, Listing, Parameter};
 
-const DEFAULT_PAGE_SIZE: u64 = 100;
-const MAX_PAGE_SIZE: u64 = 1000;
 const MAX_LISTED_GAPS: usize = 100;
+const PUT_QUERY: &[Parameter] = &[Parameter::Flag("dry_run"), Parameter::Number("max_drop")];
+const STATE_QUERY: &[Parameter] = &[Parameter::Text("touch")];
 
-#[derive(Serialize)]
+pub(super) fn operations() -> Vec<Operation> {
+    vec![
+        Operation::new(Method::PUT, "/v0/topics/{topic}", put)
+            .named("putTopic", "Create a topic, or replace its whole config")
+            .query(PUT_QUERY)
+            .takes::<ConfigRequest>()
+            .gives::<PutReply>()
+            .creates(),
+        Operation::new(Method::GET, "/v0/topics/{topic}", state)
+            .named("getTopic", "A topic's state")
+            .query(STATE_QUERY)
+            .gives::<TopicState>(),
+        Operation::new(Method::GET, "/v0/topics/{topic}/gaps", gaps)
+            .named("listGaps", "A topic's recent gaps")
+            .gives::<GapList>(),
+        Operation::new(Method::GET, "/v0/topics", list)
+            .named("listTopics", "Topics, by name")
+            .query(&LISTING)
+            .gives::<TopicList>(),
+    ]
+}
+
+#[derive(Serialize, JsonSchema)]
 struct PutReply<'a> {
     topic: &'a str,
     created: bool,
@@ -20,9 +44,9 @@ struct PutReply<'a> {
     would_drop: Option<WouldDrop>,
 }
 
-pub(super) async fn put(mut call: Call) -> Outcome {
+async fn put(mut call: Call) -> Outcome {
     let topic = &call.topic(Scope::Admin).await?;
-    let query = call.query(&["dry_run", "max_drop"])?;
+    let query = call.query(PUT_QUERY)?;
     let (dry_run, max_drop) = (query.flag("dry_run")?.unwrap_or(false), query.number("max_drop")?);
     let request = call.body().await?.parse()?;
     let config = &call.config(topic, request)?;
@@ -35,22 +59,29 @@ pub(super) async fn put(mut call: Call) -> Outcome {
     reply.json(&PutReply { topic, created, config, would_drop })
 }
 
-pub(super) async fn state(mut call: Call) -> Outcome {
+async fn state(mut call: Call) -> Outcome {
     let topic = call.topic(Scope::Read).await?;
+    call.let_routers_finish([call.store.arrivals(&topic, None)]).await;
     let state = call.store.topic(&topic).ok_or_else(|| call.missing(&topic))?;
-    call.query(&["touch"])?;
+    call.query(STATE_QUERY)?;
     call.reply().json(&state)
 }
 
-pub(super) async fn gaps(mut call: Call) -> Outcome {
+#[derive(Serialize, JsonSchema)]
+struct GapList<'a> {
+    topic: &'a str,
+    gaps: &'a [Gap],
+}
+
+async fn gaps(mut call: Call) -> Outcome {
     let topic = call.topic(Scope::Read).await?;
     let gaps = call.store.gaps(&topic).ok_or_else(|| call.missing(&topic))?;
     call.query(&[])?;
     let recent = &gaps[gaps.len().saturating_sub(MAX_LISTED_GAPS)..];
-    call.reply().json(&json!({"topic": topic, "gaps": recent}))
+    call.reply().json(&GapList { topic: &topic, gaps: recent })
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Summary {
     topic: String,
     head_seq: Seq,
@@ -70,24 +101,20 @@ impl From<TopicState> for Summary {
     }
 }
 
-#[derive(Serialize)]
-struct ListReply<'a> {
+#[derive(Serialize, JsonSchema)]
+struct TopicList {
     topics: Vec<Summary>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    next_cursor: Option<&'a str>,
+    next_cursor: Option<String>,
 }
 
-pub(super) async fn list(call: Call) -> Outcome {
+async fn list(call: Call) -> Outcome {
     call.grant.require_scope(Scope::Read)?;
-    let query = call.query(&["prefix", "page_size", "cursor"])?;
-    let page_size = query.number("page_size")?.filter(|size| *size > 0);
-    let page_size = page_size.unwrap_or(DEFAULT_PAGE_SIZE).min(MAX_PAGE_SIZE) as usize;
-    let cursor = query.text("cursor").filter(|cursor| !cursor.is_empty());
-    cursor.map_or(Ok(()), |cursor| check_name("cursor", cursor))?;
-
-    let prefix = query.text("prefix").unwrap_or_default();
-    let names = call.store.names(prefix, cursor, page_size + 1, |name| call.grant.covers(name));
-    let next_cursor = (names.len() > page_size).then(|| &*names[page_size - 1]);
-    let states = names.iter().take(page_size).filter_map(|name| call.store.topic(name));
-    call.reply().json(&ListReply { topics: states.map(Summary::from).collect(), next_cursor })
+    let query = call.query(&LISTING)?;
+    let page = Listing::of(&query)?;
+    let mut names =
+        call.store.names(page.prefix, page.after, page.limit(), |name| call.grant.covers(name));
+    let next_cursor = page.cut(&mut names, |name| name);
+    let states = names.iter().filter_map(|name| call.store.topic(name));
+    call.reply().json(&TopicList { topics: states.map(Summary::from).collect(), next_cursor })
 }

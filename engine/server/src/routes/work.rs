@@ -4,6 +4,7 @@ use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::http::Method;
 use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until};
 use topics_protocol::{ApiError, ClaimRequest, LeaseId, Seq};
@@ -11,14 +12,30 @@ use topics_store::{Claim, QueueError, Settle, Store};
 
 use super::queue::{check_worker, worth_retrying};
 use crate::app::App;
+use crate::caller::Caller;
 use crate::keys::Scope;
+use crate::openapi::Operation;
 use crate::render;
 use crate::reply::Outcome;
-use crate::request::{Call, Streaming};
+use crate::request::{Parameter, Streaming};
 use crate::stream::{self, HEARTBEAT, Source};
 
 /// Room under the engine's lease limit can come from any queue, so it is polled for.
 const LEASE_RETRY: Duration = Duration::from_millis(250);
+const QUERY: &[Parameter] = &[
+    Parameter::Required("node"),
+    Parameter::Number("max"),
+    Parameter::Number("lease_ms"),
+    Parameter::Text("token"),
+];
+
+pub(super) fn operations() -> Vec<Operation> {
+    let work = Operation::new(Method::GET, "/v0/topics/{topic}/work", work)
+        .named("work", "Stream jobs, keeping up to max in flight")
+        .query(QUERY)
+        .streams();
+    vec![work]
+}
 
 struct Worker {
     app: Arc<App>,
@@ -28,20 +45,18 @@ struct Worker {
     in_flight: Vec<(Seq, Option<LeaseId>)>,
 }
 
-pub(super) async fn work(Streaming(mut call): Streaming) -> Outcome {
+async fn work(Streaming(mut call): Streaming) -> Outcome {
     call.grant.require_scope(Scope::Read)?;
     let (topic, _) = call.queue().await?;
-    let query = call.query(&["node", "max", "lease_ms", "token"])?;
+    let query = call.query(QUERY)?;
     let request = ClaimRequest::new(
         query.text("node").unwrap_or_default(),
         query.number("max")?,
         query.number("lease_ms")?,
     );
     check_worker(&call, &request.node)?;
-    let Call { app, store, .. } = &call;
-    let worker =
-        Worker { app: app.clone(), store: store.clone(), topic, request, in_flight: Vec::new() };
-    stream::open(&call, worker)
+    let Caller { app, store, .. } = Caller::clone(&call);
+    stream::open(&call, || Worker { app, store, topic, request, in_flight: Vec::new() })
 }
 
 impl Source for Worker {

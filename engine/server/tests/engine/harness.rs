@@ -53,6 +53,14 @@ impl Engine {
         self.process = spawn(&self.directory, self.variables).ready();
     }
 
+    /// For a client that reconnects by itself.
+    pub fn start_again_on_its_port(&mut self) {
+        let port = self.port().to_string();
+        self.process.wait();
+        self.process =
+            spawn(&self.directory, &[self.variables, &[("TOPICS_PORT", &port)]].concat()).ready();
+    }
+
     #[track_caller]
     pub fn put(&self, topic: &str, config: Value) -> Value {
         self.call(&format!("PUT /v0/topics/{topic}")).json(config).ok()
@@ -77,6 +85,19 @@ impl Engine {
     #[track_caller]
     pub fn state(&self, topic: &str) -> Value {
         self.call(&format!("GET /v0/topics/{topic}")).ok()
+    }
+
+    /// Makes a router named `source->dest`.
+    #[track_caller]
+    pub fn route(&self, source: &str, dest: &str, mut more: Value) -> Value {
+        (more["source"], more["dest"]) = (source.into(), dest.into());
+        self.call(&format!("PUT /v0/routers/{source}-%3E{dest}")).json(more).ok()
+    }
+
+    /// The `data` of a topic's first page.
+    #[track_caller]
+    pub fn data(&self, topic: &str) -> Value {
+        each(&self.diff(topic, json!({}))["records"], "data")
     }
 
     /// Waits until some reader has asked, which for a long-poll means that it is waiting.

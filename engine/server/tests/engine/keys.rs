@@ -1,45 +1,9 @@
 use serde_json::json;
-use topics_testkit::until;
+use topics_testkit::{Call, until};
 
 use crate::harness::{Engine, each, records};
 
-const KEYS: &str = "all, reader:r, writer:w, deleter:d, admin:a, worker:rw, tenant::a:|b";
-
-#[test]
-fn each_route_opens_to_its_scope_and_no_other() {
-    let engine = Engine::with(&[("TOPICS_API_KEYS", KEYS)]);
-    for (route, body, allowed) in [
-        ("PUT /v0/topics/t", json!({"type": "queue"}), "admin"),
-        ("POST /v0/topics/t/ack", json!({"node": "n", "seqs": []}), "writer"),
-        ("POST /v0/topics/t/nack", json!({"node": "n", "seqs": []}), "writer"),
-        ("POST /v0/topics/t/extend", json!({"node": "n", "seqs": [], "lease_ms": 1}), "writer"),
-        ("POST /v0/topics/t/claim", json!({"node": "n"}), "worker"),
-        ("POST /v0/topics/t", records([1]), "writer"),
-        ("POST /v0/topics/t/diff", json!({}), "reader"),
-        ("GET /v0/topics/t", json!({}), "reader"),
-        ("GET /v0/topics/t/gaps", json!({}), "reader"),
-        ("GET /v0/topics", json!({}), "reader"),
-        ("GET /v0/metrics", json!({}), "reader"),
-        ("POST /v0/topics/t/delete", json!({"before_seq": 1}), "deleter"),
-        ("DELETE /v0/topics/t", json!({}), "deleter"),
-    ] {
-        let call = || engine.call(route).json(&body);
-        call().fails(401, "unauthorized");
-        call().key("guess").fails(401, "unauthorized");
-        for key in
-            ["reader", "writer", "deleter", "admin"].into_iter().filter(|key| *key != allowed)
-        {
-            call().key(key).fails(403, "forbidden");
-        }
-        call().key(allowed).ok();
-    }
-    for key in ["reader", "writer", "deleter", "admin"] {
-        engine.call("GET /v0/topics/t/work?node=n").key(key).fails(403, "forbidden");
-    }
-    let configuring = json!({"records": [{"data": 1}], "config": {}});
-    engine.call("POST /v0/topics/t").json(configuring).key("writer").fails(403, "forbidden");
-    engine.call("GET /healthz").ok();
-}
+const KEYS: &str = "all, writer:w, tenant::a:|b";
 
 #[test]
 fn prefixes_bind_every_name_and_filter_lists_and_metrics() {
@@ -55,6 +19,46 @@ fn prefixes_bind_every_name_and_filter_lists_and_metrics() {
     );
     let metrics = engine.call("GET /v0/metrics").key("tenant").send().text;
     assert!(metrics.contains("a:1") && !metrics.contains("a-secret"));
+}
+
+#[test]
+fn prefixes_bind_routers_and_watches() {
+    let engine = Engine::with(&[("TOPICS_API_KEYS", KEYS)]);
+    let put = |key, name, source, dest| {
+        engine
+            .call(&format!("PUT /v0/routers/{name}"))
+            .key(key)
+            .json(json!({"source": source, "dest": dest}))
+    };
+    for (name, source, dest) in [("x", "b1", "b2"), ("b", "x", "b2"), ("b", "b1", "x")] {
+        put("tenant", name, source, dest).fails(403, "forbidden");
+    }
+    put("tenant", "b-own", "b1", "b2").ok();
+    put("all", "b-out", "b2", "secret").ok();
+    put("all", "back", "secret", "b3").ok();
+    put("tenant", "b-out", "b1", "b2").fails(403, "forbidden");
+    for method in ["GET", "DELETE"] {
+        engine.call(&format!("{method} /v0/routers/b-out")).key("tenant").fails(403, "forbidden");
+    }
+    let seen = |call: Call| call.key("tenant").send().text;
+    let cycle = seen(put("tenant", "b-round", "b3", "b1"));
+    let listed = seen(engine.call("GET /v0/routers")) + &seen(engine.call("GET /v0/metrics"));
+    assert!(cycle.contains("router_cycle") && listed.contains("b-own"));
+    assert!(!(cycle + &listed).contains("secret") && !listed.contains("b-out"));
+    let removed = engine.call("DELETE /v0/topics/b2").key("tenant").ok();
+    assert_eq!(removed["routers_removed"], json!(["b-own"]));
+
+    let watch = json!({"topics": {"b1": {}, "secret": {}}});
+    engine.call("POST /v0/watch?lenient=true").key("tenant").json(watch).fails(403, "forbidden");
+    engine.call("GET /v0/topics/secret/watch?token=tenant").fails(403, "forbidden");
+}
+
+#[test]
+fn a_write_that_carries_a_config_needs_admin() {
+    let engine = Engine::with(&[("TOPICS_API_KEYS", KEYS)]);
+    let configuring = json!({"records": [{"data": 1}], "config": {}});
+    engine.call("POST /v0/topics/t").json(&configuring).key("writer").fails(403, "forbidden");
+    engine.call("POST /v0/topics/t").json(&configuring).key("all").ok();
 }
 
 #[test]

@@ -2,15 +2,21 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking too")]
 
 mod bad_input;
+mod browser;
+mod connections;
 mod deletes;
 mod durability;
 mod guides;
 mod harness;
 mod keys;
 mod lifecycle;
+mod openapi;
 mod queues;
 mod reading;
 mod retention;
+mod routers;
+mod socket;
 mod topics;
+mod watch;
 mod work;
 mod writing;

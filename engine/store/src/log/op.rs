@@ -2,7 +2,9 @@ use serde::{Deserialize, Serialize};
 use topics_protocol::{Reason, Seq};
 
 use crate::records::Totals;
-use crate::state::{Grave, Job, KeyHash, Seqs, StoredConfig, TopicId};
+use crate::state::{
+    Grave, Job, KeyHash, Losses, Origins, Router, Seqs, StoredConfig, StoredSession, TopicId,
+};
 
 /// One change to the store's state. Ops record decisions, not requests, so replaying them needs
 /// neither the clock nor a data file.
@@ -78,5 +80,30 @@ pub(crate) enum Op<'a> {
         topic: TopicId,
         jobs: Vec<(Seq, Job)>,
         told_through: Option<Seq>,
+    },
+    /// A router is new, or replaces the one of its name.
+    Route(Router),
+    Unroute {
+        router: &'a str,
+    },
+    /// The router has dealt with its source up to `cursor`, by making so many copies. `origins`
+    /// names them if the destination checks for repeats.
+    Forward {
+        router: &'a str,
+        cursor: Seq,
+        records: u64,
+        origins: Origins,
+    },
+    /// This seq stands for records that a router's source lost, of which `missed` are known.
+    Trim {
+        topic: TopicId,
+        seq: Seq,
+        missed: u64,
+        losses: Losses,
+        ts: u64,
+    },
+    Watch(StoredSession),
+    Unwatch {
+        id: u128,
     },
 }

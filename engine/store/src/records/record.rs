@@ -1,5 +1,6 @@
 //! A record is four varint lengths (data, meta, tag + 1, node + 1) and then those four fields.
-//! A length of zero means that the field is absent.
+//! A length of zero means that the field is absent. The last length is doubled; if it is odd, the
+//! record is a router's copy, and ends with a varint length and its [trail](super::Trail).
 
 use super::Totals;
 
@@ -22,14 +23,21 @@ impl<'a> Record<'a> {
     /// Takes one record off the front of `input`. `None` if it is malformed.
     #[inline]
     pub(crate) fn decode(input: &mut &'a [u8]) -> Option<Self> {
+        Some(Record::decode_with_trail(input)?.0)
+    }
+
+    #[inline]
+    pub(super) fn decode_with_trail(input: &mut &'a [u8]) -> Option<(Self, &'a [u8])> {
         let (data, meta) = (take_varint(input)?, take_varint(input)?);
-        let (tag, node) = (take_varint(input)?, take_varint(input)?);
+        let (tag, last) = (take_varint(input)?, take_varint(input)?);
         let (data, meta) = (input.split_off(..data)?, input.split_off(..meta)?);
         let mut optional = |length: usize| match length.checked_sub(1) {
             Some(length) => input.split_off(..length).map(Some),
             None => Some(None),
         };
-        Some(Record { data, meta, tag: optional(tag)?, node: optional(node)? })
+        let record = Record { data, meta, tag: optional(tag)?, node: optional(last / 2)? };
+        let trail = if last % 2 == 1 { take_varint(input)? } else { 0 };
+        Some((record, input.split_off(..trail)?))
     }
 }
 
@@ -46,13 +54,23 @@ impl Batch {
     }
 
     pub fn push(&mut self, record: Record<'_>) {
+        self.push_with_trail(record, &[]);
+    }
+
+    #[inline]
+    pub(crate) fn push_with_trail(&mut self, record: Record<'_>, trail: &[u8]) {
         let optional = |field: Option<&[u8]>| field.map_or(0, |bytes| bytes.len() + 1);
         let Record { data, meta, tag, node } = record;
-        for length in [data.len(), meta.len(), optional(tag), optional(node)] {
+        let last = 2 * optional(node) + usize::from(!trail.is_empty());
+        for length in [data.len(), meta.len(), optional(tag), last] {
             put_varint(&mut self.encoded, length);
         }
         for field in [data, meta, tag.unwrap_or_default(), node.unwrap_or_default()] {
             self.encoded.extend_from_slice(field);
+        }
+        if !trail.is_empty() {
+            put_varint(&mut self.encoded, trail.len());
+            self.encoded.extend_from_slice(trail);
         }
         self.totals = self.totals + Totals::one(record.size_bytes());
     }

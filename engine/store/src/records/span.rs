@@ -16,6 +16,10 @@ impl Totals {
         Totals { records: 1, bytes }
     }
 
+    pub fn fits_in(self, room: Totals) -> bool {
+        self.records <= room.records && self.bytes <= room.bytes
+    }
+
     /// So many of these records, if all were of one size.
     pub fn part(self, records: u64) -> Self {
         Totals { records, bytes: share(self.bytes, records, self.records) }

@@ -3,7 +3,7 @@ use topics_protocol::{Discard, Durability, Seq, TopicConfig};
 use crate::log::{Op, Position, Urgency};
 use crate::progress::Milestone;
 use crate::records::Totals;
-use crate::state::{Access, KeyHash, Pending, State, Topic, TopicId};
+use crate::state::{Access, KeyHash, State, Topic, TopicId};
 use crate::store::Locked;
 use crate::{AppendError, Batch, Store, Ticket};
 
@@ -66,9 +66,8 @@ impl Store {
         check_caps(config, held, append.batch.totals)?;
         self.check_room(state, config, append.batch, key.is_some())?;
         // A dead letter only moves, and is what frees its queue.
-        let (total, max) = (state.catalog.footprint().live_bytes, self.options.max_total_bytes);
-        if max > 0 && companion.is_none() && total + append.batch.totals.bytes > max {
-            return Err(AppendError::Throttled { limit: "max_total_bytes", max });
+        if companion.is_none() {
+            self.check_total(state, append.batch)?;
         }
 
         let (id, created) = match topic {
@@ -85,7 +84,7 @@ impl Store {
 
     /// A write settles its topic only where expiry decides something: whether a `reject` topic
     /// has room, or which reason overflowing records get.
-    pub(super) fn lock_for_append(&self, name: &str, now_ms: u64) -> Locked<'_> {
+    pub(crate) fn lock_for_append(&self, name: &str, now_ms: u64) -> Locked<'_> {
         let state = self.lock();
         let expiry_matters = state.catalog.named(name).is_some_and(|topic| {
             topic.may_have_expired(now_ms)
@@ -128,13 +127,7 @@ impl Store {
             return Err(AppendError::Throttled { limit: "max_idempotency_keys", max });
         }
         if config.durability == Durability::Ephemeral {
-            let max = self.options.ephemeral_bytes;
-            return match state.catalog.footprint().ephemeral_bytes + batch.encoded.len() as u64
-                > max
-            {
-                true => Err(AppendError::Throttled { limit: "max_ephemeral_bytes", max }),
-                false => Ok(()),
-            };
+            return self.check_ephemeral(state, batch);
         }
         let max = 2 * self.options.flush_bytes;
         match &state.upkeep.flush_error {
@@ -147,7 +140,23 @@ impl Store {
         }
     }
 
-    fn add_batch(
+    pub(crate) fn check_ephemeral(&self, state: &State, batch: &Batch) -> Result<(), AppendError> {
+        let (held, max) = (state.catalog.footprint().ephemeral_bytes, self.options.ephemeral_bytes);
+        match held + batch.encoded.len() as u64 > max {
+            true => Err(AppendError::Throttled { limit: "max_ephemeral_bytes", max }),
+            false => Ok(()),
+        }
+    }
+
+    pub(crate) fn check_total(&self, state: &State, batch: &Batch) -> Result<(), AppendError> {
+        let (held, max) = (state.catalog.footprint().live_bytes, self.options.max_total_bytes);
+        match max > 0 && held + batch.totals.bytes > max {
+            true => Err(AppendError::Throttled { limit: "max_total_bytes", max }),
+            false => Ok(()),
+        }
+    }
+
+    pub(crate) fn add_batch(
         &self,
         state: &mut State,
         id: TopicId,
@@ -167,23 +176,17 @@ impl Store {
         let op = Op::Append { topic: id, first_seq, ts, totals, key, encoded: &batch.encoded };
         let urgency = Urgency::of(durability);
         match companion {
+            companion if durability == Durability::Ephemeral => {
+                state.apply(&op);
+                companion.into_iter().for_each(|(op, own)| _ = state.record(&[op], own));
+            }
             Some((companion, own)) => _ = state.record(&[op, companion], urgency.max(own)),
-            None if durability == Durability::Ephemeral => state.apply(&op),
             None => _ = state.record(&[op], urgency),
         }
 
-        // No seq leaves the process until a synced record or a synced reservation covers it.
-        let topic = state.catalog.get(id)?;
-        let covered_at = match durability {
-            Durability::Fsync => Some(state.log.end),
-            _ => topic.reservation.wait_for(last_seq, state.log.synced),
-        };
-        let visible_at = covered_at.max(topic.pending_until());
-        let grew_in_ram = topic.is_ephemeral() && topic.history.closed_blocks() > closed_blocks;
-        match visible_at {
-            Some(position) => state.hold(id, Pending { position, first_seq, totals }),
-            None => state.catalog.update(id, |topic| topic.waiters.wake())?,
-        }
+        let visible_at = state.reveal(id, first_seq, totals);
+        let grew_in_ram = durability == Durability::Ephemeral
+            && state.catalog.get(id)?.history.closed_blocks() > closed_blocks;
         if grew_in_ram {
             // RAM cannot wait for the sweep. Anything that needs the disk can.
             let _ = state.settle(id, now_ms, Access { reader: &self.reader, may_block: false });

@@ -1,4 +1,4 @@
-use topics_protocol::{Durability, TopicConfig, TopicType, WouldDrop};
+use topics_protocol::{Durability, RouterState, TopicConfig, TopicType, WouldDrop};
 
 use crate::log::{Op, Urgency};
 use crate::progress::Milestone;
@@ -35,6 +35,8 @@ pub struct Configured {
 pub struct Deleted {
     /// False if there was no such topic.
     pub deleted: bool,
+    /// The routers that had an end at it.
+    pub routers: Vec<RouterState>,
     pub ticket: Ticket,
 }
 
@@ -114,6 +116,8 @@ impl Store {
         let mut state = self.lock_settled(name, now_ms);
         state.check_writable()?;
         let found = state.catalog.named(name).map(|topic| (topic.id, topic.marks));
+        let routers = found.iter().flat_map(|(id, _)| state.catalog.routers.touching(*id));
+        let routers = routers.map(|router| state.describe_router(&router)).collect();
         if let Some((topic, marks)) = found {
             let Totals { records, bytes } = marks.live;
             if if_empty && records > 0 {
@@ -124,7 +128,7 @@ impl Store {
             state.upkeep.freed_bytes += bytes;
         }
         // Even "it was not there" waits: it may be the work of a delete that is not yet synced.
-        Ok(Deleted { deleted: found.is_some(), ticket: self.sync_ticket(&mut state) })
+        Ok(Deleted { deleted: found.is_some(), routers, ticket: self.sync_ticket(&mut state) })
     }
 }
 

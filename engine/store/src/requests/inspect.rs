@@ -1,7 +1,7 @@
 use std::ops::Bound;
 use std::sync::Arc;
 
-use topics_protocol::{TopicConfig, TopicState};
+use topics_protocol::{Seq, TopicConfig, TopicState};
 
 use crate::state::Topic;
 use crate::{Counters, Gap, Store};
@@ -10,10 +10,16 @@ use crate::{Counters, Gap, Store};
 #[non_exhaustive]
 pub struct Statistics {
     pub topics: u64,
+    pub routers: u64,
+    pub watch_sessions: u64,
     pub syncs: u64,
     pub log_bytes: u64,
     pub data_bytes: u64,
     pub ephemeral_bytes: u64,
+}
+
+pub(super) fn page_start<'a>(prefix: &'a str, after: Option<&'a str>) -> Bound<&'a str> {
+    after.filter(|after| *after >= prefix).map_or(Bound::Included(prefix), Bound::Excluded)
 }
 
 impl Store {
@@ -33,9 +39,19 @@ impl Store {
         self.look(name, Topic::describe)
     }
 
+    /// The head of the last topic of this name that was deleted, if that is still known.
+    pub fn deleted_head(&self, name: &str) -> Option<Seq> {
+        let state = self.lock();
+        let successor = state.catalog.named(name).map(|topic| topic.marks.origin.previous());
+        successor.or_else(|| state.catalog.graves.head_of(name))
+    }
+
     /// A topic's gaps, lowest first.
     pub fn gaps(&self, name: &str) -> Option<Vec<Gap>> {
-        self.look(name, |topic| topic.gaps.all().to_vec())
+        self.look(name, |topic| {
+            let gaps = topic.gaps.all().iter().copied();
+            gaps.filter(|gap| gap.gap_from <= topic.visible_head()).collect()
+        })
     }
 
     pub fn counters(&self, name: &str) -> Option<Counters> {
@@ -54,9 +70,7 @@ impl Store {
         limit: usize,
         keep: impl Fn(&str) -> bool,
     ) -> Vec<Arc<str>> {
-        let after = after.filter(|after| *after >= prefix);
-        let start = after.map_or(Bound::Included(prefix), Bound::Excluded);
-        let state = self.lock();
+        let (state, start) = (self.lock(), page_start(prefix, after));
         let names = state.catalog.names_from(start).take_while(|name| name.starts_with(prefix));
         names.filter(|name| keep(name)).take(limit).cloned().collect()
     }
@@ -65,6 +79,8 @@ impl Store {
         let state = self.lock();
         Statistics {
             topics: state.catalog.count(),
+            routers: state.catalog.routers.count(),
+            watch_sessions: state.catalog.sessions.count(),
             syncs: state.syncs,
             log_bytes: state.log.unflushed_bytes(),
             data_bytes: self.files.lock().size_bytes(),
@@ -79,7 +95,7 @@ impl Topic {
         state.topic = self.name.to_string();
         state.kind = self.config.kind;
         state.head_seq = self.visible_head();
-        state.earliest_seq = self.marks.floor.next();
+        state.earliest_seq = self.visible_floor().next();
         state.next_seq = state.head_seq.next();
         state.count = self.visible_totals().records;
         state.bytes = self.visible_totals().bytes;

@@ -3,7 +3,7 @@
 use topics_protocol::{Reason, Seq, Tombstone};
 
 use crate::data::Source;
-use crate::records::Block;
+use crate::records::{Block, Stamped};
 use crate::state::{Seqs, Topic};
 use crate::{Change, Gap, ReadError, Record, StorageError, Store};
 
@@ -22,17 +22,28 @@ pub struct Read<'a> {
     pub skip_nodes: &'a [String],
     /// Asks for [`Page::change`].
     pub follow: bool,
+    /// Leaves no trace: neither the time of the read nor a tombstone is counted.
+    pub quiet: bool,
 }
 
 impl Read<'_> {
     pub fn above(cursor: Seq) -> Self {
-        Read { cursor, limit: 256, max_bytes: 1 << 20, skip_nodes: &[], follow: false }
+        Read {
+            cursor,
+            limit: 256,
+            max_bytes: 1 << 20,
+            skip_nodes: &[],
+            follow: false,
+            quiet: false,
+        }
     }
 }
 
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Page {
+    /// Differs between a topic and a later one of the same name.
+    pub life: u64,
     /// What was lost before the page's records.
     pub tombstone: Option<Tombstone>,
     pub records: u64,
@@ -57,7 +68,20 @@ impl Store {
         &self,
         name: &str,
         read: Read<'_>,
-        deliver: impl FnMut(Seq, u64, Record<'_>),
+        mut deliver: impl FnMut(Seq, u64, Record<'_>),
+    ) -> Result<Page, ReadError> {
+        self.read_while(name, read, |stamped| {
+            deliver(stamped.seq, stamped.ts, stamped.record);
+            true
+        })
+    }
+
+    /// The page ends before the first record that `deliver` declines.
+    pub(crate) fn read_while(
+        &self,
+        name: &str,
+        read: Read<'_>,
+        deliver: impl FnMut(&Stamped<'_>) -> bool,
     ) -> Result<Page, ReadError> {
         let now_ms = self.clock.now_ms();
         let mut state = self.lock_settled(name, now_ms);
@@ -73,7 +97,7 @@ impl Store {
         name: &str,
         mut scan: Scan<'_>,
         sources: &[Source],
-        mut deliver: impl FnMut(Seq, u64, Record<'_>),
+        mut deliver: impl FnMut(&Stamped<'_>) -> bool,
     ) -> Result<Page, StorageError> {
         let start = scan.page.next_cursor;
         let mut failure = None;
@@ -98,25 +122,29 @@ impl Store {
 }
 
 fn plan<'a>(topic: &mut Topic, mut read: Read<'a>, now_ms: u64) -> (Scan<'a>, Vec<Source>) {
-    let (head_seq, earliest_seq) = (topic.visible_head(), topic.marks.floor.next());
+    let (head_seq, earliest_seq) = (topic.visible_head(), topic.visible_floor().next());
     let (tombstone, start) = opening(topic, read.cursor);
-    if let Some(tombstone) = tombstone.filter(|_| read.cursor > Seq::ZERO) {
+    if let Some(tombstone) = tombstone.filter(|_| read.cursor > Seq::ZERO && !read.quiet) {
         *topic.counters.tombstones.entry(tombstone.reason).or_default() += 1;
     }
-    topic.last_read_ts = Some(now_ms);
+    if !read.quiet {
+        topic.last_read_ts = Some(now_ms);
+    }
     if !topic.config.dedupe_node {
         read.skip_nodes = &[];
     }
     read.limit = read.limit.max(1);
 
     // A page stops before a gap, so that the next one can open with its tombstone.
-    let unbroken = topic.gaps.first_above(start).map_or(head_seq, |gap| gap.gap_from.previous());
+    let next_gap = topic.gaps.first_above(start);
+    let unbroken = next_gap.map_or(head_seq, |gap| gap.gap_from.previous().min(head_seq));
     let reach = if read.skip_nodes.is_empty() { read.limit } else { MAX_SCANNED_RECORDS };
     let mut through = unbroken.min(start.plus(reach));
     while through < unbroken && topic.live_between(start, through) < reach {
         through = unbroken.min(through.plus(through.since(start)));
     }
     let page = Page {
+        life: topic.id.0,
         tombstone,
         records: 0,
         next_cursor: start,
@@ -139,12 +167,12 @@ fn opening(topic: &Topic, cursor: Seq) -> (Option<Tombstone>, Seq) {
     if cursor > head_seq {
         // The cursor comes from some other history.
         let gap = Gap::new(cursor.next(), cursor.next(), Reason::Recreated, 0, 0);
-        let floor = topic.marks.floor;
+        let floor = topic.visible_floor();
         return (Some(Tombstone { earliest_seq: floor.next(), ..gap.tombstone(head_seq) }), floor);
     }
     // A new reader never asked for what a deleted topic of this name held.
     let cursor = if cursor == Seq::ZERO { topic.marks.origin } else { cursor };
-    let start = topic.pass_dead(cursor);
+    let start = topic.pass_dead(cursor).min(head_seq);
     (topic.gaps.between(cursor, start).map(|gap| gap.tombstone(head_seq)), start)
 }
 
@@ -159,7 +187,7 @@ struct Scan<'a> {
 
 impl Scan<'_> {
     /// Takes records from a block, and says whether the page wants more.
-    fn take(&mut self, block: &Block, deliver: &mut impl FnMut(Seq, u64, Record<'_>)) -> bool {
+    fn take(&mut self, block: &Block, deliver: &mut impl FnMut(&Stamped<'_>) -> bool) -> bool {
         let Scan { read, page, removed, .. } = self;
         for stamped in block.records_above(page.next_cursor) {
             // Whatever is on disk, a page passes over no seq but a deleted one.
@@ -179,7 +207,10 @@ impl Scan<'_> {
                 if page.records > 0 && self.delivered_bytes > read.max_bytes {
                     return false;
                 }
-                deliver(stamped.seq, stamped.ts, record);
+                if !deliver(&stamped) {
+                    self.through = page.next_cursor;
+                    return false;
+                }
                 page.records += 1;
             }
             (page.next_cursor, page.lag) = (stamped.seq, page.lag - 1);

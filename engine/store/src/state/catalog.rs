@@ -2,12 +2,9 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use topics_protocol::Seq;
-
 use super::graves::Graves;
-use super::{KeyEntry, Topic, TopicId};
-use crate::log::{Op, Position};
-use crate::records::Run;
+use super::{Routers, Sessions, Topic, TopicId};
+use crate::log::Position;
 
 /// The deletes whose bytes may still be in some file.
 #[derive(Clone, Copy, Debug)]
@@ -17,15 +14,17 @@ pub(crate) struct Unerased {
     pub last_at: Position,
 }
 
-/// All topics, living and deleted. Ordered maps keep a seeded run repeatable.
+/// All topics, living and deleted, and what refers to them. Ordered maps keep a seeded run repeatable.
 #[derive(Default)]
 pub(crate) struct Catalog {
     topics: BTreeMap<TopicId, Box<Topic>>,
     names: BTreeMap<Arc<str>, TopicId>,
     pub graves: Graves,
+    pub routers: Routers,
+    pub sessions: Sessions,
     pub next_id: TopicId,
     pub unerased: Option<Unerased>,
-    block_bytes: usize,
+    pub(super) block_bytes: usize,
     /// The sum over all topics, kept by [`Self::update`].
     footprint: Footprint,
 }
@@ -111,79 +110,11 @@ impl Catalog {
         Ok(())
     }
 
-    fn remove(&mut self, id: TopicId) -> Option<Arc<str>> {
+    pub(super) fn remove(&mut self, id: TopicId) -> Option<Arc<str>> {
         let topic = self.topics.remove(&id)?;
+        self.routers.touching(id).iter().for_each(|router| _ = self.routers.remove(&router.name));
         self.names.remove(&topic.name);
         self.footprint.exchange(Footprint::of(&topic), Footprint::default());
         Some(topic.name)
     }
-
-    fn note_delete(&mut self, at: Position, ts: u64) {
-        self.unerased.get_or_insert(Unerased { since_ms: ts, last_at: at }).last_at = at;
-    }
-
-    /// Applies an op from the frame that ends at `at`. An error means that the log and the state
-    /// disagree.
-    pub fn apply(&mut self, op: &Op<'_>, at: Position, synced: Position) -> Result<(), String> {
-        let applied = match *op {
-            Op::Create { topic, name, ref config, ts } => {
-                let mut topic = Topic::new(topic, name.into(), config.0.clone());
-                topic.created_at = at;
-                topic.succeed(self.graves.take(name), ts);
-                return self.insert(topic);
-            }
-            Op::Configure { topic, ref config, ts } => self.update(topic, |topic| {
-                // A longer window must not bring back keys that have already lapsed.
-                topic.keys.expire(topic.config.idempotency_window_ms, ts);
-                if topic.is_ephemeral() && topic.marks.live.records > 0 {
-                    topic.kept_at = at;
-                }
-                topic.config = config.0.clone();
-            }),
-            Op::Delete { topic, grave, ts } => {
-                self.note_delete(at, ts);
-                self.remove(topic).map(|name| self.graves.add(name, grave))
-            }
-            Op::Remove { topic, head, ref seqs, left, ts } => {
-                self.note_delete(at, ts);
-                self.update(topic, |topic| {
-                    raise_head(topic, head);
-                    topic.remove(seqs, left);
-                    topic.removed_at = Some(at);
-                })
-            }
-            Op::Settle { topic, head, ref seqs, left, dead_letters } => {
-                self.update(topic, |topic| {
-                    raise_head(topic, head);
-                    topic.remove(seqs, left);
-                    topic.queue.dead_lettered += dead_letters;
-                })
-            }
-            Op::Lease { topic, ref jobs, told_through } => {
-                self.update(topic, |topic| topic.set_jobs(jobs, told_through))
-            }
-            Op::Append { topic, first_seq, ts, totals, key, encoded } => {
-                let key = key.map(|hash| KeyEntry { hash, first_seq, count: totals.records, ts });
-                let (run, block_bytes) = (Run { first_seq, ts, totals, encoded }, self.block_bytes);
-                self.update(topic, |topic| topic.append(run, key, block_bytes)).transpose()?
-            }
-            Op::Reserve { topic, head, through } => self.update(topic, |topic| {
-                raise_head(topic, head);
-                topic.reservation.set(through, at, synced);
-            }),
-            Op::Evict { topic, head, through, left, reason, ts } => self.update(topic, |topic| {
-                raise_head(topic, head);
-                topic.evict(through, left, reason, ts);
-            }),
-            Op::Jump { topic, through, reason, ts } => {
-                self.update(topic, |topic| topic.jump(through, reason, ts))
-            }
-        };
-        applied.ok_or_else(|| "an entry names a topic that does not exist".to_owned())
-    }
-}
-
-/// Only a replay moves the head this way, over `ephemeral` records that the log never held.
-fn raise_head(topic: &mut Topic, head: Seq) {
-    topic.marks.head = topic.marks.head.max(head);
 }

@@ -1,3 +1,4 @@
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use topics_protocol::{Reason, Seq, Tombstone};
 
@@ -6,7 +7,7 @@ const MAX_OLD_GAPS: usize = 64;
 
 /// An inclusive range of seqs that readers will not get.
 // The manifest holds these fields by position.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Gap {
     pub gap_from: Seq,
@@ -70,6 +71,7 @@ impl Gap {
     fn absorbs(&self, next: &Gap) -> bool {
         self.gap_to.next() == next.gap_from
             && self.reason == next.reason
+            && self.reason != Reason::SourceTrim
             && (self.missed_estimate == self.width() || next.missed_estimate == 0)
     }
 }
@@ -87,13 +89,14 @@ impl Gaps {
         self.0.partition_point(|gap| gap.gap_to <= cursor)
     }
 
-    fn above(&self, cursor: Seq) -> impl Iterator<Item = Gap> {
+    pub fn above(&self, cursor: Seq) -> impl Iterator<Item = Gap> {
         self.0[self.index_above(cursor)..].iter().map(move |gap| gap.above(cursor))
     }
 
     /// All that was lost above `cursor`, up to `through`, as one gap.
     pub fn between(&self, cursor: Seq, through: Seq) -> Option<Gap> {
-        self.above(cursor).take_while(|gap| gap.gap_to <= through).reduce(Gap::then)
+        let reached = self.above(cursor).take_while(|gap| gap.gap_from <= through);
+        reached.reduce(Gap::then).map(|gap| Gap { gap_to: gap.gap_to.min(through), ..gap })
     }
 
     pub fn first_above(&self, cursor: Seq) -> Option<Gap> {

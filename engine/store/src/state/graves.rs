@@ -48,6 +48,10 @@ impl Graves {
         known.map_or(Grave { floor: head, head, records: 0 }, |(_, grave)| grave)
     }
 
+    pub fn head_of(&self, name: &str) -> Option<Seq> {
+        Some(self.by_age.get(self.by_name.get(name)?)?.1.head)
+    }
+
     pub fn oldest_first(&self) -> impl Iterator<Item = &(Arc<str>, Grave)> {
         self.by_age.values()
     }

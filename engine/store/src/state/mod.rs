@@ -1,6 +1,7 @@
 //! Everything under the store's lock. What is durable here changes only through
 //! [`Catalog::apply`], which a request and a replay both go through.
 
+mod apply;
 mod catalog;
 mod config;
 mod cut;
@@ -11,14 +12,17 @@ mod keys;
 mod leases;
 mod liveness;
 mod queue;
+mod repeats;
 mod reservation;
 mod retention;
+mod routers;
+mod sessions;
 mod sieve;
 mod topic;
 
 use std::collections::VecDeque;
 
-use topics_protocol::Seq;
+use topics_protocol::{Durability, Seq};
 
 pub(crate) use catalog::{Catalog, Unerased};
 pub(crate) use config::StoredConfig;
@@ -27,12 +31,17 @@ pub use gaps::Gap;
 pub(crate) use graves::Grave;
 pub(crate) use keys::{KeyEntry, KeyHash};
 pub(crate) use leases::{Holder, Job};
+pub(crate) use repeats::{Arrivals, Losses, Origins};
+pub(crate) use routers::{Router, Routers};
+pub use sessions::Cursors;
+pub(crate) use sessions::{Session, Sessions, SharedSession, StoredSession};
 pub(crate) use sieve::{Seqs, Sieve};
 pub use topic::Counters;
 pub(crate) use topic::{Marks, Pending, Topic, TopicId};
 
 use crate::StorageError;
 use crate::log::{LogQueue, Op, Position, Urgency};
+use crate::records::Totals;
 
 #[derive(Default)]
 pub(crate) struct State {
@@ -105,11 +114,30 @@ impl State {
         }
     }
 
-    /// Hides a batch that was just applied until the log is synced far enough.
-    pub fn hold(&mut self, topic: TopicId, pending: Pending) {
-        let at = self.awaiting.partition_point(|(position, _)| *position <= pending.position);
-        self.awaiting.insert(at, (pending.position, topic));
-        self.catalog.update(topic, |topic| topic.hold(pending));
+    /// Shows readers the seqs just issued from `first_seq` on, or else returns the position that
+    /// they wait for: no seq leaves the process until a synced record or reservation covers it.
+    pub fn reveal(&mut self, id: TopicId, first_seq: Seq, totals: Totals) -> Option<Position> {
+        let (end, synced) = (self.log.end, self.log.synced);
+        let visible_at = self.catalog.update(id, |topic| {
+            let covered_at = match topic.config.durability {
+                Durability::Fsync => Some(end),
+                _ => topic.reservation.wait_for(topic.marks.head, synced),
+            };
+            let visible_at = covered_at.max(topic.pending_until());
+            match visible_at {
+                Some(position) => topic.hold(Pending { position, first_seq, totals }),
+                None => topic.waiters.wake(),
+            }
+            visible_at
+        })?;
+        match visible_at {
+            Some(position) => {
+                let at = self.awaiting.partition_point(|(earlier, _)| *earlier <= position);
+                self.awaiting.insert(at, (position, id));
+            }
+            None => self.catalog.routers.stir(id),
+        }
+        visible_at
     }
 
     /// Shows readers what a sync has made safe.
@@ -118,6 +146,7 @@ impl State {
         self.syncs += 1;
         while let Some((_, topic)) = self.awaiting.pop_front_if(|(at, _)| *at <= synced) {
             self.catalog.update(topic, |topic| topic.publish(synced));
+            self.catalog.routers.stir(topic);
         }
     }
 }

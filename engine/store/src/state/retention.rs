@@ -1,7 +1,7 @@
 //! Caps and TTL. Writes leave eviction for later, and whoever looks at a topic settles it first,
 //! so nobody ever sees a topic over its limits.
 
-use topics_protocol::{Reason, TopicConfig};
+use topics_protocol::{Discard, Reason, TopicConfig};
 
 use super::cut::{Cut, End, Goal, Walk};
 use super::{Access, Miss, State, Topic, TopicId};
@@ -17,6 +17,14 @@ impl Topic {
 
     pub fn is_over_cap(&self) -> bool {
         self.may_be_cut(Goal::caps(&self.config))
+    }
+
+    /// What it can take before it rejects.
+    pub fn room(&self) -> Totals {
+        let rejects = self.config.discard == Discard::Reject;
+        let limit = |cap| if rejects && cap > 0 { cap } else { u64::MAX };
+        let (records, bytes) = (limit(self.config.cap_records), limit(self.config.cap_bytes));
+        Totals { records, bytes } - self.marks.live
     }
 
     pub fn may_have_expired(&self, now_ms: u64) -> bool {

@@ -17,7 +17,7 @@ use crate::records::{Run, Totals};
 
 /// Names one life of a topic: a re-created topic has a new id.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct TopicId(u64);
+pub(crate) struct TopicId(pub u64);
 
 impl TopicId {
     pub fn next(self) -> TopicId {
@@ -123,6 +123,11 @@ impl Topic {
         self.pending.front().map_or(self.marks.head, |pending| pending.first_seq.previous())
     }
 
+    /// The floor can pass a gap that still waits for its sync. For readers it does not.
+    pub fn visible_floor(&self) -> Seq {
+        self.marks.floor.min(self.visible_head())
+    }
+
     pub fn pending_totals(&self) -> Totals {
         self.pending_totals
     }
@@ -151,7 +156,7 @@ impl Topic {
     /// Continues above a predecessor, skipping a seq so that even a caught-up reader is told.
     pub(super) fn succeed(&mut self, grave: Grave, ts: u64) {
         if grave.head > Seq::ZERO {
-            self.jump(grave.floor, Reason::Recreated, ts);
+            self.jump(grave.floor, Reason::Recreated, 0, ts);
             let (from, to) = (grave.floor.next(), grave.head.next());
             self.gaps.insert(Gap::new(from, to, Reason::Recreated, grave.records, ts));
             // No job of this topic's was lost.
@@ -195,9 +200,9 @@ impl Topic {
         }
     }
 
-    pub(super) fn jump(&mut self, through: Seq, reason: Reason, ts: u64) {
+    pub(super) fn jump(&mut self, through: Seq, reason: Reason, missed: u64, ts: u64) {
         if through > self.marks.head {
-            self.lose(Gap::new(self.marks.head.next(), through, reason, 0, ts));
+            self.lose(Gap::new(self.marks.head.next(), through, reason, missed, ts));
             self.marks.head = through;
             self.raise_floor(self.marks.floor);
         }

@@ -106,9 +106,7 @@ impl Store {
             next_file: 0,
             forgotten_head: catalog.graves.forgotten_head,
         };
-        let graves = catalog.graves.oldest_first().cloned().collect();
-        let unerased_since_ms = catalog.unerased.map(|unerased| unerased.since_ms);
-        (Manifest { header, unerased_since_ms, graves, topics }, unflushed)
+        (Manifest::of(header, catalog, topics), unflushed)
     }
 
     pub(super) fn remove_log_before(&self, start: Position) {

@@ -3,6 +3,7 @@
 mod commit;
 mod erase;
 mod flush;
+mod forward;
 mod pack;
 mod recover;
 mod rewrite;

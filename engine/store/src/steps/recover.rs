@@ -44,6 +44,7 @@ impl Store {
         let listed: BTreeSet<_> = manifest_files.iter().map(|file| file.number).collect();
         let store = Store {
             manifest_files: manifest_files.into(),
+            forwarding: ().into(),
             rewriting: None.into(),
             syncing: ().into(),
             writer: writer.into(),
@@ -95,8 +96,7 @@ fn initialize(disk: &dyn Disk, names: &[String]) -> Result<(), StorageError> {
         next_file: 0,
         forgotten_head: Seq::ZERO,
     };
-    Manifest { header, unerased_since_ms: None, graves: Vec::new(), topics: Vec::new() }
-        .draft(disk)?;
+    Manifest::of(header, &Catalog::default(), Vec::new()).draft(disk)?;
     manifest::publish(disk)
 }
 

@@ -2,7 +2,7 @@ use crate::Store;
 use crate::state::Access;
 
 impl Store {
-    /// Does what time alone brings about: expiry of records and keys, evictions that no reader
+    /// Does what time alone brings about: expiry of records, keys and sessions, evictions that no reader
     /// has prompted, and marking idle topics clean.
     pub fn sweep(&self) {
         let now_ms = self.clock.now_ms();
@@ -22,7 +22,14 @@ impl Store {
         for id in unsettled {
             self.with_reads(|state, access: Access<'_>| state.settle(id, now_ms, access));
         }
-        self.lock().log.attest();
+        self.end_lapsed_sessions(now_ms);
+        {
+            let mut state = self.lock();
+            // A pause for any cause but a full destination has nothing else to end it.
+            state.catalog.routers.resume_all();
+            state.catalog.forget_old_arrivals();
+            state.log.attest();
+        }
         self.remove_unused_files();
     }
 }

@@ -1,15 +1,15 @@
 //! Random histories, with the store held to the model at every answer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use proptest::{collection, option};
-use topics_protocol::{Discard, Durability, Seq, TagMatch, TopicConfig};
-use topics_store::{Append, AppendError, Clock, Configure, Read, Remove};
+use topics_protocol::{Discard, Durability, RouterConfig, Seq, TagMatch, TopicConfig};
+use topics_store::{Append, AppendError, Clock, Configure, Read, Remove, Route};
 
-use crate::model::{Paged, Topic, Written};
+use crate::model::{Paged, Router, Topic, Written};
 use crate::rig::{Content, Rig, Stored, batch, config};
 
 pub const NAMES: &[&str] = &["a", "b", "c"];
@@ -29,9 +29,23 @@ pub fn seeded() -> ProptestConfig {
 enum Step {
     Put(&'static str, TopicConfig),
     Append(&'static str, Vec<Content>, Option<u8>),
-    Read { name: &'static str, cursor: Index, limit: u64, max_bytes: u64, skip: Vec<String> },
-    Remove { name: &'static str, above: Option<Index>, below: Option<Index>, tag: Option<TagMatch> },
+    Read {
+        name: &'static str,
+        cursor: Index,
+        limit: u64,
+        max_bytes: u64,
+        skip: Vec<String>,
+    },
+    Remove {
+        name: &'static str,
+        above: Option<Index>,
+        below: Option<Index>,
+        tag: Option<TagMatch>,
+    },
     Delete(&'static str),
+    /// Points the one router somewhere, maybe with a backfill.
+    Route(RouterConfig, Option<Index>),
+    Forward,
     Erase,
     Wait(i64),
     Flush,
@@ -62,6 +76,14 @@ fn steps() -> impl Strategy<Value = Step> {
     let content = (size, word(), option::of(word()), option::of(word()))
         .prop_map(|(size, meta, tag, node)| Content { data: ".".repeat(size), meta, tag, node });
     let tag = prop_oneof![word().prop_map(TagMatch::Equal), word().prop_map(TagMatch::Prefix)];
+    let ends = (0..3usize, 1..3usize)
+        .prop_map(|(at, on)| RouterConfig::between(NAMES[at], NAMES[(at + on) % 3]));
+    let router = (ends, option::weighted(0.4, tag.clone()), any::<[bool; 2]>()).prop_map(
+        |(mut config, filter, kept)| {
+            (config.filter, [config.preserve_tag, config.preserve_node]) = (filter, kept);
+            config
+        },
+    );
     let bound = || option::of(any::<Index>());
     let batch = prop_oneof![9 => collection::vec(content.clone(), 1..6), 1 => collection::vec(content, 20..70)];
     let page = (any::<Index>(), 1..40u64, 1..2000u64, collection::vec(word(), 0..2));
@@ -75,6 +97,8 @@ fn steps() -> impl Strategy<Value = Step> {
         5 => (select(NAMES), bound(), bound(), option::weighted(0.7, tag))
             .prop_map(|(name, above, below, tag)| Step::Remove { name, above, below, tag }),
         1 => select(NAMES).prop_map(Step::Delete),
+        2 => (router, bound()).prop_map(|(config, backfill)| Step::Route(config, backfill)),
+        6 => Just(Step::Forward),
         1 => Just(Step::Erase),
         6 => prop_oneof![15 => 1..60i64, 1 => Just(60_000)].prop_map(Step::Wait),
         10 => Just(Step::Flush),
@@ -89,6 +113,9 @@ struct Pair {
     rig: Rig,
     topics: BTreeMap<&'static str, Topic>,
     deleted: BTreeMap<&'static str, Topic>,
+    router: Option<Router>,
+    /// The data that has been copied, which a delete in one topic does not erase.
+    copied: BTreeSet<String>,
     /// The records that were deleted on purpose.
     purged: Vec<Stored>,
     written: u64,
@@ -106,9 +133,13 @@ impl Pair {
                 self.append(name, &contents, key);
             }
             Step::Remove { name, above, below, tag } => self.remove(name, above, below, tag),
+            Step::Route(config, backfill) => self.route(config, backfill),
+            Step::Forward => self.forward(),
             Step::Erase => {
                 self.rig.erase();
-                for record in &self.purged {
+                for record in
+                    self.purged.iter().filter(|it| !self.copied.contains(&it.content.data))
+                {
                     let mark = record.content.data.trim_start_matches('.');
                     assert!(!self.rig.disk.holds(mark), "{record:?} is still on disk");
                 }
@@ -126,6 +157,7 @@ impl Pair {
                 self.purged
                     .extend(self.topics.get(name).into_iter().flat_map(|it| it.live.clone()));
                 self.deleted.extend(self.topics.remove_entry(name));
+                self.router.take_if(|it| it.config.source == name || it.config.dest == name);
             }
             Step::Wait(ms) => self.rig.clock.advance(ms),
             Step::Flush => self.rig.store.flush().unwrap(),
@@ -200,6 +232,50 @@ impl Pair {
         self.purged.extend(removed);
     }
 
+    fn route(&mut self, config: RouterConfig, backfill: Option<Index>) {
+        let source = self.topics.get(&*config.source);
+        let mut route = Route::to(config.clone());
+        route.backfill_above = (backfill.zip(source))
+            .map(|(index, source)| Seq(source.head.min(*index.get(&source.cursors()))));
+        let start = route.backfill_above.map(|seq| seq.0).or(source.map(|source| source.head));
+        let (created, _) = self.rig.store.put_router("r", route, |_| true).unwrap();
+        self.rig.store.commit().unwrap();
+        assert_eq!(created, self.router.is_none());
+
+        for name in NAMES.iter().filter(|name| config.source == **name || config.dest == **name) {
+            let new = || Topic::new(TopicConfig::default(), self.deleted.remove(name));
+            self.topics.entry(name).or_insert_with(new);
+        }
+        let old = self.router.take();
+        let forwarded = old.as_ref().map_or(0, |old| old.forwarded);
+        let kept = old.filter(|old| old.config.source == config.source).map(|old| old.cursor);
+        self.router = Some(Router { config, cursor: kept.or(start).unwrap_or(0), forwarded });
+    }
+
+    fn forward(&mut self) {
+        // It ends a pause whose cause has gone from the source.
+        self.rig.store.sweep();
+        self.rig.forward();
+        let mut paused = false;
+        if let Some(router) = &mut self.router {
+            let source = self.topics[&*router.config.source].clone();
+            let dest = self.topics.get_mut(&*router.config.dest).unwrap();
+            let head = dest.head;
+            paused = router.forward(&source, dest, self.rig.clock.now_ms());
+            self.copied.extend(
+                dest.live.iter().filter(|it| it.seq > head).map(|it| it.content.data.clone()),
+            );
+        }
+        assert_eq!(
+            self.rig.store.router("r").map(|it| (
+                it.config,
+                it.forwarded_total,
+                it.paused.is_some()
+            )),
+            self.router.as_ref().map(|it| (it.config.clone(), it.forwarded, paused))
+        );
+    }
+
     fn restart(&mut self, clean: bool) {
         for (name, topic) in &self.topics {
             // What nobody saw evicted from RAM goes with the process instead; the model cannot tell.
@@ -215,6 +291,7 @@ impl Pair {
             assert!(head == topic.head || may_jump && head > topic.head, "{name} is at {head}");
             let (page, _) = self.rig.page(name, Read::above(Seq(topic.earliest() - 1))).unwrap();
             let counted = page.tombstone.map_or(0, |tombstone| tombstone.missed_estimate);
+            let counted = counted.saturating_sub(topic.lost_mid_log());
             topic.restart(head, if clean { topic.live.len() as u64 } else { counted });
         }
     }
@@ -232,7 +309,7 @@ impl Pair {
         // Among deletes, a range may open on a deleted seq, and its count may fall short.
         if let Some((told, exact)) =
             paged.as_mut().and_then(|page| page.tombstone.as_mut()).zip(exact)
-            && topic.is_some_and(|topic| topic.has_deletes)
+            && topic.is_some_and(|topic| topic.has_estimates)
         {
             assert!(read.cursor < told.gap_from && told.gap_from <= exact.gap_from);
             assert!(told.missed_estimate <= exact.missed_estimate);
@@ -259,7 +336,7 @@ proptest! {
 
     #[test]
     fn the_store_answers_as_the_model_does_through_reopenings(steps in collection::vec(steps(), 1..150)) {
-        let mut pair = Pair { rig: Rig::new(), topics: BTreeMap::new(), deleted: BTreeMap::new(), purged: Vec::new(), written: 0 };
+        let mut pair = Pair { rig: Rig::new(), topics: BTreeMap::new(), deleted: BTreeMap::new(), router: None, copied: BTreeSet::new(), purged: Vec::new(), written: 0 };
         steps.into_iter().for_each(|step| pair.run(step));
         for (name, topic) in &pair.topics {
             for cursor in topic.cursors() {

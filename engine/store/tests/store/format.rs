@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use topics_protocol::Durability::{Disk, Ephemeral, Fsync};
-use topics_protocol::Reason::{Cap, Crash, Mixed, Recreated, Restart};
+use topics_protocol::Reason::{Cap, Crash, Mixed, Recreated, Restart, SourceTrim};
 use topics_protocol::{Seq, TopicConfig};
 use topics_store::{Append, Appended, Disk as _, StorageError};
 
@@ -55,6 +55,13 @@ fn write_the_current_format() {
         ack(&rig, jobs, "a", &claim(&rig, jobs, "a", 3).0[1..2]);
         rig.append(jobs, 2);
         rig.store.topic(jobs);
+        rig.put(&name("feed"), config(Fsync, |config| config.cap_records = 2));
+        rig.put(&name("fed"), TopicConfig::of(Fsync));
+        rig.route(&name("feed"), &name("fed"), |config| config.allow_cycle = true);
+        rig.append(&name("feed"), 3);
+        rig.forward();
+        rig.append(&name("feed"), 1);
+        crate::sessions::create(&rig).unwrap();
         let _keyed = append_keyed(&rig, place);
         let _deleted = rig.store.delete_topic(&name("gone"), false).unwrap();
         rig.store.commit().unwrap();
@@ -91,9 +98,12 @@ fn format_1_opens_whole() {
         rig.put(&format!("gone-{place}"), TopicConfig::of(Disk));
         assert_eq!(told("gone", 6), (0, vec![(7, 7, Recreated)]));
         assert_eq!(rig.store.topic(&format!("capped-{place}")).unwrap().config.cap_records, 4);
+        rig.forward();
+        assert_eq!(told("fed", 0), (3, vec![(1, 1, SourceTrim)]));
         let repeat = append_keyed(&rig, place);
         assert_eq!((repeat.deduped, repeat.first_seq), (true, Seq(keyed_seq)));
     }
+    assert_eq!(rig.store.statistics().watch_sessions, 2);
     let contents = rig.read_all("keyed", 0).records.into_iter().map(|record| record.content);
     assert_eq!(Vec::from_iter(contents), [full_record(), full_record()]);
     assert_eq!(rig.store.remove("keyed", &tagged("tag")).unwrap().records, 2);

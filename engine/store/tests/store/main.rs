@@ -12,5 +12,8 @@ mod power_cuts;
 mod queue_model;
 mod queues;
 mod rig;
+mod router_graphs;
+mod routers;
+mod sessions;
 mod simulated;
 mod space;

@@ -1,8 +1,11 @@
 //! What a topic should do, written as plainly as possible: lists, and eviction one by one.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use topics_protocol::{Discard, Durability, Reason, Seq, TagMatch, Tombstone, TopicConfig};
+use topics_protocol::{
+    Discard, Durability, Reason, RouterConfig, Seq, TagMatch, Tombstone, TopicConfig,
+};
 use topics_store::{Read, Remove};
 
 use crate::rig::{Content, Stored};
@@ -35,8 +38,12 @@ pub struct Topic {
     pub config: TopicConfig,
     pub head: u64,
     pub live: Vec<Stored>,
-    /// Whether any record was ever deleted.
-    pub has_deletes: bool,
+    /// Whether any record was ever deleted, here or in a topic whose losses were routed here.
+    pub has_estimates: bool,
+    /// Tells it from every other topic, earlier ones of its name too.
+    life: u64,
+    /// The lives that each copy has been in before.
+    trails: BTreeMap<u64, Vec<u64>>,
     origin: u64,
     last_ts: u64,
     lost: Vec<Lost>,
@@ -47,15 +54,79 @@ fn size(content: &Content) -> u64 {
     (content.data.len() + content.meta.len()) as u64
 }
 
+fn matches(filter: Option<&TagMatch>, content: &Content) -> bool {
+    let tag = content.tag.as_deref();
+    match filter {
+        Some(TagMatch::Equal(wanted)) => tag == Some(wanted),
+        Some(TagMatch::Prefix(prefix)) => tag.is_some_and(|tag| tag.starts_with(prefix)),
+        None => true,
+    }
+}
+
+pub struct Router {
+    pub config: RouterConfig,
+    pub cursor: u64,
+    pub forwarded: u64,
+}
+
+impl Router {
+    /// Copies records one by one, and says whether it ended in a pause.
+    pub fn forward(&mut self, source: &Topic, dest: &mut Topic, now: u64) -> bool {
+        let trail = |seq| source.trails.get(&seq).cloned().unwrap_or_default();
+        while self.cursor < source.head {
+            let mut read = Read::above(Seq(self.cursor));
+            (read.limit, read.max_bytes) = (u64::MAX, u64::MAX);
+            let Paged { tombstone, mut records, next_cursor, .. } = source.read(read);
+            records.retain(|it| {
+                matches(self.config.filter.as_ref(), &it.content)
+                    && !trail(it.seq).contains(&dest.life)
+            });
+            let fits = |dest: &Topic, content| {
+                dest.config.discard == Discard::Old
+                    || !dest.exceeds(dest.live.len() as u64 + 1, dest.bytes() + size(content))
+            };
+            if let Some(lost) = tombstone {
+                if records.first().is_some_and(|first| !fits(dest, &first.content)) {
+                    return true;
+                }
+                dest.head += 1;
+                dest.has_estimates |= source.has_estimates;
+                let records = if self.config.filter.is_some() { 0 } else { lost.missed_estimate };
+                dest.lost.push(Lost {
+                    from: dest.head,
+                    to: dest.head,
+                    reason: Reason::SourceTrim,
+                    records,
+                });
+            }
+            for Stored { seq, content, .. } in &records {
+                if !fits(dest, content) {
+                    self.cursor = seq - 1;
+                    return true;
+                }
+                let tag = content.tag.clone().filter(|_| self.config.preserve_tag);
+                let node = content.node.clone().filter(|_| self.config.preserve_node);
+                dest.append(&[Content { tag, node, ..content.clone() }], None, now);
+                dest.trails.insert(dest.head, [trail(*seq), vec![source.life]].concat());
+                self.forwarded += 1;
+            }
+            self.cursor = next_cursor;
+        }
+        false
+    }
+}
+
 impl Topic {
     pub fn new(config: TopicConfig, deleted: Option<Topic>) -> Self {
+        static LIVES: AtomicU64 = AtomicU64::new(0);
+        let life = LIVES.fetch_add(1, Relaxed);
         let Some(old) = deleted.filter(|old| old.head > 0) else {
-            return Topic { config, ..Topic::default() };
+            return Topic { config, life, ..Topic::default() };
         };
         let lost = |from, to, records| Lost { from, to, reason: Reason::Recreated, records };
         let (head, held) = (old.head + 1, old.live.len() as u64);
         let lost = vec![lost(1, old.earliest() - 1, 0), lost(old.earliest(), head, held)];
-        Topic { config, head, origin: head, lost, ..Topic::default() }
+        Topic { config, life, head, origin: head, lost, ..Topic::default() }
     }
 
     pub fn earliest(&self) -> u64 {
@@ -113,16 +184,12 @@ impl Topic {
 
     pub fn remove(&mut self, remove: &Remove) -> Vec<Stored> {
         let chosen = |record: &mut Stored| {
-            let tag = record.content.tag.as_deref();
-            let tagged = match &remove.tag {
-                Some(TagMatch::Equal(wanted)) => tag == Some(wanted),
-                Some(TagMatch::Prefix(prefix)) => tag.is_some_and(|tag| tag.starts_with(prefix)),
-                None => true,
-            };
-            tagged && record.seq > remove.above.0 && remove.below.is_none_or(|it| record.seq < it.0)
+            matches(remove.tag.as_ref(), &record.content)
+                && record.seq > remove.above.0
+                && remove.below.is_none_or(|it| record.seq < it.0)
         };
         let removed = Vec::from_iter(self.live.extract_if(.., chosen));
-        self.has_deletes |= !removed.is_empty();
+        self.has_estimates |= !removed.is_empty();
         removed
     }
 
@@ -139,6 +206,11 @@ impl Topic {
         let reason = if ephemeral { Reason::Restart } else { Reason::Crash };
         self.lost.push(Lost { from: self.head + 1, to: head, reason, records: 0 });
         self.head = head;
+    }
+
+    /// The records that the gaps among the live ones stand for.
+    pub fn lost_mid_log(&self) -> u64 {
+        self.lost.iter().filter(|lost| lost.from > self.earliest()).map(|lost| lost.records).sum()
     }
 
     fn is_lost(&self, seq: u64) -> bool {

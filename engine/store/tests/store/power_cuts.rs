@@ -7,7 +7,7 @@ use proptest::collection;
 use proptest::prelude::*;
 use proptest::sample::select;
 use topics_protocol::{Durability, Reason};
-use topics_store::{Append, Appended, Configure, Ticket};
+use topics_store::{Append, Appended, Configure, Gap, Ticket};
 
 use crate::against_model::{CLASSES, seeded};
 use crate::rig::{Content, Rig, batch, config, tagged};
@@ -22,6 +22,7 @@ enum Step {
     Remove(usize, u64),
     Erase,
     Read(usize),
+    Forward,
     Write,
     Commit,
     Flush,
@@ -41,6 +42,7 @@ fn steps() -> impl Strategy<Value = Step> {
         3 => (0..4usize, 0..5u64).prop_map(|(topic, kind)| Step::Remove(topic, kind)),
         1 => Just(Step::Erase),
         3 => (0..4usize).prop_map(Step::Read),
+        5 => Just(Step::Forward),
         5 => Just(Step::Write),
         5 => Just(Step::Commit),
         6 => Just(Step::Flush),
@@ -92,6 +94,7 @@ impl Run {
             Step::Remove(topic, kind) => self.remove(topic, &kind.to_string()),
             Step::Erase => _ = store.erase(),
             Step::Read(topic) => self.audit(topic),
+            Step::Forward => _ = store.forward(),
             Step::Write => _ = store.write_log(),
             Step::Commit => _ = store.commit(),
             Step::Flush => _ = store.flush(),
@@ -191,8 +194,12 @@ impl Run {
         known.highest = head;
 
         if CLASSES[topic] == Durability::Fsync {
-            let by_cap = |gap: &(u64, u64, Reason)| gap.2 == Reason::Cap && gap.1 + CAP <= head;
-            assert!(told.gaps.iter().all(by_cap), "fsync loses only to its cap: {:?}", told.gaps);
+            let gaps = self.rig.store.gaps(&name).unwrap();
+            let by_cap = |gap: &Gap| match gap.reason {
+                Reason::Cap => gap.gap_to.0 + CAP <= head,
+                reason => reason == Reason::SourceTrim,
+            };
+            assert!(gaps.iter().all(by_cap), "fsync loses only to its cap: {gaps:?}");
         }
     }
 }
@@ -205,6 +212,9 @@ proptest! {
         let mut run = Run { rig: Rig::new(), known: Default::default(), written: 0 };
         for (topic, class) in CLASSES.iter().enumerate() {
             run.rig.put(&topic.to_string(), capped(*class).config);
+        }
+        for (source, dest) in [("1", "3"), ("2", "0"), ("3", "2")] {
+            run.rig.route(source, dest, |_| {});
         }
         steps.into_iter().chain([Step::Cut(0, 0)]).for_each(|step| run.step(step));
     }

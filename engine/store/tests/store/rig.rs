@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use topics_protocol::{Durability, Reason, Seq, TagMatch, TopicConfig};
+use topics_protocol::{Durability, Reason, RouterConfig, Seq, TagMatch, TopicConfig};
 use topics_store::{
     Append, AppendError, Appended, Batch, Configure, Options, Page, Read, ReadError, Record,
-    Remove, StorageError, Store,
+    Remove, Route, StorageError, Store,
 };
 
 use crate::simulated::{TestClock, TestDisk};
@@ -136,6 +136,28 @@ impl Rig {
             }
             cursor = page.next_cursor.0;
         }
+    }
+
+    /// Makes a router named `source>dest`.
+    pub fn route(&self, source: &str, dest: &str, change: impl FnOnce(&mut RouterConfig)) {
+        let mut config = RouterConfig::between(source, dest);
+        change(&mut config);
+        let _put = self
+            .store
+            .put_router(&format!("{source}>{dest}"), Route::to(config), |_| true)
+            .unwrap();
+        self.store.commit().unwrap();
+    }
+
+    /// Runs the routers until each is at its source's head or paused, and syncs their work.
+    pub fn forward(&self) {
+        for _ in 0..1000 {
+            self.store.commit().unwrap();
+            if !self.store.forward() && !self.store.synced().waits() {
+                return;
+            }
+        }
+        panic!("the routers never came to rest");
     }
 
     pub fn erase(&self) {

@@ -138,7 +138,8 @@ impl Store {
                 _ => (seq, Job { holder: None, ..job }),
             };
         let jobs = Vec::from_iter(taken.into_iter().filter(ours).map(confirmed));
-        let lost = topic.queue.untold.first().filter(|_| tell);
+        let lost =
+            topic.queue.untold.first().filter(|gap| tell && gap.gap_to <= topic.visible_head());
         let tombstone = lost.map(|gap| gap.tombstone(topic.visible_head()));
 
         let (urgency, told_through) = (lease_urgency(&topic.config), tombstone.map(|it| it.gap_to));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 use serde_json::value::RawValue;
-use topics_protocol::{Discard, Durability, Seq, TopicConfig};
+use topics_protocol::{Durability, Seq, TopicConfig};
 
 use crate::log::{Op, Urgency};
 use crate::records::Totals;
@@ -24,16 +24,11 @@ pub(super) struct Room {
 
 impl Room {
     pub fn for_queue(state: &State, queue: &Topic) -> Room {
-        let unless_off = |cap| if cap == 0 { u64::MAX } else { cap };
         let free =
             match queue.config.dead_letter.as_ref().and_then(|name| state.catalog.named(name)) {
                 Some(dead) if dead.is_ephemeral() => Totals::default(),
-                Some(dead) if dead.config.discard == Discard::Reject => {
-                    let (records, bytes) =
-                        (unless_off(dead.config.cap_records), unless_off(dead.config.cap_bytes));
-                    Totals { records, bytes } - dead.marks.live
-                }
-                _ => Totals { records: u64::MAX, bytes: u64::MAX },
+                Some(dead) => dead.room(),
+                None => Totals { records: u64::MAX, bytes: u64::MAX },
             };
         Room { free, added_bytes: PROVENANCE_BYTES + queue.name.len() as u64 }
     }
@@ -43,7 +38,7 @@ impl Room {
     }
 
     pub fn fits(&self, job: &Job) -> bool {
-        self.free.records > 0 && self.free.bytes >= self.size(job)
+        Totals::one(self.size(job)).fits_in(self.free)
     }
 
     pub fn fill(&mut self, job: &Job) {

@@ -1,0 +1,104 @@
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::read::{Nodes, page_bytes, page_limit};
+use crate::{ApiError, Object, Seq, Whole, check_name};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Consistency {
+    #[default]
+    Eventual,
+    /// Only what is synced is delivered.
+    Strong,
+}
+
+/// Where reading a topic begins.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Start {
+    Above(Seq),
+    Tail,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct WatchedTopic {
+    /// Records above this seq are sent.
+    from_seq: Option<Whole<u64>>,
+    /// Starts at the head.
+    tail: Option<bool>,
+}
+
+impl WatchedTopic {
+    fn start(&self) -> Result<Start, ApiError> {
+        match (self.tail.unwrap_or(false), self.from_seq.unwrap_or_default().0) {
+            (false, seq) => Ok(Start::Above(Seq(seq))),
+            (true, 0) => Ok(Start::Tail),
+            (true, _) => Err(ApiError::invalid("give from_seq or tail, not both")),
+        }
+    }
+}
+
+/// The body of `POST /v0/watch`.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct WatchRequest {
+    #[schemars(with = "BTreeMap<String, WatchedTopic>")]
+    #[schemars(extend("minProperties" = 1, "propertyNames" = {"pattern": crate::NAME_PATTERN}))]
+    topics: BTreeMap<String, Object<WatchedTopic>>,
+    node: Option<Nodes>,
+    limit: Option<Whole<u64>>,
+    max_batch_bytes: Option<Whole<u64>>,
+    heartbeat_ms: Option<Whole<u64>>,
+    include_data: Option<bool>,
+    include_meta: Option<bool>,
+    include_tags: Option<bool>,
+    consistency: Option<Consistency>,
+}
+
+/// How a watch delivers, with the defaults and clamps applied.
+// Sessions hold this as JSON: a field added later needs a default.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct WatchOptions {
+    /// The nodes whose records are skipped.
+    pub nodes: Vec<String>,
+    pub limit: u64,
+    pub max_batch_bytes: u64,
+    pub heartbeat_ms: u64,
+    pub include_data: bool,
+    pub include_meta: bool,
+    pub include_tags: bool,
+    pub consistency: Consistency,
+}
+
+impl WatchRequest {
+    /// The topics by name, and where each begins.
+    pub fn starts(&self) -> Result<Vec<(&str, Start)>, ApiError> {
+        if self.topics.is_empty() {
+            return Err(ApiError::invalid("topics must name at least one topic"));
+        }
+        (self.topics.iter())
+            .map(|(name, topic)| {
+                check_name("topic", name).and(topic.0.start()).map(|it| (&**name, it))
+            })
+            .collect()
+    }
+
+    pub fn options(&self) -> WatchOptions {
+        WatchOptions {
+            nodes: self.node.as_ref().map(|nodes| nodes.0.clone()).unwrap_or_default(),
+            limit: page_limit(self.limit),
+            max_batch_bytes: page_bytes(self.max_batch_bytes.or(Some(Whole(256 << 10)))),
+            heartbeat_ms: self.heartbeat_ms.map_or(15_000, |ms| ms.0.clamp(1000, 60_000)),
+            include_data: self.include_data.unwrap_or(true),
+            include_meta: self.include_meta.unwrap_or(true),
+            include_tags: self.include_tags.unwrap_or(false),
+            consistency: self.consistency.unwrap_or_default(),
+        }
+    }
+}

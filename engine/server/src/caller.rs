@@ -1,0 +1,85 @@
+//! Who is asking, apart from any one request: a WebSocket keeps its caller for many.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
+use topics_protocol::{ApiError, ConfigRequest, ErrorCode, TopicConfig, check_name};
+use topics_store::{InTransit, ReadError, Store};
+
+use crate::admission::Counted;
+use crate::app::App;
+use crate::keys::{Grant, Scope};
+use crate::request::check_node;
+
+/// Past this, a request goes ahead of routers that are behind, as in a long backfill.
+const TRANSIT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// An authenticated caller of a ready engine. It is a handler's only way to the store.
+#[derive(Clone)]
+pub(crate) struct Caller {
+    pub app: Arc<App>,
+    pub store: Arc<Store>,
+    pub grant: Arc<Grant>,
+}
+
+impl Caller {
+    pub fn check_topic(&self, name: &str, scope: Scope) -> Result<(), ApiError> {
+        self.grant.require_scope(scope)?;
+        check_name("topic", name)?;
+        self.grant.require_name(name)
+    }
+
+    pub fn check_nodes(&self, nodes: &[String]) -> Result<(), ApiError> {
+        let limits = &self.app.settings.limits;
+        nodes.iter().try_for_each(|node| check_node(Some(node), limits, || "node".into()))
+    }
+
+    pub fn read_failure(&self, topic: &str, error: ReadError) -> ApiError {
+        match error {
+            ReadError::TopicNotFound => self.missing(topic),
+            other => other.into(),
+        }
+    }
+
+    pub fn missing(&self, topic: &str) -> ApiError {
+        let advice = match self.app.settings.declared_only {
+            true => "; declare it with a Topic manifest",
+            false => "",
+        };
+        ApiError::new(ErrorCode::TopicNotFound, format!("topic {topic:?} does not exist{advice}"))
+    }
+
+    /// Resolves a config that the caller may set.
+    pub fn config(&self, topic: &str, request: ConfigRequest) -> Result<TopicConfig, ApiError> {
+        self.grant.require_scope(Scope::Admin)?;
+        let config = request.resolve(topic)?;
+        config.dead_letter.iter().try_for_each(|name| self.grant.require_name(name))?;
+        Ok(config)
+    }
+
+    /// Takes a place among the open streams.
+    pub fn enter_stream(&self) -> Result<[Counted; 2], ApiError> {
+        let App { streams, settings, keys, .. } = &*self.app;
+        let per_key = keys.per_key(settings.max_sse_connections_per_key);
+        Ok([
+            streams.enter("max_sse_connections", settings.max_sse_connections)?,
+            self.grant.streams.enter("max_sse_connections_per_key", per_key)?,
+        ])
+    }
+
+    /// Lets routers finish with what has been written so far.
+    pub async fn let_routers_finish(&self, transits: impl IntoIterator<Item = InTransit>) {
+        let mut deadline = None;
+        for mut transit in transits {
+            while let Some(change) = self.store.still_in_transit(&mut transit) {
+                let deadline = *deadline.get_or_insert_with(|| Instant::now() + TRANSIT_TIMEOUT);
+                tokio::select! {
+                    biased;
+                    () = sleep_until(deadline) => return,
+                    () = change.happened() => {}
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! Following topics, for a watch or a WebSocket. It holds only cursors: a page is read when the
+//! client is ready for it, so a slow client lags in the log.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::{AbortHandle, Abortable, BoxFuture, abortable};
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use serde_json::{Value, json};
+use topics_protocol::{ApiError, Consistency, Seq, WatchOptions};
+use topics_store::{Page, Read, ReadError, Ticket};
+
+use crate::caller::Caller;
+use crate::render::{self, Parts};
+
+/// How soon a topic that could not be read is tried again.
+const RETRY: Duration = Duration::from_secs(5);
+
+pub(crate) enum Notice {
+    /// Each of these holds a JSON object.
+    Tombstone(Vec<u8>),
+    Records(Vec<u8>),
+    CaughtUp(Vec<u8>),
+    Deleted(Vec<u8>),
+    Failed(ApiError),
+    /// The cursor passed records that are not to be sent.
+    Moved,
+}
+
+/// What one page of a topic comes to: each notice, with the cursor after it.
+pub(crate) struct Update {
+    pub topic: Arc<str>,
+    pub notices: Vec<(Notice, Option<Seq>)>,
+}
+
+struct Followed {
+    cursor: Seq,
+    options: Arc<WatchOptions>,
+    /// Of the last page.
+    life: Option<u64>,
+    head_seq: Seq,
+    at_head: bool,
+    /// For strong consistency: no seq up to here needs a sync.
+    synced_through: Seq,
+    waiting: Option<AbortHandle>,
+}
+
+pub(crate) struct Follower {
+    caller: Caller,
+    topics: BTreeMap<Arc<str>, Followed>,
+    /// Each topic is in one of these two.
+    ready: VecDeque<Arc<str>>,
+    waiting: FuturesUnordered<Abortable<BoxFuture<'static, Arc<str>>>>,
+    unsynced: Option<(Update, Ticket)>,
+}
+
+impl Follower {
+    pub fn new(caller: Caller) -> Self {
+        let (topics, ready, waiting) = Default::default();
+        Follower { caller, topics, ready, waiting, unsynced: None }
+    }
+
+    pub fn topics(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.topics.keys()
+    }
+
+    /// Starts following a topic, or starts it over.
+    pub fn add(&mut self, topic: Arc<str>, cursor: Seq, options: Arc<WatchOptions>) {
+        self.remove(&topic);
+        let (life, head_seq, at_head, synced_through, waiting) = Default::default();
+        let followed =
+            Followed { cursor, options, life, head_seq, at_head, synced_through, waiting };
+        self.ready.push_back(topic.clone());
+        self.topics.insert(topic, followed);
+    }
+
+    pub fn remove(&mut self, topic: &str) {
+        self.unsynced.take_if(|(update, _)| *update.topic == *topic);
+        if let Some(followed) = self.topics.remove(topic) {
+            followed.waiting.iter().for_each(AbortHandle::abort);
+            self.ready.retain(|ready| **ready != *topic);
+        }
+    }
+
+    /// Waits for something to tell. Dropping the future loses nothing.
+    pub async fn next(&mut self) -> Result<Update, ApiError> {
+        loop {
+            if let Some((_, ticket)) = &mut self.unsynced {
+                ticket.due().await?;
+            }
+            if let Some((update, _)) = self.unsynced.take() {
+                return Ok(update);
+            }
+            // Topics take turns, so that one's backlog holds up no other.
+            while let Some(Some(woken)) = self.waiting.next().now_or_never() {
+                self.ready.extend(woken);
+            }
+            tokio::task::consume_budget().await;
+            match self.ready.pop_front() {
+                Some(topic) => self.read(topic),
+                None => match self.waiting.next().await {
+                    Some(woken) => self.ready.extend(woken),
+                    None => std::future::pending().await,
+                },
+            }
+        }
+    }
+
+    fn read(&mut self, topic: Arc<str>) {
+        let Caller { app, store, .. } = &self.caller;
+        let Some(followed) = self.topics.get_mut(&topic) else { return };
+        let options = followed.options.clone();
+        let mut read = Read::above(followed.cursor);
+        (read.limit, read.max_bytes) =
+            (options.limit, app.bodies.piece_bytes(options.max_batch_bytes));
+        (read.skip_nodes, read.follow) = (&options.nodes, true);
+        let parts = Parts {
+            data: options.include_data,
+            meta: options.include_meta,
+            tag: options.include_tags,
+        };
+        let mut records = br#"{"records":["#.to_vec();
+        let page = store.read(&topic, read, |seq, ts, record| {
+            render::put_record(&mut records, parts, seq, ts, record);
+        });
+
+        let mut needs_sync = false;
+        let (notices, wait) = match page {
+            Ok(mut page) if *followed.life.get_or_insert(page.life) == page.life => {
+                let notices = followed.tell(&topic, &page, records);
+                needs_sync = options.consistency == Consistency::Strong
+                    && page.next_cursor > followed.synced_through;
+                if needs_sync {
+                    followed.synced_through = page.head_seq;
+                }
+                let change = page.change.take().filter(|_| page.caught_up());
+                (notices, change.map(|change| change.happened().boxed()))
+            }
+            Ok(_) | Err(ReadError::TopicNotFound) => {
+                let head_seq =
+                    store.deleted_head(&topic).unwrap_or_default().max(followed.head_seq);
+                let fields = json!({"topic": topic, "head_seq": head_seq, "reason": "deleted"});
+                self.topics.remove(&topic);
+                let notices = vec![(Notice::Deleted(object(&fields)), None)];
+                self.unsynced = Some((Update { topic, notices }, store.synced()));
+                return;
+            }
+            Err(error) => {
+                let notices = vec![(Notice::Failed(error.into()), Some(followed.cursor))];
+                (notices, Some(tokio::time::sleep(RETRY).boxed()))
+            }
+        };
+        match (wait, topic.clone()) {
+            (Some(wait), topic) => {
+                let (waiting, handle) = abortable(wait.map(|()| topic).boxed());
+                followed.waiting = Some(handle);
+                self.waiting.push(waiting);
+            }
+            (None, topic) => self.ready.push_back(topic),
+        }
+        if !notices.is_empty() {
+            let ticket = if needs_sync { store.synced() } else { Ticket::DUE };
+            self.unsynced = Some((Update { topic, notices }, ticket));
+        }
+    }
+}
+
+fn object(fields: &Value) -> Vec<u8> {
+    fields.to_string().into_bytes()
+}
+
+impl Followed {
+    /// Moves the cursor over a page. `records` is an open object that holds them in an open list.
+    fn tell(
+        &mut self,
+        topic: &str,
+        page: &Page,
+        mut records: Vec<u8>,
+    ) -> Vec<(Notice, Option<Seq>)> {
+        let (mut notices, mut from_seq) = (Vec::new(), self.cursor);
+        let Page { next_cursor: to_seq, head_seq, .. } = *page;
+        if let Some(tombstone) = page.tombstone {
+            let mut fields = json!(tombstone);
+            fields["topic"] = json!(topic);
+            from_seq = tombstone.earliest_seq.previous();
+            notices.push((Notice::Tombstone(object(&fields)), Some(from_seq)));
+        }
+        if page.records > 0 {
+            render::close_list(&mut records);
+            // Writing into memory cannot fail, and a topic's name needs no escapes.
+            let _ = write!(
+                records,
+                r#","topic":"{topic}","from_seq":{from_seq},"to_seq":{to_seq},"head_seq":{head_seq}}}"#
+            );
+            notices.push((Notice::Records(records), Some(to_seq)));
+        } else if to_seq != from_seq {
+            notices.push((Notice::Moved, Some(to_seq)));
+        }
+        if page.caught_up() && !self.at_head {
+            let fields = json!({"topic": topic, "head_seq": head_seq});
+            notices.push((Notice::CaughtUp(object(&fields)), Some(to_seq)));
+        }
+        (self.cursor, self.head_seq, self.at_head) = (to_seq, head_seq, page.caught_up());
+        notices
+    }
+}

@@ -1,0 +1,188 @@
+//! The routes as data. The router and the OpenAPI document are both made from this one list, so
+//! neither can have a route that the other lacks.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::handler::Handler;
+use axum::http::Method;
+use axum::routing::{MethodFilter, MethodRouter, on};
+use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde_json::{Map, Value, json};
+use topics_protocol::{ErrorEnvelope, NAME_PATTERN, ROUTER_NAME_PATTERN};
+
+use crate::app::App;
+use crate::request::Parameter;
+use crate::shapes::Timed;
+
+type SchemaOf = fn(&mut SchemaGenerator) -> Schema;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Gives {
+    Json(SchemaOf),
+    /// Any other body, by its media type.
+    Media(&'static str),
+    WebSocket,
+}
+
+pub(crate) struct Operation {
+    method: Method,
+    path: &'static str,
+    id: &'static str,
+    summary: &'static str,
+    handler: MethodRouter<Arc<App>>,
+    query: Vec<Parameter>,
+    header: Option<&'static str>,
+    takes: Option<SchemaOf>,
+    gives: Gives,
+    creates: bool,
+    is_probe: bool,
+}
+
+impl Operation {
+    pub fn new<T: 'static>(
+        method: Method,
+        path: &'static str,
+        handler: impl Handler<T, Arc<App>>,
+    ) -> Self {
+        let mut filter = MethodFilter::try_from(method.clone()).unwrap_or(MethodFilter::GET);
+        if path.ends_with("/ws") {
+            // How HTTP/2 opens a WebSocket.
+            filter = filter.or(MethodFilter::CONNECT);
+        }
+        let (id, summary, query, header, takes, creates, is_probe) = Default::default();
+        let (handler, gives) = (on(filter, handler), Gives::Media("application/json"));
+        Operation {
+            method,
+            path,
+            id,
+            summary,
+            handler,
+            query,
+            header,
+            takes,
+            gives,
+            creates,
+            is_probe,
+        }
+    }
+
+    pub fn named(self, id: &'static str, summary: &'static str) -> Self {
+        Operation { id, summary, ..self }
+    }
+
+    pub fn query(mut self, parameters: &[Parameter]) -> Self {
+        self.query.extend(parameters);
+        self
+    }
+
+    pub fn header(self, name: &'static str) -> Self {
+        Operation { header: Some(name), ..self }
+    }
+
+    pub fn takes<T: JsonSchema>(self) -> Self {
+        Operation { takes: Some(SchemaGenerator::subschema_for::<T>), ..self }
+    }
+
+    pub fn gives<T: JsonSchema>(self) -> Self {
+        self.gives_other(Gives::Json(SchemaGenerator::subschema_for::<T>))
+    }
+
+    pub fn gives_other(self, gives: Gives) -> Self {
+        Operation { gives, ..self }
+    }
+
+    pub fn streams(self) -> Self {
+        self.gives_other(Gives::Media("text/event-stream"))
+    }
+
+    /// It answers 201 for something new.
+    pub fn creates(self) -> Self {
+        Operation { creates: true, ..self }
+    }
+
+    /// It needs no key, unless the engine is told otherwise.
+    pub fn probe(self) -> Self {
+        Operation { is_probe: true, ..self }
+    }
+
+    fn parameters(&self) -> Vec<Value> {
+        let parameter = |place, name, required, schema: Value| json!({"in": place, "name": name, "required": required, "schema": schema});
+        let in_path = self.path.split('/').filter_map(|it| it.strip_prefix('{')?.strip_suffix('}'));
+        let in_path = in_path.map(|name| {
+            let pattern = if name == "router" { ROUTER_NAME_PATTERN } else { NAME_PATTERN };
+            parameter("path", name, true, json!({"type": "string", "pattern": pattern}))
+        });
+        let in_query = self.query.iter().map(|it| {
+            let schema = match it {
+                Parameter::Flag(_) => json!({"type": "boolean"}),
+                Parameter::Number(_) => {
+                    json!({"type": "integer", "minimum": 0, "maximum": u64::MAX})
+                }
+                Parameter::Text(_) => json!({"type": "string"}),
+                Parameter::Required(_) => json!({"type": "string", "minLength": 1}),
+            };
+            parameter("query", it.name(), matches!(it, Parameter::Required(_)), schema)
+        });
+        let header =
+            self.header.map(|name| parameter("header", name, false, json!({"type": "string"})));
+        in_path.chain(in_query).chain(header).collect()
+    }
+
+    fn describe(&self, requests: &mut SchemaGenerator, replies: &mut SchemaGenerator) -> Value {
+        let content = |schema: Value| json!({"application/json": {"schema": schema}});
+        let failure = content(replies.subschema_for::<ErrorEnvelope>().into());
+        let mut responses = json!({"default": {"description": "A failure", "content": failure}});
+        let (status, content_given) = match self.gives {
+            Gives::Json(schema) => (
+                "200",
+                content(json!({"allOf": [schema(replies), replies.subschema_for::<Timed>()]})),
+            ),
+            Gives::Media(media_type) => ("200", json!({media_type: {}})),
+            Gives::WebSocket => ("101", json!({})),
+        };
+        if self.creates {
+            responses["201"] = json!({"description": "Created", "content": content_given});
+        }
+        responses[status] = json!({"description": "Success", "content": content_given});
+
+        let mut operation = json!({
+            "operationId": self.id, "summary": self.summary,
+            "parameters": self.parameters(), "responses": responses,
+        });
+        if let Some(schema) = self.takes {
+            operation["requestBody"] =
+                json!({"required": true, "content": content(schema(requests).into())});
+        }
+        if self.is_probe {
+            operation["security"] = json!([{}, {"key": []}]);
+        }
+        operation
+    }
+}
+
+pub(crate) fn router(operations: Vec<Operation>) -> Router<Arc<App>> {
+    operations.into_iter().fold(Router::new(), |router, it| router.route(it.path, it.handler))
+}
+
+pub(crate) fn document(operations: &[Operation]) -> Value {
+    let settings = SchemaSettings::draft2020_12()
+        .with(|it| it.definitions_path = "/components/schemas".into());
+    let mut requests = settings.clone().for_deserialize().into_generator();
+    let mut replies = settings.for_serialize().into_generator();
+    let mut paths = json!({});
+    for operation in operations {
+        let method = operation.method.as_str().to_lowercase();
+        paths[operation.path][method] = operation.describe(&mut requests, &mut replies);
+    }
+    let schemas =
+        Map::from_iter([requests, replies].iter_mut().flat_map(|it| it.take_definitions(true)));
+    json!({
+        "openapi": "3.1.0",
+        "info": {"title": "topics", "version": env!("CARGO_PKG_VERSION")},
+        "paths": paths,
+        "security": [{"key": []}],
+        "components": {"schemas": schemas, "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}},
+    })
+}

@@ -1,0 +1,281 @@
+//! `GET /v0/ws`: subscribing and publishing over one WebSocket.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::extract::FromRequestParts;
+use axum::extract::ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade, close_code};
+use axum::http::Method;
+use bytes::Bytes;
+use futures::future::{BoxFuture, ready};
+use futures::stream::FuturesOrdered;
+use futures::{FutureExt, StreamExt};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
+use tokio::time::{sleep, timeout};
+use topics_protocol::ApiError;
+
+use super::append::{AppendReply, Written, write};
+use super::subscription::{Subscription, check_width};
+use crate::caller::Caller;
+use crate::follow::{Follower, Notice, Update};
+use crate::keys::Scope;
+use crate::openapi::{Gives, Operation};
+use crate::reply::{Outcome, Reply};
+use crate::request::{JsonBody, Parameter, Streaming, from_value, unknown};
+use crate::stream::HEARTBEAT;
+
+/// A message is outside the engine's budget while it arrives, so it is smaller than a body.
+const MAX_MESSAGE_BYTES: u64 = 8 << 20;
+const MAX_REQUEST_ID_BYTES: usize = 1024;
+/// Publishes that may wait for a sync together. Past that, no more are read.
+const MAX_UNANSWERED: usize = 256;
+const READ_BUFFER_BYTES: usize = 8 << 10;
+const QUERY: &[Parameter] = &[Parameter::Text("token")];
+
+pub(super) fn operations() -> Vec<Operation> {
+    let socket = Operation::new(Method::GET, "/v0/ws", open)
+        .named("webSocket", "Subscribe and publish over a WebSocket")
+        .query(QUERY)
+        .gives_other(Gives::WebSocket);
+    vec![socket]
+}
+
+async fn open(Streaming(mut call): Streaming) -> Outcome {
+    call.query(QUERY)?;
+    let upgrade =
+        (WebSocketUpgrade::from_request_parts(&mut call.head, &()).await).map_err(|why| {
+            ApiError::invalid(format!("this route is a WebSocket: {}", why.body_text()))
+        })?;
+    let (caller, counted) = (Caller::clone(&call), call.enter_stream()?);
+    let max_bytes = caller.app.settings.limits.max_body_bytes.min(MAX_MESSAGE_BYTES) as usize;
+    let upgrade = upgrade.max_message_size(max_bytes).max_frame_size(max_bytes);
+    Ok(upgrade.read_buffer_size(READ_BUFFER_BYTES).on_upgrade(async move |socket| {
+        let (follower, unanswered) = (Follower::new(caller.clone()), FuturesOrdered::new());
+        let heartbeat = HEARTBEAT;
+        Conversation { socket, caller, follower, unanswered, heartbeat }.run().await;
+        drop(counted);
+    }))
+}
+
+/// What every message is read for first.
+#[derive(Deserialize)]
+struct Envelope<'a> {
+    #[serde(borrow)]
+    request_id: Option<&'a RawValue>,
+    op: Option<&'a RawValue>,
+}
+
+/// The start of a reply: an open object.
+fn opening(op: &str, request_id: &str) -> Vec<u8> {
+    format!(r#"{{"op":"{op}","request_id":{request_id}"#).into_bytes()
+}
+
+/// Continues an open object with the fields of a whole one.
+fn join(mut open: Vec<u8>, object: &[u8]) -> Vec<u8> {
+    open.extend_from_slice(if object.len() > 2 { b"," } else { b"" });
+    open.extend_from_slice(&object[1..]);
+    open
+}
+
+fn reply(op: &str, request_id: &str, fields: &Value) -> Vec<u8> {
+    join(opening(op, request_id), fields.to_string().as_bytes())
+}
+
+/// The connection has gone.
+struct Gone;
+
+struct Conversation {
+    socket: WebSocket,
+    caller: Caller,
+    follower: Follower,
+    /// Replies go out in the order of their requests.
+    unanswered: FuturesOrdered<BoxFuture<'static, Vec<u8>>>,
+    heartbeat: Duration,
+}
+
+impl Conversation {
+    async fn run(mut self) {
+        let stop = self.caller.app.stop.clone();
+        let (code, reason) = loop {
+            let went_on = tokio::select! {
+                () = stop.requested() => break (close_code::AWAY, "the engine is stopping".into()),
+                Some(reply) = self.unanswered.next() => self.send(reply).await,
+                update = self.follower.next() => match update {
+                    Ok(update) => self.push(update).await,
+                    Err(_) => break (close_code::ERROR, "the store has failed".into()),
+                },
+                message = self.socket.recv(), if self.unanswered.len() < MAX_UNANSWERED => match message {
+                    Some(Ok(Message::Text(text))) => self.answer(text.into()).await,
+                    Some(Ok(Message::Binary(bytes))) => self.answer(bytes).await,
+                    Some(Ok(_)) => Ok(()),
+                    Some(Err(error)) => break (close_code::POLICY, error.to_string()),
+                    None => return,
+                },
+                // A peer that has vanished shows only when something is sent to it.
+                () = sleep(self.heartbeat) => self.send_message(Message::Ping(Bytes::new())).await,
+            };
+            if went_on.is_err() {
+                return;
+            }
+        };
+        // A close frame has room for 123 bytes of it.
+        let reason = reason[..reason.floor_char_boundary(120)].into();
+        if self.finish_replies().await.is_ok() {
+            let _ = self.send_message(Message::Close(Some(CloseFrame { code, reason }))).await;
+        }
+    }
+
+    async fn send_message(&mut self, message: Message) -> Result<(), Gone> {
+        let sent =
+            timeout(self.caller.app.settings.idle_timeout(), self.socket.send(message)).await;
+        sent.ok().and_then(Result::ok).ok_or(Gone)
+    }
+
+    async fn send(&mut self, json: Vec<u8>) -> Result<(), Gone> {
+        let json = self.caller.app.bodies.outgoing(json);
+        // The clone keeps the share until the socket's own copy has gone out.
+        self.send_message(Message::Text(json.clone().try_into().map_err(|_| Gone)?)).await
+    }
+
+    async fn finish_replies(&mut self) -> Result<(), Gone> {
+        while let Some(reply) = self.unanswered.next().await {
+            self.send(reply).await?;
+        }
+        Ok(())
+    }
+
+    async fn push(&mut self, Update { topic, notices }: Update) -> Result<(), Gone> {
+        for (notice, _) in notices {
+            let (op, object) = match notice {
+                Notice::Tombstone(object) => ("tombstone", object),
+                Notice::Records(object) => ("record", object),
+                Notice::CaughtUp(object) => ("caught_up", object),
+                Notice::Deleted(object) => ("topic_deleted", object),
+                Notice::Failed(ApiError { code, message, .. }) => (
+                    "error",
+                    json!({"code": code, "message": message, "topic": topic}).to_string().into(),
+                ),
+                Notice::Moved => continue,
+            };
+            self.send(join(format!(r#"{{"op":"{op}""#).into_bytes(), &object)).await?;
+        }
+        Ok(())
+    }
+
+    async fn answer(&mut self, message: Bytes) -> Result<(), Gone> {
+        let mut request_id = "null".to_owned();
+        match self.handle(message, &mut request_id).await {
+            Ok(Answer::Later(reply)) => self.unanswered.push_back(reply),
+            Ok(Answer::Now(reply)) => {
+                self.finish_replies().await?;
+                self.send(reply).await?;
+            }
+            Err(error) => {
+                self.unanswered.push_back(ready(reply("error", &request_id, &json!(error))).boxed())
+            }
+        }
+        Ok(())
+    }
+
+    async fn handle(
+        &mut self,
+        message: Bytes,
+        request_id: &mut String,
+    ) -> Result<Answer, ApiError> {
+        let body = JsonBody::of(&self.caller.app, message)?;
+        let envelope: Envelope<'_> = body.parse()?;
+        match envelope.request_id.map(RawValue::get) {
+            Some(id) if id.len() > MAX_REQUEST_ID_BYTES => {
+                return Err(ApiError::invalid(format!(
+                    "request_id is over {MAX_REQUEST_ID_BYTES} bytes"
+                )));
+            }
+            id => *request_id = id.unwrap_or("null").to_owned(),
+        }
+        let op = envelope.op.and_then(|op| serde_json::from_str::<String>(op.get()).ok());
+        let op = op.ok_or_else(|| ApiError::invalid("a message needs op, as a string"))?;
+        if op == "publish" {
+            return publish(&self.caller, &body, request_id.clone()).await.map(Answer::Later);
+        }
+
+        let mut fields: Map<String, Value> = body.if_small()?.parse()?;
+        fields.retain(|name, _| name != "op" && name != "request_id");
+        let (op, fields) = match &*op {
+            "subscribe" => ("subscribed", self.subscribe(fields).await?),
+            "unsubscribe" => {
+                let Unsubscribe { topic } = from_value(fields.into())?;
+                self.caller.check_topic(&topic, Scope::Read)?;
+                self.follower.remove(&topic);
+                ("unsubscribed", json!({"topic": topic}))
+            }
+            "ping" => ("pong", json!({})),
+            _ => return Err(unknown("op", &op, &["subscribe", "unsubscribe", "publish", "ping"])),
+        };
+        Ok(Answer::Now(reply(op, request_id, &fields)))
+    }
+
+    async fn subscribe(&mut self, mut fields: Map<String, Value>) -> Result<Value, ApiError> {
+        self.caller.grant.require_scope(Scope::Read)?;
+        if let Some(topic) = fields.remove("topic") {
+            let topic =
+                topic.as_str().ok_or_else(|| ApiError::invalid("topic must be a string"))?;
+            let start = Map::from_iter(
+                ["from_seq", "tail"].iter().filter_map(|it| fields.remove_entry(*it)),
+            );
+            if fields.insert("topics".into(), json!({topic: start})).is_some() {
+                return Err(ApiError::invalid("give topic or topics, not both"));
+            }
+        }
+        let Subscription { options, topics } =
+            Subscription::of(&self.caller, &from_value(fields.into())?, false).await?;
+        check_width(
+            &self.caller,
+            BTreeSet::from_iter(self.follower.topics().chain(topics.keys())).len(),
+        )?;
+        self.heartbeat = Duration::from_millis(options.heartbeat_ms);
+        let options = Arc::new(options);
+        for (topic, position) in &topics {
+            self.follower.add(topic.clone(), position.from_seq, options.clone());
+        }
+        Ok(json!({"topics": topics}))
+    }
+}
+
+enum Answer {
+    /// It goes out before anything more is pushed.
+    Now(Vec<u8>),
+    Later(BoxFuture<'static, Vec<u8>>),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Unsubscribe {
+    topic: String,
+}
+
+/// Appends at once, so that publishes keep their order, and returns the reply that is to come.
+async fn publish(
+    caller: &Caller,
+    body: &JsonBody,
+    request_id: String,
+) -> Result<BoxFuture<'static, Vec<u8>>, ApiError> {
+    #[derive(Deserialize)]
+    struct Publish {
+        topic: String,
+        return_seqs: Option<bool>,
+    }
+    let (timed, Publish { topic, return_seqs }) = (Reply::since(Instant::now()), body.parse()?);
+    caller.check_topic(&topic, Scope::Write)?;
+    let appended = write(caller, &topic, Written::Message(body)).await?;
+    Ok(Box::pin(async move {
+        let fields = AppendReply::new(&topic, &appended, return_seqs);
+        let ack = timed
+            .after(appended.ticket)
+            .await
+            .and_then(|it| it.object(opening("ack", &request_id), &fields));
+        ack.unwrap_or_else(|error| reply("error", &request_id, &json!(error)))
+    }))
+}

@@ -1,0 +1,223 @@
+//! Watching topics over server-sent events.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::Method;
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::json;
+use tokio::time::{Instant, sleep_until};
+use topics_protocol::{ApiError, ErrorCode, Seq, WatchOptions, WatchRequest};
+use topics_service::Stop;
+use topics_store::{Cursors, OpenSession, SESSION_TTL_MS, SessionError};
+
+use super::subscription::{Position, Subscription};
+use crate::caller::Caller;
+use crate::follow::{Follower, Notice, Update};
+use crate::keys::Scope;
+use crate::openapi::Operation;
+use crate::reply::Outcome;
+use crate::request::Parameter::{Flag, Number, Text};
+use crate::request::{Call, Parameter, Streaming, from_value};
+use crate::stream::{self, Source};
+
+const LAST_EVENT_ID: &str = "Last-Event-ID";
+const CREATE_QUERY: &[Parameter] = &[Flag("lenient")];
+const TOKEN: &[Parameter] = &[Text("token")];
+const START: &[Parameter] = &[Number("from_seq"), Flag("tail")];
+const OPTIONS: &[Parameter] = &[
+    Text("node"),
+    Number("limit"),
+    Number("max_batch_bytes"),
+    Number("heartbeat_ms"),
+    Flag("include_data"),
+    Flag("include_meta"),
+    Flag("include_tags"),
+    Text("consistency"),
+];
+
+pub(super) fn operations() -> Vec<Operation> {
+    vec![
+        Operation::new(Method::POST, "/v0/watch", create)
+            .named("createWatch", "Make a watch session over some topics")
+            .query(CREATE_QUERY)
+            .takes::<WatchRequest>()
+            .gives::<WatchCreated>(),
+        Operation::new(Method::GET, "/v0/watch/{wid}", resume)
+            .named("streamWatch", "Stream a watch session")
+            .query(TOKEN)
+            .header(LAST_EVENT_ID)
+            .streams(),
+        Operation::new(Method::GET, "/v0/topics/{topic}/watch", one_step)
+            .named("watchTopic", "Stream one topic, with no session")
+            .query(&[START, OPTIONS, TOKEN].concat())
+            .header(LAST_EVENT_ID)
+            .streams(),
+    ]
+}
+
+#[derive(Serialize, JsonSchema)]
+struct WatchCreated {
+    wid: String,
+    stream_url: String,
+    session_ttl_ms: u64,
+    topics: BTreeMap<Arc<str>, Position>,
+}
+
+fn cursors(topics: &BTreeMap<Arc<str>, Position>) -> Cursors {
+    topics.iter().map(|(name, position)| (name.clone(), Some(position.from_seq))).collect()
+}
+
+async fn create(mut call: Call) -> Outcome {
+    call.grant.require_scope(Scope::Read)?;
+    let lenient = call.query(CREATE_QUERY)?.flag("lenient")?.unwrap_or(false);
+    let request = call.body().await?.if_small()?.parse()?;
+    let Subscription { options, topics } = Subscription::of(&call, &request, lenient).await?;
+    let (id, ticket) =
+        call.store.create_session(&call.grant.identity, options, cursors(&topics))?;
+    let wid = format!("wid_{id:032x}");
+    let (stream_url, session_ttl_ms) = (format!("/v0/watch/{wid}"), SESSION_TTL_MS);
+    call.reply().after(ticket).await?.json(&WatchCreated {
+        wid,
+        stream_url,
+        session_ttl_ms,
+        topics,
+    })
+}
+
+async fn resume(Streaming(mut call): Streaming) -> Outcome {
+    let wid: String = call.path().await?;
+    let id = wid.strip_prefix("wid_").and_then(|hex| u128::from_str_radix(hex, 16).ok());
+    let mut session =
+        call.store.find_session(id.ok_or(SessionError::NotFound)?, &call.grant.identity)?;
+    // The key may have been narrowed since.
+    session.cursors.keys().try_for_each(|topic| call.check_topic(topic, Scope::Read))?;
+    call.query(TOKEN)?;
+    rewind(&call, &mut session.cursors)?;
+    stream::open(&call, || {
+        let watcher = Watcher::new(&call, session.cursors.clone(), session.options.clone());
+        let (session, superseded) = session.open();
+        Watcher { session: Some(session), superseded: superseded.happened().boxed(), ..watcher }
+    })
+}
+
+async fn one_step(Streaming(mut call): Streaming) -> Outcome {
+    let topic = call.existing_topic(Scope::Read).await?;
+    let query = call.query(&[START, OPTIONS, TOKEN].concat())?;
+    let mut request = query.fields(OPTIONS)?;
+    request.insert("topics".into(), json!({topic: query.fields(START)?}));
+    let Subscription { options, topics } =
+        Subscription::of(&call, &from_value(request.into())?, false).await?;
+    let mut cursors = cursors(&topics);
+    rewind(&call, &mut cursors)?;
+    stream::open(&call, || Watcher::new(&call, cursors, options.into()))
+}
+
+/// Goes back to what the client says it has.
+fn rewind(call: &Call, cursors: &mut Cursors) -> Result<(), ApiError> {
+    let Some(id) = call.head.headers.get(LAST_EVENT_ID).filter(|id| !id.is_empty()) else {
+        return Ok(());
+    };
+    let json = BASE64.decode(id.to_str().unwrap_or("?").trim_end_matches('=')).ok();
+    let had: BTreeMap<String, Seq> = (json.and_then(|json| serde_json::from_slice(&json).ok()))
+        .ok_or_else(|| ApiError::invalid("Last-Event-ID is not the id of a watch's event"))?;
+    for (topic, cursor) in cursors {
+        *cursor = had.get(&**topic).copied().or(*cursor);
+    }
+    Ok(())
+}
+
+struct Watcher {
+    follower: Follower,
+    stop: Stop,
+    heartbeat: Duration,
+    cursors: BTreeMap<Arc<str>, Seq>,
+    /// Whether a cursor has moved since the last id was sent.
+    moved: bool,
+    session: Option<OpenSession>,
+    superseded: BoxFuture<'static, ()>,
+}
+
+impl Watcher {
+    fn new(caller: &Caller, cursors: Cursors, options: Arc<WatchOptions>) -> Self {
+        let cursors =
+            BTreeMap::from_iter(cursors.into_iter().filter_map(|(topic, seq)| Some((topic, seq?))));
+        let mut follower = Follower::new(caller.clone());
+        cursors.iter().for_each(|(topic, seq)| follower.add(topic.clone(), *seq, options.clone()));
+        Watcher {
+            follower,
+            stop: caller.app.stop.clone(),
+            heartbeat: Duration::from_millis(options.heartbeat_ms),
+            cursors,
+            moved: false,
+            session: None,
+            superseded: std::future::pending().boxed(),
+        }
+    }
+
+    fn put_id(&mut self, events: &mut Vec<u8>) {
+        let id = BASE64.encode(serde_json::to_vec(&self.cursors).unwrap_or_default());
+        // Writing into memory cannot fail.
+        let _ = writeln!(events, "id: {id}");
+        self.moved = false;
+    }
+
+    fn put_events(&mut self, events: &mut Vec<u8>, Update { topic, notices }: Update) {
+        for (notice, cursor) in notices {
+            match cursor {
+                Some(cursor) => self.cursors.insert(topic.clone(), cursor),
+                None => self.cursors.remove(&topic),
+            };
+            self.session.iter().for_each(|session| session.sent(&topic, cursor));
+            let (name, data) = match notice {
+                Notice::Tombstone(data) => ("tombstone", data),
+                Notice::Records(data) => ("record", data),
+                Notice::CaughtUp(data) => ("caught-up", data),
+                Notice::Deleted(data) => ("topic-deleted", data),
+                Notice::Failed(error) => {
+                    let mut fields = stream::error_fields(&error);
+                    fields["topic"] = json!(topic);
+                    ("error", fields.to_string().into_bytes())
+                }
+                Notice::Moved => {
+                    self.moved = true;
+                    continue;
+                }
+            };
+            self.put_id(events);
+            for part in [b"event: ", name.as_bytes(), b"\ndata: ", &data, b"\n\n"] {
+                events.extend_from_slice(part);
+            }
+        }
+    }
+}
+
+impl Source for Watcher {
+    async fn next(&mut self) -> Result<Vec<u8>, ApiError> {
+        let (mut events, heartbeat_at) = (Vec::new(), Instant::now() + self.heartbeat);
+        while events.is_empty() {
+            tokio::select! {
+                biased;
+                () = &mut self.superseded => {
+                    return Err(ApiError::new(ErrorCode::InvalidRequest, "a newer stream has taken over this watch"));
+                }
+                () = self.stop.requested() => break,
+                () = sleep_until(heartbeat_at) => break,
+                update = self.follower.next() => self.put_events(&mut events, update?),
+            }
+        }
+        // Or a reconnect would be told of a gap in records that it had meant to skip.
+        if events.is_empty() && self.moved {
+            self.put_id(&mut events);
+            events.extend(stream::heartbeat());
+        }
+        Ok(events)
+    }
+}

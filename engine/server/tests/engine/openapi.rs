@@ -1,0 +1,150 @@
+//! Every operation of the served document, against every scope and against its own schemas. The
+//! router is made from the same list, so a new route fails here until it has a row.
+
+use std::collections::BTreeSet;
+
+use boon::{Compiler, Schemas};
+use serde_json::{Value, json};
+use topics_testkit::{Call, Events, Socket};
+
+use crate::harness::Engine;
+
+/// Each key is named for its scopes.
+const KEYS: &str = "r:r,w:w,d:d,a:a,rw:rw,rda:r+d+a,wda:w+d+a,rwd:rw+d,rwa:rw+a,rwda";
+const NO_KEY: &str = "-";
+const ANY_KEY: &str = "";
+
+/// An operation, a path that fits it, the scopes that it needs, and a body.
+fn table() -> Vec<(&'static str, &'static str, &'static str, Value)> {
+    let record = json!({"data": [1], "meta": {"k": 1}, "tag": "x", "node": "n"});
+    let held = json!({"node": "n", "seqs": [1]});
+    let none = || Value::Null;
+    vec![
+        ("putTopic", "topics/q?max_drop=9", "a", json!({"type": "queue", "cap_records": 2})),
+        (
+            "putRouter",
+            "routers/r",
+            "a",
+            json!({"source": "q", "dest": "t", "filter": ["tag", "Glob", "x*"]}),
+        ),
+        ("append", "topics/q", "w", json!({"records": [record, {"data": null}]})),
+        ("claim", "topics/q/claim", "rw", json!({"node": "n"})),
+        ("extend", "topics/q/extend", "w", json!({"node": "n", "seqs": [1, 7], "lease_ms": 9000})),
+        ("nack", "topics/q/nack", "w", held.clone()),
+        ("ack", "topics/q/ack", "w", held),
+        ("work", "topics/q/work?node=n", "rw", none()),
+        ("diff", "topics/q/diff", "r", json!({"include_tags": true})),
+        ("getTopic", "topics/q", "r", none()),
+        ("listGaps", "topics/q/gaps", "r", none()),
+        ("listTopics", "topics?page_size=1", "r", none()),
+        ("getRouter", "routers/r", "r", none()),
+        ("listRouters", "routers", "r", none()),
+        ("createWatch", "watch", "r", json!({"topics": {"t": {"tail": true}}})),
+        ("streamWatch", "watch/WID", "r", none()),
+        ("watchTopic", "topics/t/watch", "r", none()),
+        // Each of its messages has a scope of its own.
+        ("webSocket", "ws", ANY_KEY, none()),
+        ("metrics", "metrics", "r", none()),
+        ("deleteRecords", "topics/t/delete", "d", json!({"match": "x"})),
+        ("deleteRouter", "routers/r", "d", none()),
+        ("deleteTopic", "topics/t", "d", none()),
+        ("health", "health", NO_KEY, none()),
+        ("ready", "ready", NO_KEY, none()),
+        ("healthz", "/healthz", NO_KEY, none()),
+        ("readyz", "/readyz", NO_KEY, none()),
+        ("openapi", "openapi.json", NO_KEY, none()),
+    ]
+}
+
+struct Document(Value);
+
+impl Document {
+    /// Each operation's id, method, and pointer in the document.
+    fn operations(&self) -> impl Iterator<Item = (&str, String, String)> {
+        self.0["paths"].as_object().unwrap().iter().flat_map(|(path, methods)| {
+            methods.as_object().unwrap().iter().map(move |(method, operation)| {
+                let pointer = format!("/paths/{}/{method}", path.replace('/', "~1"));
+                (operation["operationId"].as_str().unwrap(), method.to_uppercase(), pointer)
+            })
+        })
+    }
+
+    /// Checks a body against the content at `pointer`. A field that the schema lacks fails too.
+    fn check(&self, pointer: &str, body: &Value) {
+        let mut root =
+            self.0.pointer(&format!("{pointer}/content/application~1json/schema")).unwrap().clone();
+        (root["components"], root["unevaluatedProperties"]) =
+            (self.0["components"].clone(), false.into());
+        let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
+        compiler.add_resource("urn:body", root).unwrap();
+        let schema = compiler.compile("urn:body", &mut schemas).unwrap();
+        schemas
+            .validate(body, schema)
+            .unwrap_or_else(|error| panic!("{pointer}: {error:#}\n{body}"));
+    }
+
+    fn check_reply(&self, operation: &str, call: Call) -> u16 {
+        let reply = call.send();
+        let status = if reply.status < 300 { reply.status.to_string() } else { "default".into() };
+        let pointer = format!("{operation}/responses/{status}");
+        let media_type = reply.headers["content-type"].to_str().unwrap().split(';').next().unwrap();
+        let content = &self.0.pointer(&pointer).unwrap()["content"][media_type];
+        assert!(content.is_object(), "{pointer} has no {media_type}");
+        if content["schema"].is_object() {
+            self.check(&pointer, &reply.json);
+        }
+        reply.status
+    }
+}
+
+#[test]
+fn every_route_opens_to_its_scopes_and_no_other_and_answers_as_documented() {
+    let engine = Engine::with(&[("TOPICS_API_KEYS", KEYS)]);
+    let document = Document(engine.call("GET /v0/openapi.json").ok());
+    let documented = BTreeSet::from_iter(document.operations().map(|operation| operation.0));
+    assert_eq!(documented, table().iter().map(|row| row.0).collect());
+
+    for (id, path, needed, body) in table() {
+        let (_, method, pointer) = document.operations().find(|it| it.0 == id).unwrap();
+        let path = if path.starts_with('/') { path.to_owned() } else { format!("/v0/{path}") };
+        let responses = &document.0.pointer(&pointer).unwrap()["responses"];
+        let call = |path: &str| engine.call(&format!("{method} {path}")).json(&body);
+        if !body.is_null() {
+            document.check(&format!("{pointer}/requestBody"), &body);
+        }
+        if needed == NO_KEY {
+            assert_eq!(document.check_reply(&pointer, call(&path)), 200);
+            continue;
+        }
+        call(&path).fails(401, "unauthorized");
+        assert_eq!(document.check_reply(&pointer, call(&path).key("guess")), 401);
+
+        for key in KEYS.split(',').map(|key| key.split(':').next().unwrap()) {
+            let allowed = needed.chars().all(|scope| key.contains(scope));
+            let mut path = path.clone();
+            if path.contains("WID") {
+                let watch = engine.call("POST /v0/watch").json(json!({"topics": {"t": {}}}));
+                path = watch.key(if allowed { key } else { "r" }).ok()["stream_url"]
+                    .as_str()
+                    .unwrap()
+                    .into();
+            }
+            let with_token =
+                format!("{path}{}token={key}", if path.contains('?') { '&' } else { '?' });
+            if !allowed {
+                // Another's watch is refused before any scope is looked at.
+                let refusal = if id == "streamWatch" { 401 } else { 403 };
+                assert_eq!(call(&path).key(key).send().status, refusal, "{id} with {key}");
+            } else if responses["101"].is_object() {
+                Socket::open(engine.port(), &with_token, &[]).unwrap();
+            } else if responses["200"]["content"]["text/event-stream"].is_object() {
+                Events::open(engine.port(), &with_token);
+            } else {
+                call(&with_token).fails(401, "unauthorized");
+                // Alternately, so that each route is called in both versions.
+                let call = if key.len() % 2 == 0 { call(&path).http2() } else { call(&path) };
+                assert!(document.check_reply(&pointer, call.key(key)) < 300, "{id} with {key}");
+            }
+        }
+    }
+}

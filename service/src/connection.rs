@@ -1,0 +1,82 @@
+//! One connection's life, from its first byte to the stop.
+
+use std::convert::Infallible;
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use axum::body::HttpBody;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto::Builder;
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::{sleep, timeout};
+
+use crate::Server;
+
+/// At a stop, how long a stream has to end by itself. One whose client has stalled never would.
+const STREAM_GRACE: Duration = Duration::from_millis(500);
+/// As for HTTP/1.1. The `Last-Event-ID` of a wide watch needs much of it.
+const MAX_HEADER_BYTES: u32 = 400 << 10;
+
+/// Each request that is being handled holds a reference to this.
+#[derive(Default)]
+struct Seen {
+    request: AtomicBool,
+    stream: AtomicBool,
+}
+
+pub(crate) async fn converse<Io>(open: impl Future<Output = io::Result<Io>>, server: Server)
+where
+    Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+{
+    let Server { router, stop, idle_timeout } = server;
+    let opened = tokio::select! {
+        opened = timeout(idle_timeout, open) => opened,
+        () = stop.requested() => return,
+    };
+    let Ok(Ok(io)) = opened else { return };
+    let mut builder = Builder::new(TokioExecutor::new());
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(idle_timeout);
+    (builder.http2().timer(TokioTimer::new()))
+        .keep_alive_interval(idle_timeout)
+        .keep_alive_timeout(idle_timeout / 4)
+        .max_header_list_size(MAX_HEADER_BYTES)
+        .enable_connect_protocol();
+
+    let (router, seen) = (TowerToHyperService::new(router), Arc::<Seen>::default());
+    let service = service_fn(|request| {
+        seen.request.store(true, Relaxed);
+        let (handling, seen) = (router.call(request), seen.clone());
+        async move {
+            let Ok(response) = handling.await;
+            if response.body().size_hint().exact().is_none() {
+                seen.stream.store(true, Relaxed);
+            }
+            Ok::<_, Infallible>(response)
+        }
+    });
+    // Hyper's own timeouts begin only once it knows which protocol this is.
+    let never_began = async {
+        sleep(idle_timeout).await;
+        if seen.request.load(Relaxed) {
+            std::future::pending().await
+        }
+    };
+    let mut connection = pin!(builder.serve_connection_with_upgrades(TokioIo::new(io), service));
+    tokio::select! {
+        biased;
+        _ = connection.as_mut() => return,
+        () = stop.requested() => connection.as_mut().graceful_shutdown(),
+        () = never_began => return,
+    }
+    loop {
+        let only_streams = seen.stream.load(Relaxed) && Arc::strong_count(&seen) == 1;
+        if timeout(STREAM_GRACE, connection.as_mut()).await.is_ok() || only_streams {
+            return;
+        }
+    }
+}
