@@ -10,6 +10,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::Value;
 
 use crate::{ApiError, ErrorCode, ErrorEnvelope, TopicConfig, TopicState};
 
@@ -69,8 +70,39 @@ impl Client {
 
     /// Creates the topic, or replaces its whole config.
     pub async fn put_topic(&self, name: &str, config: &TopicConfig) -> Result<(), ClientError> {
-        let path = format!("/v0/topics/{name}");
-        self.call::<IgnoredAny>(Method::PUT, &path, Some(config)).await.map(drop)
+        self.put(&format!("/v0/topics/{name}"), config).await
+    }
+
+    /// Every page of a list. `path` ends in a query, and `field` names the list in the reply.
+    pub async fn list<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        field: &str,
+    ) -> Result<Vec<T>, ClientError> {
+        let (mut items, mut cursor) = (Vec::new(), String::new());
+        loop {
+            let path = format!("{path}&page_size=1000&cursor={}", escape(&cursor));
+            let mut page: Value = self.call(Method::GET, &path, None::<&()>).await?;
+            let listed = page.get_mut(field).map(Value::take).unwrap_or_default();
+            let unreadable = |error: serde_json::Error| ClientError::Transport {
+                url: path,
+                cause: error.to_string(),
+            };
+            items.extend(serde_json::from_value::<Vec<T>>(listed).map_err(unreadable)?);
+            match page["next_cursor"].as_str().filter(|next| **next > *cursor) {
+                Some(next) => cursor = next.to_owned(),
+                None => return Ok(items),
+            }
+        }
+    }
+
+    /// Creates or replaces what is at `path`.
+    pub async fn put(&self, path: &str, body: &impl Serialize) -> Result<(), ClientError> {
+        self.call::<IgnoredAny>(Method::PUT, &escape(path), Some(body)).await.map(drop)
+    }
+
+    pub async fn delete(&self, path: &str) -> Result<(), ClientError> {
+        self.call::<IgnoredAny>(Method::DELETE, &escape(path), None::<&()>).await.map(drop)
     }
 
     /// Calls any route.
@@ -108,6 +140,11 @@ impl Client {
         let (head, reply) = self.http.request(request.body(body.into())?).await?.into_parts();
         Ok((head.status, Limited::new(reply, MAX_REPLY_BYTES).collect().await?.to_bytes()))
     }
+}
+
+/// Of all that a name may hold, only this may not stand in a URL.
+fn escape(names: &str) -> String {
+    names.replace('>', "%3E")
 }
 
 /// The innermost error, which for hyper is the one that says what happened.

@@ -95,6 +95,24 @@ impl TopicConfig {
     pub fn of(durability: Durability) -> Self {
         TopicConfig { durability, durable: durability == Durability::Fsync, ..Self::default() }
     }
+
+    /// The class that its records are kept in. Those of an `events` topic never leave RAM.
+    pub fn class(&self) -> Durability {
+        if self.kind == TopicType::Events { Durability::Ephemeral } else { self.durability }
+    }
+
+    /// The first field that asks an `events` topic to keep something.
+    pub fn unfit_for_events(&self) -> Option<&'static str> {
+        let changed = [
+            ("durability", self.durability != Durability::default()),
+            ("ttl_ms", self.ttl_ms > 0),
+            ("cap_records", self.cap_records > 0),
+            ("cap_bytes", self.cap_bytes > 0),
+            ("discard", self.discard != Discard::default()),
+        ];
+        let first = changed.into_iter().find(|(_, changed)| *changed);
+        first.filter(|_| self.kind == TopicType::Events).map(|(field, _)| field)
+    }
 }
 
 /// A config as a caller sends it: an omitted or null field takes its default.
@@ -125,12 +143,7 @@ pub struct ConfigRequest {
 impl ConfigRequest {
     /// Fills in defaults and clamps, for the topic of this name.
     pub fn resolve(self, topic: &str) -> Result<TopicConfig, ApiError> {
-        if let Some(dead_letter) = &self.dead_letter {
-            check_name("dead_letter", dead_letter)?;
-            if dead_letter == topic {
-                return Err(ApiError::invalid("dead_letter must name another topic"));
-            }
-        }
+        check_dead_letter(self.dead_letter.as_deref(), topic)?;
         let shorthand = self.durable.unwrap_or(false).then_some(Durability::Fsync);
         let base = TopicConfig::of(self.durability.or(shorthand).unwrap_or_default());
         let or = |field: Option<Whole<u64>>, default| field.map_or(default, |whole| whole.0);
@@ -153,4 +166,11 @@ impl ConfigRequest {
             ..base
         })
     }
+}
+
+pub(crate) fn check_dead_letter(dead_letter: Option<&str>, topic: &str) -> Result<(), ApiError> {
+    if dead_letter == Some(topic) {
+        return Err(ApiError::invalid("dead_letter must name another topic"));
+    }
+    dead_letter.map_or(Ok(()), |name| check_name("dead_letter", name))
 }

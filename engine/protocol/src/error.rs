@@ -17,6 +17,7 @@ pub enum ErrorCode {
     Forbidden,
     TopicNotFound,
     RouterNotFound,
+    GroupNotFound,
     NotFound,
     MethodNotAllowed,
     NotAcceptable,
@@ -45,7 +46,7 @@ impl ErrorCode {
             InvalidRequest | BatchTooLarge | RecordTooLarge => StatusCode::BAD_REQUEST,
             Unauthorized => StatusCode::UNAUTHORIZED,
             Forbidden => StatusCode::FORBIDDEN,
-            TopicNotFound | RouterNotFound | NotFound => StatusCode::NOT_FOUND,
+            TopicNotFound | RouterNotFound | GroupNotFound | NotFound => StatusCode::NOT_FOUND,
             MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             NotAcceptable => StatusCode::NOT_ACCEPTABLE,
             TopicExistsIncompatible | TopicNotEmpty | NotAQueue | RouterCycle => {

@@ -12,6 +12,7 @@ use crate::read::{clamped, wait_for};
 use crate::{ApiError, ErrorCode, Seq, Whole};
 
 const MAX_SEQS: usize = 1000;
+const MAX_REASON_BYTES: usize = 256;
 const DAY_MS: u64 = 86_400_000;
 
 pub const LEASE_RANGE_MS: RangeInclusive<u64> = 100..=DAY_MS;
@@ -54,6 +55,8 @@ pub struct QueueState {
 pub struct ClaimRequest {
     #[schemars(length(min = 1))]
     pub node: String,
+    #[schemars(pattern(crate::NAME_PATTERN))]
+    pub group: Option<String>,
     max: Option<Whole<u64>>,
     lease_ms: Option<Whole<u64>>,
     wait_ms: Option<Whole<u64>>,
@@ -63,6 +66,7 @@ impl ClaimRequest {
     pub fn new(node: &str, max: Option<u64>, lease_ms: Option<u64>) -> Self {
         ClaimRequest {
             node: node.into(),
+            group: None,
             max: max.map(Whole),
             lease_ms: lease_ms.map(Whole),
             wait_ms: None,
@@ -88,6 +92,8 @@ impl ClaimRequest {
 pub struct SettleRequest {
     #[schemars(length(min = 1))]
     pub node: String,
+    #[schemars(pattern(crate::NAME_PATTERN))]
+    pub group: Option<String>,
     seqs: Bounded<Whole<u64>, MAX_SEQS>,
     lease_ids: Option<Bounded<LeaseId, MAX_SEQS>>,
     delay_ms: Option<Whole<u64>>,
@@ -97,16 +103,11 @@ pub struct SettleRequest {
 impl SettleRequest {
     /// Each seq, with its lease if the request names them.
     pub fn seqs(&self) -> Result<Vec<(Seq, Option<LeaseId>)>, ApiError> {
-        let (seqs, leases) = (&self.seqs.0, self.lease_ids.as_ref().map(|leases| &leases.0));
-        if seqs.len() > MAX_SEQS {
-            let error =
-                ApiError::new(ErrorCode::BatchTooLarge, format!("seqs holds more than {MAX_SEQS}"));
-            return Err(error.with_limit("max_seqs", MAX_SEQS as u64));
-        }
+        let (seqs, leases) = (checked(&self.seqs)?, self.lease_ids.as_ref().map(|it| &it.0));
         if leases.is_some_and(|leases| leases.len() != seqs.len()) {
             return Err(ApiError::invalid("lease_ids must pair with seqs, one for one"));
         }
-        Ok(seqs.iter().enumerate().map(|(at, seq)| (Seq(seq.0), leases.map(|it| it[at]))).collect())
+        Ok(seqs.iter().enumerate().map(|(at, seq)| (*seq, leases.map(|it| it[at]))).collect())
     }
 
     pub fn delay_ms(&self) -> Option<u64> {
@@ -116,4 +117,38 @@ impl SettleRequest {
     pub fn lease_ms(&self) -> Option<u64> {
         self.lease_ms.map(|lease| clamp_lease(lease.0))
     }
+}
+
+/// The body of `cancel`.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CancelRequest {
+    #[schemars(pattern(crate::NAME_PATTERN))]
+    pub group: Option<String>,
+    seqs: Bounded<Whole<u64>, MAX_SEQS>,
+    #[schemars(length(max = MAX_REASON_BYTES))]
+    reason: Option<String>,
+}
+
+impl CancelRequest {
+    pub fn seqs(&self) -> Result<Vec<Seq>, ApiError> {
+        checked(&self.seqs)
+    }
+
+    pub fn reason(&self) -> Result<Option<&str>, ApiError> {
+        if self.reason.as_ref().is_some_and(|reason| reason.len() > MAX_REASON_BYTES) {
+            let error = ApiError::invalid(format!("reason is over {MAX_REASON_BYTES} bytes"));
+            return Err(error.with_limit("max_reason_bytes", MAX_REASON_BYTES as u64));
+        }
+        Ok(self.reason.as_deref())
+    }
+}
+
+fn checked(Bounded(seqs): &Bounded<Whole<u64>, MAX_SEQS>) -> Result<Vec<Seq>, ApiError> {
+    if seqs.len() > MAX_SEQS {
+        let error =
+            ApiError::new(ErrorCode::BatchTooLarge, format!("seqs holds more than {MAX_SEQS}"));
+        return Err(error.with_limit("max_seqs", MAX_SEQS as u64));
+    }
+    Ok(seqs.iter().map(|seq| Seq(seq.0)).collect())
 }

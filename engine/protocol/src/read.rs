@@ -8,7 +8,7 @@ use serde::de::value::SeqAccessDeserializer;
 use serde::de::{Deserializer, Error, SeqAccess, Visitor};
 
 use crate::bounded::Bounded;
-use crate::{Seq, Whole};
+use crate::{ApiError, Seq, Whole};
 
 const MAX_NODES: usize = 256;
 
@@ -17,6 +17,19 @@ const MAX_NODES: usize = 256;
 #[serde(deny_unknown_fields)]
 pub struct DiffRequest {
     from_seq: Option<Whole<u64>>,
+    /// Starts at the first record of this time or later.
+    from_ts: Option<Whole<u64>>,
+    /// Starts this many records before the end.
+    last: Option<Whole<u64>>,
+    /// Ends with this seq.
+    to_seq: Option<Whole<u64>>,
+    /// Ends before this time.
+    to_ts: Option<Whole<u64>>,
+    /// Starts at this group's cursor, if that is above from_seq.
+    #[schemars(pattern(crate::NAME_PATTERN))]
+    pub group: Option<String>,
+    /// First moves the group's cursor up to from_seq.
+    commit: Option<bool>,
     limit: Option<Whole<u64>>,
     max_batch_bytes: Option<Whole<u64>>,
     node: Option<Nodes>,
@@ -25,14 +38,43 @@ pub struct DiffRequest {
     wait_ms: Option<Whole<u64>>,
 }
 
+/// The part of a topic that a reader wants, where that is not just what lies above its cursor.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Window {
+    pub from_ts: Option<u64>,
+    pub last: Option<u64>,
+    pub to_seq: Option<Seq>,
+    pub to_ts: Option<u64>,
+}
+
 impl DiffRequest {
+    /// A `from_seq` of 0 is the default, and so goes with any other start.
+    pub fn window(&self) -> Result<Window, ApiError> {
+        let by_cursor = self.cursor() > Seq::ZERO || self.group.is_some();
+        let starts = [by_cursor, self.from_ts.is_some(), self.last.is_some()];
+        if starts.into_iter().filter(|given| *given).count() > 1 {
+            let message = "from_ts and last go with neither from_seq, group nor each other";
+            return Err(ApiError::invalid(message));
+        } else if self.commits() && self.group.is_none() {
+            return Err(ApiError::invalid("commit needs group"));
+        }
+        let [from_ts, last, to_seq, to_ts] =
+            [self.from_ts, self.last, self.to_seq, self.to_ts].map(|field| Some(field?.0));
+        Ok(Window { from_ts, last, to_seq: to_seq.map(Seq), to_ts })
+    }
+
+    pub fn commits(&self) -> bool {
+        self.commit.unwrap_or(false)
+    }
+
     /// Records above this seq are wanted.
     pub fn cursor(&self) -> Seq {
         Seq(self.from_seq.unwrap_or_default().0)
     }
 
     pub fn limit(&self) -> u64 {
-        page_limit(self.limit)
+        page_limit(self.limit.filter(|limit| limit.0 > 0).or(self.last))
     }
 
     pub fn max_batch_bytes(&self) -> u64 {

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::read::{Nodes, page_bytes, page_limit};
-use crate::{ApiError, Object, Seq, Whole, check_name};
+use crate::{ApiError, Object, Seq, Start, Whole, check_name};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -16,30 +16,44 @@ pub enum Consistency {
     Strong,
 }
 
-/// Where reading a topic begins.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Start {
-    Above(Seq),
-    Tail,
-}
-
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct WatchedTopic {
     /// Records above this seq are sent.
     from_seq: Option<Whole<u64>>,
+    /// Starts at the first record of this time or later.
+    from_ts: Option<Whole<u64>>,
     /// Starts at the head.
     tail: Option<bool>,
+    /// Starts at this group's cursor, if that is above from_seq.
+    #[schemars(pattern(crate::NAME_PATTERN))]
+    group: Option<String>,
+}
+
+/// One topic of a watch.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Watched<'a> {
+    pub topic: &'a str,
+    pub start: Start,
+    pub group: Option<&'a str>,
 }
 
 impl WatchedTopic {
-    fn start(&self) -> Result<Start, ApiError> {
-        match (self.tail.unwrap_or(false), self.from_seq.unwrap_or_default().0) {
-            (false, seq) => Ok(Start::Above(Seq(seq))),
-            (true, 0) => Ok(Start::Tail),
-            (true, _) => Err(ApiError::invalid("give from_seq or tail, not both")),
-        }
+    fn of<'a>(&'a self, topic: &'a str) -> Result<Watched<'a>, ApiError> {
+        check_name("topic", topic)?;
+        let (cursor, group) = (Seq(self.from_seq.unwrap_or_default().0), self.group.as_deref());
+        let by_cursor = cursor > Seq::ZERO || group.is_some();
+        let start = match (by_cursor, self.tail.unwrap_or(false), self.from_ts) {
+            (_, false, None) => Start::Above(cursor),
+            (false, true, None) => Start::Latest,
+            (false, false, Some(ts)) => Start::At(ts.0),
+            _ => {
+                let message = "tail and from_ts go with neither from_seq, group nor each other";
+                return Err(ApiError::invalid(message));
+            }
+        };
+        Ok(Watched { topic, start, group })
     }
 }
 
@@ -78,15 +92,11 @@ pub struct WatchOptions {
 
 impl WatchRequest {
     /// The topics by name, and where each begins.
-    pub fn starts(&self) -> Result<Vec<(&str, Start)>, ApiError> {
+    pub fn topics(&self) -> Result<Vec<Watched<'_>>, ApiError> {
         if self.topics.is_empty() {
             return Err(ApiError::invalid("topics must name at least one topic"));
         }
-        (self.topics.iter())
-            .map(|(name, topic)| {
-                check_name("topic", name).and(topic.0.start()).map(|it| (&**name, it))
-            })
-            .collect()
+        self.topics.iter().map(|(name, topic)| topic.0.of(name)).collect()
     }
 
     pub fn options(&self) -> WatchOptions {

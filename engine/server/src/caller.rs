@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
-use topics_protocol::{ApiError, ConfigRequest, ErrorCode, TopicConfig, check_name};
+use topics_protocol::{ApiError, ConfigRequest, ErrorCode, Seq, TopicConfig, check_name};
 use topics_store::{InTransit, ReadError, Store};
 
 use crate::admission::Counted;
 use crate::app::App;
 use crate::keys::{Grant, Scope};
+use crate::reply::wait_for_disk;
 use crate::request::check_node;
 
 /// Past this, a request goes ahead of routers that are behind, as in a long backfill.
@@ -56,6 +57,19 @@ impl Caller {
         let config = request.resolve(topic)?;
         config.dead_letter.iter().try_for_each(|name| self.grant.require_name(name))?;
         Ok(config)
+    }
+
+    /// Makes the group if this is its first use, and returns its cursor. See [`Store::use_group`].
+    pub async fn use_group(
+        &self,
+        topic: &str,
+        group: &str,
+        held: Seq,
+        commit: bool,
+    ) -> Result<Seq, ApiError> {
+        check_name("group", group)?;
+        let (cursor, ticket) = self.store.use_group(topic, group, held, commit)?;
+        wait_for_disk(ticket).await.map(|_| cursor)
     }
 
     /// Takes a place among the open streams.

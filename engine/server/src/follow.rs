@@ -11,7 +11,7 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use serde_json::{Value, json};
 use topics_protocol::{ApiError, Consistency, Seq, WatchOptions};
-use topics_store::{Page, Read, ReadError, Ticket};
+use topics_store::{Listener, Page, Read, ReadError, Ticket};
 
 use crate::caller::Caller;
 use crate::render::{self, Parts};
@@ -46,6 +46,8 @@ struct Followed {
     /// For strong consistency: no seq up to here needs a sync.
     synced_through: Seq,
     waiting: Option<AbortHandle>,
+    /// On an `events` topic.
+    listener: Option<Listener>,
 }
 
 pub(crate) struct Follower {
@@ -67,12 +69,23 @@ impl Follower {
         self.topics.keys()
     }
 
-    /// Starts following a topic, or starts it over.
+    /// Starts following a topic, or starts it over. An `events` topic is followed from its head.
     pub fn add(&mut self, topic: Arc<str>, cursor: Seq, options: Arc<WatchOptions>) {
         self.remove(&topic);
-        let (life, head_seq, at_head, synced_through, waiting) = Default::default();
-        let followed =
-            Followed { cursor, options, life, head_seq, at_head, synced_through, waiting };
+        let listener = self.caller.store.listen(&topic, Seq::ZERO);
+        let cursor = listener.as_ref().map_or(cursor, Listener::cursor);
+        let life = listener.as_ref().map(|listener| listener.life);
+        let (head_seq, at_head, synced_through, waiting) = Default::default();
+        let followed = Followed {
+            cursor,
+            options,
+            life,
+            head_seq,
+            at_head,
+            synced_through,
+            waiting,
+            listener,
+        };
         self.ready.push_back(topic.clone());
         self.topics.insert(topic, followed);
     }
@@ -204,6 +217,7 @@ impl Followed {
             notices.push((Notice::CaughtUp(object(&fields)), Some(to_seq)));
         }
         (self.cursor, self.head_seq, self.at_head) = (to_seq, head_seq, page.caught_up());
+        self.listener.iter().for_each(|listener| listener.reach(to_seq));
         notices
     }
 }

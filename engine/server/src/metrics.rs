@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use axum::http::StatusCode;
 use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
-use topics_protocol::{QueueState, Reason, RouterConfig, RouterState, TopicState};
+use topics_protocol::{GroupState, QueueState, Reason, RouterConfig, RouterState, TopicState};
 use topics_store::{Counters, Store};
 
 use crate::app::App;
@@ -51,6 +51,10 @@ pub(crate) fn render(app: &App, keep: impl Fn(&str) -> bool) -> prometheus::Resu
         let kept = |name: &str, it: &RouterConfig| keep(name) && keep(&it.source) && keep(&it.dest);
         router_figures(&mut families, &store.routers("", None, usize::MAX, kept));
         let names = store.names("", None, usize::MAX, keep);
+        let groups = names
+            .iter()
+            .flat_map(|name| store.groups(name, "", None, usize::MAX).unwrap_or_default());
+        group_figures(&mut families, &Vec::from_iter(groups));
         let look = |name: &str| store.topic(name).zip(store.counters(name));
         topic_figures(&mut families, &Vec::from_iter(names.iter().filter_map(|name| look(name))));
     }
@@ -62,11 +66,13 @@ fn engine_figures(families: &mut Families, store: &Store) {
     for (name, help, value) in [
         ("topics_topics", "Topics on this engine.", engine.topics),
         ("topics_routers", "Routers on this engine.", engine.routers),
+        ("topics_groups", "Groups on this engine.", engine.groups),
         ("topics_watch_sessions", "Watch sessions, with a stream or not.", engine.watch_sessions),
         ("topics_wal_fsyncs_total", "Syncs of the log.", engine.syncs),
         ("topics_wal_bytes", "Log that a restart would replay.", engine.log_bytes),
         ("topics_data_bytes", "Size of the data files.", engine.data_bytes),
         ("topics_ephemeral_bytes", "Memory held by ephemeral topics.", engine.ephemeral_bytes),
+        ("topics_event_bytes", "Memory that events topics hold for readers.", engine.event_bytes),
     ] {
         families.add(name, help, [unlabelled(value)]);
     }
@@ -80,6 +86,37 @@ fn router_figures(families: &mut Families, routers: &[RouterState]) {
     per_router("topics_router_forwarded_total", "Records copied.", |it| it.forwarded_total);
     per_router("topics_router_lag_records", "Records of the source still to do.", |it| it.lag);
     per_router("topics_router_paused", "1 while it cannot go on.", |it| it.paused.is_some().into());
+}
+
+fn group_figures(families: &mut Families, groups: &[GroupState]) {
+    let mut per_group = |name, help, value: fn(&GroupState) -> Option<f64>| {
+        let sample = |it: &GroupState| {
+            Some((vec![label("topic", &it.topic), label("group", &it.group)], value(it)?))
+        };
+        families.add(name, help, groups.iter().filter_map(sample));
+    };
+    per_group(
+        "topics_group_lost_records_total",
+        "Records that went before the group had settled them.",
+        |it| Some(it.lost_records as f64),
+    );
+    per_group("topics_group_gaps_total", "Times that the group began to lose.", |it| {
+        Some(it.gaps as f64)
+    });
+    per_group("topics_group_dead_letters_total", "Jobs copied to the dead letter.", |it| {
+        Some(it.dead_lettered as f64)
+    });
+    per_group("topics_group_lag_records", "Live records not yet settled.", |it| {
+        Some(it.lag as f64)
+    });
+    per_group("topics_group_pending_records", "Records claimed and not acked.", |it| {
+        Some(it.pending as f64)
+    });
+    per_group(
+        "topics_group_seconds_to_loss",
+        "Until its oldest unsettled record goes, if one is at risk.",
+        |it| it.seconds_to_loss,
+    );
 }
 
 type Figures = (TopicState, Counters);

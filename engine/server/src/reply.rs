@@ -16,6 +16,19 @@ pub(crate) type Outcome = Result<Response, Failure>;
 
 const DISK_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// Returns how long it took, which is zero only if there was nothing to wait for.
+pub(crate) async fn wait_for_disk(mut ticket: Ticket) -> Result<Duration, ApiError> {
+    if !ticket.waits() {
+        return Ok(Duration::ZERO);
+    }
+    let waiting_since = Instant::now();
+    tokio::time::timeout(DISK_TIMEOUT, ticket.due()).await.map_err(|_| {
+        let message = format!("the disk took over {DISK_TIMEOUT:?}; the change may yet be stored");
+        ApiError::new(ErrorCode::Internal, message)
+    })??;
+    Ok(waiting_since.elapsed().max(Duration::from_micros(1)))
+}
+
 /// A success in the making: a JSON object that ends with `performance`.
 pub(crate) struct Reply {
     started: Instant,
@@ -38,18 +51,8 @@ impl Reply {
     }
 
     /// Waits until the change may be acknowledged, and reports the wait as `fsync_ms`.
-    pub async fn after(self, mut ticket: Ticket) -> Result<Self, ApiError> {
-        if !ticket.waits() {
-            return Ok(Reply { sync_wait: Some(Duration::ZERO), ..self });
-        }
-        let waiting_since = Instant::now();
-        tokio::time::timeout(DISK_TIMEOUT, ticket.due()).await.map_err(|_| {
-            let message =
-                format!("the disk took over {DISK_TIMEOUT:?}; the change may yet be stored");
-            ApiError::new(ErrorCode::Internal, message)
-        })??;
-        let waited = waiting_since.elapsed().max(Duration::from_micros(1));
-        Ok(Reply { sync_wait: Some(waited), ..self })
+    pub async fn after(self, ticket: Ticket) -> Result<Self, ApiError> {
+        Ok(Reply { sync_wait: Some(wait_for_disk(ticket).await?), ..self })
     }
 
     pub fn json(self, fields: &impl Serialize) -> Outcome {

@@ -74,6 +74,10 @@ pub struct Settings {
     #[arg(long, env = "TOPICS_MAX_ROUTERS", default_value_t = 10_000)]
     max_routers: u64,
 
+    /// Most groups, over all topics; 0 lifts the limit
+    #[arg(long, env = "TOPICS_MAX_GROUPS", default_value_t = 100_000)]
+    max_groups: u64,
+
     /// Most watch sessions; 0 lifts the limit
     #[arg(long, env = "TOPICS_MAX_WATCH_SESSIONS", default_value_t = 10_000)]
     max_watch_sessions: u64,
@@ -148,7 +152,7 @@ impl Settings {
     pub(crate) fn store_options(&self) -> Options {
         let mut options = Options::for_memory(self.memory_budget_bytes());
         (options.max_topics, options.erase_within_ms) = (self.max_topics, self.erase_within_ms);
-        options.max_total_bytes = self.max_total_bytes;
+        (options.max_total_bytes, options.max_groups) = (self.max_total_bytes, self.max_groups);
         (options.max_routers, options.max_watch_sessions) =
             (self.max_routers, self.max_watch_sessions);
         options

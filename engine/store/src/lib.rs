@@ -20,8 +20,8 @@ mod store;
 mod workers;
 
 pub use error::{
-    AppendError, ConfigureError, DeleteError, QueueError, ReadError, RouterError, SessionError,
-    StorageError,
+    AppendError, ConfigureError, DeleteError, GroupError, QueueError, ReadError, RouterError,
+    SessionError, StorageError,
 };
 pub use options::Options;
 pub use platform::{Clock, Disk, DiskFile, OsDisk, SystemClock};
@@ -30,8 +30,8 @@ pub use records::{Batch, Record};
 pub use requests::{
     Append, Appended, Configure, Configured, Deleted, Page, Read, Remove, Removed, Statistics,
 };
-pub use requests::{Claim, Claimed, Delivery, Settle, Settled};
+pub use requests::{Bounds, Claim, Claimed, Delivery, Holding, Pool, Settle, Settled};
 pub use requests::{FoundSession, InTransit, OpenSession, Route, SESSION_TTL_MS};
-pub use state::{Counters, Cursors, Gap};
+pub use state::{Cancel, Counters, Cursors, Gap, Listener};
 pub use store::Store;
 pub use workers::Workers;

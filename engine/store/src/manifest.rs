@@ -8,15 +8,15 @@ use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
 use serde::{Deserialize, Serialize};
-use topics_protocol::Seq;
+use topics_protocol::{GroupConfig, Seq};
 
 use crate::data::{DataFile, Extent, Files, Placement};
 use crate::error::During;
 use crate::log::{Position, StoreId};
 use crate::platform::read_rest;
 use crate::state::{
-    Arrivals, Catalog, Gap, Grave, Job, KeyEntry, Marks, Router, Seqs, SharedSession, Sieve,
-    StoredConfig, StoredSession, Topic, TopicId, Unerased,
+    Arrivals, Catalog, Gap, Grave, Group, Job, KeyEntry, Lost, Marks, Queue, Router, Seqs,
+    SharedSession, Sieve, StoredConfig, StoredSession, Topic, TopicId, Unerased,
 };
 use crate::{Disk, StorageError, codec};
 
@@ -70,6 +70,7 @@ enum Entry<'a> {
     },
     Key(KeyEntry),
     Queue(QueueEntry),
+    Group(GroupEntry),
     // These follow the topics.
     Router(Router),
     Arrived {
@@ -84,6 +85,56 @@ struct QueueEntry {
     dead_lettered: u64,
     untold: Vec<Gap>,
     jobs: Vec<(Seq, Job)>,
+    fresh_above: Seq,
+}
+
+impl QueueEntry {
+    fn of(queue: &Queue) -> Self {
+        let Queue { leases, dead_lettered, untold, .. } = queue;
+        QueueEntry {
+            dead_lettered: *dead_lettered,
+            untold: untold.clone(),
+            jobs: leases.all(),
+            fresh_above: leases.fresh_above,
+        }
+    }
+
+    fn restore(&self) -> Queue {
+        let mut queue = Queue::default();
+        (queue.dead_lettered, queue.untold) = (self.dead_lettered, self.untold.clone());
+        self.jobs.iter().for_each(|(seq, job)| queue.leases.set(*seq, job.clone()));
+        queue.leases.fresh_above = self.fresh_above;
+        queue
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct GroupEntry {
+    name: Arc<str>,
+    config: StoredConfig<GroupConfig>,
+    queue: QueueEntry,
+    lost: Lost,
+    last_seen_ts: Option<u64>,
+}
+
+impl GroupEntry {
+    fn of((name, group): (&Arc<str>, &Group)) -> Self {
+        let (config, queue) = (StoredConfig(group.config.clone()), QueueEntry::of(&group.queue));
+        GroupEntry {
+            name: name.clone(),
+            config,
+            queue,
+            lost: group.lost,
+            last_seen_ts: group.last_seen_ts,
+        }
+    }
+
+    fn restore(&self) -> Group {
+        let mut group = Group::default();
+        (group.config, group.queue) = (self.config.0.clone(), self.queue.restore());
+        (group.lost, group.last_seen_ts) = (self.lost, self.last_seen_ts);
+        group
+    }
 }
 
 pub(crate) struct Manifest {
@@ -108,10 +159,12 @@ pub(crate) struct TopicEntry {
     pub extents: Vec<Arc<Extent>>,
     keys: Vec<KeyEntry>,
     queue: Option<QueueEntry>,
+    groups: Vec<GroupEntry>,
 }
 
 impl TopicEntry {
-    pub fn of(topic: &Topic) -> Self {
+    pub fn of(topic: &mut Topic) -> Self {
+        topic.groups.charge_debt();
         // An `ephemeral` topic restarts empty, and a retry must then write its records again.
         let (extents, keys) = match topic.is_ephemeral() {
             true => Default::default(),
@@ -125,14 +178,11 @@ impl TopicEntry {
             sieve: topic.sieve(),
             unerased: topic.removed_at.is_some(),
             reserved: topic.reservation.through,
-            gaps: topic.gaps.all().to_vec(),
+            gaps: if topic.is_events() { Vec::new() } else { topic.gaps.all().to_vec() },
             extents,
             keys,
-            queue: topic.is_queue().then(|| QueueEntry {
-                dead_lettered: topic.queue.dead_lettered,
-                untold: topic.queue.untold.clone(),
-                jobs: topic.queue.leases.all(),
-            }),
+            queue: topic.is_queue().then(|| QueueEntry::of(&topic.queue)),
+            groups: topic.groups.all().map(GroupEntry::of).collect(),
         }
     }
 }
@@ -184,6 +234,7 @@ impl Manifest {
             }
             topic.keys.iter().for_each(|key| put(Entry::Key(*key)));
             topic.queue.iter().for_each(|queue| put(Entry::Queue(queue.clone())));
+            topic.groups.iter().for_each(|group| put(Entry::Group(group.clone())));
         }
         self.routers.iter().for_each(|router| put(Entry::Router(router.clone())));
         self.arrivals
@@ -271,10 +322,10 @@ fn decode(
                 let extent = Arc::new(Extent { file: file.clone(), placement });
                 update(&|topic| topic.history.install(extent.clone()))?;
             }
-            Entry::Queue(QueueEntry { dead_lettered, untold, jobs }) => update(&|topic| {
-                (topic.queue.dead_lettered, topic.queue.untold) = (dead_lettered, untold.clone());
-                jobs.iter().for_each(|(seq, job)| topic.queue.leases.set(*seq, job.clone()));
-            })?,
+            Entry::Queue(queue) => update(&|topic| topic.queue = queue.restore())?,
+            Entry::Group(group) => {
+                update(&|topic| topic.groups.insert(&group.name, group.restore()))?
+            }
             Entry::Key(key) => update(&|topic| topic.keys.insert(key))?,
             Entry::Router(router) => catalog.routers.put(router),
             Entry::Arrived { dest, arrivals } => catalog.routers.restore_arrivals(dest, &arrivals),

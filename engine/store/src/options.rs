@@ -11,14 +11,18 @@ pub struct Options {
     pub cache_bytes: u64,
     /// What all `ephemeral` topics together may hold.
     pub ephemeral_bytes: u64,
+    /// What all `events` topics together may hold for slow readers.
+    pub event_bytes: u64,
     /// Idempotency keys inside their window, over all topics.
     pub max_idempotency_keys: u64,
-    /// Jobs that have been claimed and not yet acked, over all queues.
+    /// Jobs that have been claimed and not yet acked, over all queues and groups.
     pub max_leases: u64,
     /// Zero lifts the limit.
     pub max_topics: u64,
     /// Zero lifts the limit.
     pub max_routers: u64,
+    /// Over all topics. Zero lifts the limit.
+    pub max_groups: u64,
     /// Zero lifts the limit.
     pub max_watch_sessions: u64,
     /// What all watch sessions together may hold.
@@ -33,8 +37,8 @@ pub struct Options {
 
 impl Options {
     /// Shares out a memory budget: at most a quarter each to unflushed records and `ephemeral`
-    /// topics, an eighth each to keys and leases, and a sixteenth to watch sessions. The rest is the
-    /// cache's, and the caller's for requests.
+    /// topics, an eighth each to keys and leases, and a sixteenth each to watch sessions and
+    /// events. The rest is the cache's, and the caller's for requests.
     pub fn for_memory(budget_bytes: u64) -> Self {
         const BYTES_PER_KEY: u64 = 128;
         const BYTES_PER_LEASE: u64 = 256;
@@ -43,10 +47,12 @@ impl Options {
             block_bytes: 64 << 10,
             cache_bytes: (budget_bytes / 32).clamp(1 << 20, 16 << 20),
             ephemeral_bytes: budget_bytes / 4,
+            event_bytes: budget_bytes / 16,
             max_idempotency_keys: (budget_bytes / 8 / BYTES_PER_KEY).min(1_000_000),
             max_leases: (budget_bytes / 8 / BYTES_PER_LEASE).min(1_000_000),
             max_topics: 100_000,
             max_routers: 10_000,
+            max_groups: 100_000,
             max_watch_sessions: 10_000,
             watch_session_bytes: (budget_bytes / 16).min(64 << 20),
             max_total_bytes: 0,

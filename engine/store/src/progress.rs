@@ -1,5 +1,8 @@
 //! How callers wait. The store publishes; dropping a waiting future undoes nothing.
 
+use std::pin::pin;
+
+use futures::future::select;
 use tokio::sync::watch;
 
 use crate::StorageError;
@@ -67,12 +70,20 @@ impl Ticket {
 
 /// Resolves once a topic has something new for a reader at its head, or is deleted.
 #[derive(Debug)]
-pub struct Change(watch::Receiver<()>);
+pub struct Change(watch::Receiver<()>, Option<watch::Receiver<()>>);
 
 impl Change {
+    /// Resolves at whichever of the two comes first.
+    pub(crate) fn or(self, other: Change) -> Change {
+        Change(self.0, Some(other.0))
+    }
+
     pub async fn happened(mut self) {
         // The signal is the sender being dropped.
-        let _ = self.0.changed().await;
+        match &mut self.1 {
+            Some(other) => _ = select(pin!(self.0.changed()), pin!(other.changed())).await,
+            None => _ = self.0.changed().await,
+        }
     }
 }
 
@@ -82,7 +93,7 @@ pub(crate) struct Waiters(Option<watch::Sender<()>>);
 
 impl Waiters {
     pub fn join(&mut self) -> Change {
-        Change(self.0.get_or_insert_default().subscribe())
+        Change(self.0.get_or_insert_default().subscribe(), None)
     }
 
     pub fn wake(&mut self) {

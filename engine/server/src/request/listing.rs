@@ -30,9 +30,9 @@ impl<'a> Listing<'a> {
     }
 
     /// Cuts what was fetched to a page, and returns the next cursor.
-    pub fn cut<T>(&self, items: &mut Vec<T>, name: impl Fn(&T) -> &str) -> Option<String> {
+    pub fn cut<T>(&self, items: &mut Vec<T>, name: impl Fn(&T) -> String) -> Option<String> {
         let more_follow = items.len() > self.page_size;
         items.truncate(self.page_size);
-        items.last().filter(|_| more_follow).map(|last| name(last).to_owned())
+        items.last().filter(|_| more_follow).map(name)
     }
 }

@@ -18,9 +18,8 @@ use axum::body::Body;
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
 use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
-use topics_protocol::{ApiError, TopicConfig, TopicType};
+use topics_protocol::ApiError;
 use topics_service::{Failure, discard};
-use topics_store::QueueError;
 
 pub(crate) use body::JsonBody;
 pub(crate) use json::{from_value, unknown};
@@ -117,16 +116,6 @@ impl Call {
     pub async fn existing_topic(&mut self, scope: Scope) -> Result<String, ApiError> {
         let topic = self.topic(scope).await?;
         if self.store.exists(&topic) { Ok(topic) } else { Err(self.missing(&topic)) }
-    }
-
-    /// The queue in the path, on which the caller may write.
-    pub async fn queue(&mut self) -> Result<(String, Arc<TopicConfig>), ApiError> {
-        let topic = self.topic(Scope::Write).await?;
-        match self.store.config(&topic) {
-            Some(config) if config.kind == TopicType::Queue => Ok((topic, config)),
-            Some(_) => Err(QueueError::NotAQueue.into()),
-            None => Err(self.missing(&topic)),
-        }
     }
 
     pub fn query(&self, known: &[Parameter]) -> Result<Query, ApiError> {

@@ -43,14 +43,27 @@ pub(super) struct AppendReply<'a> {
     count: u64,
     created: bool,
     deduped: bool,
+    /// On an events topic: the readers that were present.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    delivered: Option<u64>,
 }
 
 impl<'a> AppendReply<'a> {
     pub fn new(topic: &'a str, appended: &Appended, return_seqs: Option<bool>) -> Self {
-        let Appended { first_seq, last_seq, head_seq, created, deduped, .. } = *appended;
+        let Appended { first_seq, last_seq, head_seq, created, deduped, delivered, .. } = *appended;
         let seqs = return_seqs.unwrap_or(true).then_some(Seqs(first_seq.0..=last_seq.0));
         let count = last_seq.since(first_seq.previous());
-        AppendReply { topic, first_seq, last_seq, seqs, head_seq, count, created, deduped }
+        AppendReply {
+            topic,
+            first_seq,
+            last_seq,
+            seqs,
+            head_seq,
+            count,
+            created,
+            deduped,
+            delivered,
+        }
     }
 }
 

@@ -1,10 +1,13 @@
+use std::time::Duration;
+
 use axum::http::Method;
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::{Instant, sleep_until};
-use topics_protocol::{ApiError, DiffRequest, Seq, Tombstone};
-use topics_store::{Page, Read};
+use topics_protocol::{DiffRequest, Seq, Tombstone, Window};
+use topics_store::{Page, Read, ReadError, Record};
 
+use crate::caller::Caller;
 use crate::keys::Scope;
 use crate::openapi::Operation;
 use crate::render::{self, Parts};
@@ -37,9 +40,30 @@ async fn diff(mut call: Call) -> Outcome {
     call.query(&[])?;
     let request: DiffRequest = call.body().await?.parse()?;
     call.check_nodes(request.nodes())?;
+    let mut window = request.window()?;
+    let mut read = Read::above(request.cursor());
+    (read.limit, read.max_bytes) = (request.limit(), request.max_batch_bytes());
+    (read.skip_nodes, read.follow) = (request.nodes(), !request.wait().is_zero());
+    if let Some(group) = &request.group {
+        let cursor = call.use_group(topic, group, read.cursor, request.commits()).await?;
+        (read.cursor, read.had_position) = (read.cursor.max(cursor), true);
+    }
+    let by_cursor = Some(read).filter(|_| window == Window::default());
+    call.let_routers_finish([call.store.arrivals(topic, by_cursor)]).await;
+    let listener = call.store.listen(topic, read.cursor);
+    if let Some(listener) = &listener {
+        (read.cursor, window.from_ts, window.last) = (listener.cursor(), None, None);
+    }
 
     let mut body = br#"{"records":["#.to_vec();
-    let page = poll(&mut call, topic, &request, &mut body).await?;
+    let parts = Parts { data: true, meta: request.include_meta(), tag: request.include_tags() };
+    let put = |seq, ts, record: Record<'_>| render::put_record(&mut body, parts, seq, ts, record);
+    let page = poll(&call, topic, (read, window), request.wait(), put).await;
+    let page = page.map_err(|error| call.read_failure(topic, error))?;
+    if let Some(listener) = listener.filter(|_| !page.caught_up()) {
+        listener.reach(page.next_cursor);
+        call.store.expect_back(topic, listener);
+    }
     render::close_list(&mut body);
     let Page { next_cursor: next_from_seq, head_seq, earliest_seq, tombstone, lag, .. } = page;
     let caught_up = page.caught_up();
@@ -51,28 +75,31 @@ async fn diff(mut call: Call) -> Outcome {
 
 /// Reads until there is something to tell, the wait is over, or the engine stops.
 async fn poll(
-    call: &mut Call,
+    caller: &Caller,
     topic: &str,
-    request: &DiffRequest,
-    body: &mut Vec<u8>,
-) -> Result<Page, ApiError> {
-    let deadline = Instant::now() + request.wait();
-    let mut read = Read::above(request.cursor());
-    (read.limit, read.max_bytes) = (request.limit(), request.max_batch_bytes());
-    (read.skip_nodes, read.follow) = (request.nodes(), !request.wait().is_zero());
-    let parts = Parts { data: true, meta: request.include_meta(), tag: request.include_tags() };
-    call.let_routers_finish([call.store.arrivals(topic, Some(read))]).await;
+    (mut read, mut window): (Read<'_>, Window),
+    wait: Duration,
+    mut put: impl FnMut(Seq, u64, Record<'_>),
+) -> Result<Page, ReadError> {
+    let deadline = Instant::now() + wait;
     loop {
-        let page = call.store.read(topic, read, |seq, ts, record| {
-            render::put_record(body, parts, seq, ts, record);
-        });
-        let mut page = page.map_err(|error| call.read_failure(topic, error))?;
-        if page.records > 0 || page.tombstone.is_some() || Instant::now() >= deadline {
+        let mut is_closed = false;
+        // Each time anew, since a window in the future has no seqs yet.
+        if window != Window::default() {
+            let bounds = caller.store.bounds(topic, window)?;
+            read.cursor = read.cursor.max(bounds.cursor.unwrap_or_default());
+            (read.through, is_closed, window.last) = (Some(bounds.through), bounds.is_closed, None);
+        } else {
+            read.through = None;
+        }
+        let mut page = caller.store.read(topic, read, &mut put)?;
+        let is_over = is_closed && page.caught_up() || Instant::now() >= deadline;
+        if page.records > 0 || page.tombstone.is_some() || is_over {
             return Ok(page);
         }
         // A reader from 0 keeps its cursor, so that it is never told of a deleted predecessor.
         if page.next_cursor >= page.earliest_seq {
-            read.cursor = page.next_cursor;
+            (read.cursor, read.had_position) = (page.next_cursor, true);
         }
         let change = page.change.take().filter(|_| page.caught_up());
         let more = async {
@@ -83,7 +110,7 @@ async fn poll(
         };
         tokio::select! {
             biased;
-            () = call.app.stop.requested() => return Ok(page),
+            () = caller.app.stop.requested() => return Ok(page),
             () = more => {}
             // One more read, since the topic's marks may have moved without a write.
             () = sleep_until(deadline) => {}

@@ -3,6 +3,8 @@
 mod append;
 mod delete;
 mod diff;
+mod groups;
+mod pool;
 mod probes;
 mod queue;
 mod routers;
@@ -29,6 +31,7 @@ fn operations() -> Vec<Operation> {
         append::operations,
         delete::operations,
         diff::operations,
+        groups::operations,
         probes::operations,
         queue::operations,
         routers::operations,

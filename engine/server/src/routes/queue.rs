@@ -1,18 +1,20 @@
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::Method;
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::{Instant, sleep, sleep_until};
-use topics_protocol::{ApiError, ClaimRequest, Seq, SettleRequest, Tombstone};
-use topics_store::{Claim, Claimed, Settle, Settled};
+use topics_protocol::{ApiError, CancelRequest, ClaimRequest, Seq, SettleRequest, Tombstone};
+use topics_store::{Claim, Claimed, Pool, Settle, Settled};
 
+use super::pool::{Target, check_worker};
 use crate::keys::Scope;
 use crate::openapi::Operation;
 use crate::render;
 use crate::reply::Outcome;
-use crate::request::{Call, check_node};
+use crate::request::Call;
 use crate::shapes::WithJobs;
 
 pub(super) fn operations() -> Vec<Operation> {
@@ -28,6 +30,10 @@ pub(super) fn operations() -> Vec<Operation> {
             .named("nack", "Give jobs back"),
         settles(Operation::new(Method::POST, "/v0/topics/{topic}/extend", extend))
             .named("extend", "Keep jobs for lease_ms from now"),
+        Operation::new(Method::POST, "/v0/topics/{topic}/cancel", cancel)
+            .named("cancel", "Ask the present holder of each job to stop")
+            .takes::<CancelRequest>()
+            .gives::<CancelReply>(),
     ]
 }
 
@@ -53,16 +59,24 @@ struct SettleReply {
 #[derive(Serialize, JsonSchema)]
 #[serde(untagged)]
 enum Done {
-    Ack { acked: usize },
-    Nack { nacked: usize },
-    Extend { extended: usize, deadlines: BTreeMap<u64, u64> },
+    Ack {
+        acked: usize,
+    },
+    Nack {
+        nacked: usize,
+    },
+    Extend {
+        extended: usize,
+        deadlines: BTreeMap<u64, u64>,
+        cancelled: BTreeMap<u64, Option<Arc<str>>>,
+    },
 }
 
-pub(super) fn check_worker(call: &Call, node: &str) -> Result<(), ApiError> {
-    if node.is_empty() {
-        return Err(ApiError::invalid("node must name the worker"));
-    }
-    check_node(Some(node), &call.app.settings.limits, || "node".into())
+#[derive(Serialize, JsonSchema)]
+struct CancelReply<'a> {
+    topic: &'a str,
+    notified: usize,
+    skipped: Vec<Seq>,
 }
 
 /// Resolves when another claim might get more than the one that gave `claimed`.
@@ -76,13 +90,17 @@ pub(super) async fn worth_retrying(claimed: &mut Claimed) {
 }
 
 async fn claim(mut call: Call) -> Outcome {
-    call.grant.require_scope(Scope::Read)?;
-    let (topic, config) = &call.queue().await?;
-    call.query(&[])?;
-    let request: ClaimRequest = call.body().await?.parse()?;
-    check_worker(&call, &request.node)?;
+    let target = Target::of(&mut call, &[Scope::Read, Scope::Write], Scope::Read).await?;
+    let request: ClaimRequest = target.body(&mut call).await?;
+    let (Target { topic, config }, group) = (&target, request.group.as_deref());
+    target.check(&call, group, Scope::Read).and(check_worker(&call, &request.node))?;
+    let pool = Pool { topic, group };
+    if let Some(group) = group {
+        call.use_group(topic, group, Seq::ZERO, false).await?;
+    }
 
-    call.let_routers_finish([call.store.arrivals(topic, None), call.store.departures(topic)]).await;
+    let departures = group.is_none().then(|| call.store.departures(topic));
+    call.let_routers_finish([call.store.arrivals(topic, None)].into_iter().chain(departures)).await;
     let (app, store) = (call.app.clone(), call.store.clone());
     let (deadline, jitter) =
         (Instant::now() + request.wait(), Duration::from_millis(config.claim_jitter_ms));
@@ -92,11 +110,11 @@ async fn claim(mut call: Call) -> Outcome {
     let mut body = br#"{"claimed":["#.to_vec();
     let claimed = loop {
         if !jitter.is_zero() {
-            let ready =
-                || store.topic(topic).and_then(|state| state.queue).map_or(0, |queue| queue.ready);
-            claim.max = app.windows.share(topic, jitter, request.max(), ready).await;
+            let ready = || store.queue_state(pool).map_or(0, |queue| queue.ready);
+            let window = format!("{topic}/{}", group.unwrap_or_default());
+            claim.max = app.windows.share(&window, jitter, request.max(), ready).await;
         }
-        let mut claimed = store.claim(topic, claim, |delivery, record| {
+        let mut claimed = store.claim(pool, claim, |delivery, record| {
             render::open_job(&mut body, delivery, record);
             body.extend_from_slice(b"},");
         })?;
@@ -148,25 +166,45 @@ async fn settle(
     mut call: Call,
     how: fn(&SettleRequest) -> Result<Settle, &'static str>,
 ) -> Outcome {
-    let (topic, _) = call.queue().await?;
-    call.query(&[])?;
-    let request: SettleRequest = call.body().await?.parse()?;
-    check_worker(&call, &request.node)?;
+    let target = Target::of(&mut call, &[Scope::Write], Scope::Read).await?;
+    let request: SettleRequest = target.body(&mut call).await?;
+    let pool = Pool { topic: &target.topic, group: request.group.as_deref() };
+    target.check(&call, pool.group, Scope::Read).and(check_worker(&call, &request.node))?;
     let how = how(&request).map_err(ApiError::invalid)?;
 
     let seqs = request.seqs()?;
-    call.let_routers_finish([call.store.departures(&topic)]).await;
-    let Settled { done, skipped, due_ms, queue, ticket, .. } =
-        call.store.settle(&topic, &request.node, &seqs, how)?;
+    call.let_routers_finish(pool.group.is_none().then(|| call.store.departures(pool.topic))).await;
+    let Settled { done, skipped, due_ms, cancels, queue, ticket, .. } =
+        call.store.settle(pool, &request.node, &seqs, how)?;
     let done = match how {
         Settle::Ack => Done::Ack { acked: done.len() },
         Settle::Nack { .. } => Done::Nack { nacked: done.len() },
         _ => Done::Extend {
             extended: done.len(),
             deadlines: done.iter().map(|seq| (seq.0, due_ms)).collect(),
+            cancelled: cancels.into_iter().map(|it| (it.seq.0, it.reason)).collect(),
         },
     };
-    let fields =
-        SettleReply { topic, done, skipped, ready: queue.ready, in_flight: queue.in_flight };
+    let fields = SettleReply {
+        topic: target.topic,
+        done,
+        skipped,
+        ready: queue.ready,
+        in_flight: queue.in_flight,
+    };
     call.reply().after(ticket).await?.json(&fields)
+}
+
+async fn cancel(mut call: Call) -> Outcome {
+    let target = Target::of(&mut call, &[Scope::Write], Scope::Write).await?;
+    let request: CancelRequest = target.body(&mut call).await?;
+    let pool = Pool { topic: &target.topic, group: request.group.as_deref() };
+    target.check(&call, pool.group, Scope::Write)?;
+    let seqs = request.seqs()?;
+    let skipped = call.store.cancel(pool, &seqs, request.reason()?)?;
+    call.reply().json(&CancelReply {
+        topic: pool.topic,
+        notified: seqs.len() - skipped.len(),
+        skipped,
+    })
 }

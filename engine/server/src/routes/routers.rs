@@ -125,6 +125,6 @@ async fn list(call: Call) -> Outcome {
             && is("dest", &config.dest)
             && covers(&call.grant, name, config)
     });
-    let next_cursor = page.cut(&mut routers, |router| &router.router);
+    let next_cursor = page.cut(&mut routers, |router| router.router.clone());
     call.reply().json(&RouterList { routers, next_cursor })
 }

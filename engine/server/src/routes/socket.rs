@@ -223,7 +223,9 @@ impl Conversation {
             let topic =
                 topic.as_str().ok_or_else(|| ApiError::invalid("topic must be a string"))?;
             let start = Map::from_iter(
-                ["from_seq", "tail"].iter().filter_map(|it| fields.remove_entry(*it)),
+                ["from_seq", "from_ts", "tail", "group"]
+                    .iter()
+                    .filter_map(|it| fields.remove_entry(*it)),
             );
             if fields.insert("topics".into(), json!({topic: start})).is_some() {
                 return Err(ApiError::invalid("give topic or topics, not both"));

@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use topics_protocol::{ApiError, Seq, Start, TopicState, WatchOptions, WatchRequest};
+use topics_protocol::{
+    ApiError, Seq, Start, TopicState, TopicType, WatchOptions, WatchRequest, Watched, Window,
+    check_name,
+};
 
 use crate::caller::Caller;
 use crate::keys::Scope;
@@ -40,29 +43,57 @@ impl Subscription {
         request: &WatchRequest,
         lenient: bool,
     ) -> Result<Self, ApiError> {
-        let (starts, options) = (request.starts()?, request.options());
-        check_width(caller, starts.len())?;
-        starts.iter().try_for_each(|(name, _)| caller.check_topic(name, Scope::Read))?;
+        let (watched, options) = (request.topics()?, request.options());
+        check_width(caller, watched.len())?;
+        watched.iter().try_for_each(|it| caller.check_topic(it.topic, Scope::Read))?;
         caller.check_nodes(&options.nodes)?;
-        let tails = starts.iter().filter(|(_, start)| *start == Start::Tail);
+        let (watched, missing): (Vec<_>, Vec<_>) =
+            watched.into_iter().partition(|it| caller.store.exists(it.topic));
+        if let Some(missing) = missing.first().filter(|_| !lenient || watched.is_empty()) {
+            return Err(caller.missing(missing.topic));
+        }
+        // Before any group is made, so that a refusal changes nothing.
+        for Watched { topic, group, .. } in &watched {
+            if let Some(group) = group {
+                check_name("group", group)?;
+                caller.store.groups(topic, "", None, 0)?;
+            }
+        }
+        let tails = watched.iter().filter(|it| it.start == Start::Latest);
         caller
             .let_routers_finish(Vec::from_iter(
-                tails.map(|(name, _)| caller.store.arrivals(name, None)),
+                tails.map(|it| caller.store.arrivals(it.topic, None)),
             ))
             .await;
 
-        let (mut topics, mut missing) = (BTreeMap::new(), None);
-        for (name, start) in starts {
-            let Some(TopicState { head_seq, earliest_seq, .. }) = caller.store.topic(name) else {
-                missing.get_or_insert(name);
-                continue;
-            };
-            let from_seq = if let Start::Above(seq) = start { seq } else { head_seq };
-            topics.insert(name.into(), Position { from_seq, head_seq, earliest_seq });
+        let mut topics = BTreeMap::new();
+        for watched in watched {
+            topics.insert(watched.topic.into(), Position::of(caller, watched).await?);
         }
-        match missing {
-            Some(name) if !lenient || topics.is_empty() => Err(caller.missing(name)),
-            _ => Ok(Subscription { options, topics }),
-        }
+        Ok(Subscription { options, topics })
+    }
+}
+
+impl Position {
+    async fn of(
+        caller: &Caller,
+        Watched { topic, start, group, .. }: Watched<'_>,
+    ) -> Result<Self, ApiError> {
+        let given = match (start, group) {
+            (Start::Above(seq), Some(group)) => {
+                Some(seq.max(caller.use_group(topic, group, seq, false).await?))
+            }
+            (Start::Above(seq), None) => Some(seq),
+            (Start::At(ts), _) => {
+                let mut window = Window::default();
+                window.from_ts = Some(ts);
+                caller.store.bounds(topic, window)?.cursor
+            }
+            _ => None,
+        };
+        let state = caller.store.topic(topic).ok_or_else(|| caller.missing(topic))?;
+        let TopicState { kind, head_seq, earliest_seq, .. } = state;
+        let from_seq = given.filter(|_| kind != TopicType::Events).unwrap_or(head_seq);
+        Ok(Position { from_seq, head_seq, earliest_seq })
     }
 }

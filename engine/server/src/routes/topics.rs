@@ -114,7 +114,7 @@ async fn list(call: Call) -> Outcome {
     let page = Listing::of(&query)?;
     let mut names =
         call.store.names(page.prefix, page.after, page.limit(), |name| call.grant.covers(name));
-    let next_cursor = page.cut(&mut names, |name| name);
+    let next_cursor = page.cut(&mut names, |name| name.to_string());
     let states = names.iter().filter_map(|name| call.store.topic(name));
     call.reply().json(&TopicList { topics: states.map(Summary::from).collect(), next_cursor })
 }

@@ -31,7 +31,7 @@ use crate::stream::{self, Source};
 const LAST_EVENT_ID: &str = "Last-Event-ID";
 const CREATE_QUERY: &[Parameter] = &[Flag("lenient")];
 const TOKEN: &[Parameter] = &[Text("token")];
-const START: &[Parameter] = &[Number("from_seq"), Flag("tail")];
+const START: &[Parameter] = &[Number("from_seq"), Number("from_ts"), Flag("tail"), Text("group")];
 const OPTIONS: &[Parameter] = &[
     Text("node"),
     Number("limit"),

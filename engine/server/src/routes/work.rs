@@ -1,5 +1,6 @@
 //! `GET /v0/topics/:q/work`: a stream that keeps a worker supplied with jobs.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,9 +9,10 @@ use axum::http::Method;
 use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until};
 use topics_protocol::{ApiError, ClaimRequest, LeaseId, Seq};
-use topics_store::{Claim, QueueError, Settle, Store};
+use topics_store::{Cancel, Claim, Pool, QueueError, Settle, Store};
 
-use super::queue::{check_worker, worth_retrying};
+use super::pool::{Target, check_worker};
+use super::queue::worth_retrying;
 use crate::app::App;
 use crate::caller::Caller;
 use crate::keys::Scope;
@@ -24,6 +26,7 @@ use crate::stream::{self, HEARTBEAT, Source};
 const LEASE_RETRY: Duration = Duration::from_millis(250);
 const QUERY: &[Parameter] = &[
     Parameter::Required("node"),
+    Parameter::Text("group"),
     Parameter::Number("max"),
     Parameter::Number("lease_ms"),
     Parameter::Text("token"),
@@ -43,50 +46,63 @@ struct Worker {
     topic: String,
     request: ClaimRequest,
     in_flight: Vec<(Seq, Option<LeaseId>)>,
+    /// The leases whose cancel has been sent.
+    told: BTreeSet<u128>,
 }
 
 async fn work(Streaming(mut call): Streaming) -> Outcome {
-    call.grant.require_scope(Scope::Read)?;
-    let (topic, _) = call.queue().await?;
+    let target = Target::of(&mut call, &[Scope::Read, Scope::Write], Scope::Read).await?;
     let query = call.query(QUERY)?;
-    let request = ClaimRequest::new(
+    target.check(&call, query.text("group"), Scope::Read)?;
+    let mut request = ClaimRequest::new(
         query.text("node").unwrap_or_default(),
         query.number("max")?,
         query.number("lease_ms")?,
     );
     check_worker(&call, &request.node)?;
+    request.group = query.text("group").map(str::to_owned);
+    if let Some(group) = &request.group {
+        call.use_group(&target.topic, group, Seq::ZERO, false).await?;
+    }
+    let (topic, (in_flight, told)) = (target.topic, Default::default());
     let Caller { app, store, .. } = Caller::clone(&call);
-    stream::open(&call, || Worker { app, store, topic, request, in_flight: Vec::new() })
+    stream::open(&call, || Worker { app, store, topic, request, in_flight, told })
 }
 
 impl Source for Worker {
     async fn next(&mut self) -> Result<Vec<u8>, ApiError> {
-        let Worker { app, store, topic, request, in_flight } = self;
-        let (mut events, heartbeat_at) = (Vec::new(), Instant::now() + HEARTBEAT);
+        let supplied = self.supply().await;
+        if supplied.is_err() {
+            // The worker has not gone, and may still finish the jobs that it has.
+            self.in_flight.clear();
+        }
+        Ok(supplied?)
+    }
+}
+
+impl Worker {
+    async fn supply(&mut self) -> Result<Vec<u8>, QueueError> {
+        let Worker { app, store, topic, request, in_flight, told } = self;
+        let pool = Pool { topic, group: request.group.as_deref() };
+        let heartbeat_at = Instant::now() + HEARTBEAT;
         loop {
+            let holding = store.retain_in_flight(pool, &request.node, in_flight)?;
+            let mut events = new_cancels(topic, &holding.cancels, told);
             let mut claim = Claim::by(&request.node);
-            store.retain_in_flight(topic, &request.node, in_flight);
             (claim.max, claim.lease_ms, claim.follow) =
                 (request.max() - in_flight.len() as u64, request.lease_ms(), true);
-            let claimed = store.claim(topic, claim, |delivery, record| {
+            let claimed = store.claim(pool, claim, |delivery, record| {
                 in_flight.push((delivery.seq, Some(delivery.lease_id)));
                 // Writing into memory cannot fail, and a topic's name needs no escapes.
                 let _ = write!(events, "event: job\nid: {}\ndata: ", delivery.seq);
                 render::open_job(&mut events, delivery, record);
                 let _ = write!(events, ",\"topic\":\"{topic}\"}}\n\n");
             });
-            let mut claimed = match claimed {
-                Ok(claimed) => claimed,
-                Err(QueueError::TooManyLeases { .. }) => {
-                    sleep(LEASE_RETRY).await;
-                    return Ok(events);
-                }
-                Err(error) => {
-                    // The worker has not gone, and may still finish the jobs that it has.
-                    in_flight.clear();
-                    return Err(error.into());
-                }
-            };
+            if let Err(QueueError::TooManyLeases { .. }) = claimed {
+                sleep(LEASE_RETRY).await;
+                return Ok(events);
+            }
+            let mut claimed = claimed?;
             if let Some(tombstone) = claimed.tombstone {
                 let mut fields = json!(tombstone);
                 fields["topic"] = json!(topic);
@@ -95,18 +111,27 @@ impl Source for Worker {
             if !events.is_empty() {
                 return Ok(claimed.ticket.due().await.map(|()| events)?);
             }
-            // An ack between the count above and the claim would have woken nobody.
-            store.retain_in_flight(topic, &request.node, in_flight);
             let has_room = (in_flight.len() as u64) < request.max();
             tokio::select! {
                 biased;
                 () = app.stop.requested() => return Ok(events),
                 () = sleep_until(heartbeat_at) => return Ok(events),
                 () = std::future::ready(()), if has_room && claimed.queue.ready > 0 => tokio::task::yield_now().await,
+                // This one also covers an ack or a cancel that came just before the claim.
+                () = holding.change.happened() => {}
                 () = worth_retrying(&mut claimed) => {}
             }
         }
     }
+}
+
+fn new_cancels(topic: &str, cancels: &[Cancel], told: &mut BTreeSet<u128>) -> Vec<u8> {
+    let before = std::mem::replace(told, cancels.iter().map(|it| it.lease_id.0).collect());
+    let event = |Cancel { seq, lease_id, reason, .. }: &Cancel| {
+        let fields = json!({"topic": topic, "$seq": seq, "lease_id": lease_id.to_string(), "reason": reason});
+        stream::event("cancel", &fields)
+    };
+    cancels.iter().filter(|it| !before.contains(&it.lease_id.0)).flat_map(event).collect()
 }
 
 impl Drop for Worker {
@@ -115,7 +140,7 @@ impl Drop for Worker {
     fn drop(&mut self) {
         if !self.app.stop.is_requested() {
             let _ = self.store.settle(
-                &self.topic,
+                Pool { topic: &self.topic, group: self.request.group.as_deref() },
                 &self.request.node,
                 &self.in_flight,
                 Settle::Nack { delay_ms: 0 },

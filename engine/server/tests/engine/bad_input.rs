@@ -53,7 +53,7 @@ fn malformed_bodies_name_the_field() {
         (r#"{"dead_letter": "../x"}"#, "not a valid name"),
         ("[]", "expected a JSON object"),
     ];
-    let diff = [(r#"{"from": 1}"#, r#""from_seq""#), (r#"{"node": 5}"#, "a string or a list")];
+    let diff = [(r#"{"fromSeq": 1}"#, r#""from_seq""#), (r#"{"node": 5}"#, "a string or a list")];
     unchanged_by(Engine::start(), |engine| {
         for (routes, cases) in [
             (&["POST /v0/topics/t", "POST /v0/topics/new"][..], &write[..]),

@@ -37,3 +37,13 @@ fn the_job_queue_guide_works_as_written() {
 fn the_purging_guide_works_as_written() {
     follow(include_str!("../../../../docs/purging.md"));
 }
+
+#[test]
+fn the_fan_out_guide_works_as_written() {
+    follow(include_str!("../../../../docs/routers.md"));
+}
+
+#[test]
+fn the_groups_guide_works_as_written() {
+    follow(include_str!("../../../../docs/groups.md"));
+}

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use topics_testkit::{Process, until};
+use topics_testkit::{Call, Process, until};
 
 pub type Variables = &'static [(&'static str, &'static str)];
 
@@ -80,6 +80,11 @@ impl Engine {
     #[track_caller]
     pub fn diff(&self, topic: &str, body: Value) -> Value {
         self.call(&format!("POST /v0/topics/{topic}/diff")).json(body).ok()
+    }
+
+    /// Posts to `/v0/topics/<path>`.
+    pub fn post(&self, path: &str, body: Value) -> Call {
+        self.call(&format!("POST /v0/topics/{path}")).json(body)
     }
 
     #[track_caller]

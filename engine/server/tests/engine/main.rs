@@ -3,9 +3,12 @@
 
 mod bad_input;
 mod browser;
+mod cancel;
 mod connections;
 mod deletes;
 mod durability;
+mod events;
+mod groups;
 mod guides;
 mod harness;
 mod keys;
@@ -18,5 +21,6 @@ mod routers;
 mod socket;
 mod topics;
 mod watch;
+mod windows;
 mod work;
 mod writing;

@@ -18,6 +18,7 @@ const ANY_KEY: &str = "";
 fn table() -> Vec<(&'static str, &'static str, &'static str, Value)> {
     let record = json!({"data": [1], "meta": {"k": 1}, "tag": "x", "node": "n"});
     let held = json!({"node": "n", "seqs": [1]});
+    let in_group = json!({"node": "n", "seqs": [1], "group": "g"});
     let none = || Value::Null;
     vec![
         ("putTopic", "topics/q?max_drop=9", "a", json!({"type": "queue", "cap_records": 2})),
@@ -33,6 +34,25 @@ fn table() -> Vec<(&'static str, &'static str, &'static str, Value)> {
         ("nack", "topics/q/nack", "w", held.clone()),
         ("ack", "topics/q/ack", "w", held),
         ("work", "topics/q/work?node=n", "rw", none()),
+        ("cancel", "topics/q/cancel", "w", json!({"seqs": [2], "reason": "x"})),
+        ("putGroup", "topics/t/groups/g", "a", json!({"start": {"from_seq": 0}, "lease_ms": 9000})),
+        ("claim", "topics/t/claim", "r", json!({"node": "n", "group": "g"})),
+        (
+            "extend",
+            "topics/t/extend",
+            "r",
+            json!({"node": "n", "group": "g", "seqs": [1], "lease_ms": 9000}),
+        ),
+        ("cancel", "topics/t/cancel", "w", json!({"group": "g", "seqs": [1]})),
+        ("listPending", "topics/t/groups/g/pending", "r", none()),
+        ("nack", "topics/t/nack", "r", in_group.clone()),
+        ("ack", "topics/t/ack", "r", in_group),
+        ("work", "topics/t/work?node=n&group=g", "r", none()),
+        ("commit", "topics/t/groups/g/commit", "r", json!({"seq": 1})),
+        ("seek", "topics/t/groups/g/seek", "d", json!({"start": "earliest"})),
+        ("getGroup", "topics/t/groups/g", "r", none()),
+        ("listGroups", "topics/t/groups", "r", none()),
+        ("deleteGroup", "topics/t/groups/g", "d", none()),
         ("diff", "topics/q/diff", "r", json!({"include_tags": true})),
         ("getTopic", "topics/q", "r", none()),
         ("listGaps", "topics/q/gaps", "r", none()),

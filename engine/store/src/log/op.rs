@@ -3,7 +3,8 @@ use topics_protocol::{Reason, Seq};
 
 use crate::records::Totals;
 use crate::state::{
-    Grave, Job, KeyHash, Losses, Origins, Router, Seqs, StoredConfig, StoredSession, TopicId,
+    Grave, GroupChange, Job, KeyHash, Losses, Origins, Router, Seqs, StoredConfig, StoredSession,
+    TopicId,
 };
 
 /// One change to the store's state. Ops record decisions, not requests, so replaying them needs
@@ -43,13 +44,14 @@ pub(crate) enum Op<'a> {
         head: Seq,
         through: Seq,
     },
-    /// The records up to `through` are gone, and `left` remain.
+    /// The records up to `through` are gone, and `left` remain. Their times lay within `written`.
     Evict {
         topic: TopicId,
         head: Seq,
         through: Seq,
         left: Totals,
         reason: Reason,
+        written: (u64, u64),
         ts: u64,
     },
     /// The head moves to `through`, over seqs that may have been issued.
@@ -75,9 +77,13 @@ pub(crate) enum Op<'a> {
         left: Totals,
         dead_letters: u64,
     },
-    /// These jobs now stand so, and a claim has reported the losses up to `told_through`.
+    /// These jobs of the queue or a group now stand so, and a claim has reported the losses up to
+    /// `told_through`.
     Lease {
         topic: TopicId,
+        head: Seq,
+        #[serde(borrow)]
+        group: Option<&'a str>,
         jobs: Vec<(Seq, Job)>,
         told_through: Option<Seq>,
     },
@@ -105,5 +111,11 @@ pub(crate) enum Op<'a> {
     Watch(StoredSession),
     Unwatch {
         id: u128,
+    },
+    Group {
+        topic: TopicId,
+        head: Seq,
+        group: &'a str,
+        change: GroupChange,
     },
 }

@@ -1,4 +1,4 @@
-use topics_protocol::{Discard, Durability, Seq, TopicConfig};
+use topics_protocol::{Discard, Durability, Seq, TopicConfig, TopicType};
 
 use crate::log::{Op, Position, Urgency};
 use crate::progress::Milestone;
@@ -6,6 +6,9 @@ use crate::records::Totals;
 use crate::state::{Access, KeyHash, State, Topic, TopicId};
 use crate::store::Locked;
 use crate::{AppendError, Batch, Store, Ticket};
+
+/// What an `events` topic holds for a slow reader, beside the latest write.
+const EVENT_BUFFER_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Copy)]
 #[non_exhaustive]
@@ -31,6 +34,8 @@ pub struct Appended {
     pub head_seq: Seq,
     pub created: bool,
     pub deduped: bool,
+    /// On an `events` topic: the readers that were present.
+    pub delivered: Option<u64>,
     pub ticket: Ticket,
 }
 
@@ -67,7 +72,7 @@ impl Store {
         self.check_room(state, config, append.batch, key.is_some())?;
         // A dead letter only moves, and is what frees its queue.
         if companion.is_none() {
-            self.check_total(state, append.batch)?;
+            self.check_total(state, config, append.batch)?;
         }
 
         let (id, created) = match topic {
@@ -106,6 +111,7 @@ impl Store {
             head_seq: topic.marks.head,
             created: false,
             deduped: true,
+            delivered: topic.is_events().then_some(0),
             ticket: self.ticket_at(topic.pending_until()),
         })
     }
@@ -126,8 +132,8 @@ impl Store {
         if keyed && state.catalog.footprint().keys >= max {
             return Err(AppendError::Throttled { limit: "max_idempotency_keys", max });
         }
-        if config.durability == Durability::Ephemeral {
-            return self.check_ephemeral(state, batch);
+        if config.class() == Durability::Ephemeral {
+            return self.check_ram(state, config, batch);
         }
         let max = 2 * self.options.flush_bytes;
         match &state.upkeep.flush_error {
@@ -140,17 +146,36 @@ impl Store {
         }
     }
 
-    pub(crate) fn check_ephemeral(&self, state: &State, batch: &Batch) -> Result<(), AppendError> {
-        let (held, max) = (state.catalog.footprint().ephemeral_bytes, self.options.ephemeral_bytes);
-        match held + batch.encoded.len() as u64 > max {
-            true => Err(AppendError::Throttled { limit: "max_ephemeral_bytes", max }),
-            false => Ok(()),
-        }
+    pub(crate) fn check_ram(
+        &self,
+        state: &State,
+        config: &TopicConfig,
+        batch: &Batch,
+    ) -> Result<(), AppendError> {
+        let (held, added) = (state.catalog.footprint(), batch.encoded.len());
+        let (limit, wanted, max) = match (config.kind, config.durability) {
+            // A small event always goes through: its topic then holds a few blocks at most.
+            (TopicType::Events, _) if added > self.options.block_bytes => {
+                ("max_event_bytes", held.event_bytes, self.options.event_bytes)
+            }
+            (_, Durability::Ephemeral) => (
+                "max_ephemeral_bytes",
+                held.ephemeral_bytes + added as u64,
+                self.options.ephemeral_bytes,
+            ),
+            _ => return Ok(()),
+        };
+        if wanted > max { Err(AppendError::Throttled { limit, max }) } else { Ok(()) }
     }
 
-    pub(crate) fn check_total(&self, state: &State, batch: &Batch) -> Result<(), AppendError> {
+    pub(crate) fn check_total(
+        &self,
+        state: &State,
+        config: &TopicConfig,
+        batch: &Batch,
+    ) -> Result<(), AppendError> {
         let (held, max) = (state.catalog.footprint().live_bytes, self.options.max_total_bytes);
-        match max > 0 && held + batch.totals.bytes > max {
+        match max > 0 && held + batch.totals.bytes > max && config.kind != TopicType::Events {
             true => Err(AppendError::Throttled { limit: "max_total_bytes", max }),
             false => Ok(()),
         }
@@ -166,12 +191,24 @@ impl Store {
         now_ms: u64,
     ) -> Option<Appended> {
         let topic = state.catalog.get(id)?;
-        let (head, durability, totals) = (topic.marks.head, topic.config.durability, batch.totals);
+        let (head, durability, totals) = (topic.marks.head, topic.config.class(), batch.totals);
         let (first_seq, last_seq) = (head.next(), head.plus(totals.records));
         let (ts, closed_blocks) = (now_ms.max(topic.marks.last_ts), topic.history.closed_blocks());
         if durability != Durability::Fsync {
             state.reserve_ahead(id, last_seq, now_ms);
         }
+
+        // Short of memory, a slow listener loses sooner, so that it holds up no writer.
+        let is_tight = state.catalog.footprint().event_bytes > self.options.event_bytes / 2;
+        let buffer_bytes =
+            if is_tight { self.options.block_bytes as u64 } else { EVENT_BUFFER_BYTES };
+        let delivered = state.catalog.update(id, |topic| {
+            topic.pace.add(totals, ts);
+            topic.is_events().then(|| {
+                topic.shed(buffer_bytes);
+                topic.audience.count()
+            })
+        })?;
 
         let op = Op::Append { topic: id, first_seq, ts, totals, key, encoded: &batch.encoded };
         let urgency = Urgency::of(durability);
@@ -187,12 +224,22 @@ impl Store {
         let visible_at = state.reveal(id, first_seq, totals);
         let grew_in_ram = durability == Durability::Ephemeral
             && state.catalog.get(id)?.history.closed_blocks() > closed_blocks;
-        if grew_in_ram {
+        if delivered == Some(0) {
+            state.catalog.update(id, |topic| topic.shed(u64::MAX));
+        } else if grew_in_ram {
             // RAM cannot wait for the sweep. Anything that needs the disk can.
             let _ = state.settle(id, now_ms, Access { reader: &self.reader, may_block: false });
         }
         let (head_seq, ticket) = (last_seq, self.ticket_at(visible_at));
-        Some(Appended { first_seq, last_seq, head_seq, created: false, deduped: false, ticket })
+        Some(Appended {
+            first_seq,
+            last_seq,
+            head_seq,
+            created: false,
+            deduped: false,
+            delivered,
+            ticket,
+        })
     }
 }
 

@@ -1,4 +1,4 @@
-use topics_protocol::{Durability, RouterState, TopicConfig, TopicType, WouldDrop};
+use topics_protocol::{Durability, RouterState, TopicConfig, WouldDrop};
 
 use crate::log::{Op, Urgency};
 use crate::progress::Milestone;
@@ -46,7 +46,7 @@ impl Store {
         let Configure { config, dry_run, max_drop } = request;
         let now_ms = self.clock.now_ms();
         // What the old limits have already taken stays gone, however the new ones read.
-        let (mut state, (dropped, unreadable)) = self.with_reads(|state, access| {
+        let (mut state, (would_drop, unreadable)) = self.with_reads(|state, access| {
             let Some(topic) = state.catalog.named(name) else { return Ok(Default::default()) };
             state.settle(topic.id, now_ms, access)?;
             let price = |topic: &Topic| topic.would_drop(&config, now_ms, access);
@@ -60,9 +60,7 @@ impl Store {
         let topic = state.catalog.named(name);
         self.check_config(&state, topic, &config)?;
 
-        let Totals { records, bytes } = dropped;
-        let would_drop = WouldDrop { records, bytes, ..WouldDrop::default() };
-        if max_drop.is_some_and(|max_drop| records > max_drop) {
+        if max_drop.is_some_and(|max_drop| would_drop.records > max_drop) {
             return Err(ConfigureError::DropsTooMuch(would_drop));
         }
         let created = topic.is_none();
@@ -100,7 +98,9 @@ impl Store {
         let max = self.options.max_topics;
         match existing {
             Some(topic) if topic.config.kind != config.kind => Err(ConfigureError::TypeChanged),
-            _ if config.kind == TopicType::Events => Err(ConfigureError::TypeUnsupported),
+            _ if let Some(field) = config.unfit_for_events() => {
+                Err(ConfigureError::NotForEvents(field))
+            }
             _ if dead_letter.is_some_and(Topic::is_ephemeral) => {
                 Err(ConfigureError::EphemeralDeadLetter)
             }
@@ -115,11 +115,12 @@ impl Store {
         let now_ms = self.clock.now_ms();
         let mut state = self.lock_settled(name, now_ms);
         state.check_writable()?;
-        let found = state.catalog.named(name).map(|topic| (topic.id, topic.marks));
-        let routers = found.iter().flat_map(|(id, _)| state.catalog.routers.touching(*id));
+        let found =
+            state.catalog.named(name).map(|topic| (topic.id, topic.marks, topic.is_events()));
+        let routers = found.iter().flat_map(|(id, ..)| state.catalog.routers.touching(*id));
         let routers = routers.map(|router| state.describe_router(&router)).collect();
-        if let Some((topic, marks)) = found {
-            let Totals { records, bytes } = marks.live;
+        if let Some((topic, marks, is_events)) = found {
+            let Totals { records, bytes } = if is_events { Totals::default() } else { marks.live };
             if if_empty && records > 0 {
                 return Err(DeleteError::NotEmpty { count: records });
             }

@@ -16,6 +16,8 @@ pub struct Statistics {
     pub log_bytes: u64,
     pub data_bytes: u64,
     pub ephemeral_bytes: u64,
+    pub event_bytes: u64,
+    pub groups: u64,
 }
 
 pub(super) fn page_start<'a>(prefix: &'a str, after: Option<&'a str>) -> Bound<&'a str> {
@@ -31,7 +33,7 @@ impl Store {
         Some(self.lock().visible(name)?.config.clone())
     }
 
-    fn look<T>(&self, name: &str, look: impl FnOnce(&Topic) -> T) -> Option<T> {
+    pub(super) fn look<T>(&self, name: &str, look: impl FnOnce(&Topic) -> T) -> Option<T> {
         self.lock_settled(name, self.clock.now_ms()).visible(name).map(look)
     }
 
@@ -50,14 +52,15 @@ impl Store {
     pub fn gaps(&self, name: &str) -> Option<Vec<Gap>> {
         self.look(name, |topic| {
             let gaps = topic.gaps.all().iter().copied();
-            gaps.filter(|gap| gap.gap_from <= topic.visible_head()).collect()
+            gaps.filter(|gap| gap.gap_from <= topic.visible_head() && !topic.is_events()).collect()
         })
     }
 
     pub fn counters(&self, name: &str) -> Option<Counters> {
         self.look(name, |topic| {
             let own_gaps = topic.gaps.all().iter().filter(|gap| gap.gap_to > topic.marks.origin);
-            let last_loss_ts = own_gaps.map(|gap| gap.last_ts).max().unwrap_or(0);
+            let last_loss_ts =
+                own_gaps.map(|gap| gap.last_ts).max().filter(|_| !topic.is_events()).unwrap_or(0);
             Counters { last_loss_ts, ..topic.counters.clone() }
         })
     }
@@ -85,6 +88,8 @@ impl Store {
             log_bytes: state.log.unflushed_bytes(),
             data_bytes: self.files.lock().size_bytes(),
             ephemeral_bytes: state.catalog.footprint().ephemeral_bytes,
+            event_bytes: state.catalog.footprint().event_bytes,
+            groups: state.catalog.footprint().groups,
         }
     }
 }
@@ -103,7 +108,11 @@ impl Topic {
         state.effective_priority = self.config.priority.unwrap_or(0);
         state.last_write_ts = Some(self.marks.last_ts).filter(|ts| *ts > 0);
         state.last_read_ts = self.last_read_ts;
-        state.queue = self.is_queue().then(|| self.queue_state());
+        state.queue = self.is_queue().then(|| self.queue.state(self));
+        if self.is_events() {
+            // What it holds is on its way to readers, and not there for anyone else.
+            (state.earliest_seq, state.count, state.bytes) = (state.next_seq, 0, 0);
+        }
         state
     }
 }

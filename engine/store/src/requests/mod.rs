@@ -3,20 +3,25 @@
 
 mod append;
 mod configure;
+mod group_state;
+mod groups;
 mod in_transit;
 mod inspect;
+mod listen;
 mod queue;
 mod read;
 mod remove;
 mod routers;
 mod sessions;
+mod window;
 
 pub use append::{Append, Appended};
 pub use configure::{Configure, Configured, Deleted};
 pub use in_transit::InTransit;
 pub use inspect::Statistics;
-pub use queue::{Claim, Claimed, Delivery, Settle, Settled};
+pub use queue::{Claim, Claimed, Delivery, Holding, Pool, Settle, Settled};
 pub use read::{Page, Read};
 pub use remove::{Remove, Removed};
 pub use routers::Route;
 pub use sessions::{FoundSession, OpenSession, SESSION_TTL_MS};
+pub use window::Bounds;

@@ -16,12 +16,16 @@ const MAX_SCANNED_BYTES: u64 = 32 << 20;
 pub struct Read<'a> {
     /// Records above this seq are wanted.
     pub cursor: Seq,
+    /// No seq above this is.
+    pub through: Option<Seq>,
     pub limit: u64,
     /// Bounds data plus meta, except that one record always fits.
     pub max_bytes: u64,
     pub skip_nodes: &'a [String],
     /// Asks for [`Page::change`].
     pub follow: bool,
+    /// Whether the cursor is a place that the reader had reached. Only then is a tombstone counted.
+    pub had_position: bool,
     /// Leaves no trace: neither the time of the read nor a tombstone is counted.
     pub quiet: bool,
 }
@@ -30,10 +34,12 @@ impl Read<'_> {
     pub fn above(cursor: Seq) -> Self {
         Read {
             cursor,
+            through: None,
             limit: 256,
             max_bytes: 1 << 20,
             skip_nodes: &[],
             follow: false,
+            had_position: cursor > Seq::ZERO,
             quiet: false,
         }
     }
@@ -54,11 +60,13 @@ pub struct Page {
     pub lag: u64,
     /// For a follower: resolves when there is more than this page could see.
     pub change: Option<Change>,
+    /// The head, or the read's own bound.
+    end: Seq,
 }
 
 impl Page {
     pub fn caught_up(&self) -> bool {
-        self.next_cursor == self.head_seq
+        self.next_cursor >= self.end
     }
 }
 
@@ -116,15 +124,18 @@ impl Store {
             let topic = format!("topic {name:?}");
             return Err(failure.unwrap_or_else(|| StorageError::corrupt(&topic, problem())));
         }
-        scan.page.next_cursor = scan.removed.pass(scan.page.next_cursor);
+        scan.page.next_cursor =
+            scan.removed.pass(scan.page.next_cursor).min(scan.page.end.max(start));
         Ok(scan.page)
     }
 }
 
 fn plan<'a>(topic: &mut Topic, mut read: Read<'a>, now_ms: u64) -> (Scan<'a>, Vec<Source>) {
     let (head_seq, earliest_seq) = (topic.visible_head(), topic.visible_floor().next());
-    let (tombstone, start) = opening(topic, read.cursor);
-    if let Some(tombstone) = tombstone.filter(|_| read.cursor > Seq::ZERO && !read.quiet) {
+    let end = read.through.map_or(head_seq, |through| through.min(head_seq));
+    let (tombstone, start) = opening(topic, read.cursor, end);
+    let counts = read.had_position && !read.quiet && !topic.is_events();
+    if let Some(tombstone) = tombstone.filter(|_| counts) {
         *topic.counters.tombstones.entry(tombstone.reason).or_default() += 1;
     }
     if !read.quiet {
@@ -137,7 +148,7 @@ fn plan<'a>(topic: &mut Topic, mut read: Read<'a>, now_ms: u64) -> (Scan<'a>, Ve
 
     // A page stops before a gap, so that the next one can open with its tombstone.
     let next_gap = topic.gaps.first_above(start);
-    let unbroken = next_gap.map_or(head_seq, |gap| gap.gap_from.previous().min(head_seq));
+    let unbroken = next_gap.map_or(end, |gap| gap.gap_from.previous().min(end));
     let reach = if read.skip_nodes.is_empty() { read.limit } else { MAX_SCANNED_RECORDS };
     let mut through = unbroken.min(start.plus(reach));
     while through < unbroken && topic.live_between(start, through) < reach {
@@ -152,6 +163,7 @@ fn plan<'a>(topic: &mut Topic, mut read: Read<'a>, now_ms: u64) -> (Scan<'a>, Ve
         earliest_seq,
         lag: topic.live_between(start, head_seq),
         change: (read.follow && through == head_seq).then(|| topic.waiters.join()),
+        end,
     };
     let sources = match through > start {
         true => topic.history.sources(start, through).collect(),
@@ -162,7 +174,7 @@ fn plan<'a>(topic: &mut Topic, mut read: Read<'a>, now_ms: u64) -> (Scan<'a>, Ve
 }
 
 /// The tombstone that a page from `cursor` opens with, and the seq that its records follow.
-fn opening(topic: &Topic, cursor: Seq) -> (Option<Tombstone>, Seq) {
+fn opening(topic: &Topic, cursor: Seq, end: Seq) -> (Option<Tombstone>, Seq) {
     let head_seq = topic.visible_head();
     if cursor > head_seq {
         // The cursor comes from some other history.
@@ -172,7 +184,7 @@ fn opening(topic: &Topic, cursor: Seq) -> (Option<Tombstone>, Seq) {
     }
     // A new reader never asked for what a deleted topic of this name held.
     let cursor = if cursor == Seq::ZERO { topic.marks.origin } else { cursor };
-    let start = topic.pass_dead(cursor).min(head_seq);
+    let start = topic.pass_dead(cursor).min(end.max(cursor));
     (topic.gaps.between(cursor, start).map(|gap| gap.tombstone(head_seq)), start)
 }
 

@@ -2,7 +2,7 @@
 //! then removed all at once.
 
 use roaring::RoaringTreemap;
-use topics_protocol::{Seq, TagMatch, TopicState};
+use topics_protocol::{Seq, TagMatch, TopicState, TopicType};
 
 use crate::data::Source;
 use crate::log::{Op, Urgency};
@@ -42,6 +42,9 @@ struct Chosen {
 impl Store {
     /// Removes records that exist now, silently. It may read from disk for a while.
     pub fn remove(&self, name: &str, remove: &Remove) -> Result<Removed, ReadError> {
+        if let Some(state) = self.topic(name).filter(|state| state.kind == TopicType::Events) {
+            return Ok(Removed { records: 0, state, ticket: Ticket::DUE });
+        }
         let mut chosen = self.choose(name, remove)?;
         let mut catch_ups = 0;
         let mut state = loop {

@@ -77,6 +77,9 @@ impl Store {
             (ends.iter().filter(|end| end.is_none()).count(), self.options.max_topics);
         match ends {
             _ if config.source == config.dest => Err(RouterError::SameEnds),
+            [Some(source), _] if source.is_events() => {
+                Err(ConfigureError::NotForEvents("router out of it").into())
+            }
             [_, None] if !config.create_dest => Err(RouterError::DestNotFound(config.dest.clone())),
             _ if missing > 0 && max > 0 && state.catalog.count() + missing as u64 > max => {
                 Err(ConfigureError::TooManyTopics { max }.into())

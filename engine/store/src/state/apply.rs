@@ -41,7 +41,24 @@ impl Catalog {
                 self.routers.note_trim(topic, seq, losses);
                 self.update(topic, |topic| topic.apply(op, at, synced))
             }
-            Op::Lease { topic, .. } | Op::Reserve { topic, .. } | Op::Jump { topic, .. } => {
+            Op::Lease { topic, head, group, ref jobs, told_through } => self
+                .update(topic, |topic| {
+                    topic.raise_head(head);
+                    match group {
+                        Some(name) => topic
+                            .with_group(name, |topic, it| it.set_jobs(topic, jobs, told_through)),
+                        None => topic
+                            .with_jobs(None, |topic, it| it.set_jobs(topic, jobs, told_through)),
+                    }
+                })
+                .flatten(),
+            Op::Group { topic, head, group, ref change } => self
+                .update(topic, |topic| {
+                    topic.raise_head(head);
+                    topic.change_group(group, change)
+                })
+                .flatten(),
+            Op::Reserve { topic, .. } | Op::Jump { topic, .. } => {
                 self.update(topic, |topic| topic.apply(op, at, synced))
             }
             Op::Route(ref router) => {
@@ -89,14 +106,13 @@ impl Topic {
                 self.remove(seqs, left);
                 self.queue.dead_lettered += dead_letters;
             }
-            Op::Lease { ref jobs, told_through, .. } => self.set_jobs(jobs, told_through),
             Op::Reserve { head, through, .. } => {
                 self.raise_head(head);
                 self.reservation.set(through, at, synced);
             }
-            Op::Evict { head, through, left, reason, ts, .. } => {
+            Op::Evict { head, through, left, reason, written, ts, .. } => {
                 self.raise_head(head);
-                self.evict(through, left, reason, ts);
+                self.evict(through, left, reason, written, ts);
             }
             Op::Jump { through, reason, ts, .. } => self.jump(through, reason, 0, ts),
             Op::Trim { seq, missed, ts, .. } => {

@@ -34,24 +34,30 @@ pub(crate) struct Catalog {
 pub(crate) struct Footprint {
     pub live_bytes: u64,
     pub ephemeral_bytes: u64,
+    pub event_bytes: u64,
+    pub groups: u64,
     pub keys: u64,
     pub leases: u64,
 }
 
 impl Footprint {
     fn of(topic: &Topic) -> Self {
-        let (keys, leases) = (topic.keys.count(), topic.queue.leases.count());
+        let (is_events, memory_bytes) = (topic.is_events(), topic.history.memory_bytes());
         Footprint {
-            live_bytes: topic.marks.live.bytes,
-            ephemeral_bytes: topic.ephemeral_bytes(),
-            keys,
-            leases,
+            live_bytes: if is_events { 0 } else { topic.marks.live.bytes },
+            ephemeral_bytes: if topic.is_ephemeral() && !is_events { memory_bytes } else { 0 },
+            event_bytes: if is_events { memory_bytes } else { 0 },
+            groups: topic.groups.count(),
+            keys: topic.keys.count(),
+            leases: topic.queue.leases.count() + topic.groups.leases(),
         }
     }
 
     fn exchange(&mut self, old: Footprint, new: Footprint) {
         self.live_bytes = self.live_bytes - old.live_bytes + new.live_bytes;
         self.ephemeral_bytes = self.ephemeral_bytes - old.ephemeral_bytes + new.ephemeral_bytes;
+        self.event_bytes = self.event_bytes - old.event_bytes + new.event_bytes;
+        self.groups = self.groups - old.groups + new.groups;
         self.keys = self.keys - old.keys + new.keys;
         self.leases = self.leases - old.leases + new.leases;
     }

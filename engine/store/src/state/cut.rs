@@ -79,6 +79,8 @@ pub(super) struct Cut {
     pub through: Seq,
     /// The live records above `through`.
     pub left: Totals,
+    /// The times of the first and the last record passed.
+    pub written: (u64, u64),
     pub end: End,
 }
 
@@ -98,6 +100,7 @@ pub(super) struct Walk<'a> {
     spared: Totals,
     through: Seq,
     left: Totals,
+    written: Option<(u64, u64)>,
 }
 
 type Step = ControlFlow<End>;
@@ -113,6 +116,7 @@ impl<'a> Walk<'a> {
             spared: Totals::default(),
             through,
             left,
+            written: None,
         }
     }
 
@@ -139,6 +143,7 @@ impl<'a> Walk<'a> {
         Cut {
             through: self.through,
             left: self.left,
+            written: self.written.unwrap_or_default(),
             end: ended.break_value().unwrap_or(End::Found(None)),
         }
     }
@@ -167,9 +172,14 @@ impl<'a> Walk<'a> {
         let after = self.left - live;
         let goes = self.goes(span.last_seq, span.last_ts, after + Totals::one(0));
         if goes {
-            (self.through, self.left) = (span.last_seq, after);
+            self.move_past(span, after);
         }
         goes
+    }
+
+    fn move_past(&mut self, span: Span, left: Totals) {
+        (self.through, self.left) = (span.last_seq, left);
+        self.written.get_or_insert((span.first_ts, 0)).1 = span.last_ts;
     }
 
     fn block(&mut self, block: &Block) -> Step {
@@ -178,7 +188,7 @@ impl<'a> Walk<'a> {
             if !self.goes(stamped.seq, stamped.ts, self.left) {
                 return Break(End::Found(Some(stamped.ts)));
             }
-            (self.through, self.left) = (stamped.seq, self.left - stamped.span().totals);
+            self.move_past(stamped.span(), self.left - stamped.span().totals);
         }
         Continue(())
     }

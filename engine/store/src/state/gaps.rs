@@ -18,6 +18,9 @@ pub struct Gap {
     /// When it opened, and when it last grew.
     pub first_ts: u64,
     pub last_ts: u64,
+    /// No record in it had a `$ts` outside these two.
+    pub written_from_ts: u64,
+    pub written_to_ts: u64,
 }
 
 impl Gap {
@@ -29,7 +32,13 @@ impl Gap {
             missed_estimate: records,
             first_ts: ts,
             last_ts: ts,
+            written_from_ts: 0,
+            written_to_ts: ts,
         }
+    }
+
+    pub(crate) fn written(self, (written_from_ts, written_to_ts): (u64, u64)) -> Gap {
+        Gap { written_from_ts, written_to_ts, ..self }
     }
 
     pub(crate) fn tombstone(self, head_seq: Seq) -> Tombstone {
@@ -50,20 +59,30 @@ impl Gap {
 
     /// The part above `cursor`. The known records count as lying first, so that the estimate is
     /// exact when every seq held one and never too high otherwise.
-    fn above(self, cursor: Seq) -> Gap {
+    pub(super) fn above(self, cursor: Seq) -> Gap {
         let passed = cursor.since(self.gap_from.previous());
         let missed_estimate = self.missed_estimate.saturating_sub(passed);
         Gap { gap_from: self.gap_from.plus(passed), missed_estimate, ..self }
     }
 
+    fn through(self, through: Seq) -> Gap {
+        if through >= self.gap_to {
+            return self;
+        }
+        let part = Gap { gap_to: through, ..self };
+        Gap { missed_estimate: self.missed_estimate.min(part.width()), ..part }
+    }
+
     pub(super) fn then(self, next: Gap) -> Gap {
         Gap {
-            gap_from: self.gap_from,
+            gap_from: self.gap_from.min(next.gap_from),
             gap_to: next.gap_to,
             reason: self.reason.joined(next.reason),
             missed_estimate: self.missed_estimate + next.missed_estimate,
             first_ts: self.first_ts.min(next.first_ts),
             last_ts: self.last_ts.max(next.last_ts),
+            written_from_ts: self.written_from_ts.min(next.written_from_ts),
+            written_to_ts: self.written_to_ts.max(next.written_to_ts),
         }
     }
 
@@ -96,7 +115,7 @@ impl Gaps {
     /// All that was lost above `cursor`, up to `through`, as one gap.
     pub fn between(&self, cursor: Seq, through: Seq) -> Option<Gap> {
         let reached = self.above(cursor).take_while(|gap| gap.gap_from <= through);
-        reached.reduce(Gap::then).map(|gap| Gap { gap_to: gap.gap_to.min(through), ..gap })
+        reached.map(|gap| gap.through(through)).reduce(Gap::then)
     }
 
     pub fn first_above(&self, cursor: Seq) -> Option<Gap> {

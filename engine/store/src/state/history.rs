@@ -29,6 +29,23 @@ impl History {
         self.closed.len()
     }
 
+    pub fn oldest_in_memory(&self) -> Option<Span> {
+        self.closed.front().map(|block| block.span).or(self.open.span())
+    }
+
+    /// What holds the first record of this time or later.
+    pub fn source_from(&self, ts: u64) -> Option<Source> {
+        let extent = self.extents.get(self.extents.partition_point(|it| it.span().last_ts < ts));
+        let block = || {
+            let closed = self.closed.get(self.closed.partition_point(|it| it.span.last_ts < ts));
+            let open = || {
+                self.open.span().filter(|it| it.last_ts >= ts).and_then(|_| self.open.snapshot())
+            };
+            closed.cloned().or_else(open).map(Source::Block)
+        };
+        extent.cloned().map(Source::Extent).or_else(block)
+    }
+
     pub fn push(&mut self, run: Run<'_>, block_bytes: usize) {
         self.open.push(run, block_bytes, |block| {
             self.closed_bytes += block.bytes.len() as u64;

@@ -33,9 +33,19 @@ pub(crate) struct Job {
     pub holder: Option<Holder>,
 }
 
+/// A request that a job's holder should stop. It ends with that lease, and is never stored.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Cancel {
+    pub seq: Seq,
+    pub lease_id: LeaseId,
+    pub reason: Option<Arc<str>>,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Leases {
     jobs: BTreeMap<Seq, Job>,
+    cancels: BTreeMap<Seq, Cancel>,
     /// Each job is in one of these three.
     not_due: BTreeSet<(u64, Seq)>,
     due: BTreeSet<Seq>,
@@ -43,7 +53,7 @@ pub(crate) struct Leases {
     parked: BTreeSet<Seq>,
     /// The jobs in `not_due` that have a holder. The others were delayed.
     in_flight: u64,
-    /// Every live seq up to here is in `jobs`. A restart finds it again from zero.
+    /// Every live seq up to here is in `jobs`, or else a group has settled it.
     pub fresh_above: Seq,
 }
 
@@ -69,6 +79,30 @@ impl Leases {
         self.jobs.iter().map(|(seq, job)| (*seq, job.clone())).collect()
     }
 
+    /// The jobs above `cursor`, ascending.
+    pub fn above(&self, cursor: Seq) -> impl Iterator<Item = (Seq, &Job)> {
+        self.jobs.range(cursor.next()..).map(|(seq, job)| (*seq, job))
+    }
+
+    /// Says whether the job has a holder whose lease still runs.
+    pub fn cancel(&mut self, seq: Seq, reason: Option<Arc<str>>, now_ms: u64) -> bool {
+        let running = self.jobs.get(&seq).filter(|job| job.due_ms > now_ms);
+        let Some(holder) = running.and_then(|job| job.holder.as_ref()) else { return false };
+        self.cancels.insert(seq, Cancel { seq, lease_id: LeaseId(holder.lease), reason });
+        true
+    }
+
+    pub fn cancel_of(&self, seq: Seq) -> Option<&Cancel> {
+        self.cancels.get(&seq)
+    }
+
+    pub fn cancels_for(&self, node: &str) -> Vec<Cancel> {
+        let holds = |seq| {
+            self.get(seq).and_then(|job| job.holder.as_ref()).is_some_and(|it| it.is(node, None))
+        };
+        self.cancels.values().filter(|cancel| holds(cancel.seq)).cloned().collect()
+    }
+
     pub fn first_due(&self) -> Option<Seq> {
         self.due.first().copied()
     }
@@ -88,7 +122,10 @@ impl Leases {
     }
 
     pub fn set(&mut self, seq: Seq, job: Job) {
+        let lease = job.holder.as_ref().map(|holder| LeaseId(holder.lease));
+        let cancel = self.cancels.remove(&seq).filter(|cancel| Some(cancel.lease_id) == lease);
         self.forget(seq);
+        self.cancels.extend(cancel.map(|cancel| (seq, cancel)));
         self.not_due.insert((job.due_ms, seq));
         self.in_flight += u64::from(job.holder.is_some());
         self.jobs.insert(seq, job);
@@ -96,6 +133,7 @@ impl Leases {
 
     fn forget(&mut self, seq: Seq) {
         let Some(job) = self.jobs.remove(&seq) else { return };
+        self.cancels.remove(&seq);
         if !self.due.remove(&seq) && !self.parked.remove(&seq) {
             self.not_due.remove(&(job.due_ms, seq));
             self.in_flight -= u64::from(job.holder.is_some());

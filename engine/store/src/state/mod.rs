@@ -5,12 +5,16 @@ mod apply;
 mod catalog;
 mod config;
 mod cut;
+mod events;
 mod gaps;
 mod graves;
+mod group;
+mod groups;
 mod history;
 mod keys;
 mod leases;
 mod liveness;
+mod pace;
 mod queue;
 mod repeats;
 mod reservation;
@@ -27,10 +31,14 @@ use topics_protocol::{Durability, Seq};
 pub(crate) use catalog::{Catalog, Unerased};
 pub(crate) use config::StoredConfig;
 pub(crate) use cut::{Access, Miss};
+pub use events::Listener;
 pub use gaps::Gap;
 pub(crate) use graves::Grave;
+pub(crate) use group::{Group, GroupChange, Lost};
 pub(crate) use keys::{KeyEntry, KeyHash};
+pub use leases::Cancel;
 pub(crate) use leases::{Holder, Job};
+pub(crate) use queue::{Queue, Terms};
 pub(crate) use repeats::{Arrivals, Losses, Origins};
 pub(crate) use routers::{Router, Routers};
 pub use sessions::Cursors;
@@ -98,8 +106,10 @@ impl State {
 
     /// Makes sure that the topic's reservation reaches well past `seq`.
     pub fn reserve_ahead(&mut self, id: TopicId, seq: Seq, now_ms: u64) {
-        let renewal =
-            |topic: &mut Topic| (topic.marks.head, topic.reservation.renewal(seq, now_ms));
+        let renewal = |topic: &mut Topic| match topic.is_events() {
+            true => (topic.marks.head, topic.reservation.lasting_renewal(seq)),
+            false => (topic.marks.head, topic.reservation.renewal(seq, now_ms)),
+        };
         if let Some((head, Some(through))) = self.catalog.update(id, renewal) {
             self.record(&[Op::Reserve { topic: id, head, through }], Urgency::Now);
         }

@@ -1,15 +1,89 @@
-//! What a topic of type `queue` has beyond a log.
+//! The jobs that workers compete for. A topic of type `queue` has one such, and so has each group.
 
 use topics_protocol::{QueueState, Seq, TopicType};
 
+use super::leases::Leases;
 use super::{Gap, Job, Topic};
+use crate::progress::Waiters;
+
+/// Past this many, the newest two are told as one.
+const MAX_UNTOLD: usize = 64;
 
 #[derive(Debug, Default)]
 pub(crate) struct Queue {
-    pub leases: super::leases::Leases,
+    pub leases: Leases,
     pub dead_lettered: u64,
-    /// The losses that no claim has reported yet, ascending.
+    /// The losses that no claim has reported yet, by their ends.
     pub untold: Vec<Gap>,
+    /// Workers wait on this for all but new records, so that an ack wakes no other reader.
+    pub waiters: Waiters,
+}
+
+/// How jobs are leased.
+pub(crate) struct Terms {
+    pub lease_ms: u64,
+    pub max_deliveries: u64,
+    pub dead_letter: Option<String>,
+}
+
+impl Queue {
+    pub(super) fn lose(&mut self, gap: Gap) {
+        let untold = &mut self.untold;
+        untold.insert(untold.partition_point(|it| it.gap_to < gap.gap_to), gap);
+        if untold.len() > MAX_UNTOLD {
+            let joined = untold.drain(MAX_UNTOLD - 1..).reduce(Gap::then);
+            untold.extend(joined);
+        }
+        self.waiters.wake();
+    }
+
+    /// Follows any removal. No live job lies between the losses below the floor, so one tombstone
+    /// can tell of them all.
+    pub(super) fn trim(&mut self, floor: Seq) {
+        self.leases.forget_through(floor);
+        let below = self.untold.partition_point(|gap| gap.gap_to <= floor);
+        let joined = self.untold[..below].iter().copied().reduce(Gap::then);
+        self.untold.splice(..below, joined);
+        // A worker whose job has gone has room for another.
+        self.waiters.wake();
+    }
+
+    pub(super) fn set_jobs(&mut self, topic: &Topic, jobs: &[(Seq, Job)], told: Option<Seq>) {
+        for (seq, job) in jobs {
+            if topic.live_between(seq.previous(), topic.marks.head.min(*seq)) > 0 {
+                self.leases.set(*seq, job.clone());
+            }
+        }
+        self.untold.retain(|gap| Some(gap.gap_to) > told);
+    }
+
+    /// The lowest live job that has never been handed out.
+    pub fn next_fresh(&mut self, topic: &Topic) -> Option<Seq> {
+        loop {
+            self.leases.fresh_above = topic.pass_dead(self.leases.fresh_above);
+            let seq = self.leases.fresh_above.next();
+            if seq > topic.visible_head() {
+                return None;
+            } else if self.leases.get(seq).is_none() {
+                return Some(seq);
+            }
+            self.leases.fresh_above = seq;
+        }
+    }
+
+    pub fn state(&self, topic: &Topic) -> QueueState {
+        let open = match topic.is_queue() {
+            true => topic.visible_totals().records,
+            false => self.unsettled(topic),
+        };
+        let (ready, in_flight) = (open - self.leases.not_ready(), self.leases.in_flight());
+        QueueState { ready, in_flight, dead_lettered: self.dead_lettered }
+    }
+
+    /// A group's live records that are pending or fresh.
+    pub fn unsettled(&self, topic: &Topic) -> u64 {
+        self.leases.count() + topic.live_between(self.leases.fresh_above, topic.visible_head())
+    }
 }
 
 impl Topic {
@@ -17,55 +91,36 @@ impl Topic {
         self.config.kind == TopicType::Queue
     }
 
-    pub fn queue_state(&self) -> QueueState {
-        let Queue { leases, dead_lettered, .. } = &self.queue;
-        let ready = self.visible_totals().records - leases.not_ready();
-        QueueState { ready, in_flight: leases.in_flight(), dead_lettered: *dead_lettered }
+    /// The named group's jobs, or else the topic's own. Its losses may not be up to date.
+    pub fn jobs(&self, group: Option<&str>) -> Option<&Queue> {
+        group.map_or(Some(&self.queue), |name| Some(&self.groups.get(name)?.queue))
     }
 
-    /// Notes a loss of this topic's own, for readers and for the next claim.
-    pub(super) fn lose(&mut self, gap: Gap) {
-        self.gaps.insert(gap);
-        if self.is_queue() {
-            let untold = &mut self.queue.untold;
-            untold.insert(untold.partition_point(|it| it.gap_to < gap.gap_to), gap);
+    /// Changes the named group's jobs, or else the topic's own.
+    pub fn with_jobs<T>(
+        &mut self,
+        group: Option<&str>,
+        change: impl FnOnce(&Topic, &mut Queue) -> T,
+    ) -> Option<T> {
+        if let Some(name) = group {
+            return self.with_group(name, |topic, group| change(topic, &mut group.queue));
         }
+        let mut queue = std::mem::take(&mut self.queue);
+        let outcome = change(self, &mut queue);
+        self.queue = queue;
+        Some(outcome)
     }
 
-    /// Follows any removal. No live job lies between the losses below it, so one
-    /// tombstone can tell of them all.
-    pub(super) fn trim_queue(&mut self) {
-        let (Queue { leases, untold, .. }, floor) = (&mut self.queue, self.marks.floor);
-        leases.forget_through(floor);
-        let below = untold.partition_point(|gap| gap.gap_to <= floor);
-        let joined = untold[..below].iter().copied().reduce(Gap::then);
-        untold.splice(..below, joined);
-        if self.is_queue() {
-            // A worker whose job has gone has room for another, and a claim may have a loss to tell.
-            self.waiters.wake();
-        }
-    }
-
-    pub(super) fn set_jobs(&mut self, jobs: &[(Seq, Job)], told_through: Option<Seq>) {
-        for (seq, job) in jobs {
-            if self.live_between(seq.previous(), self.marks.head.min(*seq)) > 0 {
-                self.queue.leases.set(*seq, job.clone());
-            }
-        }
-        self.queue.untold.retain(|gap| Some(gap.gap_to) > told_through);
-    }
-
-    /// The lowest live job that has never been handed out.
-    pub fn next_fresh(&mut self) -> Option<Seq> {
-        loop {
-            self.queue.leases.fresh_above = self.pass_dead(self.queue.leases.fresh_above);
-            let seq = self.queue.leases.fresh_above.next();
-            if seq > self.visible_head() {
-                return None;
-            } else if self.queue.leases.get(seq).is_none() {
-                return Some(seq);
-            }
-            self.queue.leases.fresh_above = seq;
+    pub fn terms(&self, group: Option<&str>) -> Terms {
+        let own = group.and_then(|name| self.groups.get(name)).map(|group| &*group.config);
+        let topic = &self.config;
+        Terms {
+            lease_ms: own.and_then(|own| own.lease_ms).unwrap_or(topic.lease_ms),
+            max_deliveries: own.and_then(|own| own.max_deliveries).unwrap_or(topic.max_deliveries),
+            dead_letter: own
+                .and_then(|own| own.dead_letter.as_ref())
+                .or(topic.dead_letter.as_ref())
+                .cloned(),
         }
     }
 }

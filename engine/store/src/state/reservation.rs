@@ -6,6 +6,8 @@ use crate::log::Position;
 /// largest batch. It doubles while a topic uses it up faster than a slow disk might sync.
 const MIN_WINDOW: u64 = 1 << 16;
 const MAX_WINDOW: u64 = 1 << 24;
+/// For `events`, which tell nobody of a crash's gap and must not write as they are published to.
+const LASTING_WINDOW: u64 = 1 << 36;
 const GROW_WITHIN_MS: u64 = 2000;
 const SHRINK_AFTER_MS: u64 = 20_000;
 const IDLE_MS: u64 = 60_000;
@@ -51,6 +53,10 @@ impl Reservation {
         .clamp(MIN_WINDOW, MAX_WINDOW);
         self.renewed_ms = now_ms;
         Some(seq.plus(self.window))
+    }
+
+    pub fn lasting_renewal(&self, seq: Seq) -> Option<Seq> {
+        (seq.plus(MAX_WINDOW) >= self.through).then(|| seq.plus(LASTING_WINDOW))
     }
 
     pub fn is_idle(&self, last_write_ms: u64, now_ms: u64) -> bool {

@@ -1,10 +1,10 @@
 //! Caps and TTL. Writes leave eviction for later, and whoever looks at a topic settles it first,
 //! so nobody ever sees a topic over its limits.
 
-use topics_protocol::{Discard, Reason, TopicConfig};
+use topics_protocol::{Discard, Reason, TopicConfig, WouldDrop};
 
 use super::cut::{Cut, End, Goal, Walk};
-use super::{Access, Miss, State, Topic, TopicId};
+use super::{Access, Gap, Miss, State, Topic, TopicId};
 use crate::StorageError;
 use crate::log::{Op, Urgency};
 use crate::records::Totals;
@@ -38,17 +38,24 @@ impl Topic {
         config: &TopicConfig,
         now_ms: u64,
         access: Access<'_>,
-    ) -> Result<(Totals, Option<StorageError>), Miss> {
-        let left_under = |config| {
-            let Cut { left, end, .. } = Walk::over(self, Goal::all(config, now_ms), access).cut();
+    ) -> Result<(WouldDrop, Option<StorageError>), Miss> {
+        let cut_by = |config| {
+            let Cut { through, left, end, .. } =
+                Walk::over(self, Goal::all(config, now_ms), access).cut();
             match end {
-                End::Found(_) => Ok((left, None)),
-                End::Unreadable(error) => Ok((left, Some(error))),
+                End::Found(_) => Ok((through, left, None)),
+                End::Unreadable(error) => Ok((through, left, Some(error))),
                 End::Missed(miss) => Err(miss),
             }
         };
-        let ((new, unreadable), (present, _)) = (left_under(config)?, left_under(&self.config)?);
-        Ok((present - new, unreadable))
+        let (through, left, unreadable) = cut_by(config)?;
+        let (gone_anyway, left_now, _) = cut_by(&self.config)?;
+        let Totals { records, bytes } = left_now - left;
+        let dropped = Gap::new(gone_anyway.next(), through, Reason::Cap, records, now_ms);
+        let unread = self.groups.all().filter_map(|(name, group)| {
+            Some((name.to_string(), group.share_of(self, dropped)?.missed_estimate))
+        });
+        Ok((WouldDrop { records, bytes, unread: unread.collect() }, unreadable))
     }
 }
 
@@ -70,7 +77,7 @@ impl State {
         for (reason, goal) in goals {
             let topic = self.catalog.get(id).filter(|topic| topic.may_be_cut(goal));
             let Some(topic) = topic else { continue };
-            let Cut { through, left, mut end } =
+            let Cut { through, left, written, mut end } =
                 Walk::over(topic, goal, access).visible_only().cut();
             let (head, dropped) = (topic.marks.head, topic.marks.live - left);
             if let End::Missed(miss) = &mut end {
@@ -79,7 +86,8 @@ impl State {
                 miss.on_the_way = has_deletes && dropped.records > 0;
             }
             if dropped.records > 0 {
-                let evict = Op::Evict { topic: id, head, through, left, reason, ts: now_ms };
+                let evict =
+                    Op::Evict { topic: id, head, through, left, reason, written, ts: now_ms };
                 self.record(&[evict], Urgency::Never);
                 self.upkeep.freed_bytes += dropped.bytes;
             }

@@ -4,9 +4,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use topics_protocol::{Durability, Reason, Seq, TopicConfig};
 
+use super::events::Audience;
 use super::gaps::Gaps;
+use super::groups::Groups;
 use super::history::History;
 use super::keys::Keys;
+use super::pace::Pace;
 use super::queue::Queue;
 use super::reservation::Reservation;
 use super::{Gap, Grave, KeyEntry, Seqs};
@@ -72,6 +75,7 @@ pub(crate) struct Topic {
     pub reservation: Reservation,
     /// Empty unless it is one.
     pub queue: Queue,
+    pub groups: Groups,
 
     // The rest does not outlive the process.
     pub created_at: Position,
@@ -80,6 +84,8 @@ pub(crate) struct Topic {
     pending: VecDeque<Pending>,
     pending_totals: Totals,
     pub waiters: Waiters,
+    pub audience: Audience,
+    pub pace: Pace,
     /// No live record is older, so the TTL needs no look until this has expired.
     pub oldest_ts: u64,
     pub last_read_ts: Option<u64>,
@@ -100,23 +106,23 @@ impl Topic {
             keys: Keys::default(),
             reservation: Reservation::default(),
             queue: Queue::default(),
+            groups: Groups::default(),
             created_at: Position::default(),
             kept_at: Position::default(),
             pending: VecDeque::new(),
             pending_totals: Totals::default(),
             waiters: Waiters::default(),
+            audience: Audience::default(),
+            pace: Pace::default(),
             oldest_ts: 0,
             last_read_ts: None,
             counters: Counters::default(),
         }
     }
 
+    /// Whether its records stay in RAM, as an `events` topic's do too.
     pub fn is_ephemeral(&self) -> bool {
-        self.config.durability == Durability::Ephemeral
-    }
-
-    pub fn ephemeral_bytes(&self) -> u64 {
-        if self.is_ephemeral() { self.history.memory_bytes() } else { 0 }
+        self.config.class() == Durability::Ephemeral
     }
 
     pub fn visible_head(&self) -> Seq {
@@ -183,7 +189,14 @@ impl Topic {
         Ok(())
     }
 
-    pub(super) fn evict(&mut self, through: Seq, left: Totals, reason: Reason, ts: u64) {
+    pub(super) fn evict(
+        &mut self,
+        through: Seq,
+        left: Totals,
+        reason: Reason,
+        written: (u64, u64),
+        ts: u64,
+    ) {
         // A replay can be ahead: it has already dropped what was only ever in RAM.
         if through > self.marks.floor {
             for (cursor, through) in self.gaps.around(self.marks.floor, through) {
@@ -192,7 +205,9 @@ impl Topic {
                     (self.removed.pass(cursor).next(), self.removed.pass_down(through));
                 if from <= to {
                     let records = self.live_between(cursor, through);
-                    self.lose(Gap::new(from, to, reason, records, ts));
+                    let gap = Gap::new(from, to, reason, records, ts).written(written);
+                    self.charge_groups(gap);
+                    self.lose(gap);
                 }
             }
             self.marks.live = left;
@@ -202,9 +217,21 @@ impl Topic {
 
     pub(super) fn jump(&mut self, through: Seq, reason: Reason, missed: u64, ts: u64) {
         if through > self.marks.head {
-            self.lose(Gap::new(self.marks.head.next(), through, reason, missed, ts));
+            let Marks { head, last_ts, .. } = self.marks;
+            let gap = Gap::new(head.next(), through, reason, missed, ts)
+                .written((last_ts, last_ts.max(ts)));
+            self.groups.lose_newest(gap);
+            self.lose(gap);
             self.marks.head = through;
             self.raise_floor(self.marks.floor);
+        }
+    }
+
+    /// Notes a loss of this topic's own, for readers and for the next claim.
+    fn lose(&mut self, gap: Gap) {
+        self.gaps.insert(gap);
+        if self.is_queue() {
+            self.queue.lose(gap);
         }
     }
 
@@ -212,6 +239,7 @@ impl Topic {
         self.removed.add(seqs);
         self.marks.live = left;
         self.queue.leases.forget_all(seqs);
+        self.groups.forget_jobs(seqs);
         self.raise_floor(self.marks.floor);
         if let Some((first, last)) = seqs.bounds() {
             let mut history = std::mem::take(&mut self.history);
@@ -231,7 +259,7 @@ impl Topic {
         self.marks.floor = self.pass_dead(through);
         self.removed.drop_through(self.marks.floor);
         self.history.drop_through(self.marks.floor);
-        self.trim_queue();
+        self.queue.trim(self.marks.floor);
         self.gaps.fold_old(self.marks.origin, self.marks.floor);
     }
 }

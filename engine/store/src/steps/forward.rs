@@ -133,10 +133,11 @@ impl Store {
         let (records, now_ms) = (batch.totals.records, self.clock.now_ms());
         let full = || format!("{} is at its cap, and rejects", router.config.0.dest);
         if records > 0 {
-            if state.catalog.get(router.dest).is_some_and(|dest| dest.is_ephemeral()) {
-                self.check_ephemeral(state, &batch).map_err(|error| error.to_string())?;
-            }
-            self.check_total(state, &batch).map_err(|error| error.to_string())?;
+            let dest = state.catalog.get(router.dest).map(|dest| dest.config.clone());
+            let dest = dest.unwrap_or_default();
+            let fits =
+                self.check_ram(state, &dest, &batch).and(self.check_total(state, &dest, &batch));
+            fits.map_err(|error| error.to_string())?;
         } else if blocked.is_some() && (lost.is_some() || cursor == router.cursor) {
             // The loss waits too, so that a long pause ends in one tombstone and not in many.
             return Err(full());
@@ -173,7 +174,7 @@ impl State {
     fn trim(&mut self, router: &Router, lost: Tombstone, ts: u64) {
         let Some(losses) = self.catalog.news_of(router, lost) else { return };
         let Some(dest) = self.catalog.get(router.dest) else { return };
-        let (topic, seq, class) = (dest.id, dest.marks.head.next(), dest.config.durability);
+        let (topic, seq, class) = (dest.id, dest.marks.head.next(), dest.config.class());
         if class != Durability::Fsync {
             self.reserve_ahead(topic, seq, ts);
         }

@@ -109,7 +109,7 @@ fn replay_op(
     let start = Position::default();
     // A topic that stopped being `ephemeral` had records that only a finished flush would have kept.
     if let Op::Configure { topic, config, .. } = op
-        && config.0.durability != Durability::Ephemeral
+        && config.0.class() != Durability::Ephemeral
         && let Some(gone) = catalog.update(*topic, |topic| lose_ram(topic, now_ms)).flatten()
     {
         catalog.apply(&gone, start, start)?;
@@ -144,6 +144,7 @@ fn lose_ram(topic: &mut Topic, ts: u64) -> Option<Op<'static>> {
         through: head,
         left,
         reason,
+        written: (0, ts.max(topic.marks.last_ts)),
         ts,
     })
 }
@@ -158,17 +159,25 @@ fn record_losses(state: &mut State, now_ms: u64) -> bool {
         let reason = if topic.is_ephemeral() { Reason::Restart } else { Reason::Crash };
         let jump = Op::Jump { topic: id, through, reason, ts: now_ms };
         let jump = (through > topic.marks.head).then_some(jump);
-        if jump.is_some() {
+        if jump.is_some() && !topic.is_events() {
             let (name, from) = (&*topic.name, topic.marks.head.next());
             tracing::warn!(topic = name, %from, to = %through, "an unclean stop left a gap");
         }
-        let jobs =
-            if topic.config.leases_durable { Vec::new() } else { topic.queue.leases.revoked() };
-        let revoke =
-            (!jobs.is_empty()).then_some(Op::Lease { topic: id, jobs, told_through: None });
+        let (head, is_events) = (topic.marks.head, topic.is_events());
+        let groups = topic.groups.all().map(|(name, group)| (Some(name.clone()), &group.queue));
+        let queues = groups.chain([(None, &topic.queue)]).filter(|_| !topic.config.leases_durable);
+        let revoked = Vec::from_iter(queues.map(|(group, queue)| (group, queue.leases.revoked())));
+        let revoke = revoked.iter().filter(|(_, jobs)| !jobs.is_empty()).map(|(group, jobs)| {
+            let (group, jobs) = (group.as_deref(), jobs.clone());
+            Op::Lease { topic: id, head, group, jobs, told_through: None }
+        });
         let ops: Vec<_> = gone.flatten().into_iter().chain(jump).chain(revoke).collect();
         if !ops.is_empty() {
             state.record(&ops, Urgency::Now);
+        }
+        if is_events {
+            // Now, so that no write has to.
+            state.reserve_ahead(id, head.max(through), now_ms);
         }
     }
     state.log.end > before

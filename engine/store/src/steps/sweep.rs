@@ -13,6 +13,11 @@ impl Store {
                 if topic.is_over_cap() || topic.may_have_expired(now_ms) {
                     unsettled.push(id);
                 }
+                if topic.is_events() {
+                    topic.audience.forget_absent(now_ms);
+                    topic.shed(u64::MAX);
+                    return false;
+                }
                 topic.reservation.is_idle(topic.marks.last_ts, now_ms)
             });
             if idle == Some(true) {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use topics_protocol::Durability::{Disk, Ephemeral, Fsync};
 use topics_protocol::Reason::{Cap, Crash, Mixed, Recreated, Restart, SourceTrim};
-use topics_protocol::{Seq, TopicConfig};
+use topics_protocol::{Seq, TopicConfig, TopicType};
 use topics_store::{Append, Appended, Disk as _, StorageError};
 
 use crate::queues::{ack, claim, queue};
@@ -49,12 +49,22 @@ fn write_the_current_format() {
         let _written = rig.store.append(&name("holed"), Append::of(&batch(&records))).unwrap();
         rig.store.commit().unwrap();
         let _removed = rig.store.remove(&name("holed"), &tagged("tag")).unwrap();
-        let jobs = &name("jobs");
+        let jobs = &*name("jobs");
         rig.put(jobs, queue(Fsync, |it| (it.cap_records, it.leases_durable) = (4, true)));
         rig.append(jobs, 4);
         ack(&rig, jobs, "a", &claim(&rig, jobs, "a", 3).0[1..2]);
         rig.append(jobs, 2);
         rig.store.topic(jobs);
+        let grouped = &*name("grouped");
+        rig.put(grouped, config(Fsync, |config| config.cap_records = 4));
+        rig.append(grouped, 4);
+        let _made = rig.store.use_group(grouped, "reader", Seq(3), true).unwrap();
+        let workers = crate::groups::join(&rig, grouped, "workers");
+        ack(&rig, workers, "a", &claim(&rig, workers, "a", 3).0[1..2]);
+        rig.append(grouped, 2);
+        rig.store.topic(grouped);
+        rig.put(&name("events"), config(Disk, |config| config.kind = TopicType::Events));
+        rig.append(&name("events"), 2);
         rig.put(&name("feed"), config(Fsync, |config| config.cap_records = 2));
         rig.put(&name("fed"), TopicConfig::of(Fsync));
         rig.route(&name("feed"), &name("fed"), |config| config.allow_cycle = true);
@@ -89,9 +99,13 @@ fn format_1_opens_whole() {
         };
         assert_eq!(told("capped", 0), (4, vec![(1, 2, Cap)]));
         assert_eq!(told("holed", 0), (3, vec![]));
-        let (fresh, claimed) = claim(&rig, &format!("jobs-{place}"), "b", 9);
+        let (fresh, claimed) = claim(&rig, &*format!("jobs-{place}"), "b", 9);
         assert_eq!(Vec::from_iter(fresh.iter().map(|it| it.seq.0)), [4, 5, 6]);
         assert_eq!((claimed.queue.in_flight, claimed.tombstone.unwrap().gap_to), (4, Seq(1)));
+        let groups = rig.store.groups(&format!("grouped-{place}"), "", None, 9).unwrap();
+        let figures = groups.iter().map(|it| (it.cursor.0, it.lag, it.pending, it.lost_records));
+        assert_eq!(Vec::from_iter(figures), [(3, 3, 0, 0), (0, 4, 1, 1)]);
+        assert!(rig.append(&format!("events-{place}"), 1).first_seq > Seq(2));
         assert_eq!(told("crashed", 0), (6, vec![(7, 65_536, Crash)]));
         assert_eq!(told("ram", 0), (0, vec![(1, 65_536, Mixed)]));
         assert_eq!(told("ram", 2), (0, vec![(3, 65_536, Restart)]));

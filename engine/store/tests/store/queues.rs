@@ -3,7 +3,7 @@
 use std::thread;
 
 use topics_protocol::{Discard, Durability, Seq, TopicConfig, TopicType};
-use topics_store::{Append, Claim, Claimed, Delivery, QueueError, Remove, Settle};
+use topics_store::{Append, Claim, Claimed, Delivery, Pool, QueueError, Remove, Settle};
 
 use crate::rig::{Content, Rig, batch, config};
 
@@ -13,14 +13,19 @@ pub fn queue(durability: Durability, change: impl FnOnce(&mut TopicConfig)) -> T
     queue
 }
 
-pub fn claim(rig: &Rig, name: &str, node: &str, max: u64) -> (Vec<Delivery>, Claimed) {
+pub fn claim<'a>(
+    rig: &Rig,
+    name: impl Into<Pool<'a>>,
+    node: &str,
+    max: u64,
+) -> (Vec<Delivery>, Claimed) {
     let (mut claim, mut deliveries) = (Claim::by(node), Vec::new());
     claim.max = max;
     let claimed = rig.store.claim(name, claim, |delivery, _| deliveries.push(delivery)).unwrap();
     (deliveries, claimed)
 }
 
-pub fn ack(rig: &Rig, name: &str, node: &str, deliveries: &[Delivery]) -> usize {
+pub fn ack<'a>(rig: &Rig, name: impl Into<Pool<'a>>, node: &str, deliveries: &[Delivery]) -> usize {
     let seqs = Vec::from_iter(deliveries.iter().map(|it| (it.seq, Some(it.lease_id))));
     rig.store.settle(name, node, &seqs, Settle::Ack).unwrap().done.len()
 }

@@ -6,10 +6,9 @@ use super::dead_letter::{DeadJob, RETRY_MS};
 use super::lease_urgency;
 use super::take::{Plan, Taken};
 use crate::data::Source;
-use crate::log::Op;
 use crate::records::Stamped;
 use crate::state::{Job, TopicId};
-use crate::{Change, QueueError, Record, StorageError, Store, Ticket};
+use crate::{Change, Pool, QueueError, Record, StorageError, Store, Ticket};
 
 /// What one claim reads of data and meta, dead letters included. One job always fits.
 const MAX_CLAIM_BYTES: u64 = 8 << 20;
@@ -57,30 +56,30 @@ pub struct Claimed {
 
 impl Store {
     /// Leases jobs, lapsed ones first, and gives them to `deliver` in the order of their seqs.
-    pub fn claim(
+    pub fn claim<'a>(
         &self,
-        name: &str,
+        pool: impl Into<Pool<'a>>,
         claim: Claim<'_>,
         mut deliver: impl FnMut(Delivery, Record<'_>),
     ) -> Result<Claimed, QueueError> {
-        let now_ms = self.clock.now_ms();
+        let (pool, now_ms) = (pool.into(), self.clock.now_ms());
         let Plan { topic: id, mut taken, sources, change } =
-            self.plan_claim(name, claim, now_ms)?;
+            self.plan_claim(pool, claim, now_ms)?;
         let mut dead = Vec::new();
         let failure = self.read_taken(&sources, &mut taken, |taken, stamped| {
             let (Taken { seq, job, exhausted, .. }, ts) = (&*taken, stamped.ts);
             if *exhausted {
-                return dead.push(DeadJob::new(name, *seq, job, stamped.record));
+                return dead.push(DeadJob::new(pool, *seq, job, stamped.record));
             }
             let lease_id = LeaseId(job.holder.as_ref().map_or(0, |holder| holder.lease));
             let (deadline_ms, deliveries) = (job.due_ms, job.deliveries + 1);
             deliver(Delivery { seq: *seq, ts, lease_id, deadline_ms, deliveries }, stamped.record);
             taken.delivered = true;
         });
-        dead.into_iter().for_each(|dead| self.dead_letter(id, dead, now_ms));
+        dead.into_iter().for_each(|dead| self.dead_letter((id, pool), dead, now_ms));
         let any_delivered = taken.iter().any(|taken| taken.delivered);
         let failure = failure.filter(|_| !any_delivered);
-        let claimed = self.confirm(id, taken, failure.is_none(), now_ms)?;
+        let claimed = self.confirm((id, pool), taken, failure.is_none(), now_ms)?;
         failure.map_or(Ok(Claimed { change, ..claimed }), |failure| Err(failure.into()))
     }
 
@@ -118,18 +117,19 @@ impl Store {
 
     fn confirm(
         &self,
-        id: TopicId,
+        (id, pool): (TopicId, Pool<'_>),
         taken: Vec<Taken>,
         tell: bool,
         now_ms: u64,
     ) -> Result<Claimed, QueueError> {
         let mut state = self.lock();
-        let topic = state.catalog.get(id).ok_or(QueueError::TopicNotFound)?;
+        let lost = state.with_pool((id, pool), now_ms, |_, queue| queue.untold.first().copied())?;
+        let (topic, queue) = state.pool(pool)?;
         let count = taken.iter().filter(|taken| taken.delivered).count() as u64;
         let gives_back = taken.iter().any(|taken| taken.given_back);
         // A job may have been evicted, deleted or even claimed again while it was being read.
         let ours = |taken: &Taken| {
-            topic.queue.leases.get(taken.seq).is_some_and(|job| job.holder == taken.job.holder)
+            queue.leases.get(taken.seq).is_some_and(|job| job.holder == taken.job.holder)
         };
         let confirmed =
             |Taken { seq, job, before, delivered, given_back, .. }| match (delivered, given_back) {
@@ -138,41 +138,38 @@ impl Store {
                 _ => (seq, Job { holder: None, ..job }),
             };
         let jobs = Vec::from_iter(taken.into_iter().filter(ours).map(confirmed));
-        let lost =
-            topic.queue.untold.first().filter(|gap| tell && gap.gap_to <= topic.visible_head());
+        let lost = lost.filter(|gap| tell && gap.gap_to <= topic.visible_head());
         let tombstone = lost.map(|gap| gap.tombstone(topic.visible_head()));
 
         let (urgency, told_through) = (lease_urgency(&topic.config), tombstone.map(|it| it.gap_to));
         let ticket = match jobs.is_empty() && tombstone.is_none() {
             true => Ticket::DUE,
-            false => self.record_with_ticket(
-                &mut state,
-                Op::Lease { topic: id, jobs, told_through },
-                urgency,
-            ),
-        };
-        let claimed = state.catalog.update(id, |topic| {
-            topic.queue.leases.lapse(now_ms);
-            tombstone
-                .into_iter()
-                .for_each(|told| *topic.counters.tombstones.entry(told.reason).or_default() += 1);
-            if gives_back {
-                topic.waiters.wake();
+            false => {
+                let op = pool.lease(topic, jobs, told_through);
+                self.record_with_ticket(&mut state, op, urgency)
             }
-            let leases = &topic.queue.leases;
-            let retry_ms = leases.first_parked().map(|_| RETRY_MS);
-            let due_in_ms = leases.next_due_ms().map(|due_ms| due_ms - now_ms);
+        };
+        if let Some(told) = tombstone {
+            state
+                .catalog
+                .update(id, |it| *it.counters.tombstones.entry(told.reason).or_default() += 1);
+        }
+        state.with_pool((id, pool), now_ms, |topic, queue| {
+            if gives_back {
+                queue.waiters.wake();
+            }
+            let retry_ms = queue.leases.first_parked().map(|_| RETRY_MS);
+            let due_in_ms = queue.leases.next_due_ms().map(|due_ms| due_ms - now_ms);
             let next_due_in =
                 due_in_ms.into_iter().chain(retry_ms).min().map(Duration::from_millis);
             Claimed {
                 count,
-                queue: topic.queue_state(),
+                queue: queue.state(topic),
                 tombstone,
                 change: None,
                 next_due_in,
                 ticket,
             }
-        });
-        claimed.ok_or(QueueError::TopicNotFound)
+        })
     }
 }

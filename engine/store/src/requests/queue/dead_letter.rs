@@ -6,15 +6,16 @@ use serde_json::json;
 use serde_json::value::RawValue;
 use topics_protocol::{Durability, Seq, TopicConfig};
 
-use crate::log::{Op, Urgency};
+use crate::log::Urgency;
 use crate::records::Totals;
-use crate::state::{Job, Seqs, State, Topic, TopicId};
-use crate::{Append, Batch, Record, Store};
+use crate::state::{Job, Seqs, State, Terms, Topic, TopicId};
+use crate::{Append, Batch, Pool, Record, Store};
 
 /// How soon a job that its dead letter could not take is looked at again.
 pub(super) const RETRY_MS: u64 = 1000;
 /// The most that the provenance adds to a job's meta, apart from the queue's name.
 const PROVENANCE_BYTES: u64 = 120;
+const GROUP_FIELD: &str = "$dead_letter_group";
 
 /// What a queue's dead letter can still take.
 pub(super) struct Room {
@@ -23,14 +24,14 @@ pub(super) struct Room {
 }
 
 impl Room {
-    pub fn for_queue(state: &State, queue: &Topic) -> Room {
-        let free =
-            match queue.config.dead_letter.as_ref().and_then(|name| state.catalog.named(name)) {
-                Some(dead) if dead.is_ephemeral() => Totals::default(),
-                Some(dead) => dead.room(),
-                None => Totals { records: u64::MAX, bytes: u64::MAX },
-            };
-        Room { free, added_bytes: PROVENANCE_BYTES + queue.name.len() as u64 }
+    pub fn in_dead_letter(state: &State, pool: Pool<'_>, terms: &Terms) -> Room {
+        let free = match terms.dead_letter.as_ref().and_then(|name| state.catalog.named(name)) {
+            Some(dead) if dead.is_ephemeral() => Totals::default(),
+            Some(dead) => dead.room(),
+            None => Totals { records: u64::MAX, bytes: u64::MAX },
+        };
+        let group_bytes = pool.group.map_or(0, |name| GROUP_FIELD.len() + name.len() + 6);
+        Room { free, added_bytes: PROVENANCE_BYTES + (pool.topic.len() + group_bytes) as u64 }
     }
 
     fn size(&self, job: &Job) -> u64 {
@@ -53,12 +54,15 @@ pub(super) struct DeadJob {
 }
 
 impl DeadJob {
-    pub fn new(queue: &str, seq: Seq, job: &Job, record: Record<'_>) -> Self {
-        let provenance = json!({
-            "$dead_letter_from": queue,
+    pub fn new(pool: Pool<'_>, seq: Seq, job: &Job, record: Record<'_>) -> Self {
+        let mut provenance = json!({
+            "$dead_letter_from": pool.topic,
             "$dead_letter_src_seq": seq.to_string(),
             "$dead_letter_deliveries": job.deliveries.to_string(),
         });
+        if let Some(group) = pool.group {
+            provenance[GROUP_FIELD] = group.into();
+        }
         let mut copy = Batch::default();
         copy.push(Record { meta: &with_fields(record.meta, &provenance.to_string()), ..record });
         DeadJob { seq, job: job.clone(), copy }
@@ -82,25 +86,27 @@ fn with_fields(meta: &[u8], added: &str) -> Vec<u8> {
 }
 
 impl Store {
-    pub(super) fn dead_letter(&self, id: TopicId, dead: DeadJob, now_ms: u64) {
-        let name = self.lock().catalog.get(id).and_then(|queue| queue.config.dead_letter.clone());
+    pub(super) fn dead_letter(&self, (id, pool): (TopicId, Pool<'_>), dead: DeadJob, now_ms: u64) {
+        let name =
+            self.lock().catalog.get(id).and_then(|topic| topic.terms(pool.group).dead_letter);
         let mut state = self.lock_for_append(name.as_deref().unwrap_or_default(), now_ms);
-        let is_ours = |queue: &&Topic| {
-            queue.queue.leases.get(dead.seq).is_some_and(|job| job.holder == dead.job.holder)
-        };
-        if state.catalog.get(id).filter(is_ours).is_some()
-            && name.and_then(|name| self.move_job(&mut state, id, &name, &dead, now_ms)).is_none()
+        let job = state.catalog.get(id).and_then(|it| it.jobs(pool.group)?.leases.get(dead.seq));
+        if job.is_some_and(|job| job.holder == dead.job.holder)
+            && name
+                .and_then(|name| self.move_job(&mut state, (id, pool), &name, &dead, now_ms))
+                .is_none()
+            && let Some(topic) = state.catalog.get(id)
         {
             let waiting = Job { due_ms: now_ms + RETRY_MS, holder: None, ..dead.job };
-            let jobs = vec![(dead.seq, waiting)];
-            state.record(&[Op::Lease { topic: id, jobs, told_through: None }], Urgency::Never);
+            let op = pool.lease(topic, vec![(dead.seq, waiting)], None);
+            state.record(&[op], Urgency::Never);
         }
     }
 
     fn move_job(
         &self,
         state: &mut State,
-        id: TopicId,
+        (id, pool): (TopicId, Pool<'_>),
         name: &str,
         dead: &DeadJob,
         now_ms: u64,
@@ -113,9 +119,8 @@ impl Store {
         let class = queue.config.durability;
         let config =
             TopicConfig::of(if class == Durability::Fsync { class } else { Durability::Disk });
-        let (head, left) = (queue.marks.head, queue.marks.live - Totals::one(dead.job.size_bytes?));
         let removal =
-            Op::Settle { topic: id, head, seqs: Seqs::of([dead.seq]), left, dead_letters: 1 };
+            pool.finish(queue, Seqs::of([dead.seq]), Totals::one(dead.job.size_bytes?), 1);
         let append = Append { create_with: Some(&config), ..Append::of(&dead.copy) };
         self.append_with(state, name, append, None, Some((removal, Urgency::of(class))), now_ms)
             .ok()

@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use topics_protocol::{LeaseId, QueueState, Seq};
 
 use super::lease_urgency;
-use crate::log::{Op, Urgency};
+use crate::log::Urgency;
 use crate::records::Totals;
-use crate::state::{Job, Seqs, Topic};
-use crate::{QueueError, Store, Ticket};
+use crate::state::{Job, Queue, Seqs};
+use crate::{Cancel, Change, Pool, QueueError, Store, Ticket};
 
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Settle {
-    /// The job is done, and goes.
+    /// The job is done. On a queue, it goes.
     Ack,
     /// It may be claimed again after the delay.
     Nack { delay_ms: u64 },
@@ -30,36 +30,48 @@ pub struct Settled {
     pub skipped: Vec<Seq>,
     /// After a nack or an extend: when they fall due.
     pub due_ms: u64,
+    /// After an extend: those that the worker has been asked to stop.
+    pub cancels: Vec<Cancel>,
     pub queue: QueueState,
     pub ticket: Ticket,
 }
 
+/// What a worker should know between claims.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Holding {
+    /// For any of its leases.
+    pub cancels: Vec<Cancel>,
+    /// Resolves at the next ack, nack or cancel.
+    pub change: Change,
+}
+
 /// The job, if `node` got it from its last claim. A lapsed lease counts until the next one.
 fn held_by<'a>(
-    topic: &'a Topic,
+    queue: &'a Queue,
     node: &str,
     (seq, lease): (Seq, Option<LeaseId>),
 ) -> Option<&'a Job> {
-    let job = topic.queue.leases.get(seq)?;
+    let job = queue.leases.get(seq)?;
     (job.size_bytes.is_some() && job.holder.as_ref()?.is(node, lease)).then_some(job)
 }
 
 impl Store {
     /// Acts on each of `seqs` that `node` holds, under that lease if one is given.
-    pub fn settle(
+    pub fn settle<'a>(
         &self,
-        name: &str,
+        pool: impl Into<Pool<'a>>,
         node: &str,
         seqs: &[(Seq, Option<LeaseId>)],
         how: Settle,
     ) -> Result<Settled, QueueError> {
-        let now_ms = self.clock.now_ms();
-        let mut state = self.lock_settled(name, now_ms);
+        let (pool, now_ms) = (pool.into(), self.clock.now_ms());
+        let mut state = self.lock_settled(pool.topic, now_ms);
         state.check_writable()?;
-        let topic = state.queue(name)?;
+        let (topic, queue) = state.pool(pool)?;
         let (mut held, mut skipped) = (BTreeMap::new(), Vec::new());
         for &wanted in seqs {
-            let job = held_by(topic, node, wanted);
+            let job = held_by(queue, node, wanted);
             if job.is_none_or(|job| held.insert(wanted.0, job.clone()).is_some()) {
                 skipped.push(wanted.0);
             }
@@ -73,10 +85,8 @@ impl Store {
             Settle::Extend { lease_ms } => (now_ms.saturating_add(lease_ms), true),
         };
         let (op, urgency) = if let Settle::Ack = how {
-            let (head, seqs, left) =
-                (topic.marks.head, Seqs::of(done.clone()), topic.marks.live - freed);
             (
-                Op::Settle { topic: id, head, seqs, left, dead_letters: 0 },
+                pool.finish(topic, Seqs::of(done.clone()), freed, 0),
                 Urgency::of(topic.config.durability),
             )
         } else {
@@ -84,40 +94,41 @@ impl Store {
                 (seq, Job { due_ms, holder: job.holder.filter(|_| keeps_holder), ..job })
             };
             let jobs = held.into_iter().map(moved).collect();
-            (Op::Lease { topic: id, jobs, told_through: None }, lease_urgency(&topic.config))
+            (pool.lease(topic, jobs, None), lease_urgency(&topic.config))
         };
         let mut ticket = Ticket::DUE;
         if !done.is_empty() {
             ticket = self.record_with_ticket(&mut state, op, urgency);
-            state.upkeep.freed_bytes += if let Settle::Ack = how { freed.bytes } else { 0 };
-            // Even an extend can bring a deadline nearer than a waiting claim expects.
-            state.catalog.update(id, |topic| topic.waiters.wake());
+            if let (Settle::Ack, None) = (how, pool.group) {
+                state.upkeep.freed_bytes += freed.bytes;
+            }
         }
-        let queue = state.catalog.update(id, |topic| {
-            topic.queue.leases.lapse(now_ms);
-            topic.queue_state()
-        });
-        Ok(Settled {
-            done,
-            skipped,
-            due_ms,
-            queue: queue.ok_or(QueueError::TopicNotFound)?,
-            ticket,
+        state.with_pool((id, pool), now_ms, |topic, queue| {
+            // Even an extend can bring a deadline nearer than a waiting claim expects.
+            if !done.is_empty() {
+                queue.waiters.wake();
+            }
+            let cancels =
+                done.iter().filter_map(|seq| queue.leases.cancel_of(*seq)).cloned().collect();
+            Settled { done, skipped, due_ms, cancels, queue: queue.state(topic), ticket }
         })
     }
 
     /// Keeps, of these leases of `node`, the ones that are neither settled nor lapsed.
-    pub fn retain_in_flight(
+    pub fn retain_in_flight<'a>(
         &self,
-        name: &str,
+        pool: impl Into<Pool<'a>>,
         node: &str,
         leases: &mut Vec<(Seq, Option<LeaseId>)>,
-    ) {
-        let now_ms = self.clock.now_ms();
-        let state = self.lock_settled(name, now_ms);
-        let topic = state.visible(name);
-        leases.retain(|lease| {
-            topic.and_then(|it| held_by(it, node, *lease)).is_some_and(|job| job.due_ms > now_ms)
-        });
+    ) -> Result<Holding, QueueError> {
+        let (pool, now_ms) = (pool.into(), self.clock.now_ms());
+        let mut state = self.lock_settled(pool.topic, now_ms);
+        let id = state.pool(pool)?.0.id;
+        state.with_pool((id, pool), now_ms, |_, queue| {
+            leases.retain(|lease| {
+                held_by(queue, node, *lease).is_some_and(|job| job.due_ms > now_ms)
+            });
+            Holding { cancels: queue.leases.cancels_for(node), change: queue.waiters.join() }
+        })
     }
 }

@@ -7,8 +7,8 @@ use topics_protocol::Seq;
 
 use super::dead_letter::Room;
 use crate::data::Source;
-use crate::state::{Holder, Job, Topic, TopicId};
-use crate::{Change, Claim, QueueError, Store};
+use crate::state::{Holder, Job, Queue, Terms, Topic, TopicId};
+use crate::{Change, Claim, Pool, QueueError, Store};
 
 const MAX_DEAD_LETTERS: usize = 1000;
 
@@ -32,21 +32,35 @@ pub(super) struct Taken {
     pub given_back: bool,
 }
 
+struct Allowance {
+    terms: Terms,
+    new_leases: u64,
+    dead_letter: Room,
+}
+
 impl Store {
     pub(super) fn plan_claim(
         &self,
-        name: &str,
+        pool: Pool<'_>,
         claim: Claim<'_>,
         now_ms: u64,
     ) -> Result<Plan, QueueError> {
-        let mut state = self.lock_settled(name, now_ms);
+        let mut state = self.lock_settled(pool.topic, now_ms);
         state.check_writable()?;
-        let (queue, max) = (state.queue(name)?, self.options.max_leases);
-        let (id, dead_letter) = (queue.id, Room::for_queue(&state, queue));
-        let new_leases = max.saturating_sub(state.catalog.footprint().leases);
-        let planned = state.catalog.update(id, |topic| {
-            let taken = self.take(topic, claim, new_leases, dead_letter, now_ms);
-            if taken.is_empty() && claim.max > 0 && topic.next_fresh().is_some() {
+        let (topic, max) = (state.pool(pool)?.0, self.options.max_leases);
+        let (id, terms) = (topic.id, topic.terms(pool.group));
+        let allowance = Allowance {
+            new_leases: max.saturating_sub(state.catalog.footprint().leases),
+            dead_letter: Room::in_dead_letter(&state, pool, &terms),
+            terms,
+        };
+        state.catalog.update(id, |topic| {
+            topic.with_group(pool.group?, |_, group| group.last_seen_ts = Some(now_ms))
+        });
+        let written = state.catalog.update(id, |topic| claim.follow.then(|| topic.waiters.join()));
+        state.with_pool((id, pool), now_ms, |topic, queue| {
+            let taken = self.take((topic, queue), claim, allowance, now_ms);
+            if taken.is_empty() && claim.max > 0 && queue.next_fresh(topic).is_some() {
                 return Err(QueueError::TooManyLeases { max });
             }
             let sources = match (taken.first(), taken.last()) {
@@ -55,32 +69,26 @@ impl Store {
                 }
                 _ => Vec::new(),
             };
-            Ok(Plan {
-                topic: id,
-                taken,
-                sources,
-                change: claim.follow.then(|| topic.waiters.join()),
-            })
-        });
-        planned.ok_or(QueueError::TopicNotFound)?
+            let change = written.flatten().map(|written| written.or(queue.waiters.join()));
+            Ok(Plan { topic: id, taken, sources, change })
+        })?
     }
 
     fn take(
         &self,
-        topic: &mut Topic,
+        (topic, queue): (&Topic, &mut Queue),
         claim: Claim<'_>,
-        mut new_leases: u64,
-        mut dead_letter: Room,
+        Allowance { terms, mut new_leases, mut dead_letter }: Allowance,
         now_ms: u64,
     ) -> Vec<Taken> {
         let node = Arc::<str>::from(claim.node);
-        let due_ms = now_ms + claim.lease_ms.unwrap_or(topic.config.lease_ms);
-        let limit = Some(topic.config.max_deliveries)
-            .filter(|max| *max > 0 && topic.config.dead_letter.is_some());
+        let due_ms = now_ms + claim.lease_ms.unwrap_or(terms.lease_ms);
+        let limit =
+            Some(terms.max_deliveries).filter(|max| *max > 0 && terms.dead_letter.is_some());
         let is_exhausted = |job: &Job| limit.is_some_and(|max| job.deliveries >= max);
         let (mut taken, mut wanted) = (Vec::new(), claim.max);
         while wanted > 0 && taken.len() < claim.max as usize + MAX_DEAD_LETTERS {
-            let leases = &mut topic.queue.leases;
+            let leases = &mut queue.leases;
             let is_stuck = |seq: &Seq| {
                 leases.get(*seq).is_some_and(|job| is_exhausted(job) && !dead_letter.fits(job))
             };
@@ -90,12 +98,13 @@ impl Store {
                 continue;
             }
             let lapsed = leases.first_parked().filter(|seq| !is_stuck(seq)).or(leases.first_due());
-            let Some(seq) = lapsed.or_else(|| topic.next_fresh().filter(|_| new_leases > 0)) else {
+            let Some(seq) = lapsed.or_else(|| queue.next_fresh(topic).filter(|_| new_leases > 0))
+            else {
                 break;
             };
             new_leases -= u64::from(lapsed.is_none());
 
-            let before = topic.queue.leases.get(seq).cloned().unwrap_or_default();
+            let before = queue.leases.get(seq).cloned().unwrap_or_default();
             let exhausted = is_exhausted(&before);
             match exhausted {
                 true => dead_letter.fill(&before),
@@ -103,7 +112,10 @@ impl Store {
             }
             let holder = Some(Holder { node: node.clone(), lease: self.new_lease_id() });
             let job = Job { due_ms, holder, ..before };
-            topic.queue.leases.set(seq, job.clone());
+            queue.leases.set(seq, job.clone());
+            if lapsed.is_none() {
+                queue.leases.fresh_above = seq;
+            }
             taken.push(Taken { seq, job, before, exhausted, delivered: false, given_back: false });
         }
         taken.sort_unstable_by_key(|taken| taken.seq);

@@ -1,0 +1,168 @@
+//! A group's own routes. Its workers use a queue's.
+
+use axum::http::Method;
+use schemars::JsonSchema;
+use serde::Serialize;
+use tokio::task::block_in_place;
+use topics_protocol::{
+    ApiError, CommitRequest, GroupRequest, GroupState, PendingJob, SeekRequest, Seq, Start,
+    check_name,
+};
+use topics_store::GroupError;
+
+use crate::caller::Caller;
+use crate::keys::Scope;
+use crate::openapi::Operation;
+use crate::reply::Outcome;
+use crate::request::{Call, LISTING, Listing, Parameter};
+
+const PENDING_QUERY: &[Parameter] = &[Parameter::Number("page_size"), Parameter::Number("cursor")];
+
+pub(super) fn operations() -> Vec<Operation> {
+    let path = "/v0/topics/{topic}/groups/{group}";
+    vec![
+        Operation::new(Method::PUT, path, put)
+            .named("putGroup", "Create a group, or replace its config and keep its place")
+            .takes::<GroupRequest>()
+            .gives::<GroupPut>()
+            .creates(),
+        Operation::new(Method::GET, path, state)
+            .named("getGroup", "A group's state")
+            .gives::<GroupState>(),
+        Operation::new(Method::DELETE, path, delete)
+            .named("deleteGroup", "Forget a group")
+            .gives::<GroupDeleted>(),
+        Operation::new(Method::POST, "/v0/topics/{topic}/groups/{group}/commit", commit)
+            .named("commit", "Move a group's cursor forward")
+            .takes::<CommitRequest>()
+            .gives::<GroupState>(),
+        Operation::new(Method::POST, "/v0/topics/{topic}/groups/{group}/seek", seek)
+            .named("seek", "Move a group's cursor anywhere")
+            .takes::<SeekRequest>()
+            .gives::<GroupState>(),
+        Operation::new(Method::GET, "/v0/topics/{topic}/groups/{group}/pending", pending)
+            .named("listPending", "What a group's workers have claimed and not acked")
+            .query(PENDING_QUERY)
+            .gives::<PendingList>(),
+        Operation::new(Method::GET, "/v0/topics/{topic}/groups", list)
+            .named("listGroups", "A topic's groups, by name")
+            .query(&LISTING)
+            .gives::<GroupList>(),
+    ]
+}
+
+#[derive(Serialize, JsonSchema)]
+struct GroupPut {
+    created: bool,
+    #[serde(flatten)]
+    state: GroupState,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct GroupDeleted {
+    topic: String,
+    group: String,
+    deleted: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct GroupList {
+    topic: String,
+    groups: Vec<GroupState>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next_cursor: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct PendingList {
+    topic: String,
+    group: String,
+    pending: Vec<PendingJob>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next_cursor: Option<String>,
+}
+
+/// A topic that is missing, or cannot have groups, is reported before anything about the body.
+fn check_log(call: &Call, topic: &str) -> Result<(), ApiError> {
+    call.store.groups(topic, "", None, 0).map(drop).map_err(|error| match error {
+        GroupError::TopicNotFound => call.missing(topic),
+        other => other.into(),
+    })
+}
+
+async fn names(call: &mut Call, scope: Scope) -> Result<(String, String), ApiError> {
+    let (topic, group): (String, String) = call.path().await?;
+    call.check_topic(&topic, scope).and(check_name("group", &group))?;
+    check_log(call, &topic).map(|()| (topic, group))
+}
+
+/// What routers were sent before this request is not among the topic's later records.
+async fn let_copies_arrive(call: &Caller, topic: &str, start: Start) {
+    if start != Start::Earliest {
+        call.let_routers_finish([call.store.arrivals(topic, None)]).await;
+    }
+}
+
+async fn put(mut call: Call) -> Outcome {
+    let (topic, group) = names(&mut call, Scope::Admin).await?;
+    call.query(&[])?;
+    let (config, start) = call.body().await?.parse::<GroupRequest>()?.resolve(&topic)?;
+    config.dead_letter.iter().try_for_each(|name| call.grant.require_name(name))?;
+    let_copies_arrive(&call, &topic, start).await;
+    let (created, ticket) = call.store.put_group(&topic, &group, config, start)?;
+    let fields = GroupPut { created, state: call.store.group(&topic, &group)? };
+    call.reply().created(created).after(ticket).await?.json(&fields)
+}
+
+async fn state(mut call: Call) -> Outcome {
+    let (topic, group) = names(&mut call, Scope::Read).await?;
+    call.query(&[])?;
+    call.let_routers_finish([call.store.arrivals(&topic, None)]).await;
+    call.reply().json(&call.store.group(&topic, &group)?)
+}
+
+async fn delete(mut call: Call) -> Outcome {
+    let (topic, group) = names(&mut call, Scope::Delete).await?;
+    call.query(&[])?;
+    let (deleted, ticket) = call.store.delete_group(&topic, &group)?;
+    call.reply().after(ticket).await?.json(&GroupDeleted { topic, group, deleted })
+}
+
+async fn commit(mut call: Call) -> Outcome {
+    let (topic, group) = names(&mut call, Scope::Read).await?;
+    call.query(&[])?;
+    let request: CommitRequest = call.body().await?.parse()?;
+    let (_, ticket) = call.store.use_group(&topic, &group, request.seq(), true)?;
+    let state = call.store.group(&topic, &group)?;
+    call.reply().after(ticket).await?.json(&state)
+}
+
+async fn seek(mut call: Call) -> Outcome {
+    let (topic, group) = names(&mut call, Scope::Delete).await?;
+    call.query(&[])?;
+    let start = call.body().await?.parse::<SeekRequest>()?.start()?;
+    let_copies_arrive(&call, &topic, start).await;
+    let ticket = call.store.seek_group(&topic, &group, start)?;
+    let state = call.store.group(&topic, &group)?;
+    call.reply().after(ticket).await?.json(&state)
+}
+
+async fn pending(mut call: Call) -> Outcome {
+    let (topic, group) = names(&mut call, Scope::Read).await?;
+    let query = call.query(PENDING_QUERY)?;
+    let (cursor, page) = (Seq(query.number("cursor")?.unwrap_or(0)), Listing::of(&query)?);
+    let mut pending = call.store.pending(&topic, &group, cursor, page.limit())?;
+    let next_cursor = page.cut(&mut pending, |job| job.seq.to_string());
+    call.reply().json(&PendingList { topic, group, pending, next_cursor })
+}
+
+async fn list(mut call: Call) -> Outcome {
+    let topic = call.topic(Scope::Read).await?;
+    check_log(&call, &topic)?;
+    let query = call.query(&LISTING)?;
+    let page = Listing::of(&query)?;
+    let mut groups =
+        block_in_place(|| call.store.groups(&topic, page.prefix, page.after, page.limit()))?;
+    let next_cursor = page.cut(&mut groups, |state| state.group.clone());
+    call.reply().json(&GroupList { topic, groups, next_cursor })
+}

@@ -1,0 +1,168 @@
+//! Making, moving and forgetting groups. Their workers' requests are a queue's.
+
+use topics_protocol::{GroupConfig, Seq, Start, TopicType, Window};
+
+use crate::log::{Op, Urgency};
+use crate::state::{GroupChange, State, StoredConfig, Topic, TopicId};
+use crate::store::Locked;
+use crate::{ConfigureError, GroupError, Store, Ticket};
+
+impl State {
+    /// The topic, if it is one that can have groups.
+    pub(super) fn log_for_groups(&self, name: &str) -> Result<&Topic, GroupError> {
+        let topic = self.visible(name).ok_or(GroupError::TopicNotFound)?;
+        match topic.config.kind {
+            TopicType::Queue => Err(GroupError::OnQueue),
+            TopicType::Events => Err(ConfigureError::NotForEvents("groups").into()),
+            _ => Ok(topic),
+        }
+    }
+
+    fn change_group<const N: usize>(
+        &mut self,
+        (topic, group): (TopicId, &str),
+        changes: [GroupChange; N],
+        urgency: Urgency,
+    ) {
+        let head = self.catalog.get(topic).map_or(Seq::ZERO, |topic| topic.marks.head);
+        self.record(&changes.map(|change| Op::Group { topic, head, group, change }), urgency);
+    }
+}
+
+fn check_issued(topic: &Topic, seq: Seq) -> Result<Seq, GroupError> {
+    let head = topic.visible_head();
+    if seq <= head { Ok(seq) } else { Err(GroupError::AboveHead { seq, head }) }
+}
+
+impl Store {
+    /// Creates a group at `start`, or replaces its config and leaves it where it is. Says whether
+    /// it is new.
+    pub fn put_group(
+        &self,
+        name: &str,
+        group: &str,
+        config: GroupConfig,
+        start: Start,
+    ) -> Result<(bool, Ticket), GroupError> {
+        let (mut state, cursor) = self.lock_at(name, start)?;
+        let topic = state.log_for_groups(name)?;
+        let dead_letter = config.dead_letter.as_ref().and_then(|name| state.catalog.named(name));
+        if dead_letter.is_some_and(Topic::is_ephemeral) {
+            return Err(ConfigureError::EphemeralDeadLetter.into());
+        }
+        let (id, differs) = (topic.id, topic.groups.get(group).map(|it| *it.config != config));
+        match differs {
+            None => {
+                let cursor = check_issued(topic, cursor)?;
+                self.create_group(&mut state, (id, group), config, cursor)?;
+            }
+            Some(true) => {
+                let configure = GroupChange::Configure(StoredConfig(config.into()));
+                state.change_group((id, group), [configure], Urgency::Now);
+            }
+            Some(false) => {}
+        }
+        Ok((differs.is_none(), self.sync_ticket(&mut state)))
+    }
+
+    /// Marks the group as seen, moves it up to `held` if `commit`, and returns its cursor. A missing
+    /// one is made at the earliest record, or at `held` if its reader is further back than that.
+    pub fn use_group(
+        &self,
+        name: &str,
+        group: &str,
+        held: Seq,
+        commit: bool,
+    ) -> Result<(Seq, Ticket), GroupError> {
+        let (mut state, earliest) = self.lock_at(name, Start::Earliest)?;
+        let topic = state.log_for_groups(name)?;
+        let (id, is_new) = (topic.id, topic.groups.get(group).is_none());
+        let urgency = Urgency::of(topic.config.durability);
+        if commit {
+            check_issued(topic, held)?;
+        }
+        if is_new {
+            let cursor = if held > Seq::ZERO { held.min(earliest) } else { earliest };
+            self.create_group(&mut state, (id, group), GroupConfig::default(), cursor)?;
+        }
+        let now_ms = self.clock.now_ms();
+        let see = |state: &mut State| {
+            let seen = state.catalog.update(id, |topic| {
+                topic.with_group(group, |_, group| {
+                    group.last_seen_ts = Some(now_ms);
+                    group.cursor()
+                })
+            });
+            seen.flatten().unwrap_or_default()
+        };
+        if see(&mut state) < held && commit {
+            state.change_group((id, group), [GroupChange::Commit(held)], urgency);
+        }
+        // A commit that changes nothing may repeat one that is not yet synced.
+        let waits = is_new || commit && urgency == Urgency::Now;
+        Ok((see(&mut state), if waits { self.sync_ticket(&mut state) } else { Ticket::DUE }))
+    }
+
+    /// Moves the cursor anywhere, and forgets what was pending.
+    pub fn seek_group(&self, name: &str, group: &str, start: Start) -> Result<Ticket, GroupError> {
+        let (mut state, cursor) = self.lock_at(name, start)?;
+        let topic = state.log_for_groups(name)?;
+        topic.groups.get(group).ok_or_else(|| GroupError::NotFound(group.into()))?;
+        let (id, cursor) = (topic.id, check_issued(topic, cursor)?);
+        state.change_group((id, group), [GroupChange::Seek(cursor)], Urgency::Now);
+        Ok(self.sync_ticket(&mut state))
+    }
+
+    /// Says whether there was one.
+    pub fn delete_group(&self, name: &str, group: &str) -> Result<(bool, Ticket), GroupError> {
+        let mut state = self.lock();
+        state.check_writable()?;
+        let topic = state.log_for_groups(name)?;
+        let (id, exists) = (topic.id, topic.groups.get(group).is_some());
+        if exists {
+            state.change_group((id, group), [GroupChange::Forget], Urgency::Now);
+        }
+        Ok((exists, self.sync_ticket(&mut state)))
+    }
+
+    /// Synced in every class: a group that a crash forgot would start over without a tombstone.
+    fn create_group(
+        &self,
+        state: &mut State,
+        group: (TopicId, &str),
+        config: GroupConfig,
+        cursor: Seq,
+    ) -> Result<(), GroupError> {
+        let max = self.options.max_groups;
+        if max > 0 && state.catalog.footprint().groups >= max {
+            return Err(GroupError::TooMany { max });
+        }
+        let configure = GroupChange::Configure(StoredConfig(config.into()));
+        state.change_group(group, [configure, GroupChange::Seek(cursor)], Urgency::Now);
+        Ok(())
+    }
+
+    /// Locks the state for a change, and returns the cursor that `start` stands for.
+    fn lock_at(&self, name: &str, start: Start) -> Result<(Locked<'_>, Seq), GroupError> {
+        let given = match start {
+            Start::Above(seq) => Some(seq),
+            Start::At(ts) => {
+                let mut window = Window::default();
+                window.from_ts = Some(ts);
+                self.bounds(name, window)?.cursor
+            }
+            _ => None,
+        };
+        let state = self.lock_settled(name, self.clock.now_ms());
+        state.check_writable()?;
+        let topic = state.log_for_groups(name)?;
+        let cursor = match given {
+            // As for any reader from 0, a deleted topic of this name does not count.
+            Some(Seq::ZERO) => topic.marks.origin,
+            Some(seq) => seq,
+            None if start == Start::Latest => topic.visible_head(),
+            None => topic.visible_floor(),
+        };
+        Ok((state, cursor))
+    }
+}

@@ -1,0 +1,27 @@
+use crate::records::Totals;
+
+const PERIOD_MS: u64 = 30_000;
+/// A burst is taken to have lasted at least this long.
+const SHORTEST_MS: u64 = 1000;
+
+/// How fast a topic has lately been written to: over this period and the one before, each with its
+/// start. A period ends only at a write, so a topic that is written in bursts gets their average.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Pace([Option<(u64, Totals)>; 2]);
+
+impl Pace {
+    pub fn add(&mut self, written: Totals, ts: u64) {
+        match &mut self.0[1] {
+            Some((since_ms, sum)) if ts.abs_diff(*since_ms) < PERIOD_MS => *sum = *sum + written,
+            _ => self.0 = [self.0[1], Some((ts, written))],
+        }
+    }
+
+    /// How many milliseconds it will take to write `amount` of what `measure` picks.
+    pub fn time_for(&self, amount: u64, measure: fn(Totals) -> u64, now_ms: u64) -> Option<u64> {
+        let mut periods = self.0.iter().flatten().peekable();
+        let elapsed_ms = now_ms.saturating_sub(periods.peek()?.0).max(SHORTEST_MS);
+        let written = measure(periods.map(|(_, sum)| *sum).sum()).max(1);
+        Some((amount as f64 * elapsed_ms as f64 / written as f64) as u64)
+    }
+}
