@@ -7,13 +7,15 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::Body;
 use axum::extract::{Request, State};
-use axum::http::header::{self, HeaderMap};
+use axum::http::header::{self, HeaderMap, HeaderValue};
 use axum::http::uri::{Authority, PathAndQuery, Scheme};
-use axum::http::{Uri, Version};
+use axum::http::{StatusCode, Uri, Version};
 use axum::response::Response;
+use hyper::upgrade::OnUpgrade;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokio::io::copy_bidirectional;
 use topics_protocol::client::root_cause;
 use topics_protocol::{ApiError, ErrorCode};
 use topics_service::Failure;
@@ -58,7 +60,17 @@ async fn forward(
         Uri::builder().scheme(Scheme::HTTP).authority(proxy.engine.clone()).path_and_query(path);
     *request.uri_mut() = target.build().map_err(|error| ApiError::invalid(error.to_string()))?;
     *request.version_mut() = Version::HTTP_11;
+    let is_socket = request
+        .headers()
+        .get(header::UPGRADE)
+        .is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"websocket"));
+    let from_app = is_socket.then(|| hyper::upgrade::on(&mut request));
+    // The Host stays, since the engine holds a stream's Origin to it.
     strip_hop_headers(request.headers_mut());
+    if is_socket {
+        request.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("upgrade"));
+        request.headers_mut().insert(header::UPGRADE, HeaderValue::from_static("websocket"));
+    }
     if let Some(key) = &proxy.key {
         request.headers_mut().insert(header::AUTHORIZATION, key.borrow().clone());
     }
@@ -75,14 +87,24 @@ async fn forward(
         .await
         .map_err(|_| unavailable(format!("no reply within {REPLY_TIMEOUT:?}"), true))?
         .map_err(|error| unavailable(root_cause(&error), !error.is_connect()))?;
-    strip_hop_headers(response.headers_mut());
+    match from_app.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
+        Some(from_app) => _ = tokio::spawn(splice(from_app, hyper::upgrade::on(&mut response))),
+        None => strip_hop_headers(response.headers_mut()),
+    }
     Ok(response.map(Body::new))
+}
+
+/// Either end sees a failure as its WebSocket breaking.
+async fn splice(app: OnUpgrade, engine: OnUpgrade) {
+    if let Ok((app, engine)) = tokio::try_join!(app, engine) {
+        let _ = copy_bidirectional(&mut TokioIo::new(app), &mut TokioIo::new(engine)).await;
+    }
 }
 
 /// These describe one connection, not the request.
 fn strip_hop_headers(headers: &mut HeaderMap) {
-    use header::{CONNECTION, EXPECT, HOST, TE, TRANSFER_ENCODING, UPGRADE};
-    for name in [CONNECTION, EXPECT, HOST, TE, TRANSFER_ENCODING, UPGRADE] {
+    use header::{CONNECTION, EXPECT, TE, TRANSFER_ENCODING, UPGRADE};
+    for name in [CONNECTION, EXPECT, TE, TRANSFER_ENCODING, UPGRADE] {
         headers.remove(name);
     }
     headers.remove("keep-alive");

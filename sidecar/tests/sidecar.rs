@@ -11,7 +11,7 @@ use serde_json::json;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 use topics_engine::{Engine, Settings};
-use topics_testkit::{Call, Events, Process, until};
+use topics_testkit::{Call, Events, Process, Socket, until};
 
 /// An engine in this process, with topic `t`. It takes the keys `admin` and `app`.
 fn engine(directory: &Path) -> (Runtime, u16) {
@@ -92,6 +92,23 @@ fn a_stream_flows_through_as_it_is_written_and_a_hang_up_reaches_the_engine() {
     assert_eq!(events.next().unwrap().data["data"], 7);
     drop(events);
     until("the release", || admin("GET /v0/topics/q").ok()["queue"]["ready"] == 1);
+}
+
+#[test]
+fn a_web_socket_flows_through_with_the_sidecars_key() {
+    let scratch = TempDir::new().unwrap();
+    let (_engine, port) = engine(&scratch.path().join("data"));
+    fs::write(scratch.path().join("key"), "app").unwrap();
+    let sidecar = sidecar(&format!("http://127.0.0.1:{port}"), Some(&scratch.path().join("key")));
+    let open = |origin: &str| Socket::open(sidecar.port(), "/v0/ws", &[("origin", origin)]);
+    assert_eq!(open("https://elsewhere.example").err(), Some(403));
+    let mut socket = open(&format!("http://127.0.0.1:{}", sidecar.port())).unwrap();
+    assert_eq!(
+        socket.ask(json!({"op": "publish", "topic": "t", "records": [{"data": 7}]}))["op"],
+        "ack"
+    );
+    assert_eq!(socket.ask(json!({"op": "subscribe", "topic": "t"}))["op"], "subscribed");
+    assert_eq!(socket.next().unwrap()["records"][0]["data"], 7);
 }
 
 #[test]
