@@ -2,11 +2,13 @@ use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use topics_crds::Declaration;
 use topics_engine::{Engine, Settings};
-use topics_protocol::TopicConfig;
-use topics_store::{Configure, Store};
+use topics_protocol::TopicType;
+use topics_store::Store;
 
+use crate::apply::apply;
 use crate::manifests::{self, Declared, Manifests};
 
 #[derive(clap::Args)]
@@ -33,33 +35,23 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     engine.run(prepare).await
 }
 
-fn apply(store: &Store, topics: &[Declared]) -> Result<()> {
-    for Declared { name, config, origin } in topics {
-        let done = store.configure(name, Configure::to(config.clone()));
-        let dropped = done.with_context(|| format!("{origin}: Topic {name}"))?.would_drop.records;
-        if dropped > 0 {
-            eprintln!("{name}: the new retention evicted {dropped} records");
-        }
-    }
-    // Covers every ticket above.
-    Ok(store.flush()?)
-}
-
 fn welcome(manifests: &Manifests, mut address: SocketAddr, needs_key: bool) -> String {
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
     let mut lines = vec![format!("topics is running at http://{address}; Ctrl-C stops it.\n")];
     let width = manifests.topics.iter().map(|topic| topic.name.len()).max().unwrap_or(0);
-    for Declared { name, config, .. } in &manifests.topics {
-        lines.push(format!("  {name:width$}  {}", describe(config)));
+    for Declared { name, declaration, .. } in &manifests.topics {
+        lines.push(format!("  {name:width$}  {}", describe(declaration)));
     }
     if !manifests.skipped.is_empty() {
         let kinds =
             Vec::from_iter(manifests.skipped.iter().map(|kind| kind.escape_debug().to_string()));
         lines.push(format!("  (skipped: {})", kinds.join(", ")));
     }
-    let topic = manifests.topics.first().map_or("demo", |topic| &topic.name);
+    let mut kept =
+        manifests.topics.iter().filter(|it| it.declaration.config.kind != TopicType::Events);
+    let topic = kept.next().or(manifests.topics.first()).map_or("demo", |topic| &topic.name);
     let key = if needs_key { r#" -H "Authorization: Bearer $KEY""# } else { "" };
     let curl = format!("  curl{key} http://{address}/v0/topics/{topic}");
     // Not `--json`, which curl has had only since 7.82.
@@ -71,9 +63,12 @@ fn welcome(manifests: &Manifests, mut address: SocketAddr, needs_key: bool) -> S
     lines.join("\n")
 }
 
-fn describe(config: &TopicConfig) -> String {
+fn describe(Declaration { config, groups, routers, .. }: &Declaration) -> String {
+    if config.kind == TopicType::Events {
+        return "events".into();
+    }
     let mut parts = vec![format!("{:?}", config.durability).to_lowercase()];
-    if config.kind == topics_protocol::TopicType::Queue {
+    if config.kind == TopicType::Queue {
         parts.insert(0, "queue".into());
     }
     let limits = [
@@ -90,5 +85,7 @@ fn describe(config: &TopicConfig) -> String {
     if config.discard == topics_protocol::Discard::Reject {
         parts.push("rejects when full".into());
     }
+    parts.extend(groups.keys().map(|group| format!("group {group}")));
+    parts.extend(routers.values().map(|router| format!("routed to {}", router.dest)));
     parts.join(", ")
 }

@@ -1,5 +1,6 @@
 //! `kubectl topics`.
 
+mod apply;
 mod dev;
 mod manifests;
 mod text;

@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde_yaml::Value;
-use topics_crds::TopicSpec;
-use topics_protocol::TopicConfig;
+use topics_crds::{Declaration, TopicSpec, route_cycle};
 
 use crate::text;
 
@@ -17,7 +16,7 @@ const API_VERSION: &str = "topics.dev/v1alpha1";
 
 pub struct Declared {
     pub name: String,
-    pub config: TopicConfig,
+    pub declaration: Declaration,
     /// The file and document, for messages.
     pub origin: String,
 }
@@ -44,7 +43,7 @@ pub fn read(paths: &[PathBuf]) -> Result<Manifests> {
         paths.is_empty() || !manifests.topics.is_empty(),
         "there is no {API_VERSION} Topic in {paths:?}"
     );
-    Ok(manifests)
+    manifests.check_routes().map(|()| manifests)
 }
 
 /// A directory stands for the manifests directly in it.
@@ -71,6 +70,23 @@ fn documents(text: &str) -> Result<Vec<Value>, serde_yaml::Error> {
 }
 
 impl Manifests {
+    fn check_routes(&self) -> Result<()> {
+        let find = |name: &str| self.topics.iter().find(|topic| topic.name == name);
+        let targets = |name: &str| {
+            let routers =
+                find(name).into_iter().flat_map(|topic| topic.declaration.routers.values());
+            Vec::from_iter(routers.map(|router| router.dest.as_str()))
+        };
+        for Declared { name, origin, .. } in &self.topics {
+            if let Some(target) = targets(name).into_iter().find(|target| find(target).is_none()) {
+                bail!("{origin}: Topic {name}: spec.routes: Topic {target} is not declared");
+            } else if let Some(cycle) = route_cycle(name, targets) {
+                bail!("{origin}: Topic {name}: spec.routes: {} is a cycle", cycle.join(" -> "));
+            }
+        }
+        Ok(())
+    }
+
     fn add_file(&mut self, file: &Path, text: &str) -> Result<()> {
         for (mut object, number) in
             documents(text).with_context(|| format!("{file:?}"))?.into_iter().zip(1..)
@@ -123,14 +139,18 @@ impl Manifests {
                 first.origin
             );
         }
-        let config = convert(object, name).with_context(|| format!("Topic {name}"))?;
-        self.topics.push(Declared { name: name.to_owned(), config, origin: origin.to_owned() });
+        let declaration = convert(object, name).with_context(|| format!("Topic {name}"))?;
+        self.topics.push(Declared {
+            name: name.to_owned(),
+            declaration,
+            origin: origin.to_owned(),
+        });
         Ok(())
     }
 }
 
 /// The operator's conversion, after the check for unknown fields that the API server makes.
-fn convert(object: &Value, name: &str) -> Result<TopicConfig> {
+fn convert(object: &Value, name: &str) -> Result<Declaration> {
     #[derive(Deserialize)]
     struct Object {
         spec: Option<TopicSpec>,
@@ -145,5 +165,5 @@ fn convert(object: &Value, name: &str) -> Result<TopicConfig> {
     if let Some(field) = unknown.first() {
         bail!("unknown field {field:?}");
     }
-    Ok(spec.unwrap_or_default().to_config(name)?)
+    Ok(spec.unwrap_or_default().declare(name)?)
 }

@@ -48,6 +48,55 @@ fn the_example_runs_and_the_printed_commands_work() {
 }
 
 #[test]
+fn the_game_round_resumes_its_feed_stores_no_ticks_and_cancels_its_worker() {
+    let scratch = TempDir::new().unwrap();
+    let game = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples/game");
+    let process = dev(&scratch, &game).ready();
+    let url = format!("http://127.0.0.1:{}", process.port());
+    let ran = Command::new(game.join("round")).env("TOPICS_URL", url).output().unwrap();
+    assert!(ran.status.success(), "{ran:?}");
+    let output = String::from_utf8(ran.stdout).unwrap();
+    let lines = output.lines().map(|line| line.split(" tick ").next().unwrap());
+    let expected = [
+        "feed: red scores 10",
+        "feed: blue scores 20",
+        "round: the feed was killed",
+        "feed: red scores 30",
+        "round: the feed was killed",
+        "spectator: joined at",
+        "worker: stopping, because the round is closed",
+        "round: 0 ticks are stored, and 0 jobs are left",
+    ];
+    assert_eq!(Vec::from_iter(lines), expected);
+}
+
+#[test]
+fn routes_and_groups_follow_the_manifest_and_other_groups_are_left_alone() {
+    let scratch = TempDir::new().unwrap();
+    let both = |orders: &str, audit: &str| {
+        format!("{TOPIC}spec: {orders}\n---\n{}spec: {audit}", TOPIC.replace("orders", "audit"))
+    };
+    let spec = "{groups: [{name: billing}], routes: [{to: audit, tagPrefix: 'public:'}]}";
+    let mut first = dev_with(&scratch, both(spec, "{}")).ready();
+    let records = json!([{"data": 1, "tag": "public:a"}, {"data": 2, "tag": "secret"}]);
+    first.call("POST /v0/topics/orders").json(json!({"records": records})).ok();
+    first.call("POST /v0/topics/orders/diff").json(json!({"group": "own"})).ok();
+    assert_eq!(first.call("GET /v0/topics/audit").ok()["count"], 1);
+    assert_eq!(first.call("GET /v0/topics/orders/groups/billing").ok()["lag"], 2);
+    first.stop();
+
+    let second = dev_with(&scratch, both("{}", "{routes: [{to: orders}]}")).ready();
+    let only = |path, list: &str, field: &str| {
+        let items = second.call(path).ok()[list].as_array().unwrap().clone();
+        Value::from_iter(items.iter().map(|item| item[field].clone()))
+    };
+    assert_eq!(only("GET /v0/topics/orders/groups", "groups", "group"), json!(["own"]));
+    assert_eq!(only("GET /v0/routers", "routers", "dest"), json!(["orders"]));
+    let cycle = dev_with(&scratch, both(spec, "{routes: [{to: orders}]}")).refusal();
+    assert!(cycle.contains("orders -> audit -> orders is a cycle"), "{cycle}");
+}
+
+#[test]
 fn a_rerun_keeps_the_records_and_a_removed_line_removes_its_setting() {
     let scratch = TempDir::new().unwrap();
     let mut first = dev_with(&scratch, format!("{TOPIC}spec: {{retention: {{ttl: 1h}}}}")).ready();
@@ -92,6 +141,8 @@ fn a_bad_manifest_names_file_and_cause_and_touches_no_data() {
         (with("spec: {retention: {cap: 5}}"), "unknown field \"spec.retention.cap\""),
         (with("retention: {ttl: 7d}"), "unknown field \"retention\""),
         (with("spec: {durability: safe}"), "spec.durability"),
+        (with("spec: {routes: [{to: absent}]}"), "Topic absent is not declared"),
+        (with("spec: {groups: [{name: g, from: 0}]}"), "unknown field \"spec.groups.0.from\""),
         (with("spec:\n\tdurability: disk"), "line 6"),
         (with(&format!("---\n{TOPIC}")), "Topic orders is also in"),
         ([&with("# caf")[..], b"\xe9"].concat(), "line 5 is not UTF-8"),

@@ -2,12 +2,14 @@
 
 mod definitions;
 mod engine;
+mod readers;
 mod status;
 mod topic;
 mod units;
 
 pub use definitions::definitions;
 pub use engine::{StorageSpec, TopicEngine, TopicEngineSpec};
+pub use readers::{GroupSpec, GroupStart, ROUTE_PREFIX, RouteSpec, route_cycle};
 pub use status::Status;
-pub use topic::{DEFAULT_ENGINE, QueueSpec, Retention, SpecError, Topic, TopicSpec};
+pub use topic::{DEFAULT_ENGINE, Declaration, QueueSpec, Retention, SpecError, Topic, TopicSpec};
 pub use units::{Count, Period, Size};

@@ -1,12 +1,19 @@
+use std::collections::BTreeMap;
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use topics_protocol::{Discard, Durability, LEASE_RANGE_MS, TopicConfig, TopicType, check_name};
+use topics_protocol::{
+    Discard, Durability, GroupConfig, LEASE_RANGE_MS, RouterConfig, Start, TopicConfig, TopicType,
+    check_name,
+};
 
-use crate::{Count, Period, Size, Status};
+use crate::{Count, GroupSpec, Period, RouteSpec, Size, Status, readers};
 
 /// The engine that the operator creates by itself.
 pub const DEFAULT_ENGINE: &str = "default";
+
+const EVENTS_KEEP_NOTHING: &str = "events are not kept, so they take no durability, retention or routes; a reader who must catch up needs a log";
 
 /// The config of the topic with this object's name.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -19,12 +26,16 @@ pub const DEFAULT_ENGINE: &str = "default";
 )]
 #[kube(validation = Rule::new("!has(self.spec.queue) || self.spec.type == 'queue'").message("spec.queue needs spec.type: queue"))]
 #[kube(validation = Rule::new("self.spec.?queue.?deadLetter.orValue('') != self.metadata.name").message("spec.queue.deadLetter must name another topic"))]
+#[kube(validation = Rule::new("!has(self.spec.groups) || size(self.spec.groups) == 0 || self.spec.type == 'log'").message("spec.groups needs spec.type: log"))]
+#[kube(validation = Rule::new("self.spec.?groups.orValue([]).all(it, it.?deadLetter.orValue('') != self.metadata.name)").message("spec.groups[].deadLetter must name another topic"))]
+#[kube(validation = Rule::new("self.spec.?routes.orValue([]).all(it, it.to != self.metadata.name)").message("spec.routes[].to must name another topic"))]
+#[kube(validation = Rule::new("self.spec.type != 'events' || !has(self.spec.durability) && !has(self.spec.retention) && size(self.spec.?routes.orValue([])) == 0").message(&*format!("spec.type: {EVENTS_KEEP_NOTHING}")))]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct TopicSpec {
     /// The kind of topic. It cannot be changed.
     #[serde(rename = "type")]
-    #[schemars(with = "Option<String>", extend("enum" = ["log", "queue"], "default" = "log"))]
+    #[schemars(with = "Option<String>", extend("enum" = ["log", "queue", "events"], "default" = "log"))]
     pub kind: Option<TopicType>,
 
     /// When a write is acknowledged. The default is fsync: after it is on the disk.
@@ -36,6 +47,14 @@ pub struct TopicSpec {
 
     /// How jobs are leased. Only for type queue.
     pub queue: Option<QueueSpec>,
+
+    /// Named positions on a log. Removing one forgets it; groups made on first use are left alone.
+    #[schemars(length(max = 1000), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub groups: Option<Vec<GroupSpec>>,
+
+    /// Other topics that get a copy of each later record.
+    #[schemars(length(max = 100), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["to"]))]
+    pub routes: Option<Vec<RouteSpec>>,
 
     /// The TopicEngine in this namespace that holds the topic. It cannot be changed.
     #[schemars(length(max = 40), regex(pattern = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
@@ -87,7 +106,29 @@ pub struct SpecError {
     problem: String,
 }
 
+/// All that one Topic asks of its engine.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Declaration {
+    pub config: TopicConfig,
+    pub groups: BTreeMap<String, (GroupConfig, Start)>,
+    pub routers: BTreeMap<String, RouterConfig>,
+}
+
 impl TopicSpec {
+    pub fn declare(&self, name: &str) -> Result<Declaration, SpecError> {
+        let config = self.to_config(name)?;
+        let groups = readers::groups(name, self.groups.as_deref().unwrap_or_default())?;
+        if !groups.is_empty() && config.kind != TopicType::Log {
+            return Err(at("spec.groups")("it needs spec.type: log".into()));
+        }
+        Ok(Declaration { config, groups, routers: readers::routers(name, self.routes())? })
+    }
+
+    pub fn routes(&self) -> &[RouteSpec] {
+        self.routes.as_deref().unwrap_or_default()
+    }
+
     pub fn engine_name(&self) -> &str {
         self.engine.as_deref().unwrap_or(DEFAULT_ENGINE)
     }
@@ -99,14 +140,20 @@ impl TopicSpec {
         let mut config = TopicConfig::of(self.durability.unwrap_or(Durability::Fsync));
         config.kind = self.kind.unwrap_or_default();
         match (config.kind, &self.queue) {
-            (TopicType::Log, None) => {}
-            (TopicType::Log, Some(_)) => {
-                return Err(at("spec.queue")("it needs spec.type: queue".into()));
-            }
             (TopicType::Queue, queue) => {
                 queue.clone().unwrap_or_default().fill(&mut config, name)?
             }
-            _ => return Err(at("spec.type")("this version has log and queue only".into())),
+            (_, Some(_)) => return Err(at("spec.queue")("it needs spec.type: queue".into())),
+            (TopicType::Events, None) => {
+                if self.durability.is_some()
+                    || self.retention.is_some()
+                    || !self.routes().is_empty()
+                {
+                    return Err(at("spec.type")(EVENTS_KEEP_NOTHING.into()));
+                }
+                (config.durability, config.durable) = Default::default();
+            }
+            _ => {}
         }
         config.ttl_ms = ttl.map_or(Ok(0), |ttl| ttl.to_ms()).map_err(at("spec.retention.ttl"))?;
         config.cap_records = cap_records.map_or(0, |count| count.0);
@@ -122,21 +169,10 @@ impl QueueSpec {
     fn fill(self, config: &mut TopicConfig, name: &str) -> Result<(), SpecError> {
         // An evicted job is work that is never done.
         config.discard = Discard::Reject;
-        let lease_ms = self.lease.map_or(Ok(config.lease_ms), |lease| lease.to_ms());
-        config.lease_ms = lease_ms.map_err(at("spec.queue.lease"))?;
-        if !LEASE_RANGE_MS.contains(&config.lease_ms) {
-            return Err(at("spec.queue.lease")("it must be from 100ms to 1d".into()));
-        }
-        if let Some(dead_letter) = &self.dead_letter {
-            let refuse = at("spec.queue.deadLetter");
-            match check_name("the value", dead_letter) {
-                Err(error) => return Err(refuse(error.message)),
-                Ok(()) if dead_letter == name => {
-                    return Err(refuse("it must name another topic".into()));
-                }
-                Ok(()) => {}
-            }
-        }
+        let lease = self.lease.as_ref().map_or(Ok(config.lease_ms), lease_ms);
+        config.lease_ms = lease.map_err(at("spec.queue.lease"))?;
+        let checked = self.dead_letter.iter().try_for_each(|other| check_other_topic(other, name));
+        checked.map_err(at("spec.queue.deadLetter"))?;
         config.max_deliveries = self.max_deliveries.map_or(0, |count| count.0);
         config.dead_letter = self.dead_letter;
         config.leases_durable = self.leases_durable.unwrap_or(false);
@@ -144,7 +180,17 @@ impl QueueSpec {
     }
 }
 
-fn at(field: &'static str) -> impl FnOnce(String) -> SpecError {
+pub(crate) fn lease_ms(lease: &Period) -> Result<u64, String> {
+    let in_range = Some(lease.to_ms()?).filter(|lease_ms| LEASE_RANGE_MS.contains(lease_ms));
+    in_range.ok_or_else(|| "it must be from 100ms to 1d".into())
+}
+
+pub(crate) fn check_other_topic(other: &str, own: &str) -> Result<(), String> {
+    check_name("the value", other).map_err(|error| error.message)?;
+    if other == own { Err("it must name another topic".into()) } else { Ok(()) }
+}
+
+pub(crate) fn at(field: &'static str) -> impl FnOnce(String) -> SpecError {
     move |problem| SpecError { field, problem }
 }
 
@@ -185,6 +231,32 @@ mod tests {
             ("{type: queue, queue: {deadLetter: t}}", "spec.queue.deadLetter"),
         ] {
             assert_eq!(convert(yaml).unwrap_err().field, field);
+        }
+    }
+
+    #[test]
+    fn groups_routes_and_events_are_declared_or_refused_by_field() {
+        let declare = |yaml| serde_yaml::from_str::<TopicSpec>(yaml).unwrap().declare("t");
+        let yaml =
+            "{groups: [{name: g, start: latest, lease: 1s}], routes: [{to: u, tagPrefix: 'a*'}]}";
+        let Declaration { groups, routers, .. } = declare(yaml).unwrap();
+        let (group, start) = &groups["g"];
+        assert_eq!((group.lease_ms, group.declared, *start), (Some(1000), true, Start::Latest));
+        assert_eq!(
+            routers["route:t->u"].filter,
+            Some(topics_protocol::TagMatch::Prefix("a*".into()))
+        );
+        assert_eq!(convert("type: events").unwrap().unfit_for_events(), None);
+        for (yaml, field) in [
+            ("{type: events, durability: fsync}", "spec.type"),
+            ("{type: events, routes: [{to: u}]}", "spec.type"),
+            ("{type: queue, groups: [{name: g}]}", "spec.groups"),
+            ("groups: [{name: g}, {name: g}]", "spec.groups[].name"),
+            ("groups: [{name: g, deadLetter: t}]", "spec.groups[].deadLetter"),
+            ("routes: [{to: t}]", "spec.routes[].to"),
+            ("routes: [{to: u}, {to: u}]", "spec.routes[].to"),
+        ] {
+            assert_eq!(declare(yaml).unwrap_err().field, field, "{yaml}");
         }
     }
 

@@ -1,20 +1,24 @@
-//! The Topic controller: applies each Topic's config to its engine, and reads it back.
+//! The Topic controller: applies each Topic's spec to its engine, and reads it back.
+
+mod apply;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use kube::api::ListParams;
 use kube::runtime::controller::{Action, Config};
 use kube::runtime::events::EventType;
 use kube::runtime::reflector::ObjectRef;
 use kube::runtime::{Controller, watcher};
 use kube::{Api, ResourceExt};
 use serde_json::json;
-use topics_crds::{DEFAULT_ENGINE, Status, Topic, TopicEngine};
-use topics_protocol::TopicConfig;
-use topics_protocol::client::{Client, ClientError};
+use topics_crds::{DEFAULT_ENGINE, Status, Topic, TopicEngine, route_cycle};
+use topics_protocol::ErrorCode;
+use topics_protocol::client::ClientError;
 
+use self::apply::{Applied, apply};
 use crate::context::{Context, drive, retry_later};
 use crate::names;
 use crate::status::{Phase, Verdict};
@@ -55,8 +59,9 @@ async fn reconcile(topic: Arc<Topic>, context: Arc<Context>) -> kube::Result<Act
 }
 
 async fn converge(topic: &Topic, context: &Context) -> Result<Verdict> {
-    let config = match topic.spec.to_config(&topic.name_any()) {
-        Ok(config) => config,
+    let name = topic.name_any();
+    let declared = match topic.spec.declare(&name) {
+        Ok(declared) => declared,
         Err(error) => return Ok(Phase::Stalled.because("InvalidSpec", error.to_string())),
     };
     let (namespace, engine_name) =
@@ -81,15 +86,22 @@ async fn converge(topic: &Topic, context: &Context) -> Result<Verdict> {
 
     let (url, keys) = (names::engine_url(&namespace, engine_name), context.keys(&namespace).await?);
     let client = context.engines.clone().at(&url).with_key(&keys.operator);
-    let applied =
-        tokio::time::timeout(ENGINE_TIMEOUT, apply(topic, &config, &client, context)).await;
+    let applied = tokio::time::timeout(ENGINE_TIMEOUT, apply(&client, &name, &declared)).await;
     let unavailable = |cause: String| match engine_status.is("Ready") {
         true => Phase::Reconciling.because("EngineUnavailable", cause),
         false => held_up_by(engine_name, &engine_status),
     };
+    if let Ok(Ok(Applied::Changed)) = applied {
+        note_repair(topic, context).await;
+    }
     Ok(match applied {
-        Ok(Ok(true)) => Phase::Ready.because("Applied", format!("in force on engine {engine_name}")),
-        Ok(Ok(false)) => Phase::Stalled.because("ConfigDiffers", "the engine reads back another config; check that its image matches the operator's version"),
+        Ok(Ok(Applied::TargetMissing(target))) => explain_missing(topic, &target, context).await?,
+        Ok(Err(ClientError::Api(error))) if error.code == ErrorCode::RouterCycle => {
+            let cycle = error.detail.as_ref().and_then(|detail| detail["cycle"].as_array());
+            route_cycle_of(&Vec::from_iter(cycle.into_iter().flatten().filter_map(|it| it.as_str())))
+        }
+        Ok(Ok(Applied::Already | Applied::Changed)) => Phase::Ready.because("Applied", format!("in force on engine {engine_name}")),
+        Ok(Ok(Applied::Differs)) => Phase::Stalled.because("ConfigDiffers", "the engine reads back another config; check that its image matches the operator's version"),
         Ok(Err(ClientError::Api(error))) if matches!(error.code.status().as_u16(), 400 | 409 | 429 | 507) => {
             Phase::Stalled.because("RefusedByEngine", error.message)
         }
@@ -112,29 +124,40 @@ fn held_up_by(engine: &str, status: &Status) -> Verdict {
     phase.because("EngineNotReady", format!("TopicEngine {engine}: {cause}"))
 }
 
-/// Whether the engine now holds `config`. At rest this is one read.
-async fn apply(
-    topic: &Topic,
-    config: &TopicConfig,
-    client: &Client,
-    context: &Context,
-) -> Result<bool, ClientError> {
-    let name = topic.name_any();
-    let in_force = async || {
-        Ok::<_, ClientError>(
-            client.topic(&name).await?.is_some_and(|state| state.config == *config),
-        )
+/// Why a route's target is not on the engine, as far as the manifests say.
+async fn explain_missing(topic: &Topic, target: &str, context: &Context) -> Result<Verdict> {
+    let api = context.api::<Topic>(&topic.namespace().unwrap_or_default());
+    let (name, all) = (topic.name_any(), api.list(&ListParams::default()).await?.items);
+    let spec = |name: &str| all.iter().find(|it| it.name_any() == name).map(|it| &it.spec);
+    let targets = |name: &str| {
+        Vec::from_iter(spec(name).into_iter().flat_map(|it| it.routes()).map(|it| &*it.to))
     };
-    if in_force().await? {
-        return Ok(true);
-    }
-    client.put_topic(&name, config).await?;
+    let (engine, reason) = (topic.spec.engine_name(), "RouteTargetMissing");
+    Ok(match (route_cycle(&name, targets), spec(target).map(|it| it.engine_name())) {
+        (Some(cycle), _) => route_cycle_of(&cycle),
+        (_, None) => Phase::Reconciling.because(
+            reason,
+            format!("declare Topic {target} on engine {engine}, or remove the route"),
+        ),
+        (_, Some(other)) if other != engine => Phase::Stalled.because(
+            reason,
+            format!("Topic {target} is on engine {other}, and a route stays on its engine"),
+        ),
+        _ => Phase::Reconciling.because(reason, format!("waiting for Topic {target}")),
+    })
+}
+
+fn route_cycle_of(cycle: &[&str]) -> Verdict {
+    Phase::Stalled
+        .because("RouteCycle", format!("remove one of the routes in {}", cycle.join(" -> ")))
+}
+
+async fn note_repair(topic: &Topic, context: &Context) {
     let was_ready = topic.status.as_ref().is_some_and(|status| {
         status.is("Ready") && Some(status.observed_generation) == topic.metadata.generation
     });
     if was_ready {
-        let note = "the engine's config differed from the manifest, and was put back";
+        let note = "the engine differed from the manifest, and was put back";
         context.event(topic, EventType::Warning, "DriftRepaired", note).await;
     }
-    in_force().await
 }

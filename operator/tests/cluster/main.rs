@@ -7,4 +7,5 @@ mod harness;
 mod injection;
 mod install;
 mod main_job;
+mod readers;
 mod topics;

@@ -64,6 +64,11 @@ fn the_schema_refuses_bad_specs_by_field() {
         retention("discard", json!("new")),
         retention("cap", json!(1)),
         (json!({"durability": "safe"}), "spec.durability".into()),
+        (json!({"type": "events", "durability": "disk"}), "needs a log".into()),
+        (json!({"type": "queue", "groups": [{"name": "g"}]}), "spec.groups needs".into()),
+        (json!({"groups": [{"name": "g"}, {"name": "g"}]}), "spec.groups[1]".into()),
+        (json!({"groups": [{"name": "g", "start": "now"}]}), "spec.groups[0].start".into()),
+        (json!({"routes": [{"to": "t"}]}), "spec.routes[].to".into()),
         (json!({"queue": {"lease": "1m"}}), "spec.queue needs".into()),
         (json!({"type": "queue", "queue": {"deadLetter": "t"}}), "spec.queue.deadLetter".into()),
     ] {

@@ -63,6 +63,46 @@ spec:
                 x-kubernetes-validations:
                 - message: cannot be changed
                   rule: self == oldSelf
+              groups:
+                description: Named positions on a log. Removing one forgets it; groups made on first use are left alone.
+                items:
+                  properties:
+                    deadLetter:
+                      description: Another topic on the same engine.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                    lease:
+                      description: How long a worker has for a record, from 100ms to 1d. The default is 30s.
+                      maxLength: 80
+                      type: string
+                      x-kubernetes-validations:
+                      - message: 'use whole numbers with units, largest first: 500ms, 90s, 1h30m, 7d, 2w'
+                        rule: self != '' && self.matches('^([0-9]{1,10}w)?([0-9]{1,10}d)?([0-9]{1,10}h)?([0-9]{1,10}m)?([0-9]{1,10}s)?([0-9]{1,10}ms)?$')
+                    maxDeliveries:
+                      description: How often a record is delivered before it goes to deadLetter. Without both, it is for ever.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    name:
+                      description: What its readers call it.
+                      maxLength: 255
+                      pattern: ^[A-Za-z0-9][A-Za-z0-9._:-]{0,254}$
+                      type: string
+                    start:
+                      description: Where it starts when it is made. The default is earliest. A change does not move it.
+                      enum:
+                      - earliest
+                      - latest
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 1000
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               queue:
                 description: How jobs are leased. Only for type queue.
                 properties:
@@ -118,12 +158,35 @@ spec:
                     - message: 'use whole numbers with units, largest first: 500ms, 90s, 1h30m, 7d, 2w'
                       rule: self != '' && self.matches('^([0-9]{1,10}w)?([0-9]{1,10}d)?([0-9]{1,10}h)?([0-9]{1,10}m)?([0-9]{1,10}s)?([0-9]{1,10}ms)?$')
                 type: object
+              routes:
+                description: Other topics that get a copy of each later record.
+                items:
+                  properties:
+                    tagPrefix:
+                      description: Only records whose tag starts with this are copied. Without it, all are.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    to:
+                      description: Another Topic on the same engine.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                  required:
+                  - to
+                  type: object
+                maxItems: 100
+                type: array
+                x-kubernetes-list-map-keys:
+                - to
+                x-kubernetes-list-type: map
               type:
                 default: log
                 description: The kind of topic. It cannot be changed.
                 enum:
                 - log
                 - queue
+                - events
                 type: string
                 x-kubernetes-validations:
                 - message: cannot be changed
@@ -176,6 +239,14 @@ spec:
           rule: '!has(self.spec.queue) || self.spec.type == ''queue'''
         - message: spec.queue.deadLetter must name another topic
           rule: self.spec.?queue.?deadLetter.orValue('') != self.metadata.name
+        - message: 'spec.groups needs spec.type: log'
+          rule: '!has(self.spec.groups) || size(self.spec.groups) == 0 || self.spec.type == ''log'''
+        - message: spec.groups[].deadLetter must name another topic
+          rule: self.spec.?groups.orValue([]).all(it, it.?deadLetter.orValue('') != self.metadata.name)
+        - message: spec.routes[].to must name another topic
+          rule: self.spec.?routes.orValue([]).all(it, it.to != self.metadata.name)
+        - message: 'spec.type: events are not kept, so they take no durability, retention or routes; a reader who must catch up needs a log'
+          rule: self.spec.type != 'events' || !has(self.spec.durability) && !has(self.spec.retention) && size(self.spec.?routes.orValue([])) == 0
     served: true
     storage: true
     subresources:
