@@ -8,11 +8,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use axum::body::HttpBody;
+use hyper::Method;
+use hyper::header::UPGRADE;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{sleep, timeout};
 
 use crate::Server;
@@ -29,8 +32,18 @@ struct Seen {
     stream: AtomicBool,
 }
 
-pub(crate) async fn converse<Io>(open: impl Future<Output = io::Result<Io>>, server: Server)
-where
+/// The connection's place under the limit. Whoever takes the connection over, as a WebSocket does,
+/// finds it among the request's extensions, and keeps it.
+#[derive(Clone)]
+pub struct Slot {
+    _permit: Arc<Option<OwnedSemaphorePermit>>,
+}
+
+pub(crate) async fn converse<Io>(
+    open: impl Future<Output = io::Result<Io>>,
+    server: Server,
+    slot: Option<OwnedSemaphorePermit>,
+) where
     Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
     let Server { router, stop, idle_timeout } = server;
@@ -48,7 +61,11 @@ where
         .enable_connect_protocol();
 
     let (router, seen) = (TowerToHyperService::new(router), Arc::<Seen>::default());
-    let service = service_fn(|request| {
+    let slot = Slot { _permit: slot.into() };
+    let service = service_fn(|mut request: hyper::Request<_>| {
+        if request.headers().contains_key(UPGRADE) || request.method() == Method::CONNECT {
+            request.extensions_mut().insert(slot.clone());
+        }
         seen.request.store(true, Relaxed);
         let (handling, seen) = (router.call(request), seen.clone());
         async move {

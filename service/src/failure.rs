@@ -1,8 +1,9 @@
 use axum::Router;
 use axum::extract::Request;
-use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
-use axum::http::{HeaderValue, StatusCode};
+use axum::http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
+use serde_json::json;
 use topics_protocol::{ApiError, ErrorCode, ErrorEnvelope, excerpt};
 
 use crate::discard;
@@ -36,6 +37,22 @@ impl IntoResponse for Failure {
             .headers_mut()
             .extend(extra.map(|(name, value)| (name, HeaderValue::from_static(value))));
         response
+    }
+}
+
+impl Failure {
+    /// As a response to a request for a stream. A browser's `EventSource` gives up for good at any
+    /// status but 200, so one that is reconnecting is told of a passing failure in band.
+    pub fn for_stream(self, request: &HeaderMap) -> Response {
+        let status = self.0.code.status().as_u16();
+        let reconnects = request.get("last-event-id").is_some_and(|id| !id.is_empty())
+            && request.get(ACCEPT).is_some_and(|accept| accept == "text/event-stream");
+        if !reconnects || !matches!(status, 429 | 503) {
+            return self.into_response();
+        }
+        let fields = json!({"code": status, "error": self.0.message});
+        let headers = [(CONTENT_TYPE, "text/event-stream"), (CACHE_CONTROL, "no-store")];
+        (headers, format!("retry: 2000\n\nevent: error\ndata: {fields}\n\n")).into_response()
     }
 }
 

@@ -82,8 +82,7 @@ impl Server {
         let accept = async {
             while let Ok(slot) = slots.clone().acquire_owned().await {
                 let opening = open(next(&listener, self.idle_timeout).await);
-                let connection = converse(opening, self.clone());
-                tokio::spawn(async move { (connection.await, slot) });
+                tokio::spawn(converse(opening, self.clone(), Some(slot)));
             }
         };
         tokio::select! { () = accept => {}, () = self.stop.requested() => {} }
@@ -92,7 +91,11 @@ impl Server {
         let accept_late = async {
             for _ in 0..SPARE_DESCRIPTORS / 2 {
                 let opening = open(next(&listener, self.idle_timeout).await);
-                tokio::spawn(converse(opening, Server { stop: Stop::default(), ..self.clone() }));
+                tokio::spawn(converse(
+                    opening,
+                    Server { stop: Stop::default(), ..self.clone() },
+                    None,
+                ));
             }
             std::future::pending().await
         };

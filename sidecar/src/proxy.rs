@@ -9,7 +9,7 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::header::{self, HeaderMap, HeaderValue};
 use axum::http::uri::{Authority, PathAndQuery, Scheme};
-use axum::http::{StatusCode, Uri, Version};
+use axum::http::{Method, StatusCode, Uri, Version};
 use axum::response::Response;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::client::legacy::Client;
@@ -51,10 +51,14 @@ pub fn router(engine: Authority, key: Option<Key>) -> Router {
     Router::new().fallback(forward).with_state(Arc::new(Proxy { client, engine, key }))
 }
 
-async fn forward(
-    State(proxy): State<Arc<Proxy>>,
-    mut request: Request,
-) -> Result<Response, Failure> {
+async fn forward(State(proxy): State<Arc<Proxy>>, request: Request) -> Response {
+    // Only a GET can be a stream.
+    let headers =
+        if request.method() == Method::GET { request.headers().clone() } else { HeaderMap::new() };
+    pass_on(&proxy, request).await.unwrap_or_else(|failure| failure.for_stream(&headers))
+}
+
+async fn pass_on(proxy: &Proxy, mut request: Request) -> Result<Response, Failure> {
     let path = request.uri().path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
     let target =
         Uri::builder().scheme(Scheme::HTTP).authority(proxy.engine.clone()).path_and_query(path);

@@ -121,6 +121,9 @@ fn an_engine_that_is_down_is_a_503_that_says_whether_a_write_may_have_landed() {
     assert!(write().contains("same idempotency key"));
     dies_mid_request.join().unwrap();
     assert!(write().contains("was not sent"));
+    let reconnect = sidecar.call("GET /v0/topics/t/watch").header("accept", "text/event-stream");
+    let reply = reconnect.header("last-event-id", "e30").send();
+    assert!(reply.status == 200 && reply.text.contains(r#""code":503"#), "{reply:?}");
 }
 
 #[test]

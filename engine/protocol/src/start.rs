@@ -49,7 +49,7 @@ impl JsonSchema for Start {
     }
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        let whole = generator.subschema_for::<u64>();
+        let whole = generator.subschema_for::<Whole<u64>>();
         let only = |field: &str| {
             let properties = json!({field: whole});
             json!({"type": "object", "properties": properties, "required": [field], "additionalProperties": false})

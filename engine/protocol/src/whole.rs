@@ -21,7 +21,7 @@ impl<'de, T: TryFrom<i128>> Deserialize<'de> for Whole<T> {
     }
 }
 
-impl<T: JsonSchema> JsonSchema for Whole<T> {
+impl<T: JsonSchema + TryFrom<i128>> JsonSchema for Whole<T> {
     fn inline_schema() -> bool {
         true
     }
@@ -31,7 +31,12 @@ impl<T: JsonSchema> JsonSchema for Whole<T> {
     }
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        T::json_schema(generator)
+        let mut schema = T::json_schema(generator);
+        let (min, max) =
+            if T::try_from(-1).is_ok() { (i64::MIN, i64::MAX as u64) } else { (0, u64::MAX) };
+        schema.insert("minimum".into(), min.into());
+        schema.insert("maximum".into(), max.into());
+        schema
     }
 }
 

@@ -21,7 +21,10 @@ pub(crate) struct App {
     pub store: OnceLock<Arc<Store>>,
     pub stop: Stop,
     pub started: Instant,
+    /// Streams and sockets have budgets of their own, so that stalled ones starve no request.
     pub bodies: Budget,
+    pub pieces: Budget,
+    pub socket_buffers: Budget,
     /// Scrapes take turns, since one of many topics is large.
     pub scraping: Mutex<()>,
     pub responses: Responses,
@@ -32,7 +35,9 @@ pub(crate) struct App {
 impl App {
     pub fn new(settings: Settings, keys: Keys, stop: Stop) -> Self {
         App {
-            bodies: Budget::new(settings.body_budget_bytes()),
+            bodies: Budget::new("max_inflight_body_bytes", settings.body_budget_bytes()),
+            pieces: Budget::new("max_stream_bytes", settings.stream_budget_bytes()),
+            socket_buffers: Budget::new("max_socket_buffer_bytes", settings.stream_budget_bytes()),
             settings,
             keys,
             store: OnceLock::new(),

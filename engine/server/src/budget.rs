@@ -12,6 +12,7 @@ pub(crate) const SMALL_BYTES: usize = 256 << 10;
 pub(crate) struct Budget {
     /// One permit is one byte.
     free: Arc<Semaphore>,
+    limit: &'static str,
     max_bytes: u64,
 }
 
@@ -41,16 +42,17 @@ impl Share {
 }
 
 impl Budget {
-    pub fn new(max_bytes: u64) -> Self {
+    pub fn new(limit: &'static str, max_bytes: u64) -> Self {
         Budget {
             free: Semaphore::new((max_bytes as usize).min(Semaphore::MAX_PERMITS)).into(),
+            limit,
             max_bytes,
         }
     }
 
-    /// How large a stream's next piece may be. Streams leave half of the budget to requests.
+    /// How large a stream's next piece may be.
     pub fn piece_bytes(&self, wanted: u64) -> u64 {
-        let spare = (self.free.available_permits() as u64).saturating_sub(self.max_bytes / 2);
+        let spare = self.free.available_permits() as u64;
         wanted.min(spare.max(SMALL_BYTES as u64))
     }
 
@@ -72,7 +74,7 @@ impl Budget {
         }
         let more = self.free.clone().try_acquire_many_owned(more as u32).map_err(|_| {
             ApiError::new(ErrorCode::Throttled, "too many large bodies are in flight")
-                .with_limit("max_inflight_body_bytes", self.max_bytes)
+                .with_limit(self.limit, self.max_bytes)
         })?;
         match &mut share.0 {
             Some(permit) => permit.merge(more),
@@ -88,7 +90,7 @@ mod tests {
 
     #[test]
     fn large_bodies_are_refused_until_one_ends_and_small_ones_never() {
-        let budget = Budget::new(1 << 20);
+        let budget = Budget::new("max", 1 << 20);
         let first = budget.share_for(1 << 20).unwrap();
         assert_eq!(budget.share_for(SMALL_BYTES + 1).err().unwrap().code, ErrorCode::Throttled);
         assert!(budget.share_for(SMALL_BYTES).is_ok());

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 use topics_protocol::{ApiError, ConfigRequest, ErrorCode, Seq, TopicConfig, check_name};
-use topics_store::{InTransit, ReadError, Store};
+use topics_store::{GroupError, InTransit, ReadError, Store};
 
 use crate::admission::Counted;
 use crate::app::App;
@@ -59,7 +59,7 @@ impl Caller {
         Ok(config)
     }
 
-    /// Makes the group if this is its first use, and returns its cursor. See [`Store::use_group`].
+    /// Makes the group if this is its first use, and returns where to read from. See [`Store::use_group`].
     pub async fn use_group(
         &self,
         topic: &str,
@@ -68,7 +68,11 @@ impl Caller {
         commit: bool,
     ) -> Result<Seq, ApiError> {
         check_name("group", group)?;
-        let (cursor, ticket) = self.store.use_group(topic, group, held, commit)?;
+        let (cursor, ticket) = match self.store.use_group(topic, group, held, commit) {
+            // The cursor is from some other history, which the read will say with a tombstone.
+            Err(GroupError::AboveHead { .. }) => self.store.use_group(topic, group, held, false),
+            used => used,
+        }?;
         wait_for_disk(ticket).await.map(|_| cursor)
     }
 

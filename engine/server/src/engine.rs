@@ -3,20 +3,16 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use tokio::net::TcpListener;
 use tokio::task::{block_in_place, spawn_blocking};
-use tokio::time::{sleep, timeout};
 use topics_service::{Server, Stop, announce_port, bind, serve};
 use topics_store::{OsDisk, Store, SystemClock, Workers};
 
 use crate::app::App;
 use crate::keys::Keys;
 use crate::{Settings, routes};
-
-const SOCKET_GRACE: Duration = Duration::from_secs(1);
 
 /// An engine that holds its directory and its ports. It needs tokio's multi-thread runtime.
 pub struct Engine {
@@ -89,13 +85,7 @@ impl Engine {
             }
         }
         stop.request();
-        // WebSockets have left the server's care, and need a moment for their last replies.
-        let sockets_closed = timeout(SOCKET_GRACE, async {
-            while app.streams.open() > 0 {
-                sleep(SOCKET_GRACE / 100).await;
-            }
-        });
-        tokio::join!(serving, sockets_closed).0?;
+        serving.await?;
         spawn_blocking(|| workers.stop()).await?.context("the store did not close cleanly")?;
         prepared
     }

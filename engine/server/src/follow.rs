@@ -43,6 +43,8 @@ struct Followed {
     life: Option<u64>,
     head_seq: Seq,
     at_head: bool,
+    /// Whether the client was on a deleted topic of this name, even if only at 0.
+    is_replaced: bool,
     /// For strong consistency: no seq up to here needs a sync.
     synced_through: Seq,
     waiting: Option<AbortHandle>,
@@ -85,9 +87,18 @@ impl Follower {
             synced_through,
             waiting,
             listener,
+            is_replaced: false,
         };
         self.ready.push_back(topic.clone());
         self.topics.insert(topic, followed);
+    }
+
+    /// The client is told by a tombstone, or of the deletion if the successor is an `events` topic.
+    pub fn mark_replaced(&mut self, topic: &str) {
+        if let Some(followed) = self.topics.get_mut(topic) {
+            followed.is_replaced = true;
+            followed.life = followed.life.map(|life| !life);
+        }
     }
 
     pub fn remove(&mut self, topic: &str) {
@@ -128,8 +139,9 @@ impl Follower {
         let options = followed.options.clone();
         let mut read = Read::above(followed.cursor);
         (read.limit, read.max_bytes) =
-            (options.limit, app.bodies.piece_bytes(options.max_batch_bytes));
+            (options.limit, app.pieces.piece_bytes(options.max_batch_bytes));
         (read.skip_nodes, read.follow) = (&options.nodes, true);
+        read.had_position |= followed.is_replaced;
         let parts = Parts {
             data: options.include_data,
             meta: options.include_meta,

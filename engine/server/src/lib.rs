@@ -18,6 +18,7 @@ mod routes;
 mod settings;
 mod shapes;
 mod stream;
+mod websocket;
 
 pub use engine::Engine;
 pub use settings::Settings;

@@ -35,6 +35,9 @@ pub(crate) struct Operation {
     query: Vec<Parameter>,
     header: Option<&'static str>,
     takes: Option<SchemaOf>,
+    /// What the body must meet beyond its type.
+    narrowed: Option<Value>,
+    needs_body: bool,
     gives: Gives,
     creates: bool,
     is_probe: bool,
@@ -62,6 +65,8 @@ impl Operation {
             query,
             header,
             takes,
+            narrowed: None,
+            needs_body: true,
             gives,
             creates,
             is_probe,
@@ -83,6 +88,14 @@ impl Operation {
 
     pub fn takes<T: JsonSchema>(self) -> Self {
         Operation { takes: Some(SchemaGenerator::subschema_for::<T>), ..self }
+    }
+
+    pub fn narrowed(self, schema: Value) -> Self {
+        Operation { narrowed: Some(schema), ..self }
+    }
+
+    pub fn or_no_body(self) -> Self {
+        Operation { needs_body: false, ..self }
     }
 
     pub fn gives<T: JsonSchema>(self) -> Self {
@@ -121,12 +134,16 @@ impl Operation {
                     json!({"type": "integer", "minimum": 0, "maximum": u64::MAX})
                 }
                 Parameter::Text(_) => json!({"type": "string"}),
+                Parameter::Name(_) => {
+                    json!({"type": "string", "pattern": format!("^$|{ROUTER_NAME_PATTERN}")})
+                }
                 Parameter::Required(_) => json!({"type": "string", "minLength": 1}),
             };
             parameter("query", it.name(), matches!(it, Parameter::Required(_)), schema)
         });
-        let header =
-            self.header.map(|name| parameter("header", name, false, json!({"type": "string"})));
+        let header = self.header.map(|name| {
+            parameter("header", name, false, json!({"type": "string", "minLength": 1}))
+        });
         in_path.chain(in_query).chain(header).collect()
     }
 
@@ -152,14 +169,27 @@ impl Operation {
             "parameters": self.parameters(), "responses": responses,
         });
         if let Some(schema) = self.takes {
+            let schema = match &self.narrowed {
+                Some(narrowed) => json!({"allOf": [schema(requests), narrowed]}),
+                None => schema(requests).into(),
+            };
             operation["requestBody"] =
-                json!({"required": true, "content": content(schema(requests).into())});
+                json!({"required": self.needs_body, "content": content(schema)});
         }
         if self.is_probe {
             operation["security"] = json!([{}, {"key": []}]);
         }
         operation
     }
+}
+
+/// A schema for bodies that have each of `given`, and none of `absent`. Null counts as absent.
+pub(crate) fn having(given: &[&str], absent: &[&str]) -> Value {
+    let is_null = json!({"type": "null"});
+    let rules = given.iter().map(|name| (*name, json!({"not": is_null})));
+    let properties =
+        Value::from_iter(rules.chain(absent.iter().map(|name| (*name, is_null.clone()))));
+    json!({"required": given, "properties": properties})
 }
 
 pub(crate) fn router(operations: Vec<Operation>) -> Router<Arc<App>> {

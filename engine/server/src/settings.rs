@@ -163,6 +163,11 @@ impl Settings {
     pub(crate) fn body_budget_bytes(&self) -> u64 {
         (self.memory_budget_bytes() / 8).max(2 * self.limits.max_body_bytes).max(32 << 20)
     }
+
+    /// The largest page or WebSocket message fits.
+    pub(crate) fn stream_budget_bytes(&self) -> u64 {
+        (self.memory_budget_bytes() / 16).max(16 << 20)
+    }
 }
 
 fn cgroup_limit_bytes() -> Option<u64> {

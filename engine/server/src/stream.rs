@@ -2,18 +2,22 @@
 //! client costs one piece and its connection's buffers.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::http::HeaderMap;
 use axum::http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE, HeaderName};
+use axum::http::{HeaderMap, Method};
 use axum::response::IntoResponse;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use topics_protocol::{ApiError, ErrorCode};
+use topics_service::Failure;
 use topics_store::{Clock, SystemClock};
 
+use crate::admission::Counted;
+use crate::app::App;
 use crate::reply::Outcome;
 use crate::request::Call;
 
@@ -37,26 +41,42 @@ pub(crate) fn error_fields(error: &ApiError) -> Value {
     json!({"code": error.code.status().as_u16(), "error": error.message})
 }
 
-/// `source` is made only once the stream is sure to open.
-pub(crate) fn open<S: Source>(call: &Call, source: impl FnOnce() -> S) -> Outcome {
-    check_accept(&call.head.headers)?;
-    let counted = call.enter_stream()?;
-    let pieces = stream::unfold(Some((source(), call.app.clone(), counted)), async |open| {
-        let (mut source, app, counted) = open.filter(|(_, app, _)| !app.stop.is_requested())?;
-        Some(match source.next().await {
-            Ok(events) if events.is_empty() => (heartbeat().into(), Some((source, app, counted))),
-            Ok(events) => (app.bodies.outgoing(events), Some((source, app, counted))),
-            Err(error) => (event("error", &error_fields(&error)).into(), None),
-        })
-    });
-    let opening = Bytes::from_static(b"retry: 2000\n\n");
-    let body = stream::iter([opening]).chain(pieces).map(Ok::<_, Infallible>);
-    let headers = [
-        (CONTENT_TYPE, "text/event-stream"),
-        (CACHE_CONTROL, "no-store"),
-        (HeaderName::from_static("x-accel-buffering"), "no"),
-    ];
-    Ok((headers, Body::from_stream(body)).into_response())
+/// A stream that is sure to open.
+pub(crate) struct Stream {
+    app: Arc<App>,
+    counted: [Counted; 2],
+    is_head: bool,
+}
+
+impl Stream {
+    pub fn admit(call: &Call) -> Result<Self, Failure> {
+        check_accept(&call.head.headers)?;
+        let (app, is_head) = (call.app.clone(), call.head.method == Method::HEAD);
+        Ok(Stream { app, counted: call.enter_stream()?, is_head })
+    }
+
+    /// A `HEAD` makes no source, since making one can take a session over.
+    pub fn open<S: Source>(self, source: impl FnOnce() -> S) -> Outcome {
+        let Stream { app, counted, is_head } = self;
+        let pieces = stream::unfold((!is_head).then(|| (source(), app, counted)), async |open| {
+            let (mut source, app, counted) = open.filter(|(_, app, _)| !app.stop.is_requested())?;
+            Some(match source.next().await {
+                Ok(events) if events.is_empty() => {
+                    (heartbeat().into(), Some((source, app, counted)))
+                }
+                Ok(events) => (app.pieces.outgoing(events), Some((source, app, counted))),
+                Err(error) => (event("error", &error_fields(&error)).into(), None),
+            })
+        });
+        let opening = Bytes::from_static(b"retry: 2000\n\n");
+        let body = stream::iter([opening]).chain(pieces).map(Ok::<_, Infallible>);
+        let headers = [
+            (CONTENT_TYPE, "text/event-stream"),
+            (CACHE_CONTROL, "no-store"),
+            (HeaderName::from_static("x-accel-buffering"), "no"),
+        ];
+        Ok((headers, Body::from_stream(body)).into_response())
+    }
 }
 
 fn check_accept(headers: &HeaderMap) -> Result<(), ApiError> {

@@ -77,6 +77,18 @@ fn steps(name: &str, declared: &Declaration, held: &Held, missing: &[String]) ->
         steps.push(Step::Put(format!("/v0/topics/{name}"), json!(declared.config)));
     }
 
+    // Routers come first, since a refused group must not keep them from a topic that takes writes.
+    let dropped = held.routers.iter().filter(|it| !declared.routers.contains_key(&it.router));
+    steps.extend(dropped.map(|it| Step::Delete(router_path(&it.router))));
+    for (router, config) in declared.routers.iter().filter(|it| !missing.contains(&it.1.dest)) {
+        if !held.routers.iter().any(|it| it.router == *router && it.config == *config) {
+            let mut body = json!(config);
+            // An app may write to a new topic before its routers are there.
+            body["from_seq"] = json!(held.config.is_none().then_some(0));
+            steps.push(Step::Put(router_path(router), body));
+        }
+    }
+
     let dropped = held
         .groups
         .iter()
@@ -87,17 +99,6 @@ fn steps(name: &str, declared: &Declaration, held: &Held, missing: &[String]) ->
             let mut body = json!(config);
             body["start"] = json!(start);
             steps.push(Step::Put(group_path(group), body));
-        }
-    }
-
-    let dropped = held.routers.iter().filter(|it| !declared.routers.contains_key(&it.router));
-    steps.extend(dropped.map(|it| Step::Delete(router_path(&it.router))));
-    for (router, config) in declared.routers.iter().filter(|it| !missing.contains(&it.1.dest)) {
-        if !held.routers.iter().any(|it| it.router == *router && it.config == *config) {
-            let mut body = json!(config);
-            // An app may write to a new topic before its routers are there.
-            body["from_seq"] = json!(held.config.is_none().then_some(0));
-            steps.push(Step::Put(router_path(router), body));
         }
     }
     steps
@@ -131,7 +132,7 @@ mod tests {
                 .collect(),
         };
         assert_eq!(steps("t", &declared, &held, &[]), []);
-        let removals = ["/v0/topics/t/groups/g", "/v0/routers/route:t->u"];
+        let removals = ["/v0/routers/route:t->u", "/v0/topics/t/groups/g"];
         assert_eq!(
             steps("t", &declare(json!({})), &held, &[]),
             removals.map(|it| Step::Delete(it.into()))

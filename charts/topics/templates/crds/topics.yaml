@@ -242,9 +242,9 @@ spec:
         - message: 'spec.groups needs spec.type: log'
           rule: '!has(self.spec.groups) || size(self.spec.groups) == 0 || self.spec.type == ''log'''
         - message: spec.groups[].deadLetter must name another topic
-          rule: self.spec.?groups.orValue([]).all(it, it.?deadLetter.orValue('') != self.metadata.name)
+          rule: '!has(self.spec.groups) || self.spec.groups.all(it, !has(it.deadLetter) || it.deadLetter != self.metadata.name)'
         - message: spec.routes[].to must name another topic
-          rule: self.spec.?routes.orValue([]).all(it, it.to != self.metadata.name)
+          rule: '!has(self.spec.routes) || self.spec.routes.all(it, it.to != self.metadata.name)'
         - message: 'spec.type: events are not kept, so they take no durability, retention or routes; a reader who must catch up needs a log'
           rule: self.spec.type != 'events' || !has(self.spec.durability) && !has(self.spec.retention) && size(self.spec.?routes.orValue([])) == 0
     served: true

@@ -6,7 +6,7 @@ const DEFAULT_PAGE_SIZE: u64 = 100;
 const MAX_PAGE_SIZE: u64 = 1000;
 
 pub(crate) const LISTING: [Parameter; 3] =
-    [Parameter::Text("prefix"), Parameter::Number("page_size"), Parameter::Text("cursor")];
+    [Parameter::Text("prefix"), Parameter::Number("page_size"), Parameter::Name("cursor")];
 
 /// One page of a list that is sorted by name.
 pub(crate) struct Listing<'a> {

@@ -17,6 +17,7 @@ use std::time::Instant;
 use axum::body::Body;
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
 use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
 use serde::de::DeserializeOwned;
 use topics_protocol::ApiError;
 use topics_service::{Failure, discard};
@@ -62,15 +63,20 @@ impl FromRequest<Arc<App>> for Call {
 pub(crate) struct Streaming(pub Call);
 
 impl FromRequest<Arc<App>> for Streaming {
-    type Rejection = Failure;
+    type Rejection = Response;
 
-    async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Failure> {
+    async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Response> {
         let mut query =
             form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
         let token = query.find(|(name, _)| name == "token").map(|(_, token)| token.into_owned());
-        let call = Call::admit(request, app, token.as_deref())?;
+        let headers = request.headers().clone();
+        let call =
+            Call::admit(request, app, token.as_deref()).map_err(|it| it.for_stream(&headers))?;
         // A browser opens these without asking first, whatever page it is on.
-        app.settings.allowed_origins.check(&call.head)?;
+        app.settings
+            .allowed_origins
+            .check(&call.head)
+            .map_err(|error| Failure(error).into_response())?;
         Ok(Streaming(call))
     }
 }

@@ -9,14 +9,19 @@ pub(crate) enum Parameter {
     Flag(&'static str),
     Number(&'static str),
     Text(&'static str),
+    /// Text that is a name, or empty.
+    Name(&'static str),
     /// Text that must be there.
     Required(&'static str),
 }
 
 impl Parameter {
     pub fn name(self) -> &'static str {
-        let (Self::Flag(name) | Self::Number(name) | Self::Text(name) | Self::Required(name)) =
-            self;
+        let (Self::Flag(name)
+        | Self::Number(name)
+        | Self::Text(name)
+        | Self::Name(name)
+        | Self::Required(name)) = self;
         name
     }
 }
@@ -47,7 +52,7 @@ impl Query {
             let value = match parameter {
                 Parameter::Flag(name) => self.flag(name)?.map(Value::from),
                 Parameter::Number(name) => self.number(name)?.map(Value::from),
-                Parameter::Text(name) | Parameter::Required(name) => {
+                Parameter::Text(name) | Parameter::Name(name) | Parameter::Required(name) => {
                     self.text(name).map(Value::from)
                 }
             };

@@ -5,6 +5,7 @@ use std::time::Duration;
 use axum::http::Method;
 use schemars::JsonSchema;
 use serde::Serialize;
+use serde_json::json;
 use tokio::task::block_in_place;
 use tokio::time::sleep;
 use topics_protocol::{ApiError, DeleteRequest, ErrorCode, Seq, TopicState};
@@ -12,7 +13,7 @@ use topics_store::{Remove, Ticket};
 
 use super::routers::covers;
 use crate::keys::Scope;
-use crate::openapi::Operation;
+use crate::openapi::{Operation, having};
 use crate::reply::{Outcome, Reply};
 use crate::request::{Call, Parameter};
 
@@ -27,6 +28,7 @@ pub(super) fn operations() -> Vec<Operation> {
             .named("deleteRecords", "Delete records by seq range, tag, or both")
             .query(RECORDS_QUERY)
             .takes::<DeleteRequest>()
+            .narrowed(json!({"anyOf": [having(&["before_seq"], &[]), having(&["match"], &[])]}))
             .gives::<RecordsDeleted>(),
         Operation::new(Method::DELETE, "/v0/topics/{topic}", topic)
             .named("deleteTopic", "Delete a topic and its routers")

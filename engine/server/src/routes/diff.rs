@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::{Instant, sleep_until};
 use topics_protocol::{DiffRequest, Seq, Tombstone, Window};
-use topics_store::{Page, Read, ReadError, Record};
+use topics_store::{Clock, Page, Read, ReadError, Record, SystemClock};
 
 use crate::caller::Caller;
 use crate::keys::Scope;
@@ -15,10 +15,14 @@ use crate::reply::Outcome;
 use crate::request::Call;
 use crate::shapes::WithRecords;
 
+/// A window whose time has passed may still wait for a sync.
+const MIN_PAUSE: Duration = Duration::from_millis(5);
+
 pub(super) fn operations() -> Vec<Operation> {
     let diff = Operation::new(Method::POST, "/v0/topics/{topic}/diff", diff)
         .named("diff", "Read the records above a cursor")
         .takes::<DiffRequest>()
+        .or_no_body()
         .gives::<WithRecords<DiffReply>>();
     vec![diff]
 }
@@ -46,7 +50,7 @@ async fn diff(mut call: Call) -> Outcome {
     (read.skip_nodes, read.follow) = (request.nodes(), !request.wait().is_zero());
     if let Some(group) = &request.group {
         let cursor = call.use_group(topic, group, read.cursor, request.commits()).await?;
-        (read.cursor, read.had_position) = (read.cursor.max(cursor), true);
+        (read.cursor, read.had_position) = (cursor, true);
     }
     let by_cursor = Some(read).filter(|_| window == Window::default());
     call.let_routers_finish([call.store.arrivals(topic, by_cursor)]).await;
@@ -108,12 +112,15 @@ async fn poll(
                 None => tokio::task::yield_now().await,
             }
         };
+        let closes_in =
+            window.to_ts.map(|ts| Duration::from_millis(ts.saturating_sub(SystemClock.now_ms())));
+        let closes_in = closes_in.map_or(wait, |time| time.clamp(MIN_PAUSE.min(wait), wait));
         tokio::select! {
             biased;
             () = caller.app.stop.requested() => return Ok(page),
             () = more => {}
             // One more read, since the topic's marks may have moved without a write.
-            () = sleep_until(deadline) => {}
+            () = sleep_until(deadline.min(Instant::now() + closes_in)) => {}
         }
     }
 }

@@ -3,6 +3,7 @@
 use axum::http::Method;
 use schemars::JsonSchema;
 use serde::Serialize;
+use serde_json::json;
 use tokio::task::block_in_place;
 use topics_protocol::{
     ApiError, CommitRequest, GroupRequest, GroupState, PendingJob, SeekRequest, Seq, Start,
@@ -12,7 +13,7 @@ use topics_store::GroupError;
 
 use crate::caller::Caller;
 use crate::keys::Scope;
-use crate::openapi::Operation;
+use crate::openapi::{Operation, having};
 use crate::reply::Outcome;
 use crate::request::{Call, LISTING, Listing, Parameter};
 
@@ -24,6 +25,7 @@ pub(super) fn operations() -> Vec<Operation> {
         Operation::new(Method::PUT, path, put)
             .named("putGroup", "Create a group, or replace its config and keep its place")
             .takes::<GroupRequest>()
+            .or_no_body()
             .gives::<GroupPut>()
             .creates(),
         Operation::new(Method::GET, path, state)
@@ -39,6 +41,9 @@ pub(super) fn operations() -> Vec<Operation> {
         Operation::new(Method::POST, "/v0/topics/{topic}/groups/{group}/seek", seek)
             .named("seek", "Move a group's cursor anywhere")
             .takes::<SeekRequest>()
+            .narrowed(
+                json!({"oneOf": (["start", "from_seq", "from_ts"].map(|it| having(&[it], &[])))}),
+            )
             .gives::<GroupState>(),
         Operation::new(Method::GET, "/v0/topics/{topic}/groups/{group}/pending", pending)
             .named("listPending", "What a group's workers have claimed and not acked")

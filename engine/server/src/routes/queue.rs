@@ -11,7 +11,7 @@ use topics_store::{Claim, Claimed, Pool, Settle, Settled};
 
 use super::pool::{Target, check_worker};
 use crate::keys::Scope;
-use crate::openapi::Operation;
+use crate::openapi::{Operation, having};
 use crate::render;
 use crate::reply::Outcome;
 use crate::request::Call;
@@ -25,11 +25,14 @@ pub(super) fn operations() -> Vec<Operation> {
             .takes::<ClaimRequest>()
             .gives::<WithJobs<ClaimReply>>(),
         settles(Operation::new(Method::POST, "/v0/topics/{topic}/ack", ack))
-            .named("ack", "Finish jobs"),
+            .named("ack", "Finish jobs")
+            .narrowed(having(&[], &["delay_ms", "lease_ms"])),
         settles(Operation::new(Method::POST, "/v0/topics/{topic}/nack", nack))
-            .named("nack", "Give jobs back"),
+            .named("nack", "Give jobs back")
+            .narrowed(having(&[], &["lease_ms"])),
         settles(Operation::new(Method::POST, "/v0/topics/{topic}/extend", extend))
-            .named("extend", "Keep jobs for lease_ms from now"),
+            .named("extend", "Keep jobs for lease_ms from now")
+            .narrowed(having(&["lease_ms"], &["delay_ms"])),
         Operation::new(Method::POST, "/v0/topics/{topic}/cancel", cancel)
             .named("cancel", "Ask the present holder of each job to stop")
             .takes::<CancelRequest>()

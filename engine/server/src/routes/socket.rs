@@ -4,8 +4,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use axum::extract::FromRequestParts;
-use axum::extract::ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade, close_code};
 use axum::http::Method;
 use bytes::Bytes;
 use futures::future::{BoxFuture, ready};
@@ -14,7 +12,7 @@ use futures::{FutureExt, StreamExt};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use topics_protocol::ApiError;
 
 use super::append::{AppendReply, Written, write};
@@ -26,13 +24,13 @@ use crate::openapi::{Gives, Operation};
 use crate::reply::{Outcome, Reply};
 use crate::request::{JsonBody, Parameter, Streaming, from_value, unknown};
 use crate::stream::HEARTBEAT;
+use crate::websocket::{self, CloseCode, Gone, Received, Socket};
 
-/// A message is outside the engine's budget while it arrives, so it is smaller than a body.
-const MAX_MESSAGE_BYTES: u64 = 8 << 20;
 const MAX_REQUEST_ID_BYTES: usize = 1024;
 /// Publishes that may wait for a sync together. Past that, no more are read.
 const MAX_UNANSWERED: usize = 256;
-const READ_BUFFER_BYTES: usize = 8 << 10;
+/// At a stop, how long a socket has for its last replies. One whose peer has stalled never would end.
+const STOP_GRACE: Duration = Duration::from_secs(1);
 const QUERY: &[Parameter] = &[Parameter::Text("token")];
 
 pub(super) fn operations() -> Vec<Operation> {
@@ -45,19 +43,22 @@ pub(super) fn operations() -> Vec<Operation> {
 
 async fn open(Streaming(mut call): Streaming) -> Outcome {
     call.query(QUERY)?;
-    let upgrade =
-        (WebSocketUpgrade::from_request_parts(&mut call.head, &()).await).map_err(|why| {
-            ApiError::invalid(format!("this route is a WebSocket: {}", why.body_text()))
-        })?;
     let (caller, counted) = (Caller::clone(&call), call.enter_stream()?);
-    let max_bytes = caller.app.settings.limits.max_body_bytes.min(MAX_MESSAGE_BYTES) as usize;
-    let upgrade = upgrade.max_message_size(max_bytes).max_frame_size(max_bytes);
-    Ok(upgrade.read_buffer_size(READ_BUFFER_BYTES).on_upgrade(async move |socket| {
-        let (follower, unanswered) = (Follower::new(caller.clone()), FuturesOrdered::new());
-        let heartbeat = HEARTBEAT;
-        Conversation { socket, caller, follower, unanswered, heartbeat }.run().await;
+    let (response, socket) = websocket::accept(&mut call.head, caller.app.clone())?;
+    tokio::spawn(async move {
+        if let Some(socket) = socket.await {
+            let (follower, unanswered) = (Follower::new(caller.clone()), FuturesOrdered::new());
+            let stop = caller.app.stop.clone();
+            let conversation =
+                Conversation { socket, caller, follower, unanswered, heartbeat: HEARTBEAT };
+            tokio::select! {
+                () = conversation.run() => {}
+                () = async { stop.requested().await; sleep(STOP_GRACE).await } => {}
+            }
+        }
         drop(counted);
-    }))
+    });
+    Ok(response)
 }
 
 /// What every message is read for first.
@@ -84,11 +85,8 @@ fn reply(op: &str, request_id: &str, fields: &Value) -> Vec<u8> {
     join(opening(op, request_id), fields.to_string().as_bytes())
 }
 
-/// The connection has gone.
-struct Gone;
-
 struct Conversation {
-    socket: WebSocket,
+    socket: Socket,
     caller: Caller,
     follower: Follower,
     /// Replies go out in the order of their requests.
@@ -101,48 +99,32 @@ impl Conversation {
         let stop = self.caller.app.stop.clone();
         let (code, reason) = loop {
             let went_on = tokio::select! {
-                () = stop.requested() => break (close_code::AWAY, "the engine is stopping".into()),
-                Some(reply) = self.unanswered.next() => self.send(reply).await,
+                () = stop.requested() => break (CloseCode::Away, "the engine is stopping".into()),
+                Some(reply) = self.unanswered.next() => self.socket.send(reply).await,
                 update = self.follower.next() => match update {
                     Ok(update) => self.push(update).await,
-                    Err(_) => break (close_code::ERROR, "the store has failed".into()),
+                    Err(_) => break (CloseCode::Error, "the store has failed".into()),
                 },
-                message = self.socket.recv(), if self.unanswered.len() < MAX_UNANSWERED => match message {
-                    Some(Ok(Message::Text(text))) => self.answer(text.into()).await,
-                    Some(Ok(Message::Binary(bytes))) => self.answer(bytes).await,
-                    Some(Ok(_)) => Ok(()),
-                    Some(Err(error)) => break (close_code::POLICY, error.to_string()),
-                    None => return,
+                received = self.socket.receive(), if self.unanswered.len() < MAX_UNANSWERED => match received {
+                    Received::Message(message) => self.answer(message).await,
+                    Received::Nothing => Ok(()),
+                    Received::End(code, reason) => break (code, reason),
                 },
                 // A peer that has vanished shows only when something is sent to it.
-                () = sleep(self.heartbeat) => self.send_message(Message::Ping(Bytes::new())).await,
+                () = sleep(self.heartbeat) => self.socket.ping().await,
             };
             if went_on.is_err() {
                 return;
             }
         };
-        // A close frame has room for 123 bytes of it.
-        let reason = reason[..reason.floor_char_boundary(120)].into();
-        if self.finish_replies().await.is_ok() {
-            let _ = self.send_message(Message::Close(Some(CloseFrame { code, reason }))).await;
-        }
-    }
-
-    async fn send_message(&mut self, message: Message) -> Result<(), Gone> {
-        let sent =
-            timeout(self.caller.app.settings.idle_timeout(), self.socket.send(message)).await;
-        sent.ok().and_then(Result::ok).ok_or(Gone)
-    }
-
-    async fn send(&mut self, json: Vec<u8>) -> Result<(), Gone> {
-        let json = self.caller.app.bodies.outgoing(json);
-        // The clone keeps the share until the socket's own copy has gone out.
-        self.send_message(Message::Text(json.clone().try_into().map_err(|_| Gone)?)).await
+        // This fails if it was the peer that closed, whose close is still to be answered.
+        let _ = self.finish_replies().await;
+        self.socket.close(code, &reason).await;
     }
 
     async fn finish_replies(&mut self) -> Result<(), Gone> {
         while let Some(reply) = self.unanswered.next().await {
-            self.send(reply).await?;
+            self.socket.send(reply).await?;
         }
         Ok(())
     }
@@ -160,7 +142,7 @@ impl Conversation {
                 ),
                 Notice::Moved => continue,
             };
-            self.send(join(format!(r#"{{"op":"{op}""#).into_bytes(), &object)).await?;
+            self.socket.send(join(format!(r#"{{"op":"{op}""#).into_bytes(), &object)).await?;
         }
         Ok(())
     }
@@ -171,7 +153,7 @@ impl Conversation {
             Ok(Answer::Later(reply)) => self.unanswered.push_back(reply),
             Ok(Answer::Now(reply)) => {
                 self.finish_replies().await?;
-                self.send(reply).await?;
+                self.socket.send(reply).await?;
             }
             Err(error) => {
                 self.unanswered.push_back(ready(reply("error", &request_id, &json!(error))).boxed())
@@ -211,7 +193,10 @@ impl Conversation {
                 self.follower.remove(&topic);
                 ("unsubscribed", json!({"topic": topic}))
             }
-            "ping" => ("pong", json!({})),
+            "ping" => match fields.keys().next() {
+                Some(field) => return Err(unknown("field", field, &["op", "request_id"])),
+                None => ("pong", json!({})),
+            },
             _ => return Err(unknown("op", &op, &["subscribe", "unsubscribe", "publish", "ping"])),
         };
         Ok(Answer::Now(reply(op, request_id, &fields)))

@@ -52,7 +52,7 @@ impl Subscription {
         if let Some(missing) = missing.first().filter(|_| !lenient || watched.is_empty()) {
             return Err(caller.missing(missing.topic));
         }
-        // Before any group is made, so that a refusal changes nothing.
+        // All are checked before any is made.
         for Watched { topic, group, .. } in &watched {
             if let Some(group) = group {
                 check_name("group", group)?;
@@ -81,7 +81,7 @@ impl Position {
     ) -> Result<Self, ApiError> {
         let given = match (start, group) {
             (Start::Above(seq), Some(group)) => {
-                Some(seq.max(caller.use_group(topic, group, seq, false).await?))
+                Some(caller.use_group(topic, group, seq, false).await?)
             }
             (Start::Above(seq), None) => Some(seq),
             (Start::At(ts), _) => {

@@ -19,6 +19,7 @@ pub(super) fn operations() -> Vec<Operation> {
             .named("putTopic", "Create a topic, or replace its whole config")
             .query(PUT_QUERY)
             .takes::<ConfigRequest>()
+            .or_no_body()
             .gives::<PutReply>()
             .creates(),
         Operation::new(Method::GET, "/v0/topics/{topic}", state)

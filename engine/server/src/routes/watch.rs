@@ -26,7 +26,7 @@ use crate::openapi::Operation;
 use crate::reply::Outcome;
 use crate::request::Parameter::{Flag, Number, Text};
 use crate::request::{Call, Parameter, Streaming, from_value};
-use crate::stream::{self, Source};
+use crate::stream::{self, Source, Stream};
 
 const LAST_EVENT_ID: &str = "Last-Event-ID";
 const CREATE_QUERY: &[Parameter] = &[Flag("lenient")];
@@ -101,8 +101,13 @@ async fn resume(Streaming(mut call): Streaming) -> Outcome {
     session.cursors.keys().try_for_each(|topic| call.check_topic(topic, Scope::Read))?;
     call.query(TOKEN)?;
     rewind(&call, &mut session.cursors)?;
-    stream::open(&call, || {
-        let watcher = Watcher::new(&call, session.cursors.clone(), session.options.clone());
+    let stream = match Stream::admit(&call) {
+        Ok(stream) => stream,
+        Err(failure) => return Ok(failure.for_stream(&call.head.headers)),
+    };
+    stream.open(|| {
+        let mut watcher = Watcher::new(&call, session.cursors.clone(), session.options.clone());
+        session.replaced.iter().for_each(|topic| watcher.follower.mark_replaced(topic));
         let (session, superseded) = session.open();
         Watcher { session: Some(session), superseded: superseded.happened().boxed(), ..watcher }
     })
@@ -111,13 +116,17 @@ async fn resume(Streaming(mut call): Streaming) -> Outcome {
 async fn one_step(Streaming(mut call): Streaming) -> Outcome {
     let topic = call.existing_topic(Scope::Read).await?;
     let query = call.query(&[START, OPTIONS, TOKEN].concat())?;
+    let stream = match Stream::admit(&call) {
+        Ok(stream) => stream,
+        Err(failure) => return Ok(failure.for_stream(&call.head.headers)),
+    };
     let mut request = query.fields(OPTIONS)?;
     request.insert("topics".into(), json!({topic: query.fields(START)?}));
     let Subscription { options, topics } =
         Subscription::of(&call, &from_value(request.into())?, false).await?;
     let mut cursors = cursors(&topics);
     rewind(&call, &mut cursors)?;
-    stream::open(&call, || Watcher::new(&call, cursors, options.into()))
+    stream.open(|| Watcher::new(&call, cursors, options.into()))
 }
 
 /// Goes back to what the client says it has.

@@ -20,7 +20,7 @@ use crate::openapi::Operation;
 use crate::render;
 use crate::reply::Outcome;
 use crate::request::{Parameter, Streaming};
-use crate::stream::{self, HEARTBEAT, Source};
+use crate::stream::{self, HEARTBEAT, Source, Stream};
 
 /// Room under the engine's lease limit can come from any queue, so it is polled for.
 const LEASE_RETRY: Duration = Duration::from_millis(250);
@@ -60,13 +60,14 @@ async fn work(Streaming(mut call): Streaming) -> Outcome {
         query.number("lease_ms")?,
     );
     check_worker(&call, &request.node)?;
+    let stream = Stream::admit(&call)?;
     request.group = query.text("group").map(str::to_owned);
     if let Some(group) = &request.group {
         call.use_group(&target.topic, group, Seq::ZERO, false).await?;
     }
     let (topic, (in_flight, told)) = (target.topic, Default::default());
     let Caller { app, store, .. } = Caller::clone(&call);
-    stream::open(&call, || Worker { app, store, topic, request, in_flight, told })
+    stream.open(|| Worker { app, store, topic, request, in_flight, told })
 }
 
 impl Source for Worker {

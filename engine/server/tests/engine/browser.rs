@@ -1,10 +1,11 @@
 //! A real browser's `EventSource`, left to itself while the engine stops and is killed.
 
 use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::MetadataExt;
 use std::process::{Child, Command, Stdio};
 use std::thread;
+use std::time::Duration;
 
 use serde_json::json;
 use tempfile::TempDir;
@@ -73,10 +74,20 @@ fn a_browser_resumes_by_itself_with_nothing_missed_or_repeated() {
             last_seen().as_array().is_some_and(|seen| seen.last() == Some(&json!(count)))
         });
         assert_eq!(last_seen(), json!(Vec::from_iter(1..=count)));
-        if count == 1 {
+        if count == 3 {
+            break;
+        } else if count == 1 {
             engine.kill()
         } else {
-            engine.terminate()
+            // An unfinished request draws the stop out, so that the browser reconnects during it.
+            let mut unfinished = TcpStream::connect(("127.0.0.1", engine.port())).unwrap();
+            let head =
+                "Content-Type: application/json\r\nContent-Length: 9\r\nExpect: 100-continue";
+            write!(unfinished, "POST /v0/topics/t HTTP/1.1\r\nHost: a\r\n{head}\r\n\r\n").unwrap();
+            unfinished.peek(&mut [0]).unwrap();
+            engine.terminate();
+            thread::sleep(Duration::from_secs(3));
+            engine.call("GET /v0/ready").fails(503, "shutting_down");
         }
         engine.start_again_on_its_port();
     }

@@ -55,6 +55,7 @@ fn a_long_poll_gets_all_of_a_write_that_it_was_present_for() {
     );
     let rest = engine.diff("e", json!({"from_seq": first["next_from_seq"]}));
     assert_eq!(each(&rest["records"], "data"), json!([3]));
+    assert_eq!(engine.diff("e", json!({"from_seq": first["next_from_seq"]}))["records"], json!([]));
 }
 
 #[test]

@@ -260,3 +260,19 @@ fn bad_group_requests_are_refused_and_make_no_group() {
     engine.append("t", [1]);
     assert_eq!(read(&engine, "more"), json!([3]));
 }
+
+#[test]
+fn a_reader_from_a_deleted_topic_is_told_whoever_makes_its_group_anew() {
+    let engine = Engine::start();
+    engine.append("t", 1..=10);
+    engine.call("DELETE /v0/topics/t").ok();
+    engine.append("t", [1]);
+    put(&engine, "g", json!({})).ok();
+    for (held, told) in [(5, json!([6, 11, "recreated"])), (99, json!([100, 100, "recreated"]))] {
+        let page = engine.diff("t", json!({"group": "g", "from_seq": held, "commit": true}));
+        assert_eq!(
+            (pick(&page["tombstone"], "gap_from gap_to reason"), &page["next_from_seq"]),
+            (told, &json!(12))
+        );
+    }
+}

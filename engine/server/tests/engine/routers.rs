@@ -206,3 +206,46 @@ fn forwarding_is_exactly_once_through_sigkill() {
     assert!(["synced", "lazy", "last"].into_iter().all(|topic| data(topic) == written));
     assert_eq!(engine.read_all("synced").1, [] as [Value; 0]);
 }
+
+#[test]
+fn a_router_that_makes_a_deleted_source_anew_works_at_once() {
+    let engine = Engine::start();
+    for (source, more) in [("a", json!({})), ("b", json!({"from_seq": 0}))] {
+        engine.append(source, [0]);
+        engine.call(&format!("DELETE /v0/topics/{source}")).ok();
+        engine.route(source, "d", more);
+        engine.append(source, [source]);
+    }
+    assert_eq!(engine.data("d"), json!(["a", "b"]));
+}
+
+#[test]
+fn an_archive_can_be_routed_back_into_the_topic_that_it_came_from() {
+    let engine = Engine::start();
+    engine.route("a", "archive", json!({}));
+    engine.append("a", [7]);
+    engine.call("DELETE /v0/routers/a-%3Earchive").ok();
+    engine.route("archive", "a", json!({"from_seq": 0}));
+    assert_eq!(engine.data("a"), json!([7, 7]));
+}
+
+#[test]
+fn a_read_sees_a_copy_that_had_to_go_round_a_cycle_first() {
+    let engine = Engine::start();
+    for topic in 0..4 {
+        engine.put(&format!("c{topic}"), json!({"durability": "fsync"}));
+    }
+    for topic in 0..4 {
+        engine.route(
+            &format!("c{topic}"),
+            &format!("c{}", (topic + 1) % 4),
+            json!({"allow_cycle": true}),
+        );
+    }
+    engine.route("c1", "out", json!({"filter": "yes"}));
+    engine.route("c3", "out", json!({"filter": "no"}));
+    for count in 1..=40 {
+        engine.write("c2", json!({"records": [{"data": 1, "tag": "yes"}]}));
+        assert_eq!(engine.state("out")["count"], count);
+    }
+}

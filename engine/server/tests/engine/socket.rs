@@ -111,3 +111,17 @@ fn each_message_is_authorised_and_a_bad_one_is_an_error_that_ends_nothing() {
     assert_eq!((socket.next(), socket.close_code), (None, Some(1008)));
     engine.call("GET /v0/ws").key("all").fails(400, "invalid_request");
 }
+
+#[test]
+fn large_messages_arrive_whole_and_sockets_that_sent_them_are_held_to_a_budget() {
+    let engine = Engine::with(&[("TOPICS_MEMORY_BYTES", "67108864")]);
+    let large = "é".repeat(450_000);
+    let publish =
+        json!({"op": "publish", "topic": "t", "records": vec![json!({"data": large}); 7]});
+    let mut sockets = [(); 3].map(|()| open(&engine, ""));
+    assert_eq!([0, 1].map(|at| sockets[at].ask(&publish)["op"].clone()), ["ack", "ack"]);
+    sockets[2].send(&publish);
+    assert_eq!((sockets[2].next(), sockets[2].close_code), (None, Some(1013)));
+    sockets[0].ask(json!({"op": "subscribe", "topic": "t"}));
+    assert_eq!(sockets[0].next().unwrap()["records"][0]["data"], large);
+}

@@ -194,3 +194,35 @@ fn a_stalled_watcher_lags_in_the_log_and_does_not_hold_up_a_stop() {
     engine.process.stop();
     assert!(!engine.output().contains("still open"));
 }
+
+#[test]
+fn a_session_that_was_away_while_its_topic_was_made_anew_is_told() {
+    let engine = Engine::start();
+    for (topic, successor, told) in [("a", "log", "tombstone"), ("b", "events", "topic-deleted")] {
+        engine.put(topic, json!({}));
+        let url = create(&engine, json!({"topics": {topic: {"tail": true}}}));
+        engine.append(topic, [1]);
+        engine.call(&format!("DELETE /v0/topics/{topic}")).ok();
+        engine.put(topic, json!({"type": successor}));
+        expect(&mut Events::open(engine.port(), &url), told);
+    }
+}
+
+#[test]
+fn a_reconnecting_browser_is_told_in_band_to_try_again_and_a_head_disturbs_nothing() {
+    let engine = Engine::with(&[("TOPICS_MAX_SSE_CONNECTIONS", "2")]);
+    engine.put("t", json!({}));
+    let url = create(&engine, json!({"topics": {"t": {}}}));
+    let mut events = Events::open(engine.port(), &url);
+    let id = expect(&mut events, "caught-up").id.unwrap();
+    engine.call(&format!("HEAD {url}")).ok();
+    engine.append("t", [1]);
+    expect(&mut events, "record");
+
+    until("the head's place", || engine.metric("topics_streams") == Some(1.0));
+    let _second = Events::open(engine.port(), "/v0/topics/t/watch");
+    let call = || engine.call(&format!("GET {url}")).header("accept", "text/event-stream");
+    call().fails(429, "throttled");
+    let reply = call().header("last-event-id", &id).send();
+    assert!(reply.status == 200 && reply.text.contains(r#""code":429"#), "{reply:?}");
+}

@@ -41,6 +41,9 @@ fn a_window_has_its_records_and_ends_at_its_bound_without_waiting() {
         }
         engine.restart();
     }
+    let closing =
+        engine.diff("t", json!({"from_seq": 6, "to_ts": now_ms() + 200, "wait_ms": 30_000}));
+    assert!(closing["performance"]["server_total_ms"].as_f64() < Some(30_000.0));
     let mut events = Events::open(engine.port(), &format!("/v0/topics/t/watch?from_ts={third}"));
     assert_eq!(each(&expect(&mut events, "record").data["records"], "data"), json!([5, 6]));
     engine.post("t/diff", json!({"from_seq": 1, "from_ts": 1})).fails(400, "invalid_request");

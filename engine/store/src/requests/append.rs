@@ -61,6 +61,9 @@ impl Store {
         let topic = state.catalog.named(name);
         let config = topic.map(|topic| &*topic.config).or(append.create_with);
         let config = config.ok_or(AppendError::TopicNotFound)?;
+        if append.batch.totals.records == 0 {
+            return Err(AppendError::Empty);
+        }
         let key = key.filter(|_| config.idempotency_window_ms > 0);
         if let Some(repeat) =
             topic.zip(key).and_then(|(topic, key)| self.repeat(topic, key, now_ms))
@@ -244,9 +247,6 @@ impl Store {
 }
 
 fn check_caps(config: &TopicConfig, held: Totals, added: Totals) -> Result<(), AppendError> {
-    if added.records == 0 {
-        return Err(AppendError::Empty);
-    }
     let exceeded = |totals: Totals| {
         let caps = [
             ("cap_records", config.cap_records, totals.records),

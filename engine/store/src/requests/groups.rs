@@ -65,8 +65,8 @@ impl Store {
         Ok((differs.is_none(), self.sync_ticket(&mut state)))
     }
 
-    /// Marks the group as seen, moves it up to `held` if `commit`, and returns its cursor. A missing
-    /// one is made at the earliest record, or at `held` if its reader is further back than that.
+    /// Marks the group as seen, moves it up to `held` if `commit`, and returns the cursor to read
+    /// from. A missing one is made at the earliest record, or at `held` if its reader is further back than that.
     pub fn use_group(
         &self,
         name: &str,
@@ -77,7 +77,7 @@ impl Store {
         let (mut state, earliest) = self.lock_at(name, Start::Earliest)?;
         let topic = state.log_for_groups(name)?;
         let (id, is_new) = (topic.id, topic.groups.get(group).is_none());
-        let urgency = Urgency::of(topic.config.durability);
+        let (urgency, origin) = (Urgency::of(topic.config.durability), topic.marks.origin);
         if commit {
             check_issued(topic, held)?;
         }
@@ -100,7 +100,10 @@ impl Store {
         }
         // A commit that changes nothing may repeat one that is not yet synced.
         let waits = is_new || commit && urgency == Urgency::Now;
-        Ok((see(&mut state), if waits { self.sync_ticket(&mut state) } else { Ticket::DUE }))
+        // A reader that was on a deleted topic of this name is told, whoever has made the group anew.
+        let cursor =
+            if held > Seq::ZERO && held < origin { held } else { held.max(see(&mut state)) };
+        Ok((cursor, if waits { self.sync_ticket(&mut state) } else { Ticket::DUE }))
     }
 
     /// Moves the cursor anywhere, and forgets what was pending.

@@ -1,12 +1,15 @@
 //! Waiting for routers. They are off the write's path, so a request that must see what an earlier
 //! write caused waits for them instead.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use topics_protocol::Seq;
 
 use crate::state::{Router, State, TopicId};
 use crate::{Change, Read, Store};
+
+const MAX_PASSES: usize = 8;
 
 /// Forwarding that a request should let finish first. Pass it to [`Store::still_in_transit`].
 #[derive(Debug, Default)]
@@ -45,7 +48,15 @@ impl Store {
         if routers.is_empty() || read.is_some_and(fills) {
             return InTransit::default();
         }
-        let stages = [Stage::Visible(topic.id)].into_iter().chain(stages(routers)).collect();
+        // In a cycle some router is waited for before the one that feeds it, so it needs another pass.
+        let mut fed_later = BTreeSet::new();
+        let out_of_order = routers.iter().rev().filter(|it| {
+            fed_later.insert(it.dest);
+            fed_later.contains(&it.source)
+        });
+        let passes = (1 + out_of_order.count()).min(MAX_PASSES);
+        let forwarded = (0..passes).flat_map(|_| stages(routers.clone()));
+        let stages = [Stage::Visible(topic.id)].into_iter().chain(forwarded).collect();
         InTransit { stages, target: None }
     }
 

@@ -24,7 +24,8 @@ pub struct Read<'a> {
     pub skip_nodes: &'a [String],
     /// Asks for [`Page::change`].
     pub follow: bool,
-    /// Whether the cursor is a place that the reader had reached. Only then is a tombstone counted.
+    /// Whether the cursor is a place that the reader had reached. Only then is a tombstone counted,
+    /// or a reader from 0 told of a deleted topic of this name.
     pub had_position: bool,
     /// Leaves no trace: neither the time of the read nor a tombstone is counted.
     pub quiet: bool,
@@ -133,7 +134,7 @@ impl Store {
 fn plan<'a>(topic: &mut Topic, mut read: Read<'a>, now_ms: u64) -> (Scan<'a>, Vec<Source>) {
     let (head_seq, earliest_seq) = (topic.visible_head(), topic.visible_floor().next());
     let end = read.through.map_or(head_seq, |through| through.min(head_seq));
-    let (tombstone, start) = opening(topic, read.cursor, end);
+    let (tombstone, start) = opening(topic, read, end);
     let counts = read.had_position && !read.quiet && !topic.is_events();
     if let Some(tombstone) = tombstone.filter(|_| counts) {
         *topic.counters.tombstones.entry(tombstone.reason).or_default() += 1;
@@ -174,7 +175,11 @@ fn plan<'a>(topic: &mut Topic, mut read: Read<'a>, now_ms: u64) -> (Scan<'a>, Ve
 }
 
 /// The tombstone that a page from `cursor` opens with, and the seq that its records follow.
-fn opening(topic: &Topic, cursor: Seq, end: Seq) -> (Option<Tombstone>, Seq) {
+fn opening(
+    topic: &Topic,
+    Read { cursor, had_position, .. }: Read<'_>,
+    end: Seq,
+) -> (Option<Tombstone>, Seq) {
     let head_seq = topic.visible_head();
     if cursor > head_seq {
         // The cursor comes from some other history.
@@ -183,7 +188,7 @@ fn opening(topic: &Topic, cursor: Seq, end: Seq) -> (Option<Tombstone>, Seq) {
         return (Some(Tombstone { earliest_seq: floor.next(), ..gap.tombstone(head_seq) }), floor);
     }
     // A new reader never asked for what a deleted topic of this name held.
-    let cursor = if cursor == Seq::ZERO { topic.marks.origin } else { cursor };
+    let cursor = if cursor == Seq::ZERO && !had_position { topic.marks.origin } else { cursor };
     let start = topic.pass_dead(cursor).min(end.max(cursor));
     (topic.gaps.between(cursor, start).map(|gap| gap.tombstone(head_seq)), start)
 }

@@ -57,7 +57,14 @@ impl Store {
                 Some(topic) => topic.id,
                 None => state.create(end, TopicConfig::default(), now_ms),
             });
-        let cursor = kept.map(|kept| kept.cursor).or(backfill_above).or(head).unwrap_or_default();
+        // A source that was just made may continue above a deleted topic of its name.
+        let (origin, head) = state
+            .catalog
+            .get(source)
+            .map(|it| (it.marks.origin, it.visible_head()))
+            .unwrap_or_default();
+        let backfill_above = backfill_above.map(|seq| if seq == Seq::ZERO { origin } else { seq });
+        let cursor = kept.map(|kept| kept.cursor).or(backfill_above).unwrap_or(head);
         let forwarded = old.as_ref().map_or(0, |old| old.forwarded);
         let (name, config) = (name.into(), StoredConfig(config.into()));
         let router = Router { name, config, source, dest, cursor, forwarded, paused: None };

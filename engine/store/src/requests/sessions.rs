@@ -25,6 +25,8 @@ pub struct OpenSession {
 pub struct FoundSession {
     pub options: Arc<WatchOptions>,
     pub cursors: Cursors,
+    /// The topics that have been deleted and made again since the session was.
+    pub replaced: Vec<Arc<str>>,
     session: SharedSession,
     clock: Arc<dyn Clock>,
 }
@@ -53,9 +55,11 @@ impl Store {
             .map_err(std::io::Error::other)
             .during("make an id for", "a watch")?;
         let (id, options) = (u128::from_le_bytes(id), StoredConfig(options.into()));
-        let stored = StoredSession { id, owner: owner(id, identity), options, cursors };
+        let owner = owner(id, identity);
 
         let mut state = self.lock();
+        let stored =
+            StoredSession { id, owner, options, cursors, next_topic: state.catalog.next_id };
         state.check_writable()?;
         let (sessions, max) = (&state.catalog.sessions, self.options.max_watch_sessions);
         if max > 0 && sessions.count() >= max {
@@ -82,9 +86,12 @@ impl Store {
             return Err(SessionError::NotYours);
         }
         session.last_used_ms = Some(now_ms);
-        let StoredSession { options, cursors, .. } = session.stored.clone();
+        let StoredSession { options, cursors, next_topic, .. } = session.stored.clone();
+        let is_replaced =
+            |name: &&Arc<str>| state.catalog.named(name).is_some_and(|it| it.id >= next_topic);
         Ok(FoundSession {
             options: options.0,
+            replaced: cursors.keys().filter(is_replaced).cloned().collect(),
             cursors,
             session: shared.clone(),
             clock: self.clock.clone(),

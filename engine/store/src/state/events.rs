@@ -11,6 +11,7 @@ use super::Topic;
 
 /// How long the rest of a page that was cut short waits for its reader to come back.
 const RETURN_WITHIN_MS: u64 = 5000;
+const MAX_EXPECTED: usize = 256;
 
 /// A reader's presence on an `events` topic, until dropped.
 #[derive(Debug)]
@@ -35,8 +36,15 @@ impl Listener {
 #[derive(Debug, Default)]
 pub(crate) struct Audience {
     present: Vec<Weak<AtomicU64>>,
-    /// The cursors that readers may come back with, and until when.
-    expected: BTreeMap<Seq, u64>,
+    /// The cursors that readers may come back with.
+    expected: BTreeMap<Seq, Expected>,
+}
+
+#[derive(Debug, Default)]
+struct Expected {
+    readers: u64,
+    /// Until when its records are held. A reader that comes later gets a tombstone.
+    held_until_ms: Option<u64>,
 }
 
 impl Audience {
@@ -46,20 +54,37 @@ impl Audience {
     }
 
     pub fn expect(&mut self, cursor: Seq, now_ms: u64) {
-        self.expected.insert(cursor, now_ms + RETURN_WITHIN_MS);
+        let expected = self.expected.entry(cursor).or_default();
+        (expected.readers, expected.held_until_ms) =
+            (expected.readers + 1, Some(now_ms + RETURN_WITHIN_MS));
+        if self.expected.len() > MAX_EXPECTED {
+            self.expected.pop_first();
+        }
+    }
+
+    fn take_back(&mut self, cursor: Seq) -> bool {
+        let Some(expected) = self.expected.get_mut(&cursor) else { return false };
+        expected.readers -= 1;
+        if expected.readers == 0 {
+            self.expected.remove(&cursor);
+        }
+        true
     }
 
     pub fn forget_absent(&mut self, now_ms: u64) {
-        self.expected.retain(|_, until_ms| {
-            until_ms.abs_diff(now_ms) <= RETURN_WITHIN_MS && *until_ms > now_ms
-        });
+        for expected in self.expected.values_mut() {
+            expected
+                .held_until_ms
+                .take_if(|until_ms| !(now_ms + 1..=now_ms + RETURN_WITHIN_MS).contains(until_ms));
+        }
         self.count();
         self.present.shrink_to(2 * self.present.len());
     }
 
     fn slowest(&self) -> Option<Seq> {
         let present = self.present.iter().filter_map(|it| Some(Seq(it.upgrade()?.load(Relaxed))));
-        present.chain(self.expected.keys().next().copied()).min()
+        let held = self.expected.iter().find(|(_, it)| it.held_until_ms.is_some());
+        present.chain(held.map(|(cursor, _)| *cursor)).min()
     }
 }
 
@@ -70,7 +95,7 @@ impl Topic {
 
     /// A listener starts at the head, unless `cursor` is one that is expected back.
     pub fn listen(&mut self, cursor: Seq) -> Listener {
-        let is_back = self.audience.expected.contains_key(&cursor);
+        let is_back = self.audience.take_back(cursor);
         let cursor = Arc::new(AtomicU64::new(if is_back { cursor } else { self.visible_head() }.0));
         self.audience.present.push(Arc::downgrade(&cursor));
         Listener { life: self.id.0, cursor }

@@ -17,11 +17,15 @@ impl Pace {
         }
     }
 
-    /// How many milliseconds it will take to write `amount` of what `measure` picks.
+    /// How many milliseconds it will take to write `amount` of what `measure` picks. It takes the
+    /// faster of this period and both, so that the quiet before a burst does not hide the burst.
     pub fn time_for(&self, amount: u64, measure: fn(Totals) -> u64, now_ms: u64) -> Option<u64> {
-        let mut periods = self.0.iter().flatten().peekable();
-        let elapsed_ms = now_ms.saturating_sub(periods.peek()?.0).max(SHORTEST_MS);
-        let written = measure(periods.map(|(_, sum)| *sum).sum()).max(1);
-        Some((amount as f64 * elapsed_ms as f64 / written as f64) as u64)
+        let over = |periods: &[Option<(u64, Totals)>]| {
+            let mut periods = periods.iter().flatten().peekable();
+            let elapsed_ms = now_ms.saturating_sub(periods.peek()?.0).max(SHORTEST_MS);
+            let written = measure(periods.map(|(_, sum)| *sum).sum()).max(1);
+            Some((amount as f64 * elapsed_ms as f64 / written as f64) as u64)
+        };
+        over(&self.0).min(over(&self.0[1..]))
     }
 }

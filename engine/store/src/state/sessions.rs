@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use topics_protocol::{Seq, WatchOptions};
 
-use super::StoredConfig;
+use super::{StoredConfig, TopicId};
 use crate::progress::Waiters;
 
 /// How far each topic has been sent. `None` once its deletion has been.
@@ -22,6 +22,8 @@ pub(crate) struct StoredSession {
     pub owner: [u8; 32],
     pub options: StoredConfig<WatchOptions>,
     pub cursors: Cursors,
+    /// A topic with this id or a later one is not the one that it was made on.
+    pub next_topic: TopicId,
 }
 
 impl StoredSession {

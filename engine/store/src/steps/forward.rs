@@ -39,8 +39,8 @@ impl Copies {
         }
         self.trail.leave(self.router.source, stamped);
         let origin = self.arrived.as_ref().and_then(|_| self.trail.origin());
-        if self.trail.passes_through(self.router.dest)
-            || origin.is_some_and(|it| self.has_arrived(it))
+        if origin
+            .is_some_and(|it| self.trail.passes_through(self.router.dest) || self.has_arrived(it))
         {
             return true;
         }
@@ -131,7 +131,13 @@ impl Store {
         // Held any longer, it would make each set that grows below a copy.
         drop(arrived);
         let (records, now_ms) = (batch.totals.records, self.clock.now_ms());
-        let full = || format!("{} is at its cap, and rejects", router.config.0.dest);
+        let full = || {
+            let (dest, bytes) = (&router.config.0.dest, blocked.map_or(0, |size| size.bytes));
+            format!(
+                "{dest} rejects, and its caps leave no room for seq {} of {bytes} bytes",
+                cursor.next()
+            )
+        };
         if records > 0 {
             let dest = state.catalog.get(router.dest).map(|dest| dest.config.clone());
             let dest = dest.unwrap_or_default();

@@ -3,7 +3,7 @@
 use topics_protocol::{Durability, GroupConfig, Reason, Seq, Start, TopicConfig};
 use topics_store::{Claim, Pool, QueueError};
 
-use crate::queues::{ack, claim};
+use crate::queues::{ack, claim, queue};
 use crate::rig::{Rig, config};
 
 pub fn join<'a>(rig: &Rig, topic: &'a str, group: &'a str) -> Pool<'a> {
@@ -79,17 +79,24 @@ fn the_time_to_loss_is_the_sooner_of_the_ttl_and_the_cap_at_the_present_rate() {
     assert_eq!(seconds(), Some(60.0));
     rig.clock.advance(360_000);
     assert_eq!(seconds(), Some(100.0));
+    // The quiet before a burst does not hide it.
+    rig.append("t", 200);
+    assert_eq!(seconds(), Some(2.0));
 }
 
 #[test]
-fn groups_share_the_engines_leases_and_give_them_back() {
-    let rig = Rig::with(|options| options.max_leases = 3);
+fn a_topics_groups_leave_leases_for_others_and_give_theirs_back() {
+    let rig = Rig::with(|options| options.max_leases = 6);
     rig.put("t", TopicConfig::of(Durability::Disk));
-    rig.append("t", 5);
+    rig.put("q", queue(Durability::Disk, |_| {}));
+    for topic in ["t", "q"] {
+        rig.append(topic, 5);
+    }
     let [first, second] = ["a", "b"].map(|group| join(&rig, "t", group));
     assert_eq!(claim(&rig, first, "w", 5).1.count, 3);
     let refused = rig.store.claim(second, Claim::by("w"), |_, _| {});
-    assert!(matches!(refused, Err(QueueError::TooManyLeases { max: 3 })));
+    assert!(matches!(refused, Err(QueueError::TooManyLeases { max: 6 })));
+    assert_eq!(claim(&rig, "q", "w", 2).1.count, 2);
     let _forgotten = rig.store.delete_group("t", "a").unwrap();
-    assert_eq!(claim(&rig, second, "w", 5).1.count, 3);
+    assert_eq!(claim(&rig, second, "w", 5).1.count, 2);
 }

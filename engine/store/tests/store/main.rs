@@ -6,6 +6,7 @@ mod bounds;
 mod commits;
 mod damage;
 mod deletes;
+mod events;
 mod format;
 mod group_model;
 mod groups;

@@ -1,7 +1,6 @@
 //! What a topic should do, written as plainly as possible: lists, and eviction one by one.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use topics_protocol::{
     Discard, Durability, Reason, RouterConfig, Seq, TagMatch, Tombstone, TopicConfig,
@@ -40,10 +39,6 @@ pub struct Topic {
     pub live: Vec<Stored>,
     /// Whether any record was ever deleted, here or in a topic whose losses were routed here.
     pub has_estimates: bool,
-    /// Tells it from every other topic, earlier ones of its name too.
-    life: u64,
-    /// The lives that each copy has been in before.
-    trails: BTreeMap<u64, Vec<u64>>,
     origin: u64,
     last_ts: u64,
     lost: Vec<Lost>,
@@ -72,15 +67,11 @@ pub struct Router {
 impl Router {
     /// Copies records one by one, and says whether it ended in a pause.
     pub fn forward(&mut self, source: &Topic, dest: &mut Topic, now: u64) -> bool {
-        let trail = |seq| source.trails.get(&seq).cloned().unwrap_or_default();
         while self.cursor < source.head {
             let mut read = Read::above(Seq(self.cursor));
             (read.limit, read.max_bytes) = (u64::MAX, u64::MAX);
             let Paged { tombstone, mut records, next_cursor, .. } = source.read(read);
-            records.retain(|it| {
-                matches(self.config.filter.as_ref(), &it.content)
-                    && !trail(it.seq).contains(&dest.life)
-            });
+            records.retain(|it| matches(self.config.filter.as_ref(), &it.content));
             let fits = |dest: &Topic, content| {
                 dest.config.discard == Discard::Old
                     || !dest.exceeds(dest.live.len() as u64 + 1, dest.bytes() + size(content))
@@ -107,7 +98,6 @@ impl Router {
                 let tag = content.tag.clone().filter(|_| self.config.preserve_tag);
                 let node = content.node.clone().filter(|_| self.config.preserve_node);
                 dest.append(&[Content { tag, node, ..content.clone() }], None, now);
-                dest.trails.insert(dest.head, [trail(*seq), vec![source.life]].concat());
                 self.forwarded += 1;
             }
             self.cursor = next_cursor;
@@ -118,15 +108,13 @@ impl Router {
 
 impl Topic {
     pub fn new(config: TopicConfig, deleted: Option<Topic>) -> Self {
-        static LIVES: AtomicU64 = AtomicU64::new(0);
-        let life = LIVES.fetch_add(1, Relaxed);
         let Some(old) = deleted.filter(|old| old.head > 0) else {
-            return Topic { config, life, ..Topic::default() };
+            return Topic { config, ..Topic::default() };
         };
         let lost = |from, to, records| Lost { from, to, reason: Reason::Recreated, records };
         let (head, held) = (old.head + 1, old.live.len() as u64);
         let lost = vec![lost(1, old.earliest() - 1, 0), lost(old.earliest(), head, held)];
-        Topic { config, life, head, origin: head, lost, ..Topic::default() }
+        Topic { config, head, origin: head, lost, ..Topic::default() }
     }
 
     pub fn earliest(&self) -> u64 {

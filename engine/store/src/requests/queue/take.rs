@@ -49,8 +49,11 @@ impl Store {
         state.check_writable()?;
         let (topic, max) = (state.pool(pool)?.0, self.options.max_leases);
         let (id, terms) = (topic.id, topic.terms(pool.group));
+        let free = max.saturating_sub(state.catalog.footprint().leases);
+        // An abandoned group keeps its leases, so one topic's groups leave as many as they hold.
+        let for_groups = free.saturating_sub(topic.groups.leases()).div_ceil(2);
         let allowance = Allowance {
-            new_leases: max.saturating_sub(state.catalog.footprint().leases),
+            new_leases: if pool.group.is_some() { for_groups } else { free },
             dead_letter: Room::in_dead_letter(&state, pool, &terms),
             terms,
         };
