@@ -22,8 +22,6 @@ use crate::Server;
 
 /// At a stop, how long a stream has to end by itself. One whose client has stalled never would.
 const STREAM_GRACE: Duration = Duration::from_millis(500);
-/// As for HTTP/1.1. The `Last-Event-ID` of a wide watch needs much of it.
-const MAX_HEADER_BYTES: u32 = 400 << 10;
 
 /// Each request that is being handled holds a reference to this.
 #[derive(Default)]
@@ -46,18 +44,22 @@ pub(crate) async fn converse<Io>(
 ) where
     Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
-    let Server { router, stop, idle_timeout } = server;
+    let Server { router, stop, idle_timeout, max_header_bytes } = server;
     let opened = tokio::select! {
         opened = timeout(idle_timeout, open) => opened,
         () = stop.requested() => return,
     };
     let Ok(Ok(io)) = opened else { return };
     let mut builder = Builder::new(TokioExecutor::new());
-    builder.http1().timer(TokioTimer::new()).header_read_timeout(idle_timeout);
+    builder
+        .http1()
+        .timer(TokioTimer::new())
+        .header_read_timeout(idle_timeout)
+        .max_buf_size(max_header_bytes);
     (builder.http2().timer(TokioTimer::new()))
         .keep_alive_interval(idle_timeout)
         .keep_alive_timeout(idle_timeout / 4)
-        .max_header_list_size(MAX_HEADER_BYTES)
+        .max_header_list_size(max_header_bytes as u32)
         .enable_connect_protocol();
 
     let (router, seen) = (TowerToHyperService::new(router), Arc::<Seen>::default());

@@ -9,5 +9,5 @@ mod serve;
 pub use body::discard;
 pub use connection::Slot;
 pub use failure::{Failure, with_fallbacks};
-pub use process::{Stop, exit_code, init_logging};
+pub use process::{Stop, describe, exit_code, init_logging};
 pub use serve::{Server, announce_port, bind, serve};

@@ -1,4 +1,3 @@
-use std::fmt::Display;
 use std::io;
 use std::process::ExitCode;
 
@@ -48,12 +47,20 @@ impl Stop {
     }
 }
 
-/// Ends `main`: an error is printed on one line, with its causes.
-pub fn exit_code(outcome: Result<(), impl Display>) -> ExitCode {
+/// An error and its causes on one line. A cause that a message already quotes is not repeated.
+pub fn describe(error: &anyhow::Error) -> String {
+    let add = |line: String, cause: String| {
+        if line.contains(&cause) { line } else { format!("{line}: {cause}") }
+    };
+    error.chain().map(ToString::to_string).reduce(add).unwrap_or_default()
+}
+
+/// Ends `main`, printing any error.
+pub fn exit_code(outcome: anyhow::Result<()>) -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            eprintln!("error: {}", describe(&error));
             ExitCode::FAILURE
         }
     }

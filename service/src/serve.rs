@@ -18,6 +18,7 @@ use crate::connection::converse;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// Well inside Kubernetes' default 30 s, leaving time to flush afterwards.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_HEADER_BYTES: usize = 416 << 10;
 const MAX_CONNECTIONS: u64 = 32_768;
 /// Descriptors that connections may not take from files.
 const SPARE_DESCRIPTORS: u64 = 64;
@@ -55,11 +56,13 @@ pub struct Server {
     pub stop: Stop,
     /// How long a connection may send no whole request, or take no data.
     pub idle_timeout: Duration,
+    /// It also bounds what a connection buffers.
+    pub max_header_bytes: usize,
 }
 
 impl Server {
     pub fn new(router: Router, stop: Stop) -> Self {
-        Server { router, stop, idle_timeout: IDLE_TIMEOUT }
+        Server { router, stop, idle_timeout: IDLE_TIMEOUT, max_header_bytes: MAX_HEADER_BYTES }
     }
 
     pub async fn serve(self, listener: TcpListener) {

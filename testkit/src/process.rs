@@ -36,7 +36,8 @@ impl Process {
 
     pub fn port(&self) -> u16 {
         eventually("the port file", || {
-            assert!(!self.output().contains("error: "), "it did not start: {}", self.output());
+            let failed = self.output().lines().any(|line| line.starts_with("error: "));
+            assert!(!failed, "it did not start: {}", self.output());
             fs::read_to_string(self.scratch.path().join("port")).ok()?.trim().parse().ok()
         })
     }

@@ -25,6 +25,10 @@ pub enum Reason {
     Crash,
     /// Stands for records that a router's source lost before they were forwarded.
     SourceTrim,
+    /// Possibly issued after the backup was taken, or on a lost volume.
+    Restored,
+    /// Unreadable, and given up by a repair.
+    Corrupt,
 }
 
 impl Reason {
@@ -36,6 +40,8 @@ impl Reason {
         Reason::Restart,
         Reason::Crash,
         Reason::SourceTrim,
+        Reason::Restored,
+        Reason::Corrupt,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -47,6 +53,8 @@ impl Reason {
             Reason::Restart => "restart",
             Reason::Crash => "crash",
             Reason::SourceTrim => "source_trim",
+            Reason::Restored => "restored",
+            Reason::Corrupt => "corrupt",
         }
     }
 

@@ -8,6 +8,7 @@ use topics_store::Store;
 
 use crate::Settings;
 use crate::admission::Count;
+use crate::backups::BackupFigures;
 use crate::budget::Budget;
 use crate::fairness::Windows;
 use crate::keys::Keys;
@@ -28,6 +29,7 @@ pub(crate) struct App {
     /// Scrapes take turns, since one of many topics is large.
     pub scraping: Mutex<()>,
     pub responses: Responses,
+    pub backups: BackupFigures,
     pub streams: Count,
     pub windows: Windows,
 }
@@ -45,6 +47,7 @@ impl App {
             started: Instant::now(),
             scraping: Mutex::default(),
             responses: Responses::default(),
+            backups: BackupFigures::default(),
             streams: Count::default(),
             windows: Windows::default(),
         }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use tokio::net::TcpListener;
 use tokio::task::{block_in_place, spawn_blocking};
+use topics_backup::Location;
 use topics_service::{Server, Stop, announce_port, bind, serve};
 use topics_store::{OsDisk, Store, SystemClock, Workers};
 
@@ -18,13 +19,17 @@ use crate::{Settings, routes};
 pub struct Engine {
     app: Arc<App>,
     disk: OsDisk,
+    backups: Option<Location>,
     address: SocketAddr,
     listener: TcpListener,
     metrics_listener: Option<TcpListener>,
 }
 
 impl Engine {
-    pub async fn bind(settings: Settings) -> Result<Engine> {
+    pub async fn bind(mut settings: Settings) -> Result<Engine> {
+        crate::memory::give_back_large_buffers();
+        settings.fit_to_memory();
+        let backups = settings.backup.location()?;
         let keys = Keys::parse(settings.api_keys.as_deref().unwrap_or_default())?;
         let stop = Stop::on_signal().context("cannot listen for signals")?;
         let listener = bind(&settings.host, settings.port).await?;
@@ -45,7 +50,7 @@ impl Engine {
             announce_port(address, path)?;
         }
         let app = Arc::new(App::new(settings, keys, stop));
-        Ok(Engine { app, disk, address, listener, metrics_listener })
+        Ok(Engine { app, disk, backups, address, listener, metrics_listener })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -58,11 +63,12 @@ impl Engine {
 
     /// Serves until SIGTERM or SIGINT. `prepare` gets the recovered store before any request does.
     pub async fn run(self, prepare: impl FnOnce(&Store) -> Result<()>) -> Result<()> {
-        let Engine { app, disk, address, listener, metrics_listener } = self;
+        let Engine { app, disk, backups, address, listener, metrics_listener } = self;
         let stop = app.stop.clone();
         // The ports answer during recovery, so that probes can tell slow from dead.
         let mut server = Server::new(routes::api(app.clone()), stop.clone());
         server.idle_timeout = app.settings.idle_timeout();
+        server.max_header_bytes = app.settings.max_header_bytes();
         let serving = tokio::spawn(server.serve(listener));
         if let Some(listener) = metrics_listener {
             tokio::spawn(serve(listener, routes::metrics_only(app.clone()), stop.clone()));
@@ -79,6 +85,9 @@ impl Engine {
         if prepared.is_ok() {
             app.store.get_or_init(|| store.clone());
             tracing::info!(%address, topics = store.statistics().topics, "ready");
+            if let Some(location) = backups {
+                tokio::spawn(crate::backups::on_schedule(app.clone(), location));
+            }
             tokio::select! {
                 () = stop.requested() => tracing::info!("stopping"),
                 error = store.stopped() => tracing::error!(%error, "stopping, to recover from the log"),

@@ -2,12 +2,17 @@
 
 mod admission;
 mod app;
+mod backups;
 mod budget;
 mod caller;
+mod commands;
 mod engine;
 mod fairness;
 mod follow;
+#[cfg(any(fuzzing, test))]
+pub use request::fuzzing;
 mod keys;
+mod memory;
 mod metrics;
 mod openapi;
 mod origins;
@@ -20,5 +25,6 @@ mod shapes;
 mod stream;
 mod websocket;
 
+pub use commands::Command;
 pub use engine::Engine;
 pub use settings::Settings;

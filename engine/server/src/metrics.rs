@@ -46,6 +46,19 @@ pub(crate) fn render(app: &App, keep: impl Fn(&str) -> bool) -> prometheus::Resu
             .filter(|(_, count)| *count > 0)
             .map(|(code, count)| (vec![label("code", &code.to_string())], count as f64)),
     );
+    if app.settings.backup.are_on() {
+        let taken = (Vec::new(), app.backups.last_taken_ms.load(Relaxed) as f64 / 1000.0);
+        families.add(
+            "topics_backup_timestamp_seconds",
+            "When the newest whole backup was taken, or 0.",
+            [taken],
+        );
+        families.add(
+            "topics_backup_failures_total",
+            "Scheduled backups that failed.",
+            [unlabelled(app.backups.failures.load(Relaxed))],
+        );
+    }
     if let Some(store) = app.store.get() {
         engine_figures(&mut families, store);
         let kept = |name: &str, it: &RouterConfig| keep(name) && keep(&it.source) && keep(&it.dest);
@@ -69,6 +82,24 @@ fn engine_figures(families: &mut Families, store: &Store) {
         ("topics_groups", "Groups on this engine.", engine.groups),
         ("topics_watch_sessions", "Watch sessions, with a stream or not.", engine.watch_sessions),
         ("topics_wal_fsyncs_total", "Syncs of the log.", engine.syncs),
+        ("topics_volume_bytes", "Size of the volume.", engine.volume_bytes),
+        ("topics_volume_free_bytes", "Free space on the volume.", engine.free_bytes),
+        (
+            "topics_storage_full",
+            "1 while writes are refused for lack of space.",
+            engine.is_full.into(),
+        ),
+        (
+            "topics_corrupt_extents",
+            "Damaged extents that the scrub has found.",
+            engine.corrupt_extents,
+        ),
+        ("topics_scrub_bytes_total", "Data that the scrub has checked.", engine.scrubbed_bytes),
+        (
+            "topics_scrub_timestamp_seconds",
+            "When the scrub last got through all data, or 0.",
+            engine.scrubbed_ts / 1000,
+        ),
         ("topics_wal_bytes", "Log that a restart would replay.", engine.log_bytes),
         ("topics_data_bytes", "Size of the data files.", engine.data_bytes),
         ("topics_ephemeral_bytes", "Memory held by ephemeral topics.", engine.ephemeral_bytes),

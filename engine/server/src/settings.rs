@@ -5,6 +5,8 @@ use clap::builder::BoolishValueParser;
 use clap::{Args, value_parser};
 use topics_store::Options;
 
+use crate::backups::BackupSettings;
+use crate::memory::cgroup_limit_bytes;
 use crate::origins::Origins;
 
 /// A frame's length is 32 bits, and a batch can be larger than its request.
@@ -66,6 +68,10 @@ pub struct Settings {
     #[arg(long, env = "TOPICS_ERASE_WITHIN_MS", default_value_t = 300_000)]
     erase_within_ms: u64,
 
+    /// How fast stored data is read back and checked; 0 turns that off
+    #[arg(long, env = "TOPICS_SCRUB_BYTES_PER_SECOND", default_value_t = 4 << 20)]
+    scrub_bytes_per_second: u64,
+
     /// Most topics; 0 lifts the limit
     #[arg(long, env = "TOPICS_MAX_TOPICS", default_value_t = 100_000)]
     max_topics: u64,
@@ -99,13 +105,16 @@ pub struct Settings {
     pub(crate) max_sse_connections_per_key: u64,
 
     #[command(flatten)]
+    pub(crate) backup: BackupSettings,
+
+    #[command(flatten)]
     pub(crate) limits: Limits,
 }
 
 #[derive(Args, Clone, Copy)]
 #[command(next_help_heading = "Limits per request")]
 pub(crate) struct Limits {
-    /// Largest body, after gunzip
+    /// Largest body, after gunzip; never more than a sixteenth of the memory budget
     #[arg(long, env = "TOPICS_MAX_BODY_BYTES", default_value_t = 64 << 20, value_parser = up_to(LARGEST_BODY_BYTES))]
     pub max_body_bytes: u64,
 
@@ -149,30 +158,38 @@ impl Settings {
         Duration::from_millis(self.idle_timeout_ms)
     }
 
+    /// The `Last-Event-ID` of the widest watch fits.
+    pub(crate) fn max_header_bytes(&self) -> usize {
+        (16 << 10) + 400 * self.limits.max_watch_topics.max(128) as usize
+    }
+
     pub(crate) fn store_options(&self) -> Options {
         let mut options = Options::for_memory(self.memory_budget_bytes());
         (options.max_topics, options.erase_within_ms) = (self.max_topics, self.erase_within_ms);
         (options.max_total_bytes, options.max_groups) = (self.max_total_bytes, self.max_groups);
         (options.max_routers, options.max_watch_sessions) =
             (self.max_routers, self.max_watch_sessions);
+        options.scrub_bytes_per_second = self.scrub_bytes_per_second;
         options
+    }
+
+    /// A write is in memory several times over, so a small budget calls for smaller requests.
+    pub(crate) fn fit_to_memory(&mut self) {
+        let fitting = self.memory_budget_bytes() / 16;
+        if fitting < self.limits.max_body_bytes {
+            tracing::info!(max_body_bytes = fitting, "lowered to fit the memory budget");
+            self.limits.max_body_bytes = fitting;
+        }
     }
 
     /// What large bodies in flight may add up to. The largest request fits, gzipped too, and so
     /// does a full page.
     pub(crate) fn body_budget_bytes(&self) -> u64 {
-        (self.memory_budget_bytes() / 8).max(2 * self.limits.max_body_bytes).max(32 << 20)
+        (self.memory_budget_bytes() / 8).max(2 * self.limits.max_body_bytes).max(16 << 20)
     }
 
     /// The largest page or WebSocket message fits.
     pub(crate) fn stream_budget_bytes(&self) -> u64 {
         (self.memory_budget_bytes() / 16).max(16 << 20)
     }
-}
-
-fn cgroup_limit_bytes() -> Option<u64> {
-    // Version 2 writes "max" for no limit, and version 1 a number near 2^63.
-    let paths = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
-    let limit = paths.iter().find_map(|path| std::fs::read_to_string(path).ok())?;
-    limit.trim().parse().ok().filter(|bytes| *bytes < 1 << 60)
 }

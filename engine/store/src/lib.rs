@@ -7,13 +7,17 @@
 mod codec;
 mod data;
 mod error;
+#[cfg(any(fuzzing, test))]
+pub mod fuzzing;
 mod log;
 mod manifest;
+pub mod offline;
 mod options;
 mod platform;
 mod progress;
 mod records;
 mod requests;
+mod space;
 mod state;
 mod steps;
 mod store;
@@ -24,7 +28,7 @@ pub use error::{
     SessionError, StorageError,
 };
 pub use options::Options;
-pub use platform::{Clock, Disk, DiskFile, OsDisk, SystemClock};
+pub use platform::{Clock, Disk, DiskFile, OsDisk, Space, SystemClock};
 pub use progress::{Change, Ticket};
 pub use records::{Batch, Record};
 pub use requests::{

@@ -3,7 +3,7 @@
 #[non_exhaustive]
 pub struct Options {
     /// How much log makes a flush due. Writes wait at twice this, which bounds both the records
-    /// held in memory and the log that a restart replays.
+    /// held in memory and the log that a restart replays. A small volume lowers it.
     pub flush_bytes: u64,
     /// The size at which a block is closed.
     pub block_bytes: usize,
@@ -33,17 +33,19 @@ pub struct Options {
     pub max_graves: usize,
     /// How soon what was deleted must be in no file. Erasure starts after half of it.
     pub erase_within_ms: u64,
+    /// How fast data files are read back and checked. Zero turns that off.
+    pub scrub_bytes_per_second: u64,
 }
 
 impl Options {
-    /// Shares out a memory budget: at most a quarter each to unflushed records and `ephemeral`
-    /// topics, an eighth each to keys and leases, and a sixteenth each to watch sessions and
+    /// Shares out a memory budget: at most a quarter to `ephemeral` topics, an eighth each to
+    /// unflushed records, keys and leases, and a sixteenth each to watch sessions and
     /// events. The rest is the cache's, and the caller's for requests.
     pub fn for_memory(budget_bytes: u64) -> Self {
         const BYTES_PER_KEY: u64 = 128;
         const BYTES_PER_LEASE: u64 = 256;
         Options {
-            flush_bytes: (budget_bytes / 8).clamp(1 << 20, 24 << 20),
+            flush_bytes: (budget_bytes / 16).clamp(1 << 20, 24 << 20),
             block_bytes: 64 << 10,
             cache_bytes: (budget_bytes / 32).clamp(1 << 20, 16 << 20),
             ephemeral_bytes: budget_bytes / 4,
@@ -58,6 +60,7 @@ impl Options {
             max_total_bytes: 0,
             max_graves: 100_000,
             erase_within_ms: 300_000,
+            scrub_bytes_per_second: 4 << 20,
         }
     }
 }

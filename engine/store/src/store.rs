@@ -9,7 +9,7 @@ use crate::data::{DataFile, DataReader, Files};
 use crate::log::{LogWriter, StoreId, Urgency};
 use crate::progress::{Milestone, Progress};
 use crate::state::{Access, Miss, State, TopicId};
-use crate::steps::Erasure;
+use crate::steps::{Erasure, Scrub};
 use crate::{Clock, Disk, Options, StorageError, Ticket};
 
 /// How often a caller drops the lock to read what eviction needs, before it reads under the lock.
@@ -28,6 +28,8 @@ pub struct Store {
     pub(crate) manifest_files: Mutex<Vec<Arc<DataFile>>>,
     pub(crate) syncing: Mutex<()>,
     pub(crate) writer: Mutex<LogWriter>,
+    pub(crate) measuring: Mutex<()>,
+    pub(crate) scrubbing: Mutex<Scrub>,
     pub(crate) state: Mutex<State>,
     pub(crate) files: Mutex<Files>,
 

@@ -66,12 +66,12 @@ fn wait(
     ready: impl Fn(&State) -> bool,
 ) -> bool {
     let mut state = store.state.lock();
-    let idle = |state: &mut State| state.check_writable().is_ok() && !ready(state);
+    let idle = |state: &mut State| state.check_open().is_ok() && !ready(state);
     match deadline {
         Some(deadline) => _ = signal.wait_while_until(&mut state, idle, deadline),
         None => signal.wait_while(&mut state, idle),
     }
-    state.check_writable().is_ok()
+    state.check_open().is_ok()
 }
 
 fn write(store: &Store) {
@@ -127,6 +127,7 @@ fn upkeep(store: &Store) {
     }) {
         if Instant::now() >= next_sweep {
             store.sweep();
+            store.scrub();
             next_sweep = Instant::now() + TICK;
         }
         let rewritten = store.rewrite().inspect_err(|error| {

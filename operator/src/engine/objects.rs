@@ -3,7 +3,7 @@
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use topics_crds::{Size, TopicEngine, TopicEngineSpec};
+use topics_crds::{TopicEngine, TopicEngineSpec};
 
 use crate::keys::{self, Keys};
 use crate::names::{self, ENGINE_PORT, USER_ID};
@@ -98,7 +98,6 @@ fn container(spec: &TopicEngineSpec) -> Value {
             {"name": "TOPICS_MAX_INFLIGHT_PER_KEY", "value": "0"},
             {"name": "TOPICS_MAX_SSE_CONNECTIONS_PER_KEY", "value": "0"},
             {"name": "TOPICS_DECLARED_ONLY", "value": "true"},
-            {"name": "TOPICS_MAX_BODY_BYTES", "value": max_body_bytes(spec).to_string()},
         ],
         "ports": [
             {"name": "api", "containerPort": ENGINE_PORT},
@@ -111,13 +110,6 @@ fn container(spec: &TopicEngineSpec) -> Value {
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [{"name": "data", "mountPath": DATA_DIR}],
     })
-}
-
-/// A write is in memory several times over, so a small limit calls for smaller requests.
-fn max_body_bytes(spec: &TopicEngineSpec) -> u64 {
-    let limit = spec.resources.as_ref().and_then(|it| it.limits.as_ref()?.get("memory"));
-    let limit = limit.and_then(|limit| Size(limit.0.clone()).to_bytes().ok());
-    (limit.unwrap_or(u64::MAX) / 16).clamp(2 << 20, 64 << 20)
 }
 
 /// Whether `live` has everything in `wanted`. The API server adds defaults, drops empty values and
@@ -141,15 +133,6 @@ mod tests {
     fn set(spec: Value, app_key: &str) -> Value {
         let engine = TopicEngine::new("default", serde_json::from_value(spec).unwrap());
         stateful_set(&engine, &engine.spec, &Keys { operator: "o".into(), app: app_key.into() })
-    }
-
-    #[test]
-    fn the_largest_body_follows_the_memory_limit() {
-        let under = |memory: Option<&str>| {
-            let spec = json!({"resources": {"limits": memory.map(|it| json!({"memory": it}))}});
-            max_body_bytes(&serde_json::from_value(spec).unwrap()) >> 20
-        };
-        assert_eq!([Some("256Mi"), Some("8Gi"), None].map(under), [16, 64, 64]);
     }
 
     #[test]

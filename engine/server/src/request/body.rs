@@ -28,6 +28,11 @@ impl JsonBody {
         Ok(JsonBody { _share: app.bodies.share_for(bytes.len())?, bytes })
     }
 
+    #[cfg(any(fuzzing, test))]
+    pub fn uncounted(bytes: &[u8]) -> Self {
+        JsonBody { bytes: Bytes::copy_from_slice(bytes), _share: Share::default() }
+    }
+
     /// For a body that is parsed into values, which take many times its size.
     pub fn if_small(&self) -> Result<&Self, ApiError> {
         const MAX_BYTES: u64 = 1 << 20;
@@ -49,9 +54,9 @@ impl JsonBody {
     }
 }
 
-fn grow(app: &App, share: &mut Share, size: usize, more: usize) -> Result<(), ApiError> {
-    check_size((size + more) as u64, app.settings.limits.max_body_bytes)?;
-    app.bodies.grow(share, size, more)
+fn grow(app: &App, share: &mut Share, size: usize, expected: usize) -> Result<(), ApiError> {
+    check_size(size as u64, app.settings.limits.max_body_bytes)?;
+    app.bodies.grow(share, size, expected)
 }
 
 fn check_size(size: u64, max: u64) -> Result<(), ApiError> {
@@ -84,16 +89,18 @@ pub(super) async fn read(
 async fn collect(app: &App, body: &mut Body, share: &mut Share) -> Result<Bytes, ApiError> {
     // Most bodies arrive in one piece, which needs no copy.
     let (mut only, mut joined) = (Bytes::new(), Vec::new());
+    let expected = body.size_hint().lower() as usize;
     while !body.is_end_stream()
         && let Some(frame) = body.frame().await
     {
         let frame =
             frame.map_err(|error| ApiError::invalid(format!("the body broke off: {error}")))?;
         let Ok(piece) = frame.into_data() else { continue };
-        grow(app, share, only.len() + joined.len(), piece.len())?;
+        grow(app, share, only.len() + joined.len() + piece.len(), expected)?;
         if only.is_empty() && joined.is_empty() {
             only = piece;
         } else {
+            joined.reserve(expected.saturating_sub(joined.len()));
             joined.extend_from_slice(&std::mem::take(&mut only));
             joined.extend_from_slice(&piece);
         }
@@ -130,13 +137,15 @@ fn is_gzipped(headers: &HeaderMap) -> Result<bool, ApiError> {
 fn gunzip(app: &App, compressed: &[u8], share: &mut Share) -> Result<Bytes, ApiError> {
     let (mut decoder, mut plain) = (MultiGzDecoder::new(compressed), Vec::new());
     loop {
-        let size = plain.len();
         let read = decoder.by_ref().take(SMALL_BYTES as u64).read_to_end(&mut plain);
         match read
             .map_err(|error| ApiError::invalid(format!("the body is not valid gzip: {error}")))?
         {
             0 => return Ok(plain.into()),
-            more => grow(app, share, size, more)?,
+            _ => {
+                check_size(plain.len() as u64, app.settings.limits.max_body_bytes)?;
+                app.bodies.grow(share, compressed.len() + plain.len(), 0)?;
+            }
         }
     }
 }

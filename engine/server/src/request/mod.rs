@@ -1,6 +1,8 @@
 //! From an HTTP request to checked input.
 
 mod body;
+#[cfg(any(fuzzing, test))]
+pub mod fuzzing;
 mod json;
 mod listing;
 mod payload;

@@ -46,7 +46,8 @@ async fn diff(mut call: Call) -> Outcome {
     call.check_nodes(request.nodes())?;
     let mut window = request.window()?;
     let mut read = Read::above(request.cursor());
-    (read.limit, read.max_bytes) = (request.limit(), request.max_batch_bytes());
+    (read.limit, read.max_bytes) =
+        (request.limit(), call.app.bodies.piece_bytes(request.max_batch_bytes()));
     (read.skip_nodes, read.follow) = (request.nodes(), !request.wait().is_zero());
     if let Some(group) = &request.group {
         let cursor = call.use_group(topic, group, read.cursor, request.commits()).await?;

@@ -8,10 +8,13 @@ use topics_testkit::{Call, until};
 
 use crate::harness::{Engine, GAP, each, pick, records};
 
-const CLASSES: [&str; 4] = ["ephemeral", "memory", "disk", "fsync"];
+pub const CLASSES: [&str; 4] = ["ephemeral", "memory", "disk", "fsync"];
 
 fn one_topic_per_class() -> Engine {
-    let engine = Engine::start();
+    with_a_topic_per_class(Engine::start())
+}
+
+pub fn with_a_topic_per_class(engine: Engine) -> Engine {
     for class in CLASSES {
         engine.put(class, json!({"durability": class, "ttl_ms": 3_600_000}));
     }
@@ -44,10 +47,10 @@ fn a_clean_stop_keeps_every_record_but_the_ephemeral_ones() {
 fn write_until_killed(port: u16, topic: &str, label: &str) -> Vec<(u64, Value)> {
     let mut acknowledged = Vec::new();
     for n in 0..100_000 {
-        let data = [0, 1, 2].map(|part| format!("{label}-{n}-{part}"));
+        let data = [0, 1, 2].map(|part| format!("{label}-{n}-{part:0200}"));
         let write =
             Call::new(port, &format!("POST /v0/topics/{topic}")).json(records(data.clone()));
-        let Some(reply) = write.try_send() else { break };
+        let Some(reply) = write.try_send().filter(|reply| reply.status == 200) else { break };
         acknowledged
             .extend((reply.json["first_seq"].as_u64().unwrap()..).zip(data.map(Value::from)));
     }
@@ -56,9 +59,18 @@ fn write_until_killed(port: u16, topic: &str, label: &str) -> Vec<(u64, Value)> 
 
 #[test]
 fn sigkill_under_load_loses_nothing_silently_and_nothing_at_all_from_fsync() {
-    let mut engine = one_topic_per_class();
+    interrupt_writers(one_topic_per_class(), 4, |engine| engine.kill(), |_| {});
+}
+
+/// Has `stop` end the engine under load, and `prepare` make ready for its next start.
+pub fn interrupt_writers(
+    mut engine: Engine,
+    rounds: u64,
+    stop: impl Fn(&Engine),
+    prepare: impl Fn(&Engine),
+) {
     let mut acknowledged = CLASSES.map(|_| BTreeMap::new());
-    for round in 0..4 {
+    for round in 0..rounds {
         let head = |class| engine.state(class)["head_seq"].as_u64().unwrap();
         let (port, heads) = (engine.port(), CLASSES.map(head));
         thread::scope(|scope| {
@@ -68,10 +80,11 @@ fn sigkill_under_load_loses_nothing_silently_and_nothing_at_all_from_fsync() {
                 })
             };
             let writers = Vec::from_iter((0..8).map(writer));
+            let more = fastrand::u64(30..300);
             until("writes", || {
-                CLASSES.iter().zip(heads).all(|(class, before)| head(class) > before + 90)
+                CLASSES.iter().zip(heads).all(|(class, before)| head(class) > before + more)
             });
-            engine.kill();
+            stop(&engine);
             for (n, writer) in writers.into_iter().enumerate() {
                 for (seq, data) in writer.join().unwrap() {
                     assert_eq!(
@@ -82,6 +95,8 @@ fn sigkill_under_load_loses_nothing_silently_and_nothing_at_all_from_fsync() {
                 }
             }
         });
+        engine.process.wait();
+        prepare(&engine);
         engine.start_again();
         CLASSES
             .iter()

@@ -28,13 +28,30 @@ pub fn spawn(directory: &TempDir, variables: &[(&str, &str)]) -> Process {
     Process::spawn(command.envs(variables.iter().copied()))
 }
 
+/// `topics-engine` with these words, on this data directory.
+pub fn command(directory: &TempDir, words: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_topics-engine"));
+    command.env_clear().env("TOPICS_DATA_DIR", directory.path()).args(words.split(' '));
+    command
+}
+
+/// What a command printed: as an error if it failed.
+pub fn outcome(command: &mut Command) -> Result<String, String> {
+    let ended = command.output().unwrap();
+    let said = String::from_utf8([ended.stdout, ended.stderr].concat()).unwrap();
+    if ended.status.success() { Ok(said) } else { Err(said) }
+}
+
 impl Engine {
     pub fn start() -> Self {
         Engine::with(&[])
     }
 
     pub fn with(variables: Variables) -> Self {
-        let directory = TempDir::new().unwrap();
+        Engine::in_directory(TempDir::new().unwrap(), variables)
+    }
+
+    pub fn in_directory(directory: TempDir, variables: Variables) -> Self {
         Engine { process: spawn(&directory, variables).ready(), directory, variables }
     }
 

@@ -1,10 +1,12 @@
 //! The real `topics-engine` binary, over HTTP.
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking too")]
 
+mod backups;
 mod bad_input;
 mod browser;
 mod cancel;
 mod connections;
+mod damage;
 mod deletes;
 mod durability;
 mod events;
@@ -13,6 +15,7 @@ mod guides;
 mod harness;
 mod keys;
 mod lifecycle;
+mod machine;
 mod openapi;
 mod queues;
 mod reading;

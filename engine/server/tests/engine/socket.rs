@@ -114,7 +114,7 @@ fn each_message_is_authorised_and_a_bad_one_is_an_error_that_ends_nothing() {
 
 #[test]
 fn large_messages_arrive_whole_and_sockets_that_sent_them_are_held_to_a_budget() {
-    let engine = Engine::with(&[("TOPICS_MEMORY_BYTES", "67108864")]);
+    let engine = Engine::with(&[("TOPICS_MEMORY_BYTES", "134217728")]);
     let large = "é".repeat(450_000);
     let publish =
         json!({"op": "publish", "topic": "t", "records": vec![json!({"data": large}); 7]});

@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use crate::platform::Numbered;
 
@@ -9,6 +9,10 @@ pub(crate) const DATA_FILES: Numbered = Numbered("data");
 #[derive(Debug)]
 pub(crate) struct DataFile {
     pub number: u64,
+    /// Random for each start. With it, not even a copied directory gives one name to two contents.
+    pub stamp: u64,
+    /// Whether the rewriter has moved records out of it, which no log tells of.
+    pub was_copied: AtomicBool,
     /// Grows while the file is being written, and never after.
     size_bytes: AtomicU64,
 }
@@ -37,15 +41,20 @@ pub(crate) struct Files {
 }
 
 impl Files {
-    pub fn add(&mut self, number: u64, size_bytes: u64) -> Arc<DataFile> {
-        let file = Arc::new(DataFile { number, size_bytes: size_bytes.into() });
+    pub fn add(&mut self, number: u64, stamp: u64, size_bytes: u64) -> Arc<DataFile> {
+        let file = Arc::new(DataFile {
+            number,
+            stamp,
+            was_copied: false.into(),
+            size_bytes: size_bytes.into(),
+        });
         self.known.push(file.clone());
         self.next_number = self.next_number.max(number.saturating_add(1));
         file
     }
 
-    pub fn allocate(&mut self) -> Arc<DataFile> {
-        self.add(self.next_number, 0)
+    pub fn allocate(&mut self, stamp: u64) -> Arc<DataFile> {
+        self.add(self.next_number, stamp, 0)
     }
 
     pub fn numbers(&self) -> BTreeSet<u64> {

@@ -10,6 +10,7 @@ use super::extent::{Index, Piece};
 use super::{Extent, tags};
 use crate::error::During;
 use crate::manifest::MANIFEST;
+use crate::platform::is_lost_sector;
 use crate::records::{Block, Span};
 use crate::{Disk, StorageError, codec};
 
@@ -144,7 +145,12 @@ impl DataReader {
         })
     }
 
-    fn read(&self, extent: &Extent, span: Span, piece: Piece) -> Result<Bytes, StorageError> {
+    pub(super) fn read(
+        &self,
+        extent: &Extent,
+        span: Span,
+        piece: Piece,
+    ) -> Result<Bytes, StorageError> {
         let name = extent.file.name();
         let mut bytes = vec![0; piece.length as usize];
         let read = self.disk.open(&name).and_then(|file| file.read_at(piece.offset, &mut bytes));
@@ -153,6 +159,9 @@ impl DataReader {
                 return Err(unreadable(extent, span, "the file is missing"));
             }
             Err(ErrorKind::UnexpectedEof) => return Err(unreadable(extent, span, "it ends early")),
+            _ if read.as_ref().is_err_and(is_lost_sector) => {
+                return Err(unreadable(extent, span, "the drive cannot read it"));
+            }
             _ => read.during("read", &name)?,
         }
         if crc32c::crc32c(&bytes) != piece.checksum {
@@ -163,7 +172,7 @@ impl DataReader {
     }
 }
 
-fn unreadable(extent: &Extent, span: Span, problem: &str) -> StorageError {
+pub(super) fn unreadable(extent: &Extent, span: Span, problem: &str) -> StorageError {
     let (first, last) = (span.first_seq, span.last_seq);
     StorageError::corrupt(&extent.file.name(), format!("seqs {first} to {last}: {problem}"))
 }

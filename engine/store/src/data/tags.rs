@@ -12,7 +12,7 @@ use crate::records::Block;
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct TagPage {
     first_tag: ByteBuf,
-    piece: Piece,
+    pub(super) piece: Piece,
 }
 
 /// Writes the table for `blocks` through `put`, a page at a time.
@@ -40,7 +40,7 @@ pub(super) fn write_table<E>(
 }
 
 /// The pages that may hold a matching tag.
-pub(super) fn pages_for<'a>(
+pub(crate) fn pages_for<'a>(
     pages: &'a [TagPage],
     wanted: &'a TagMatch,
 ) -> impl Iterator<Item = Piece> {
@@ -51,7 +51,7 @@ pub(super) fn pages_for<'a>(
 }
 
 /// Gives `found` the seq and size of each matching entry of a page.
-pub(super) fn search(
+pub(crate) fn search(
     mut page: &[u8],
     wanted: &TagMatch,
     found: &mut impl FnMut(Seq, u64),

@@ -19,7 +19,10 @@ impl From<StorageError> for ApiError {
                 _ => ErrorCode::Internal,
             },
             StorageError::Corrupt { .. } => ErrorCode::Corrupt,
-            StorageError::NewerFormat { .. } => ErrorCode::Internal,
+            StorageError::Full { .. } => ErrorCode::StorageFull,
+            StorageError::NewerFormat { .. }
+            | StorageError::Restoring
+            | StorageError::Refused(_) => ErrorCode::Internal,
             StorageError::Closed => ErrorCode::ShuttingDown,
         };
         ApiError::new(code, error.to_string())

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use topics_protocol::{Seq, WouldDrop};
 
 use crate::Ticket;
+use crate::platform::is_lost_sector;
 
 const NEEDS_A_LOG: &str = "a reader who must catch up needs a log";
 
@@ -21,6 +22,16 @@ pub enum StorageError {
     Corrupt { file: String, problem: String },
     #[error("the data is in format {found}, and this version reads up to {supported}: upgrade it")]
     NewerFormat { found: u32, supported: u32 },
+    #[error(
+        "the volume has {free_bytes} bytes free, and {needed_bytes} are needed: delete records, lower retention or grow it"
+    )]
+    Full { free_bytes: u64, needed_bytes: u64 },
+    #[error(
+        "a restore into this directory did not finish: run it again, with --empty if there is no backup"
+    )]
+    Restoring,
+    #[error("{0}")]
+    Refused(String),
     #[error("the store is closed")]
     Closed,
 }
@@ -34,11 +45,23 @@ impl StorageError {
 pub(crate) trait During<T> {
     /// Says what was being done, and to which file.
     fn during(self, action: &'static str, file: &str) -> Result<T, StorageError>;
+
+    /// As for a read, except that a sector which the drive has lost is corruption.
+    fn reading(self, file: &str) -> Result<T, StorageError>;
 }
 
 impl<T> During<T> for io::Result<T> {
     fn during(self, action: &'static str, file: &str) -> Result<T, StorageError> {
         self.map_err(|cause| StorageError::Io { action, file: file.into(), cause: cause.into() })
+    }
+
+    fn reading(self, file: &str) -> Result<T, StorageError> {
+        match self {
+            Err(error) if is_lost_sector(&error) => {
+                Err(StorageError::corrupt(file, "the drive cannot read it"))
+            }
+            read => read.during("read", file),
+        }
     }
 }
 

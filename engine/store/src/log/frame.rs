@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{Op, Position};
 
-pub(super) const HEADER_BYTES: usize = 20;
+pub(crate) const HEADER_BYTES: usize = 20;
 
 /// Tells one store's files from another's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct StoreId(pub u64);
 
-pub(super) struct Header {
+pub(crate) struct Header {
     pub body_bytes: usize,
     pub body_checksum: u32,
     pub synced: Position,

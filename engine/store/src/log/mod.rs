@@ -4,14 +4,20 @@ mod frame;
 mod op;
 mod queue;
 mod replay;
+mod salvage;
+mod witness;
 mod writer;
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use frame::StoreId;
+#[cfg(any(fuzzing, test))]
+pub(crate) use frame::{HEADER_BYTES, Header};
 pub(crate) use op::Op;
 pub(crate) use queue::{LogQueue, Urgency};
-pub(crate) use replay::replay;
+pub(crate) use replay::{Replayed, replay};
+pub(crate) use salvage::salvage;
+pub(crate) use witness::{read_witness, write_witness};
 pub(crate) use writer::LogWriter;
 
 use crate::platform::Numbered;

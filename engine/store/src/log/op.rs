@@ -119,3 +119,21 @@ pub(crate) enum Op<'a> {
         change: GroupChange,
     },
 }
+
+impl Op<'_> {
+    /// The topic that it belongs to and that topic's head just before, if it says so.
+    pub fn head_before(&self) -> Option<(TopicId, Seq)> {
+        match *self {
+            Op::Append { topic, first_seq: seq, .. } | Op::Trim { topic, seq, .. } => {
+                Some((topic, seq.previous()))
+            }
+            Op::Reserve { topic, head, .. }
+            | Op::Evict { topic, head, .. }
+            | Op::Remove { topic, head, .. }
+            | Op::Settle { topic, head, .. }
+            | Op::Lease { topic, head, .. }
+            | Op::Group { topic, head, .. } => Some((topic, head)),
+            _ => None,
+        }
+    }
+}

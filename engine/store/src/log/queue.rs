@@ -28,10 +28,8 @@ pub(crate) struct LogQueue {
     pub synced: Position,
     /// Where the manifest takes over: the log below is no longer needed.
     pub flushed: Position,
-    /// The end of the last frame that holds an op.
-    pub content_end: Position,
-    /// The highest synced position that a written frame vouches for.
-    attested: Position,
+    /// What the witness file says.
+    pub witnessed: Position,
     wanted_soon: Position,
     wanted_now: Position,
     /// Whether a queued frame would otherwise wait in memory for somebody else's sync.
@@ -40,8 +38,8 @@ pub(crate) struct LogQueue {
 
 impl LogQueue {
     /// A queue for a log that is synced to its end.
-    pub fn resume(flushed: Position, content_end: Position, end: Position) -> Self {
-        LogQueue { end, synced: end, flushed, content_end, attested: flushed, ..Self::default() }
+    pub fn resume(flushed: Position, end: Position) -> Self {
+        LogQueue { end, synced: end, flushed, witnessed: flushed, ..Self::default() }
     }
 
     /// Queues one frame and returns its end.
@@ -49,9 +47,6 @@ impl LogQueue {
         let before = self.buffer.len();
         frame::put(&mut self.buffer, ops);
         self.end = self.end.plus(self.buffer.len() - before);
-        if !ops.is_empty() {
-            self.content_end = self.end;
-        }
         self.needs_writer |= urgency != Urgency::Now;
         match urgency {
             Urgency::Never => {}
@@ -63,16 +58,8 @@ impl LogQueue {
 
     /// Asks for all that is queued to be synced at once, and returns the position to wait for.
     pub fn want_sync(&mut self) -> Position {
-        self.wanted_now = self.wanted_now.max(self.content_end);
-        self.content_end
-    }
-
-    /// Recovery tells corruption from a torn tail by what later frames say was synced. When no
-    /// frame follows the last sync, an empty one says it.
-    pub fn attest(&mut self) {
-        if self.attested < self.synced.min(self.content_end) && self.buffer.is_empty() {
-            self.push(&[], Urgency::Never);
-        }
+        self.wanted_now = self.wanted_now.max(self.end);
+        self.end
     }
 
     pub fn urgency(&self) -> Urgency {
@@ -95,9 +82,6 @@ impl LogQueue {
 
     /// Swaps the queued frames for an empty buffer, and returns the position they vouch for.
     pub(super) fn swap(&mut self, empty: &mut Vec<u8>) -> Position {
-        if !self.buffer.is_empty() {
-            self.attested = self.synced;
-        }
         self.needs_writer = false;
         std::mem::swap(&mut self.buffer, empty);
         self.synced

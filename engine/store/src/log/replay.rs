@@ -1,54 +1,72 @@
-//! Reads the log back after a stop, and leaves it whole and synced.
+//! Reads the log back after a stop.
 
 use std::io;
 
 use super::frame::{HEADER_BYTES, Header};
 use super::writer::Segment;
-use super::{LogQueue, LogWriter, Op, Position, SEGMENTS, StoreId};
+use super::{LogQueue, LogWriter, Op, Position, SEGMENTS, StoreId, read_witness};
 use crate::error::During;
 use crate::platform::read_rest;
 use crate::{Disk, StorageError, codec};
 
 const READ_AHEAD_BYTES: usize = 1 << 20;
 
-/// Gives `apply` every op from `start` on, and returns the log ready for more.
+/// A log that has been read to its end, with nothing in it changed yet.
+pub(crate) struct Replayed {
+    store: StoreId,
+    start: Position,
+    reached: Reached,
+    segments: Vec<Segment>,
+    last: Segment,
+    /// What follows a torn tail.
+    beyond: Vec<Segment>,
+}
+
+/// Gives `apply` every op from `start` on.
 pub(crate) fn replay(
     disk: &dyn Disk,
     names: &[String],
-    store: StoreId,
-    start: Position,
-    apply: impl FnMut(Op<'_>) -> Result<(), String>,
-) -> Result<(LogQueue, LogWriter), StorageError> {
+    (store, start): (StoreId, Position),
+    mut apply: impl FnMut(Op<'_>) -> Result<(), String>,
+) -> Result<Replayed, StorageError> {
     let mut segments = open_segments(disk, names, start)?;
-    let mut reader = Reader { store, end: start, content_end: start, attested: start, apply };
-    let mut reached = 0;
-    while segments.get(reached).is_some_and(|segment| segment.start == reader.end) {
-        let before = reader.end;
-        reader.read(&segments[reached])?;
-        reached += 1;
-        if reader.end == before {
+    let (mut reached, mut count) = (Reached::at(start), 0);
+    while let Some(segment) = segments.get(count).filter(|it| it.start == reached.end) {
+        reached.read(store, segment, &mut apply)?;
+        count += 1;
+        if reached.end == segment.start {
             break;
         }
     }
-    let beyond = segments.split_off(reached);
-    let Some(last) = segments.last() else {
+    let beyond = segments.split_off(count);
+    let Some(last) = segments.last().cloned() else {
         return Err(StorageError::corrupt(&SEGMENTS.name(start.0), "the file is missing"));
     };
-    refuse_if_synced(last, &beyond, store, reader.end)?;
-
-    for segment in &beyond {
-        disk.remove(&segment.name).during("remove", &segment.name)?;
-    }
-    last.file.truncate(reader.end.since(last.start)).during("truncate", &last.name)?;
-    for segment in &segments {
-        make_durable(segment, reader.attested).during("sync", &segment.name)?;
-    }
-    disk.sync().during("sync", "the data directory")?;
-    let queue = LogQueue::resume(start, reader.content_end, reader.end);
-    Ok((queue, LogWriter::resume(store, last.clone(), reader.end)))
+    refuse_if_synced(&last, &beyond, store, reached.end, read_witness(disk, store))?;
+    Ok(Replayed { store, start, reached, segments, last, beyond })
 }
 
-fn open_segments(
+impl Replayed {
+    /// Cuts off a torn tail, and leaves the log synced and ready for more.
+    pub fn resume(self, disk: &dyn Disk) -> Result<(LogQueue, LogWriter), StorageError> {
+        let Replayed { store, start, reached, segments, last, beyond } = self;
+        for segment in &beyond {
+            disk.remove(&segment.name).during("remove", &segment.name)?;
+        }
+        if last.file.size().during("read", &last.name)? > reached.end.since(last.start) {
+            tracing::warn!(file = last.name, "cutting off a torn write, which was never synced");
+        }
+        last.file.truncate(reached.end.since(last.start)).during("truncate", &last.name)?;
+        for segment in &segments {
+            make_durable(segment, reached.attested).during("sync", &segment.name)?;
+        }
+        disk.sync().during("sync", "the data directory")?;
+        let queue = LogQueue::resume(start, reached.end);
+        Ok((queue, LogWriter::resume(store, last, reached.end)))
+    }
+}
+
+pub(super) fn open_segments(
     disk: &dyn Disk,
     names: &[String],
     from: Position,
@@ -60,23 +78,29 @@ fn open_segments(
     SEGMENTS.among(names).into_iter().filter(|start| *start >= from.0).map(open).collect()
 }
 
-struct Reader<F> {
-    store: StoreId,
-    end: Position,
-    content_end: Position,
+pub(super) struct Reached {
+    pub end: Position,
     attested: Position,
-    apply: F,
 }
 
-impl<F: FnMut(Op<'_>) -> Result<(), String>> Reader<F> {
-    /// Applies the segment's frames up to the first that is not whole.
-    fn read(&mut self, segment: &Segment) -> Result<(), StorageError> {
+impl Reached {
+    pub fn at(start: Position) -> Self {
+        Reached { end: start, attested: start }
+    }
+
+    /// Applies the segment's frames from here up to the first that is not whole.
+    pub fn read(
+        &mut self,
+        store: StoreId,
+        segment: &Segment,
+        apply: &mut impl FnMut(Op<'_>) -> Result<(), String>,
+    ) -> Result<(), StorageError> {
         let size = segment.file.size().during("read", &segment.name)?;
         let mut window = Window { segment, size, offset: 0, bytes: Vec::new() };
         loop {
             let offset = self.end.since(segment.start);
             let header = window.get(offset, HEADER_BYTES)?;
-            let header = header.and_then(|bytes| Header::parse(bytes, self.store, self.end));
+            let header = header.and_then(|bytes| Header::parse(bytes, store, self.end));
             let Some(header) = header else { return Ok(()) };
             let body = window.get(offset + HEADER_BYTES as u64, header.body_bytes)?;
             let body = body.filter(|body| crc32c::crc32c(body) == header.body_checksum);
@@ -85,8 +109,7 @@ impl<F: FnMut(Op<'_>) -> Result<(), String>> Reader<F> {
             self.end = self.end.plus(HEADER_BYTES + body.len());
             self.attested = self.attested.max(header.synced);
             while !body.is_empty() {
-                self.content_end = self.end;
-                codec::take(&mut body).and_then(&mut self.apply).map_err(|problem| {
+                codec::take(&mut body).and_then(&mut *apply).map_err(|problem| {
                     StorageError::corrupt(&segment.name, format!("at byte {offset}: {problem}"))
                 })?;
             }
@@ -113,29 +136,32 @@ impl Window<'_> {
             self.offset = offset;
             self.bytes.resize(length.max(READ_AHEAD_BYTES).min(available), 0);
             let Segment { file, name, .. } = self.segment;
-            file.read_at(offset, &mut self.bytes).during("read", name)?;
+            file.read_at(offset, &mut self.bytes).reading(name)?;
         }
         Ok(Some(&self.bytes[(offset - self.offset) as usize..][..length]))
     }
 }
 
-/// The log stops making sense at `end`. That is a torn tail only if no later frame says that
-/// the log was once synced past it.
+/// The log stops making sense at `end`. That is a torn tail only if no later frame, nor the
+/// witness, says that the log was once synced past it.
 fn refuse_if_synced(
     last: &Segment,
     beyond: &[Segment],
     store: StoreId,
     end: Position,
+    witnessed: Position,
 ) -> Result<(), StorageError> {
     for segment in [last].into_iter().chain(beyond) {
         let from = segment.start.max(end);
         let rest = read_rest(&*segment.file, from.since(segment.start));
-        let rest = rest.during("read", &segment.name)?;
+        let rest = rest.reading(&segment.name)?;
         let mut headers =
             (0..rest.len()).filter_map(|at| Header::parse(&rest[at..], store, from.plus(at)));
-        if headers.any(|header| header.synced > end) {
+        if witnessed > end || headers.any(|header| header.synced > end) {
             let offset = end.since(last.start);
-            let problem = format!("the log is damaged at byte {offset}, which had been synced");
+            let problem = format!(
+                "the log is damaged at byte {offset}, which had been synced; see topics-engine repair"
+            );
             return Err(StorageError::corrupt(&last.name, problem));
         }
     }

@@ -1,3 +1,4 @@
+use std::io::ErrorKind;
 use std::sync::Arc;
 
 use super::{LogQueue, Position, SEGMENTS, StoreId, frame};
@@ -31,16 +32,31 @@ impl LogWriter {
         LogWriter { store, segment, written, closed, buffer, attesting: written }
     }
 
+    /// Begins a log that nothing leads up to. It counts once a manifest starts there.
+    pub fn begin(disk: &dyn Disk, store: StoreId, start: Position) -> Result<Self, StorageError> {
+        let name = SEGMENTS.name(start.0);
+        let file = disk.create(&name).during("create", &name)?;
+        Ok(LogWriter::resume(store, Segment { start, name, file }, start))
+    }
+
     /// Takes over the queued frames. [`Self::write`] must follow, once the store's lock is free.
     pub fn take(&mut self, queue: &mut LogQueue) {
         assert!(self.buffer.is_empty(), "frames were taken and never written");
         self.attesting = queue.swap(&mut self.buffer);
     }
 
-    pub fn write(&mut self) -> Result<(), StorageError> {
+    /// Unlike a sync, a write that found no room can be repeated, once `make_room` has run.
+    pub fn write(&mut self, make_room: impl FnOnce()) -> Result<(), StorageError> {
         frame::seal(&mut self.buffer, self.store, self.written, self.attesting);
         let Segment { start, name, file } = &self.segment;
-        let outcome = file.write_at(self.written.since(*start), &self.buffer);
+        let write = || file.write_at(self.written.since(*start), &self.buffer);
+        let outcome = write().or_else(|error| match error.kind() {
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
+                make_room();
+                write()
+            }
+            _ => Err(error),
+        });
         self.written = self.written.plus(self.buffer.len());
         self.buffer.clear();
         self.buffer.shrink_to(KEPT_BUFFER_BYTES);

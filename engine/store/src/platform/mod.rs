@@ -1,11 +1,13 @@
 //! All that the store asks of the machine, so that a test can stand in for it.
 
 mod os;
+mod view;
 
 use std::io;
 use std::sync::Arc;
 
 pub use os::{OsDisk, SystemClock};
+pub(crate) use view::{View, Viewed};
 
 pub trait Clock: Send + Sync {
     /// Milliseconds since the epoch. It may step either way.
@@ -22,6 +24,16 @@ pub trait Disk: Send + Sync {
     fn remove(&self, name: &str) -> io::Result<()>;
     /// Makes the creations, renames and removals so far survive a power cut.
     fn sync(&self) -> io::Result<()>;
+    fn space(&self) -> io::Result<Space>;
+    /// Keeps this much of the volume from everyone, in place of what was kept before.
+    fn keep_spare(&self, bytes: u64) -> io::Result<()>;
+}
+
+/// The volume that a directory is on.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Space {
+    pub free_bytes: u64,
+    pub total_bytes: u64,
 }
 
 pub trait DiskFile: Send + Sync {
@@ -39,6 +51,10 @@ pub(crate) fn read_rest(file: &dyn DiskFile, offset: u64) -> io::Result<Vec<u8>>
     let mut bytes = vec![0; file.size()?.saturating_sub(offset) as usize];
     file.read_at(offset, &mut bytes)?;
     Ok(bytes)
+}
+
+pub(crate) fn is_lost_sector(error: &io::Error) -> bool {
+    error.raw_os_error() == Some(rustix::io::Errno::IO.raw_os_error())
 }
 
 /// A family of files that differ by a number.

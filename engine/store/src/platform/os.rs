@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use super::{Clock, Disk, DiskFile};
+use super::{Clock, Disk, DiskFile, Space};
 
 pub struct SystemClock;
 
@@ -17,16 +17,17 @@ impl Clock for SystemClock {
 
 type ColdRead = fn(&mut dyn FnMut() -> io::Result<()>) -> io::Result<()>;
 
-/// A real directory, locked against other processes for as long as this lives.
+/// A real directory.
 pub struct OsDisk {
     path: PathBuf,
     directory: File,
     cold_read: ColdRead,
-    _lock: File,
+    /// Held against other processes. `None` if the directory is only being read.
+    lock: Option<File>,
 }
 
 impl OsDisk {
-    /// Creates the directory if it is missing.
+    /// Creates the directory if it is missing, and locks it for as long as this lives.
     pub fn open(path: &Path) -> io::Result<Self> {
         let path = std::path::absolute(path)?;
         let missing = path.ancestors().take_while(|ancestor| !ancestor.exists()).count();
@@ -36,11 +37,21 @@ impl OsDisk {
             File::open(parent)?.sync_all()?;
         }
         let lock = read_write().create(true).open(path.join("LOCK"))?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => io::Error::other("another engine is using it"),
-            TryLockError::Error(error) => error,
-        })?;
-        Ok(OsDisk { directory: File::open(&path)?, path, cold_read: |read| read(), _lock: lock })
+        try_lock(&lock, "another engine is using it")?;
+        Ok(OsDisk {
+            directory: File::open(&path)?,
+            path,
+            cold_read: |read| read(),
+            lock: Some(lock),
+        })
+    }
+
+    /// Opens a directory that an engine may be using, to copy it. Backups take turns, since one
+    /// might prune what another is about to rely on.
+    pub fn open_for_backup(path: &Path) -> io::Result<Self> {
+        let directory = File::open(path)?;
+        try_lock(&directory, "another backup of it is running")?;
+        Ok(OsDisk { directory, path: path.to_owned(), cold_read: |read| read(), lock: None })
     }
 
     /// Runs each read that misses the page cache through `wrapper`, so that an async runtime can
@@ -53,6 +64,13 @@ impl OsDisk {
         let file = options.open(self.path.join(name))?;
         Ok(Arc::new(OsFile { file, cold_read: self.cold_read }))
     }
+}
+
+fn try_lock(file: &File, if_taken: &str) -> io::Result<()> {
+    file.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => io::Error::other(if_taken),
+        TryLockError::Error(error) => error,
+    })
 }
 
 fn read_write() -> OpenOptions {
@@ -72,7 +90,7 @@ impl Disk for OsDisk {
     }
 
     fn open(&self, name: &str) -> io::Result<Arc<dyn DiskFile>> {
-        self.file(name, &read_write())
+        self.file(name, read_write().write(self.lock.is_some()))
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
@@ -85,6 +103,24 @@ impl Disk for OsDisk {
 
     fn sync(&self) -> io::Result<()> {
         self.directory.sync_all()
+    }
+
+    fn space(&self) -> io::Result<Space> {
+        let volume = rustix::fs::fstatvfs(&self.directory)?;
+        // Some file systems report no size at all.
+        let bytes = |blocks: u64| {
+            if volume.f_blocks == 0 { u64::MAX } else { blocks.saturating_mul(volume.f_frsize) }
+        };
+        Ok(Space { free_bytes: bytes(volume.f_bavail), total_bytes: bytes(volume.f_blocks) })
+    }
+
+    /// The blocks belong to the lock file, beyond its end.
+    fn keep_spare(&self, bytes: u64) -> io::Result<()> {
+        let lock = self.lock.as_ref().ok_or(io::ErrorKind::ReadOnlyFilesystem)?;
+        match bytes {
+            0 => lock.set_len(0),
+            _ => Ok(rustix::fs::fallocate(lock, rustix::fs::FallocateFlags::KEEP_SIZE, 0, bytes)?),
+        }
     }
 }
 

@@ -73,15 +73,19 @@ impl Store {
         let held = topic.map_or_else(Totals::default, |topic| topic.marks.live);
         check_caps(config, held, append.batch.totals)?;
         self.check_room(state, config, append.batch, key.is_some())?;
+        let needs_disk = config.class() != Durability::Ephemeral;
         // A dead letter only moves, and is what frees its queue.
         if companion.is_none() {
             self.check_total(state, config, append.batch)?;
         }
 
-        let (id, created) = match topic {
-            Some(topic) => (topic.id, false),
-            None => {
-                let config = config.clone();
+        let found = topic.map(|topic| topic.id).ok_or_else(|| config.clone());
+        if needs_disk {
+            self.check_space_or_flush(state, append.batch.encoded.len() as u64)?;
+        }
+        let (id, created) = match found {
+            Ok(id) => (id, false),
+            Err(config) => {
                 self.check_config(state, None, &config)?;
                 (state.create(name, config, now_ms), true)
             }
@@ -142,11 +146,13 @@ impl Store {
         match &state.upkeep.flush_error {
             _ if state.log.unflushed_bytes() < max => Ok(()),
             Some(error) => Err(error.clone().into()),
-            None => {
-                let flushed = self.ticket(Milestone::Flushed(state.log.flushed.plus(1)));
-                Err(AppendError::Backlog { flushed, max })
-            }
+            None => Err(self.backlog(state)),
         }
+    }
+
+    pub(crate) fn backlog(&self, state: &State) -> AppendError {
+        let flushed = self.ticket(Milestone::Flushed(state.log.flushed.plus(1)));
+        AppendError::Backlog { flushed, max: 2 * self.options.flush_bytes }
     }
 
     pub(crate) fn check_ram(

@@ -83,7 +83,7 @@ impl Store {
             durable.map(|topic| topic.kept_at).filter(|at| *at > state.log.flushed)
         {
             state.upkeep.flush_requested = true;
-            ticket = self.ticket(Milestone::Flushed(kept_at.max(state.log.content_end)));
+            ticket = self.ticket(Milestone::Flushed(kept_at.max(state.log.end)));
         }
         Ok(Configured { created, would_drop, ticket })
     }

@@ -18,6 +18,14 @@ pub struct Statistics {
     pub ephemeral_bytes: u64,
     pub event_bytes: u64,
     pub groups: u64,
+    pub volume_bytes: u64,
+    pub free_bytes: u64,
+    /// Whether records are being refused for lack of space.
+    pub is_full: bool,
+    pub scrubbed_bytes: u64,
+    /// When the scrub last got through all the data, or 0.
+    pub scrubbed_ts: u64,
+    pub corrupt_extents: u64,
 }
 
 pub(super) fn page_start<'a>(prefix: &'a str, after: Option<&'a str>) -> Bound<&'a str> {
@@ -79,8 +87,15 @@ impl Store {
     }
 
     pub fn statistics(&self) -> Statistics {
+        let (scrubbed_bytes, scrubbed_ts, corrupt_extents) = self.scrubbing.lock().figures();
         let state = self.lock();
         Statistics {
+            volume_bytes: state.room.space.total_bytes,
+            free_bytes: state.free_bytes(),
+            is_full: self.check_space(&state, self.options.block_bytes as u64).is_err(),
+            scrubbed_bytes,
+            scrubbed_ts,
+            corrupt_extents,
             topics: state.catalog.count(),
             routers: state.catalog.routers.count(),
             watch_sessions: state.catalog.sessions.count(),

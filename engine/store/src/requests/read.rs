@@ -188,7 +188,11 @@ fn opening(
         return (Some(Tombstone { earliest_seq: floor.next(), ..gap.tombstone(head_seq) }), floor);
     }
     // A new reader never asked for what a deleted topic of this name held.
-    let cursor = if cursor == Seq::ZERO && !had_position { topic.marks.origin } else { cursor };
+    let cursor = if cursor == Seq::ZERO && !had_position && topic.follows_a_deleted_one() {
+        topic.marks.origin
+    } else {
+        cursor
+    };
     let start = topic.pass_dead(cursor).min(end.max(cursor));
     (topic.gaps.between(cursor, start).map(|gap| gap.tombstone(head_seq)), start)
 }

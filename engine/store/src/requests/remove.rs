@@ -68,6 +68,7 @@ impl Store {
         // Logged even if it removes nothing: what it names may be evicted or acked, yet in a file.
         let (head, left, ts) = (marks.head, marks.live - totals, self.clock.now_ms());
         state.record(&[Op::Remove { topic, head, seqs, left, ts }], Urgency::Now);
+        state.upkeep.freed_bytes += totals.bytes;
         let after = state.catalog.get(topic).ok_or(ReadError::TopicNotFound)?.describe();
         Ok(Removed { records: totals.records, state: after, ticket: self.sync_ticket(&mut state) })
     }

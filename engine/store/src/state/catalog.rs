@@ -35,6 +35,7 @@ pub(crate) struct Footprint {
     pub live_bytes: u64,
     pub ephemeral_bytes: u64,
     pub event_bytes: u64,
+    pub unflushed_bytes: u64,
     pub groups: u64,
     pub keys: u64,
     pub leases: u64,
@@ -47,6 +48,7 @@ impl Footprint {
             live_bytes: if is_events { 0 } else { topic.marks.live.bytes },
             ephemeral_bytes: if topic.is_ephemeral() && !is_events { memory_bytes } else { 0 },
             event_bytes: if is_events { memory_bytes } else { 0 },
+            unflushed_bytes: if topic.is_ephemeral() { 0 } else { memory_bytes },
             groups: topic.groups.count(),
             keys: topic.keys.count(),
             leases: topic.queue.leases.count() + topic.groups.leases(),
@@ -57,6 +59,7 @@ impl Footprint {
         self.live_bytes = self.live_bytes - old.live_bytes + new.live_bytes;
         self.ephemeral_bytes = self.ephemeral_bytes - old.ephemeral_bytes + new.ephemeral_bytes;
         self.event_bytes = self.event_bytes - old.event_bytes + new.event_bytes;
+        self.unflushed_bytes = self.unflushed_bytes - old.unflushed_bytes + new.unflushed_bytes;
         self.groups = self.groups - old.groups + new.groups;
         self.keys = self.keys - old.keys + new.keys;
         self.leases = self.leases - old.leases + new.leases;

@@ -11,6 +11,8 @@ use super::Topic;
 
 /// How long the rest of a page that was cut short waits for its reader to come back.
 const RETURN_WITHIN_MS: u64 = 5000;
+/// In case the clock has stepped back.
+const LEAST_JUMP: u64 = 1 << 20;
 const MAX_EXPECTED: usize = 256;
 
 /// A reader's presence on an `events` topic, until dropped.
@@ -91,6 +93,14 @@ impl Audience {
 impl Topic {
     pub fn is_events(&self) -> bool {
         self.config.kind == TopicType::Events
+    }
+
+    /// The highest seq that it may have issued. After a restore a topic is just below the ceiling,
+    /// and an `events` topic's whole reservation would carry it above, and past the next restore.
+    pub fn may_have_reached(&self, ceiling: Option<Seq>) -> Seq {
+        let bound =
+            ceiling.filter(|_| self.is_events()).map(|it| it.max(self.marks.head.plus(LEAST_JUMP)));
+        bound.map_or(self.reservation.through, |bound| bound.min(self.reservation.through))
     }
 
     /// A listener starts at the head, unless `cursor` is one that is expected back.

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use topics_protocol::Seq;
+use topics_protocol::{Reason, Seq};
 
 /// What a deleted topic leaves for its successor.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -19,6 +19,8 @@ pub(crate) struct Graves {
     by_age: BTreeMap<u64, (Arc<str>, Grave)>,
     max: usize,
     pub forgotten_head: Seq,
+    /// After a restore or a repair: any name may have been used up to here.
+    pub unknown_heads: Option<(Seq, Reason)>,
 }
 
 impl Graves {
@@ -41,11 +43,17 @@ impl Graves {
         }
     }
 
-    /// What a new topic of this name must start above.
-    pub fn take(&mut self, name: &str) -> Grave {
+    /// What a new topic of this name must start above, and what its readers are told.
+    pub fn take(&mut self, name: &str) -> (Grave, Reason) {
         let known = self.by_name.remove(name).and_then(|age| self.by_age.remove(&age));
         let head = self.forgotten_head;
-        known.map_or(Grave { floor: head, head, records: 0 }, |(_, grave)| grave)
+        let grave = known.map_or(Grave { floor: head, head, records: 0 }, |(_, grave)| grave);
+        match self.unknown_heads {
+            Some((head, reason)) if head > grave.head => {
+                (Grave { floor: head, head, records: 0 }, reason)
+            }
+            _ => (grave, Reason::Recreated),
+        }
     }
 
     pub fn head_of(&self, name: &str) -> Option<Seq> {

@@ -83,7 +83,7 @@ impl Group {
         self.queue.trim(gap.gap_to);
     }
 
-    /// Charges a gap at the head.
+    /// Charges a gap that no eviction made.
     pub(super) fn lose_newest(&mut self, gap: Gap) {
         (self.lost.gaps, self.lost.records) =
             (self.lost.gaps + 1, self.lost.records + gap.missed_estimate);

@@ -56,7 +56,7 @@ impl Groups {
         }
     }
 
-    fn change_all(&mut self, mut change: impl FnMut(&mut Group)) {
+    pub(super) fn change_all(&mut self, mut change: impl FnMut(&mut Group)) {
         self.charge_debt();
         (self.leases, self.safe_through, self.any_overtaken) = (0, Seq(u64::MAX), false);
         for group in self.by_name.values_mut() {

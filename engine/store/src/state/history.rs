@@ -25,6 +25,10 @@ impl History {
         self.extents.iter().cloned().collect()
     }
 
+    pub fn extent_above(&self, cursor: Seq) -> Option<Arc<Extent>> {
+        self.extents.get(self.extents.partition_point(|it| it.span().last_seq <= cursor)).cloned()
+    }
+
     pub fn closed_blocks(&self) -> usize {
         self.closed.len()
     }

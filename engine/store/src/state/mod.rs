@@ -3,10 +3,12 @@
 
 mod apply;
 mod catalog;
+mod ceiling;
 mod config;
 mod cut;
 mod events;
 mod gaps;
+mod give_up;
 mod graves;
 mod group;
 mod groups;
@@ -29,6 +31,7 @@ use std::collections::VecDeque;
 use topics_protocol::{Durability, Seq};
 
 pub(crate) use catalog::{Catalog, Unerased};
+pub(crate) use ceiling::seq_ceiling;
 pub(crate) use config::StoredConfig;
 pub(crate) use cut::{Access, Miss};
 pub use events::Listener;
@@ -50,6 +53,7 @@ pub(crate) use topic::{Marks, Pending, Topic, TopicId};
 use crate::StorageError;
 use crate::log::{LogQueue, Op, Position, Urgency};
 use crate::records::Totals;
+use crate::space::Room;
 
 #[derive(Default)]
 pub(crate) struct State {
@@ -58,6 +62,7 @@ pub(crate) struct State {
     /// Topics with records that become visible at a position, in log order.
     awaiting: VecDeque<(Position, TopicId)>,
     pub upkeep: Upkeep,
+    pub room: Room,
     pub syncs: u64,
     /// Set for good when the log can no longer be trusted to take a write.
     pub failure: Option<StorageError>,
@@ -78,6 +83,10 @@ pub(crate) struct Upkeep {
 
 impl State {
     pub fn check_writable(&self) -> Result<(), StorageError> {
+        self.check_open().and_then(|()| self.check_free(0))
+    }
+
+    pub fn check_open(&self) -> Result<(), StorageError> {
         match &self.failure {
             Some(failure) => Err(failure.clone()),
             None if self.closed => Err(StorageError::Closed),

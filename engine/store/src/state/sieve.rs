@@ -89,6 +89,10 @@ impl Seqs {
         }
     }
 
+    pub fn drop_within(&mut self, first: Seq, last: Seq) {
+        Arc::make_mut(&mut self.0).remove_range(first.0..=last.0);
+    }
+
     pub fn drop_through(&mut self, seq: Seq) {
         if self.0.min().is_some_and(|lowest| lowest <= seq.0) {
             Arc::make_mut(&mut self.0).remove_range(..=seq.0);

@@ -159,12 +159,19 @@ impl Topic {
         }
     }
 
+    /// The seqs up to its origin may instead have been lost, which a reader from 0 is told of.
+    pub fn follows_a_deleted_one(&self) -> bool {
+        self.gaps
+            .first_above(self.marks.origin.previous())
+            .is_some_and(|gap| gap.reason == Reason::Recreated)
+    }
+
     /// Continues above a predecessor, skipping a seq so that even a caught-up reader is told.
-    pub(super) fn succeed(&mut self, grave: Grave, ts: u64) {
+    pub(super) fn succeed(&mut self, (grave, reason): (Grave, Reason), ts: u64) {
         if grave.head > Seq::ZERO {
-            self.jump(grave.floor, Reason::Recreated, 0, ts);
+            self.jump(grave.floor, reason, 0, ts);
             let (from, to) = (grave.floor.next(), grave.head.next());
-            self.gaps.insert(Gap::new(from, to, Reason::Recreated, grave.records, ts));
+            self.gaps.insert(Gap::new(from, to, reason, grave.records, ts));
             // No job of this topic's was lost.
             self.queue.untold.clear();
             self.marks = Marks { origin: to, floor: to, head: to, ..Marks::default() };
@@ -199,20 +206,27 @@ impl Topic {
     ) {
         // A replay can be ahead: it has already dropped what was only ever in RAM.
         if through > self.marks.floor {
-            for (cursor, through) in self.gaps.around(self.marks.floor, through) {
-                // A gap ends at a lost record, so that a reader who missed only deletes is not told.
-                let (from, to) =
-                    (self.removed.pass(cursor).next(), self.removed.pass_down(through));
-                if from <= to {
-                    let records = self.live_between(cursor, through);
-                    let gap = Gap::new(from, to, reason, records, ts).written(written);
-                    self.charge_groups(gap);
-                    self.lose(gap);
-                }
+            for gap in self.gaps_for(self.marks.floor, through, reason, ts) {
+                self.charge_groups(gap.written(written));
+                self.lose(gap.written(written));
             }
             self.marks.live = left;
             self.raise_floor(through);
         }
+    }
+
+    /// The gaps that losing the live records above `cursor`, up to `through`, would make.
+    pub(super) fn gaps_for(&self, cursor: Seq, through: Seq, reason: Reason, ts: u64) -> Vec<Gap> {
+        let gap = |(cursor, through)| {
+            // A gap ends at a lost record, so that a reader who missed only deletes is not told.
+            let (from, to) = (self.removed.pass(cursor).next(), self.removed.pass_down(through));
+            (from <= to).then(|| Gap::new(from, to, reason, self.live_between(cursor, through), ts))
+        };
+        self.gaps
+            .around(cursor.max(self.marks.floor), through)
+            .into_iter()
+            .filter_map(gap)
+            .collect()
     }
 
     pub(super) fn jump(&mut self, through: Seq, reason: Reason, missed: u64, ts: u64) {
@@ -228,7 +242,7 @@ impl Topic {
     }
 
     /// Notes a loss of this topic's own, for readers and for the next claim.
-    fn lose(&mut self, gap: Gap) {
+    pub(super) fn lose(&mut self, gap: Gap) {
         self.gaps.insert(gap);
         if self.is_queue() {
             self.queue.lose(gap);
@@ -241,11 +255,13 @@ impl Topic {
         self.queue.leases.forget_all(seqs);
         self.groups.forget_jobs(seqs);
         self.raise_floor(self.marks.floor);
-        if let Some((first, last)) = seqs.bounds() {
-            let mut history = std::mem::take(&mut self.history);
-            history.retain_within(first, last, |span| self.live_in(span) > 0);
-            self.history = history;
-        }
+        seqs.bounds().into_iter().for_each(|(first, last)| self.drop_dead_within(first, last));
+    }
+
+    pub(super) fn drop_dead_within(&mut self, first: Seq, last: Seq) {
+        let mut history = std::mem::take(&mut self.history);
+        history.retain_within(first, last, |span| self.live_in(span) > 0);
+        self.history = history;
     }
 
     /// Reads from `extent` in place of what it was written from, unless all of it has gone since.
@@ -255,7 +271,7 @@ impl Topic {
         }
     }
 
-    fn raise_floor(&mut self, through: Seq) {
+    pub(super) fn raise_floor(&mut self, through: Seq) {
         self.marks.floor = self.pass_dead(through);
         self.removed.drop_through(self.marks.floor);
         self.history.drop_through(self.marks.floor);

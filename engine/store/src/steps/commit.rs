@@ -1,4 +1,4 @@
-use crate::log::LogWriter;
+use crate::log::{LogWriter, write_witness};
 use crate::state::State;
 use crate::{StorageError, Store};
 
@@ -36,8 +36,17 @@ impl Store {
             writer.take(&mut state.log);
             at_end(&mut state)
         };
-        writer.write().inspect_err(|error| self.fail(error))?;
+        writer.write(|| self.give_up_spare()).inspect_err(|error| self.fail(error))?;
         Ok(seen)
+    }
+
+    /// A failure only leaves the older word standing, and the next sweep tries again.
+    pub(super) fn witness_sync(&self) {
+        let synced = self.progress.borrow().synced;
+        if synced > self.lock().log.witnessed && write_witness(&*self.disk, self.id, synced).is_ok()
+        {
+            self.lock().log.witnessed = synced;
+        }
     }
 
     /// Stops cleanly: refuses further writes, gives back every reservation, and flushes.

@@ -1,5 +1,6 @@
 use std::io::ErrorKind;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::pack::Packer;
 use crate::data::DataFile;
@@ -25,9 +26,10 @@ impl Store {
     pub fn flush_is_due(&self) -> bool {
         let state = self.lock();
         let waited_ms = self.clock.now_ms().abs_diff(state.upkeep.last_flush_ms);
-        let changed = state.log.content_end > state.log.flushed || state.upkeep.freed_bytes > 0;
+        let changed = state.log.end > state.log.flushed || state.upkeep.freed_bytes > 0;
         self.flush_is_pressing(&state)
             || state.upkeep.freed_bytes >= RECLAIM_BYTES && waited_ms >= RECLAIM_INTERVAL_MS
+            || state.upkeep.freed_bytes > 0 && self.is_short_of_space(&state)
             || changed && waited_ms >= QUIET_INTERVAL_MS
     }
 
@@ -36,6 +38,10 @@ impl Store {
     pub fn flush(&self) -> Result<(), StorageError> {
         let mut manifest_files = self.manifest_files.lock();
         let flushed = self.checkpoint(&mut manifest_files);
+        // Before a waiting write is told, so that it finds the room.
+        flushed.iter().for_each(|position| self.remove_log_before(*position));
+        self.remove_unused_files();
+        self.measure_space();
         {
             let mut state = self.lock();
             state.upkeep.flush_error = flushed.clone().err();
@@ -48,9 +54,7 @@ impl Store {
         }
         if let Ok(position) = flushed {
             self.progress.send_modify(|progress| progress.flushed = position);
-            self.remove_log_before(position);
         }
-        self.remove_unused_files();
         flushed.map(drop)
     }
 
@@ -58,6 +62,11 @@ impl Store {
         &self,
         manifest_files: &mut Vec<Arc<DataFile>>,
     ) -> Result<Position, StorageError> {
+        // One that ran out of room would take the log's last bytes with it.
+        self.check_room_to_flush().or_else(|_| {
+            self.drop_dead_files(manifest_files)?;
+            self.check_room_to_flush()
+        })?;
         let (mut manifest, unflushed) = {
             let mut writer = self.writer.lock();
             let snapshot = self.write_queued(&mut writer, |state| self.snapshot(state))?;
@@ -75,7 +84,8 @@ impl Store {
         }
         packer.install()?;
         manifest.header.next_file = self.files.lock().next_number;
-        manifest.draft(&*self.disk)?;
+        let manifest_bytes = manifest.draft(&*self.disk)?;
+        self.lock().room.manifest_bytes = manifest_bytes;
 
         // While either manifest might be the one on disk, the files of both are kept.
         let files = manifest.files();
@@ -83,6 +93,28 @@ impl Store {
         manifest::publish(&*self.disk).inspect_err(|error| self.fail(error))?;
         *manifest_files = files;
         Ok(manifest.header.log_start)
+    }
+
+    fn check_room_to_flush(&self) -> Result<(), StorageError> {
+        self.measure_space();
+        let state = self.lock();
+        state.check_free(state.flush_needs_bytes())
+    }
+
+    /// With no room for a new manifest, a file that the old one lists can still go, once the synced
+    /// log says that all of its records have.
+    fn drop_dead_files(&self, manifest_files: &mut Vec<Arc<DataFile>>) -> Result<(), StorageError> {
+        // This list holds one reference, and the list of all files the other.
+        let is_dead = |file: &mut Arc<DataFile>| {
+            Arc::strong_count(file) == 2 && !file.was_copied.load(Relaxed)
+        };
+        let dead = Vec::from_iter(manifest_files.extract_if(.., is_dead));
+        if !dead.is_empty() {
+            self.commit().inspect_err(|_| manifest_files.extend(dead.iter().cloned()))?;
+            drop(dead);
+            self.remove_unused_files();
+        }
+        Ok(())
     }
 
     /// The manifest as of the log's end, and for each of its topics the blocks still in memory.
@@ -105,6 +137,7 @@ impl Store {
             next_topic: catalog.next_id,
             next_file: 0,
             forgotten_head: catalog.graves.forgotten_head,
+            unknown_heads: catalog.graves.unknown_heads,
         };
         (Manifest::of(header, catalog, topics), unflushed)
     }

@@ -84,7 +84,7 @@ impl Store {
             let page = self.read_while(&router.config.0.source, read, |it| copies.take(it));
 
             let mut state = self.lock();
-            if state.check_writable().is_err() {
+            if state.check_open().is_err() {
                 return false;
             }
             if !is_current(&state, &copies) {
@@ -138,12 +138,17 @@ impl Store {
                 cursor.next()
             )
         };
+        state.check_free(0).map_err(|error| error.to_string())?;
         if records > 0 {
             let dest = state.catalog.get(router.dest).map(|dest| dest.config.clone());
             let dest = dest.unwrap_or_default();
             let fits =
                 self.check_ram(state, &dest, &batch).and(self.check_total(state, &dest, &batch));
             fits.map_err(|error| error.to_string())?;
+            if dest.class() != Durability::Ephemeral {
+                self.check_space(state, batch.encoded.len() as u64)
+                    .map_err(|error| error.to_string())?;
+            }
         } else if blocked.is_some() && (lost.is_some() || cursor == router.cursor) {
             // The loss waits too, so that a long pause ends in one tombstone and not in many.
             return Err(full());

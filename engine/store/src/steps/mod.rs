@@ -4,9 +4,15 @@ mod commit;
 mod erase;
 mod flush;
 mod forward;
+mod load;
 mod pack;
 mod recover;
 mod rewrite;
+mod scrub;
 mod sweep;
 
 pub(crate) use erase::Erasure;
+pub(crate) use load::{Loaded, replay_op};
+pub(crate) use pack::Packer;
+pub(crate) use recover::{RESTORING, initialize, random_id};
+pub(crate) use scrub::Scrub;

@@ -10,7 +10,7 @@ pub(super) const LARGE_BLOCKS: usize = 16;
 
 /// Puts new extents into files. A busy topic's file can later go whole; quiet topics share one,
 /// because syncing hundreds of small files costs many times more than syncing one.
-pub(super) struct Packer<'a> {
+pub(crate) struct Packer<'a> {
     store: &'a Store,
     shared: Option<DataWriter>,
     written: Vec<(TopicId, Arc<Extent>)>,
@@ -22,7 +22,7 @@ impl<'a> Packer<'a> {
     }
 
     fn new_file(&self) -> Result<DataWriter, StorageError> {
-        let file = self.store.files.lock().allocate();
+        let file = self.store.files.lock().allocate(self.store.start_id);
         DataWriter::create(&*self.store.disk, file, self.store.options.block_bytes)
     }
 

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::pack::{LARGE_BLOCKS, Packer};
 use crate::data::{Extent, Source};
@@ -19,6 +20,7 @@ struct Job {
     topic: TopicId,
     sieve: Sieve,
     extents: Vec<Arc<Extent>>,
+    live_bytes: u64,
 }
 
 impl Job {
@@ -52,7 +54,13 @@ impl Store {
             return Ok(finished);
         }
 
-        let copied_bytes = self.copy(jobs)?;
+        let copied_bytes = match self.copy(jobs) {
+            // What earlier rewrites have copied is freed by a flush.
+            Err(StorageError::Full { .. }) if self.lock().upkeep.freed_bytes > 0 => {
+                return self.flush().map(|()| true);
+            }
+            copied => copied?,
+        };
         if copied_bytes > 0 {
             let upkeep = &mut self.lock().upkeep;
             upkeep.freed_bytes += copied_bytes + dead_bytes;
@@ -65,12 +73,19 @@ impl Store {
 
     fn copy(&self, jobs: Vec<Job>) -> Result<u64, StorageError> {
         let (mut packer, mut copied_bytes) = (Packer::new(self), 0);
+        let (mut written_bytes, mut no_room) = (0, None);
         for job in jobs {
             if copied_bytes >= self.options.flush_bytes {
                 break;
             }
+            if let Err(full) = self.check_room_to_copy(written_bytes + job.live_bytes) {
+                no_room = Some(full);
+                continue;
+            }
+            written_bytes += job.live_bytes;
             match self.load(&job) {
                 Ok(blocks) => {
+                    job.extents.iter().for_each(|old| old.file.was_copied.store(true, Relaxed));
                     packer.add(job.topic, blocks, &job.sieve)?;
                     copied_bytes +=
                         job.extents.iter().map(|old| old.placement.size_bytes).sum::<u64>();
@@ -78,12 +93,22 @@ impl Store {
                 Err(error) => tracing::warn!(%error, "an unreadable extent is left as it is"),
             }
         }
-        packer.install().map(|()| copied_bytes)
+        let installed = packer.install();
+        self.measure_space();
+        installed.and(no_room.filter(|_| copied_bytes == 0).map_or(Ok(copied_bytes), Err))
+    }
+
+    /// `bytes` is an estimate, so there must be room for half as much again.
+    fn check_room_to_copy(&self, bytes: u64) -> Result<(), StorageError> {
+        let state = self.lock();
+        state.check_free(state.flush_needs_bytes() + bytes + bytes / 2)
     }
 
     /// The work there is, and the dead bytes in the files that it would empty.
     fn plan_rewrites(&self, doomed: &BTreeSet<u64>) -> (Vec<Job>, u64) {
         let large_bytes = (LARGE_BLOCKS * self.options.block_bytes) as u64;
+        // A merge must fit in the volume's reserve.
+        let large_bytes = large_bytes.min(self.options.flush_bytes / MERGE_COUNT as u64);
         let (mut jobs, mut files) = (Vec::new(), BTreeMap::new());
         self.for_each_topic(|state, id| {
             let Some(topic) = state.catalog.get(id) else { return };
@@ -92,11 +117,17 @@ impl Store {
                 let file = files.entry(extent.file.number).or_insert((extent.file.size_bytes(), 0));
                 file.1 += live_bytes(topic, extent);
             }
-            let job = |extents| Job { topic: id, sieve: topic.sieve(), extents };
+            let job = |extents: Vec<Arc<_>>| {
+                let live_bytes = extents.iter().map(|extent| live_bytes(topic, extent)).sum();
+                Job { topic: id, sieve: topic.sieve(), extents, live_bytes }
+            };
             jobs.extend(group(&extents, large_bytes).into_iter().map(job));
         });
+        let is_short = self.is_short_of_space(&self.lock());
         files.retain(|file, (size_bytes, live_bytes)| {
-            *live_bytes < *size_bytes / 2 || doomed.contains(file)
+            let dead_bytes = size_bytes.saturating_sub(*live_bytes);
+            let is_worth_it = dead_bytes > (*size_bytes / 10).max(self.options.block_bytes as u64);
+            *live_bytes < *size_bytes / 2 || is_short && is_worth_it || doomed.contains(file)
         });
         let to_empty = files.keys().copied().collect();
         jobs.retain(|job| job.extents.len() > 1 || job.touches(&to_empty));

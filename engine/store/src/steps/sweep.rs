@@ -33,8 +33,9 @@ impl Store {
             // A pause for any cause but a full destination has nothing else to end it.
             state.catalog.routers.resume_all();
             state.catalog.forget_old_arrivals();
-            state.log.attest();
         }
+        self.witness_sync();
         self.remove_unused_files();
+        self.measure_space();
     }
 }

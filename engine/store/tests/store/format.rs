@@ -77,6 +77,7 @@ fn write_the_current_format() {
         rig.store.commit().unwrap();
         rig.reopen().unwrap();
     }
+    rig.store.sweep();
     fs::create_dir(directory(1)).unwrap();
     for (name, bytes) in rig.disk.files("") {
         fs::write(directory(1).join(name), bytes).unwrap();

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use topics_protocol::{Durability, Reason, RouterConfig, Seq, TagMatch, TopicConfig};
+use topics_store::offline::{Directory, Image, Part};
 use topics_store::{
     Append, AppendError, Appended, Batch, Configure, Options, Page, Read, ReadError, Record,
     Remove, Route, StorageError, Store,
@@ -71,10 +72,14 @@ impl Rig {
     }
 
     pub fn with(change: impl FnOnce(&mut Options)) -> Self {
+        Rig::on(TestDisk::default(), change)
+    }
+
+    pub fn on(disk: TestDisk, change: impl FnOnce(&mut Options)) -> Self {
         let mut options = Options::for_memory(64 << 20);
         (options.block_bytes, options.cache_bytes) = (200, 16 << 10);
         change(&mut options);
-        let (disk, clock) = (TestDisk::default(), Arc::new(TestClock::new()));
+        let clock = Arc::new(TestClock::new());
         let store = Store::open(Arc::new(disk.clone()), clock.clone(), options.clone()).unwrap();
         Rig { disk, clock, options, store }
     }
@@ -84,6 +89,25 @@ impl Rig {
         let disk = Arc::new(self.disk.clone());
         self.store = Store::open(disk, self.clock.clone(), self.options.clone())?;
         Ok(())
+    }
+
+    pub fn directory(&self) -> Directory {
+        Directory {
+            disk: Arc::new(self.disk.clone()),
+            clock: self.clock.clone(),
+            options: self.options.clone(),
+        }
+    }
+
+    /// The files of a backup taken now.
+    pub fn back_up(&self) -> Result<Vec<(String, Vec<u8>)>, StorageError> {
+        let Image { state, data, .. } = Image::take(&self.disk, |_| true)?;
+        let read = |Part { name, size_bytes, file, .. }| {
+            let mut bytes = vec![0; size_bytes as usize];
+            file.unwrap().read_at(0, &mut bytes).unwrap();
+            (name, bytes)
+        };
+        Ok(state.into_iter().chain(data).map(read).collect())
     }
 
     /// Loses everything that was not synced.

@@ -1,11 +1,11 @@
 //! A disk that remembers what was synced, and a clock that moves when told.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use topics_store::{Clock, Disk, DiskFile};
+use topics_store::{Clock, Disk, DiskFile, Space};
 
 pub struct TestClock(AtomicU64);
 
@@ -29,6 +29,8 @@ impl Clock for TestClock {
 struct Content {
     written: Vec<u8>,
     synced: Vec<u8>,
+    /// After a failed sync these still read well, but reach the disk only if written again.
+    dropped: BTreeSet<usize>,
 }
 
 type Names = BTreeMap<String, Arc<Mutex<Content>>>;
@@ -39,17 +41,46 @@ struct Directory {
     synced: Names,
     /// How many more changes succeed.
     changes_left: Option<u64>,
+    /// Whether the failure after them is a single one.
+    fails_once: bool,
     opened: Vec<String>,
+    volume: Volume,
+    /// Runs at the next sync of a file that is not the log.
+    interruption: Option<Box<dyn FnOnce() + Send>>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Volume {
+    /// Unlimited without one.
+    size_bytes: Option<u64>,
+    spare_bytes: u64,
+    foreign_bytes: u64,
 }
 
 impl Directory {
     fn change(&mut self) -> io::Result<()> {
         match &mut self.changes_left {
+            Some(0) if self.fails_once => {
+                self.changes_left = None;
+                return Err(io::Error::other("a passing fault"));
+            }
             Some(0) => return Err(ErrorKind::StorageFull.into()),
             Some(left) => *left -= 1,
             None => {}
         }
         Ok(())
+    }
+
+    fn space(&self) -> Space {
+        let Volume { size_bytes, spare_bytes, foreign_bytes } = self.volume;
+        let Some(total_bytes) = size_bytes else {
+            return Space { free_bytes: u64::MAX, total_bytes: u64::MAX };
+        };
+        let used: u64 = self.names.values().map(|it| it.lock().unwrap().written.len() as u64).sum();
+        Space {
+            free_bytes: total_bytes.saturating_sub(used + spare_bytes + foreign_bytes),
+            total_bytes,
+        }
     }
 }
 
@@ -59,7 +90,38 @@ pub struct TestDisk(Arc<Mutex<Directory>>);
 impl TestDisk {
     /// Lets this many more writes, syncs and directory changes through, and fails the rest.
     pub fn fail_after(&self, changes: Option<u64>) {
-        self.0.lock().unwrap().changes_left = changes;
+        let mut directory = self.0.lock().unwrap();
+        (directory.changes_left, directory.fails_once) = (changes, false);
+    }
+
+    /// As [`Self::fail_after`], but only one fails.
+    pub fn fail_once_after(&self, changes: u64) {
+        let mut directory = self.0.lock().unwrap();
+        (directory.changes_left, directory.fails_once) = (Some(changes), true);
+    }
+
+    pub fn of_size(size_bytes: u64) -> Self {
+        let volume = Volume { size_bytes: Some(size_bytes), ..Volume::default() };
+        TestDisk(Arc::new(Mutex::new(Directory { volume, ..Directory::default() })))
+    }
+
+    /// Something else takes all but this much of the volume, or with `None` gives it back.
+    pub fn fill(&self, free_bytes: Option<u64>) {
+        let mut directory = self.0.lock().unwrap();
+        directory.volume.foreign_bytes = 0;
+        let available = directory.space().free_bytes;
+        directory.volume.foreign_bytes =
+            free_bytes.map_or(0, |free| available.saturating_sub(free));
+    }
+
+    pub fn interrupt(&self, interruption: Option<Box<dyn FnOnce() + Send>>) {
+        self.0.lock().unwrap().interruption = interruption;
+    }
+
+    pub fn flip(&self, name: &str, bit: usize) {
+        let mut bytes = self.files(name).remove(name).unwrap();
+        bytes[bit / 8] ^= 1 << (bit % 8);
+        self.put(name, &bytes);
     }
 
     /// Loses what was not synced. `pick(n)` chooses, below n, how much of it happens to survive.
@@ -74,7 +136,7 @@ impl TestDisk {
             };
         }
         let survivor = |(name, content): (String, Arc<Mutex<Content>>)| {
-            let Content { written, synced } = &*content.lock().unwrap();
+            let Content { written, synced, .. } = &*content.lock().unwrap();
             let mut kept = synced.clone();
             if let Some(tail) = written.strip_prefix(&synced[..]) {
                 kept.extend(&tail[..pick(tail.len() + 1)]);
@@ -82,16 +144,28 @@ impl TestDisk {
                 let hole = synced.len() + pick(2 * tail.len() + 1);
                 kept.iter_mut().skip(hole).take(16).for_each(|byte| *byte = 0);
             }
-            (name, Arc::new(Mutex::new(Content { written: kept.clone(), synced: kept })))
+            (
+                name,
+                Arc::new(Mutex::new(Content {
+                    written: kept.clone(),
+                    synced: kept,
+                    ..Content::default()
+                })),
+            )
         };
         let names: Names = names.into_iter().map(survivor).collect();
-        *directory = Directory { synced: names.clone(), names, ..Directory::default() };
+        *directory = Directory {
+            synced: names.clone(),
+            names,
+            volume: directory.volume,
+            ..Directory::default()
+        };
     }
 
     /// Loses all but the first unsynced bytes of each file.
     pub fn cut_power_keeping(&self, bytes: usize) {
         for content in self.0.lock().unwrap().names.values() {
-            let Content { written, synced } = &mut *content.lock().unwrap();
+            let Content { written, synced, .. } = &mut *content.lock().unwrap();
             written.truncate(synced.len() + bytes);
         }
     }
@@ -144,7 +218,7 @@ impl Disk for TestDisk {
         let mut directory = self.0.lock().unwrap();
         directory.opened.push(name.into());
         let content = directory.names.get(name).ok_or(ErrorKind::NotFound)?.clone();
-        Ok(Arc::new(TestFile { disk: self.clone(), content }))
+        Ok(Arc::new(TestFile { disk: self.clone(), content, is_log: name.ends_with(".log") }))
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
@@ -163,11 +237,21 @@ impl Disk for TestDisk {
             Some(())
         })
     }
+
+    fn space(&self) -> io::Result<Space> {
+        Ok(self.0.lock().unwrap().space())
+    }
+
+    fn keep_spare(&self, bytes: u64) -> io::Result<()> {
+        self.0.lock().unwrap().volume.spare_bytes = bytes;
+        Ok(())
+    }
 }
 
 struct TestFile {
     disk: TestDisk,
     content: Arc<Mutex<Content>>,
+    is_log: bool,
 }
 
 impl TestFile {
@@ -191,18 +275,44 @@ impl DiskFile for TestFile {
     }
 
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        let (start, end) = (offset as usize, offset as usize + bytes.len());
-        self.change(|Content { written, .. }| {
-            written.resize(written.len().max(end), 0);
-            written[start..end].copy_from_slice(bytes);
-        })
+        let room =
+            self.disk.space()?.free_bytes.saturating_add(self.size()?.saturating_sub(offset));
+        let mut outcome = self.disk.0.lock().unwrap().change();
+        let mut length = bytes.len().min(room as usize);
+        if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::StorageFull) {
+            return outcome;
+        } else if outcome.is_err() {
+            length /= 2;
+        } else if length < bytes.len() {
+            outcome = Err(ErrorKind::StorageFull.into());
+        }
+        let (range, Content { written, dropped, .. }) =
+            (offset as usize..offset as usize + length, &mut *self.content.lock().unwrap());
+        written.resize(written.len().max(range.end), 0);
+        written[range.clone()].copy_from_slice(&bytes[..length]);
+        dropped.retain(|at| !range.contains(at));
+        outcome
     }
 
     fn truncate(&self, size: u64) -> io::Result<()> {
-        self.change(|content| content.written.resize(size as usize, 0))
+        self.change(|content| {
+            content.written.resize(size as usize, 0);
+            content.dropped.split_off(&(size as usize));
+        })
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.change(|content| content.synced = content.written.clone())
+        let interruption = self.disk.0.lock().unwrap().interruption.take_if(|_| !self.is_log);
+        interruption.into_iter().for_each(|interruption| interruption());
+        let outcome = self.disk.0.lock().unwrap().change();
+        let Content { written, synced, dropped } = &mut *self.content.lock().unwrap();
+        match outcome {
+            Ok(()) => {
+                *synced = written.clone();
+                dropped.iter().for_each(|at| synced[*at] = 0);
+            }
+            Err(_) => dropped.extend(synced.len()..written.len()),
+        }
+        outcome
     }
 }

@@ -3,20 +3,26 @@
 //! The file is a magic, a CRC-32C of the rest (u32), the format version (u32), a [`Header`] and
 //! then entries. That envelope is the same in every format, so any version can refuse a newer one.
 
+mod jobs;
+mod read;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use bytes::{Buf, BufMut};
+use bytes::BufMut;
 use serde::{Deserialize, Serialize};
-use topics_protocol::{GroupConfig, Seq};
+use topics_protocol::{Reason, Seq};
 
-use crate::data::{DataFile, Extent, Files, Placement};
+use self::jobs::{GroupEntry, QueueEntry};
+#[cfg(any(fuzzing, test))]
+pub(crate) use self::read::decode;
+pub(crate) use self::read::{list_extents, load, read};
+use crate::data::{DataFile, Extent, Placement};
 use crate::error::During;
 use crate::log::{Position, StoreId};
-use crate::platform::read_rest;
 use crate::state::{
-    Arrivals, Catalog, Gap, Grave, Group, Job, KeyEntry, Lost, Marks, Queue, Router, Seqs,
-    SharedSession, Sieve, StoredConfig, StoredSession, Topic, TopicId, Unerased,
+    Arrivals, Catalog, Gap, Grave, KeyEntry, Marks, Router, Seqs, SharedSession, Sieve,
+    StoredConfig, StoredSession, Topic, TopicId,
 };
 use crate::{Disk, StorageError, codec};
 
@@ -33,6 +39,7 @@ pub(crate) struct Header {
     pub next_topic: TopicId,
     pub next_file: u64,
     pub forgotten_head: Seq,
+    pub unknown_heads: Option<(Seq, Reason)>,
 }
 
 // Stored by position in this list: add new variants at the end, and never change an old one.
@@ -40,6 +47,7 @@ pub(crate) struct Header {
 enum Entry<'a> {
     File {
         number: u64,
+        stamp: u64,
         size_bytes: u64,
     },
     Grave {
@@ -78,63 +86,6 @@ enum Entry<'a> {
         arrivals: Arrivals,
     },
     Session(StoredSession),
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-struct QueueEntry {
-    dead_lettered: u64,
-    untold: Vec<Gap>,
-    jobs: Vec<(Seq, Job)>,
-    fresh_above: Seq,
-}
-
-impl QueueEntry {
-    fn of(queue: &Queue) -> Self {
-        let Queue { leases, dead_lettered, untold, .. } = queue;
-        QueueEntry {
-            dead_lettered: *dead_lettered,
-            untold: untold.clone(),
-            jobs: leases.all(),
-            fresh_above: leases.fresh_above,
-        }
-    }
-
-    fn restore(&self) -> Queue {
-        let mut queue = Queue::default();
-        (queue.dead_lettered, queue.untold) = (self.dead_lettered, self.untold.clone());
-        self.jobs.iter().for_each(|(seq, job)| queue.leases.set(*seq, job.clone()));
-        queue.leases.fresh_above = self.fresh_above;
-        queue
-    }
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-struct GroupEntry {
-    name: Arc<str>,
-    config: StoredConfig<GroupConfig>,
-    queue: QueueEntry,
-    lost: Lost,
-    last_seen_ts: Option<u64>,
-}
-
-impl GroupEntry {
-    fn of((name, group): (&Arc<str>, &Group)) -> Self {
-        let (config, queue) = (StoredConfig(group.config.clone()), QueueEntry::of(&group.queue));
-        GroupEntry {
-            name: name.clone(),
-            config,
-            queue,
-            lost: group.lost,
-            last_seen_ts: group.last_seen_ts,
-        }
-    }
-
-    fn restore(&self) -> Group {
-        let mut group = Group::default();
-        (group.config, group.queue) = (self.config.0.clone(), self.queue.restore());
-        (group.lost, group.last_seen_ts) = (self.lost, self.last_seen_ts);
-        group
-    }
 }
 
 pub(crate) struct Manifest {
@@ -214,7 +165,11 @@ impl Manifest {
         codec::encode_into(&mut output, &self.header);
         let mut put = |entry: Entry<'_>| codec::encode_into(&mut output, &entry);
         for file in self.files() {
-            put(Entry::File { number: file.number, size_bytes: file.size_bytes() });
+            put(Entry::File {
+                number: file.number,
+                stamp: file.stamp,
+                size_bytes: file.size_bytes(),
+            });
         }
         self.graves.iter().for_each(|(name, grave)| put(Entry::Grave { name, grave: *grave }));
         self.unerased_since_ms.into_iter().for_each(|since_ms| put(Entry::Unerased { since_ms }));
@@ -247,11 +202,11 @@ impl Manifest {
         output
     }
 
-    /// Writes and syncs it under another name. Until [`publish`], a failure changes nothing.
-    pub fn draft(&self, disk: &dyn Disk) -> Result<(), StorageError> {
-        let file = disk.create(DRAFT).during("create", DRAFT)?;
-        file.write_at(0, &self.encode()).during("write", DRAFT)?;
-        file.sync().during("sync", DRAFT)
+    /// Writes and syncs it under another name, and returns its size. Until [`publish`], a failure changes nothing.
+    pub fn draft(&self, disk: &dyn Disk) -> Result<u64, StorageError> {
+        let (file, bytes) = (disk.create(DRAFT).during("create", DRAFT)?, self.encode());
+        file.write_at(0, &bytes).during("write", DRAFT)?;
+        file.sync().during("sync", DRAFT).map(|()| bytes.len() as u64)
     }
 }
 
@@ -261,76 +216,4 @@ pub(crate) fn publish(disk: &dyn Disk) -> Result<(), StorageError> {
     disk.sync().during("sync", "the data directory")?;
     disk.rename(DRAFT, MANIFEST).during("replace", MANIFEST)?;
     disk.sync().during("sync", "the data directory")
-}
-
-/// Fills an empty catalog from the manifest. Also returns the files that it lists.
-pub(crate) fn load(
-    disk: &dyn Disk,
-    catalog: &mut Catalog,
-    files: &mut Files,
-) -> Result<(Header, Vec<Arc<DataFile>>), StorageError> {
-    let bytes = disk.open(MANIFEST).and_then(|file| read_rest(&*file, 0));
-    let bytes = bytes.during("read", MANIFEST)?;
-    let corrupt = |problem: &str| StorageError::corrupt(MANIFEST, problem);
-    let input = bytes.strip_prefix(MAGIC).filter(|rest| rest.len() >= 8);
-    let mut input = input.ok_or_else(|| corrupt("it is not a topics manifest"))?;
-    if input.get_u32_le() != crc32c::crc32c(input) {
-        return Err(corrupt("the checksum does not match"));
-    }
-    match input.get_u32_le() {
-        FORMAT_VERSION => decode(input, catalog, files).map_err(|problem| corrupt(&problem)),
-        found => Err(StorageError::NewerFormat { found, supported: FORMAT_VERSION }),
-    }
-}
-
-fn decode(
-    mut input: &[u8],
-    catalog: &mut Catalog,
-    files: &mut Files,
-) -> Result<(Header, Vec<Arc<DataFile>>), String> {
-    let header: Header = codec::take(&mut input)?;
-    (catalog.next_id, files.next_number) = (header.next_topic, header.next_file);
-    catalog.graves.forgotten_head = header.forgotten_head;
-    let (mut listed, mut config, mut current) = (BTreeMap::new(), None, None);
-    while !input.is_empty() {
-        let mut update = |change: &dyn Fn(&mut Topic)| {
-            current.and_then(|id| catalog.update(id, change)).ok_or("an entry has no topic")
-        };
-        match codec::take(&mut input)? {
-            Entry::File { number, size_bytes } => {
-                listed.insert(number, files.add(number, size_bytes));
-            }
-            Entry::Grave { name, grave } => catalog.graves.add(name.into(), grave),
-            Entry::Config(stored) => config = Some(stored.0),
-            Entry::Topic { id, name, marks, reserved } => {
-                let config = config.clone().ok_or("a topic has no config")?;
-                let mut topic = Topic::new(id, name.into(), config);
-                (topic.marks, topic.reservation.through) = (marks, reserved);
-                catalog.insert(topic)?;
-                current = Some(id);
-            }
-            Entry::Unerased { since_ms } => {
-                catalog.unerased = Some(Unerased { since_ms, last_at: header.log_start });
-            }
-            Entry::Removed { seqs, unerased } => update(&|topic| {
-                (topic.removed, topic.removed_at) =
-                    (seqs.clone(), unerased.then_some(header.log_start));
-            })?,
-            Entry::Gap(gap) => update(&|topic| topic.gaps.insert(gap))?,
-            Entry::Extent { file, placement } => {
-                let file = listed.get(&file).ok_or("an extent has no file")?;
-                let extent = Arc::new(Extent { file: file.clone(), placement });
-                update(&|topic| topic.history.install(extent.clone()))?;
-            }
-            Entry::Queue(queue) => update(&|topic| topic.queue = queue.restore())?,
-            Entry::Group(group) => {
-                update(&|topic| topic.groups.insert(&group.name, group.restore()))?
-            }
-            Entry::Key(key) => update(&|topic| topic.keys.insert(key))?,
-            Entry::Router(router) => catalog.routers.put(router),
-            Entry::Arrived { dest, arrivals } => catalog.routers.restore_arrivals(dest, &arrivals),
-            Entry::Session(session) => catalog.sessions.insert(session),
-        }
-    }
-    Ok((header, listed.into_values().collect()))
 }

@@ -1,0 +1,41 @@
+//! Reading a damaged log: every whole frame, wherever it lies.
+
+use std::sync::Arc;
+
+use super::frame::Header;
+use super::replay::{Reached, open_segments};
+use super::{Op, Position, StoreId, read_witness};
+use crate::error::During;
+use crate::platform::{Viewed, read_rest};
+use crate::{Disk, StorageError};
+
+/// Gives `apply` each op that can still be read, with the number of holes before it, and returns
+/// the number of holes.
+pub(crate) fn salvage(
+    disk: &dyn Disk,
+    names: &[String],
+    (store, start): (StoreId, Position),
+    mut apply: impl FnMut(Op<'_>, u64),
+) -> Result<u64, StorageError> {
+    let (mut end, mut holes) = (start, 0);
+    for mut segment in open_segments(disk, names, start)? {
+        segment.file = Arc::new(Viewed::leniently(segment.file).during("read", &segment.name)?);
+        let bytes = read_rest(&*segment.file, 0).during("read", &segment.name)?;
+        let mut offset = 0;
+        let starts_frame =
+            |at: &usize| Header::parse(&bytes[*at..], store, segment.start.plus(*at)).is_some();
+        while let Some(found) = (offset..bytes.len()).find(starts_frame) {
+            let from = segment.start.plus(found);
+            let (mut reached, after) = (Reached::at(from), holes + u64::from(from != end));
+            reached.read(store, &segment, &mut |op| {
+                apply(op, after);
+                Ok(())
+            })?;
+            if reached.end > from {
+                (end, holes) = (reached.end, after);
+            }
+            offset = (reached.end.since(segment.start) as usize).max(found + 1);
+        }
+    }
+    Ok(holes + u64::from(end < read_witness(disk, store)))
+}

@@ -1,0 +1,118 @@
+//! A consistent copy of a directory that an engine may be using. It is what a crash would leave:
+//! data files never change and the log only grows, so the engine need not take part.
+
+use std::io::ErrorKind;
+use std::sync::Arc;
+
+use crate::data::{DataReader, Extent};
+use crate::error::During;
+use crate::log::{self, Position, SEGMENTS, StoreId};
+use crate::manifest::{self, MANIFEST};
+use crate::platform::{View, Viewed, read_rest};
+use crate::steps::RESTORING;
+use crate::{Disk, DiskFile, StorageError};
+
+/// How often a flush may get in the way.
+const ATTEMPTS: usize = 20;
+
+/// The first bytes of one file.
+#[non_exhaustive]
+pub struct Part {
+    pub name: String,
+    pub size_bytes: u64,
+    /// For a data file. Its name and this stand for one content.
+    pub stamp: Option<u64>,
+    /// Keeps it readable after the engine has removed it.
+    pub file: Option<Arc<dyn DiskFile>>,
+    extents: Vec<Extent>,
+}
+
+#[non_exhaustive]
+pub struct Image {
+    pub store: u64,
+    /// The manifest and the log. All are open.
+    pub state: Vec<Part>,
+    pub data: Vec<Part>,
+    log_start: Position,
+}
+
+fn view<'a>(parts: impl IntoIterator<Item = &'a Part>) -> View {
+    let viewed = |part: &Part| {
+        let file =
+            Viewed { file: part.file.clone()?, size_bytes: part.size_bytes, is_lenient: false };
+        Some((part.name.clone(), Arc::new(file) as Arc<dyn DiskFile>))
+    };
+    View(parts.into_iter().filter_map(viewed).collect())
+}
+
+impl Part {
+    /// Reads what is in use of an open data file, and fails at any damage.
+    pub fn check(&self) -> Result<(), StorageError> {
+        let (reader, mut damage) = (DataReader::new(Arc::new(view([self])), 0), None);
+        for extent in &self.extents {
+            reader.check(extent, |checked| damage = damage.take().or(checked.err()))?;
+        }
+        damage.map_or(Ok(()), |damage| Err(damage.error))
+    }
+}
+
+impl Image {
+    /// Opens the data files that `hold` picks.
+    pub fn take(disk: &dyn Disk, hold: impl Fn(&Part) -> bool) -> Result<Image, StorageError> {
+        for _ in 1..ATTEMPTS {
+            match Image::try_take(disk, &hold) {
+                Err(StorageError::Io { cause, .. }) if cause.kind() == ErrorKind::NotFound => {}
+                taken => return taken,
+            }
+        }
+        Image::try_take(disk, hold)
+    }
+
+    /// Fails if its log is damaged.
+    pub fn check_log(&self) -> Result<(), StorageError> {
+        let names = Vec::from_iter(self.state.iter().map(|part| part.name.clone()));
+        log::replay(&view(&self.state), &names, (StoreId(self.store), self.log_start), |_| Ok(()))
+            .map(drop)
+    }
+
+    fn try_take(disk: &dyn Disk, hold: impl Fn(&Part) -> bool) -> Result<Image, StorageError> {
+        let open = |name: &str| disk.open(name).during("open", name);
+        let mut state = Vec::new();
+        let mut add = |name: String| {
+            let file = open(&name)?;
+            let size_bytes = file.size().during("read", &name)?;
+            // Or a power cut could take back what the copy holds, and its seqs be issued again.
+            file.sync().during("sync", &name)?;
+            state.push(Part {
+                name,
+                size_bytes,
+                stamp: None,
+                file: Some(file.clone()),
+                extents: Vec::new(),
+            });
+            Ok::<_, StorageError>(file)
+        };
+        let (header, files) = manifest::list_extents(
+            &read_rest(&*add(MANIFEST.into())?, 0).during("read", MANIFEST)?,
+        )?;
+        let names = disk.list().during("list", "the data directory")?;
+        if names.iter().any(|name| name == RESTORING) {
+            return Err(StorageError::Restoring);
+        }
+        // The newest is measured first: a segment is complete once a later one exists.
+        let later = SEGMENTS.among(&names).into_iter().filter(|start| *start > header.log_start.0);
+        later
+            .rev()
+            .chain([header.log_start.0])
+            .try_for_each(|start| add(SEGMENTS.name(start)).map(drop))?;
+        let mut data = Vec::new();
+        for extents in files {
+            let Some(file) = extents.first().map(|extent| extent.file.clone()) else { continue };
+            let (name, size_bytes, stamp) = (file.name(), file.size_bytes(), Some(file.stamp));
+            let part = Part { name, size_bytes, stamp, file: None, extents };
+            data.push(Part { file: hold(&part).then(|| open(&part.name)).transpose()?, ..part });
+        }
+        disk.sync().during("sync", "the data directory")?;
+        Ok(Image { store: header.store.0, state, data, log_start: header.log_start })
+    }
+}

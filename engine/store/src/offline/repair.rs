@@ -1,0 +1,123 @@
+//! A repair changes the state in memory and writes it out as one flush, over a new log. Until that
+//! manifest is in place, the directory is as it was.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::verify::Survey;
+use super::{Directory, Progress, Report};
+use crate::data::DATA_FILES;
+use crate::error::During;
+use crate::log::{LogQueue, LogWriter, Position, SEGMENTS, read_witness};
+use crate::platform::Viewed;
+use crate::records::Totals;
+use crate::state::TopicId;
+use crate::steps::Packer;
+use crate::{DiskFile, StorageError, Store};
+
+const SET_ASIDE: &str = "set-aside";
+const COPY_BYTES: u64 = 64 << 10;
+
+impl Directory {
+    /// Turns what is unreadable into `corrupt` gaps, having set its bytes aside. A sound directory is
+    /// left as it is.
+    pub fn repair(&self, progress: Progress<'_>) -> Result<Report, StorageError> {
+        let survey = self.survey_whole(progress)?;
+        if survey.report.findings.is_empty() { Ok(survey.report) } else { self.rebuild(survey) }
+    }
+
+    pub(super) fn rebuild(&self, survey: Survey) -> Result<Report, StorageError> {
+        let Survey { loaded, mut report, log_is_damaged, damaged } = survey;
+        let mut log_end =
+            loaded.header.log_start.max(read_witness(&*self.disk, loaded.header.store));
+        for start in SEGMENTS.among(&loaded.names) {
+            let name = SEGMENTS.name(start);
+            let size = self.disk.open(&name).and_then(|file| file.size()).during("read", &name)?;
+            log_end = log_end.max(Position(start + size));
+            if log_is_damaged {
+                self.set_aside(&name, (0, size))?;
+            }
+        }
+        for (_, extent, pieces) in &damaged {
+            pieces.iter().try_for_each(|it| {
+                self.set_aside(&DATA_FILES.name(extent.file.number), it.place)
+            })?;
+        }
+
+        // No log tells of what follows, so no file may go before the new manifest is in place.
+        loaded.manifest_files.iter().for_each(|file| file.was_copied.store(true, Relaxed));
+        let (start, all) = (log_end.plus(1), loaded.catalog.ids());
+        let writer = LogWriter::begin(&*self.disk, loaded.header.store, start)?;
+        let Directory { disk, clock, options } = self.clone();
+        let store =
+            loaded.into_store((disk, clock, options), (LogQueue::resume(start, start), writer))?;
+        let (mut packer, mut changed) =
+            (Packer::new(&store), BTreeSet::from_iter(all.into_iter().filter(|_| log_is_damaged)));
+        for (id, extent, pieces) in damaged {
+            let sieve = store.lock().catalog.update(id, |topic| {
+                pieces
+                    .iter()
+                    .filter_map(|it| it.records)
+                    .for_each(|span| topic.give_up(span, self.clock.now_ms()));
+                topic.sieve()
+            });
+            // Should a piece read well this time, it has still been given up.
+            let is_kept = |seq| {
+                !pieces
+                    .iter()
+                    .filter_map(|it| it.records)
+                    .any(|it| (it.first_seq..=it.last_seq).contains(&seq))
+            };
+            let (mut blocks, mut unreadable) = (Vec::new(), Vec::new());
+            store.reader.check(&extent, |checked| match checked {
+                Ok(block) => blocks.extend(is_kept(block.span.first_seq).then_some(block)),
+                Err(piece) => unreadable
+                    .extend(piece.records.filter(|it| is_kept(it.first_seq)).map(|_| piece.error)),
+            })?;
+            unreadable.pop().map_or(Ok(()), Err)?;
+            packer.add(id, blocks, &sieve.unwrap_or_default())?;
+            changed.insert(id);
+        }
+        packer.install()?;
+        changed.into_iter().try_for_each(|id| store.recount(id))?;
+        // An interrupted repair may have left some too.
+        let names = self.disk.list().during("list", "the data directory")?.into_iter();
+        report.set_aside = BTreeSet::from_iter(names.filter(|name| name.starts_with(SET_ASIDE)))
+            .into_iter()
+            .collect();
+        store.flush().map(|()| report)
+    }
+
+    /// Copies a part of a file to one of its own.
+    fn set_aside(&self, name: &str, (offset, length): (u64, u64)) -> Result<(), StorageError> {
+        let Ok(source) = self.disk.open(name).and_then(Viewed::leniently) else { return Ok(()) };
+        let length = length.min(source.size_bytes.saturating_sub(offset));
+        let aside = format!("{SET_ASIDE}-{}-{name}-{offset}", self.clock.now_ms());
+        let file = self.disk.create(&aside).during("create", &aside)?;
+        for at in (0..length).step_by(COPY_BYTES as usize) {
+            let mut bytes = vec![0; COPY_BYTES.min(length - at) as usize];
+            source.read_at(offset + at, &mut bytes).during("read", name)?;
+            file.write_at(at, &bytes).during("write", &aside)?;
+        }
+        file.sync().during("sync", &aside)
+    }
+}
+
+impl Store {
+    fn recount(&self, id: TopicId) -> Result<(), StorageError> {
+        let mut state = self.lock();
+        let Some(topic) = state.catalog.get(id).filter(|topic| !topic.is_ephemeral()) else {
+            return Ok(());
+        };
+        let (sieve, mut live) = (topic.sieve(), Totals::default());
+        for source in topic.history.sources(sieve.floor, topic.marks.head) {
+            self.reader.visit(&source, sieve.floor, |block| {
+                let records = block.records_above(sieve.floor).filter(|it| sieve.keeps(it.seq));
+                live = live + records.map(|it| it.span().totals).sum();
+                true
+            })?;
+        }
+        state.catalog.update(id, |topic| topic.marks.live = live);
+        Ok(())
+    }
+}

@@ -1,0 +1,89 @@
+use topics_protocol::{Reason, Seq};
+
+use super::{Directory, Progress, Report};
+use crate::StorageError;
+use crate::data::DATA_FILES;
+use crate::error::During;
+use crate::log::{Op, Position, SEGMENTS, StoreId};
+use crate::manifest::MANIFEST;
+use crate::state::{Catalog, TopicId, seq_ceiling};
+use crate::steps::{RESTORING, initialize, random_id};
+
+/// Moves the chosen topics, and every later one, above any seq that they could have issued by now.
+pub(super) fn jump_past_unknown(
+    catalog: &mut Catalog,
+    reason: Reason,
+    now_ms: u64,
+    is_unknown: impl Fn(TopicId) -> bool,
+) -> Result<(), StorageError> {
+    let topics = Vec::from_iter(catalog.ids().into_iter().filter_map(|id| catalog.get(id)));
+    let floor = seq_ceiling(now_ms);
+    let earlier = catalog.graves.unknown_heads.map_or(Seq::ZERO, |(head, _)| head);
+    if floor <= earlier {
+        let problem = "the clock is behind that of the last restore or repair, and new seqs are taken from it: set it first";
+        return Err(StorageError::Refused(problem.into()));
+    }
+    let jumps = Vec::from_iter(topics.iter().filter(|topic| is_unknown(topic.id)).map(|topic| {
+        let through = floor.max(topic.may_have_reached(Some(floor))).max(topic.marks.head.next());
+        Op::Jump { topic: topic.id, through, reason, ts: now_ms }
+    }));
+    catalog.graves.unknown_heads = Some((floor, reason));
+    let start = Position::default();
+    jumps
+        .iter()
+        .try_for_each(|jump| catalog.apply(jump, start, start))
+        .map_err(StorageError::Refused)
+}
+
+impl Directory {
+    /// Marks the directory as unfinished, for a backup's files to be put in it. It must hold no
+    /// store, apart from what an earlier restore left.
+    pub fn begin_restore(&self) -> Result<(), StorageError> {
+        let names = self.disk.list().during("list", "the data directory")?;
+        let mut old = Vec::from_iter(names.iter().filter(|name| *name == MANIFEST).cloned());
+        old.extend(SEGMENTS.among(&names).into_iter().map(|start| SEGMENTS.name(start)));
+        old.extend(DATA_FILES.among(&names).into_iter().map(|number| DATA_FILES.name(number)));
+        if !names.iter().any(|name| name == RESTORING) {
+            if !old.is_empty() {
+                return Err(StorageError::Refused(
+                    "it already holds data; restore into an empty directory".into(),
+                ));
+            }
+            self.disk.create(RESTORING).during("create", RESTORING)?;
+        }
+        old.iter().try_for_each(|name| self.disk.remove(name).during("remove", name))?;
+        self.disk.sync().during("sync", "the data directory")
+    }
+
+    /// Checks the files, which must be synced, and makes a store of them in which every topic goes on
+    /// above a `restored` gap. Damage leaves the restore unfinished, unless it may be repaired.
+    pub fn finish_restore(
+        &self,
+        may_repair: bool,
+        progress: Progress<'_>,
+    ) -> Result<Report, StorageError> {
+        let mut survey = self.survey(progress)?;
+        if !may_repair && !survey.report.findings.is_empty() {
+            return Ok(survey.report);
+        }
+        // One more millisecond, since a repair may have just used this one.
+        jump_past_unknown(
+            &mut survey.loaded.catalog,
+            Reason::Restored,
+            self.clock.now_ms() + 1,
+            |_| true,
+        )?;
+        // Its files will reuse the numbers of those written after the backup.
+        survey.loaded.header.store = StoreId(random_id()?);
+        let report = self.rebuild(survey)?;
+        self.disk.remove(RESTORING).during("remove", RESTORING)?;
+        self.disk.sync().during("sync", "the data directory").map(|()| report)
+    }
+
+    /// Makes an empty store in the place of a lost one, so that no seq of that one is issued again.
+    pub fn restore_nothing(&self) -> Result<(), StorageError> {
+        self.begin_restore()?;
+        initialize(&*self.disk, &[])?;
+        self.finish_restore(false, &mut |_, _| {}).map(drop)
+    }
+}

@@ -1,0 +1,142 @@
+//! The topics, and the requests on them. Any request may fail, and then promises nothing.
+
+use fastrand::Rng;
+use topics_protocol::{Durability, Seq, TopicConfig, TopicType};
+use topics_store::{Append, Claim, Configure, Pool, Settle};
+
+use super::audit::{audit, read_all};
+use super::ledger::{Answer, Ledger};
+use crate::against_model::CLASSES;
+use crate::groups::join;
+use crate::queues::queue;
+use crate::rig::{Content, Rig, batch, config, tagged};
+
+pub const CAP: u64 = 40;
+pub const RECORD_BYTES: usize = 40;
+/// Each has a cap and a group. The first changes class, and the others are named for theirs.
+pub const LOGS: [&str; 4] = ["shifting", "memory", "disk", "fsync"];
+/// `churning` is deleted now and then, and `source` is routed to `copy`.
+const OTHERS: [&str; 4] = ["jobs", "churning", "source", "events"];
+
+fn capped(class: Durability) -> TopicConfig {
+    config(class, |it| {
+        (it.cap_records, it.ttl_ms) = (CAP, if class == Durability::Disk { 100_000 } else { 0 })
+    })
+}
+
+pub fn declare(rig: &Rig) {
+    for (name, class) in LOGS.iter().zip(CLASSES) {
+        rig.put(name, capped(*class));
+        join(rig, name, "g");
+    }
+    rig.put(
+        "jobs",
+        queue(Durability::Fsync, |it| {
+            (it.max_deliveries, it.dead_letter) = (2, Some("dead".into()))
+        }),
+    );
+    rig.put("events", config(Durability::Disk, |it| it.kind = TopicType::Events));
+    for name in ["dead", "source", "copy"] {
+        rig.put(name, TopicConfig::of(Durability::Fsync));
+    }
+    for (source, dest) in
+        [("memory", "disk"), ("disk", "shifting"), ("disk", "fsync"), ("source", "copy")]
+    {
+        rig.route(source, dest, |_| {});
+    }
+    // So that no damage to the log undoes any of this.
+    rig.store.flush().unwrap();
+}
+
+pub fn request(rig: &Rig, rng: &mut Rng, ledger: &mut Ledger) {
+    let (log, other) = (LOGS[rng.usize(..4)], OTHERS[rng.usize(..4)]);
+    match rng.u32(..100) {
+        ..35 => append(rig, log, rng.usize(1..12), ledger),
+        35..52 => append(rig, other, rng.usize(1..4), ledger),
+        52..56 => {
+            _ = rig.store.configure("shifting", Configure::to(capped(CLASSES[rng.usize(..4)])))
+        }
+        56..63 => remove(rig, log, &rng.u32(..5).to_string(), ledger),
+        63..65 => _ = rig.store.delete_topic("churning", false),
+        65..68 => {
+            // No router copies this topic's own records.
+            let known = ledger.of("fsync");
+            let own = known
+                .removed
+                .iter()
+                .filter_map(|seq| known.records.get(seq))
+                .filter(|it| it.starts_with("fsync"));
+            let answer = Answer::Erased(own.cloned().collect());
+            ledger.awaited.push((rig.store.erase(), "fsync", answer));
+        }
+        68..78 => work(rig, Pool { topic: log, group: Some("g") }, rng, ledger),
+        78..88 => work(rig, "jobs".into(), rng, ledger),
+        88..92 => commit(rig, log, rng, ledger),
+        _ => _ = audit(rig, log, ledger),
+    }
+}
+
+fn append(rig: &Rig, topic: &'static str, count: usize, ledger: &mut Ledger) {
+    let unique = |_| {
+        ledger.written += 1;
+        let data = format!("{topic:-<20}{:020}", ledger.written);
+        Content { data, tag: Some((ledger.written % 5).to_string()), ..Content::default() }
+    };
+    let contents: Vec<_> = (0..count).map(unique).collect();
+    let (batch, config) = (batch(&contents), TopicConfig::default());
+    let mut append = Append::of(&batch);
+    append.create_with = (topic == "churning").then_some(&config);
+    if let Ok(done) = rig.store.append(topic, append) {
+        assert!(
+            done.first_seq.0 > ledger.of(topic).highest,
+            "{topic} issues {} again",
+            done.first_seq
+        );
+        let data = contents.into_iter().map(|content| content.data).collect();
+        ledger.awaited.push((done.ticket, topic, Answer::Appended(done.first_seq.0, data)));
+    }
+}
+
+fn remove(rig: &Rig, topic: &'static str, tag: &str, ledger: &mut Ledger) {
+    let records = read_all(rig, topic).unwrap().records.into_iter();
+    let seqs = Vec::from_iter(
+        records.filter(|it| it.content.tag.as_deref() == Some(tag)).map(|it| it.seq),
+    );
+    if let Ok(done) = rig.store.remove(topic, &tagged(tag)) {
+        assert_eq!(done.records, seqs.len() as u64);
+        ledger.of(topic).chosen.extend(&seqs);
+        ledger.awaited.push((done.ticket, topic, Answer::Removed(seqs)));
+    }
+}
+
+fn work(rig: &Rig, pool: Pool<'static>, rng: &mut Rng, ledger: &mut Ledger) {
+    let (mut claim, mut seqs) = (Claim::by("w"), Vec::new());
+    (claim.max, claim.lease_ms) = (rng.u64(1..8), Some(100));
+    let _ = rig.store.claim(pool, claim, |job, record| {
+        ledger.of(pool.topic).learn(job.seq.0, str::from_utf8(record.data).unwrap());
+        ledger.exhausted.extend((pool.group.is_none() && job.deliveries >= 2).then_some(job.seq.0));
+        seqs.extend(rng.bool().then_some((job.seq, Some(job.lease_id))));
+    });
+    if let Ok(acked) = rig.store.settle(pool, "w", &seqs, Settle::Ack) {
+        let (known, seqs) =
+            (ledger.of(pool.topic), Vec::from_iter(acked.done.iter().map(|seq| seq.0)));
+        let (chosen, answer): (_, fn(_) -> _) = match pool.group {
+            Some(_) => (&mut known.chosen_by_group, Answer::Settled),
+            None => (&mut known.chosen, Answer::Removed),
+        };
+        chosen.extend(&seqs);
+        ledger.awaited.push((acked.ticket, pool.topic, answer(seqs)));
+    }
+}
+
+fn commit(rig: &Rig, topic: &'static str, rng: &mut Rng, ledger: &mut Ledger) {
+    let mut seqs = Vec::from_iter(audit(rig, topic, ledger).iter().map(|record| record.seq));
+    seqs.truncate(rng.usize(..20));
+    if let Some(&last) = seqs.last()
+        && let Ok((_, ticket)) = rig.store.use_group(topic, "g", Seq(last), true)
+    {
+        let known = ledger.of(topic);
+        known.committed = known.committed.max(last);
+        ledger.awaited.push((ticket, topic, Answer::Settled(seqs)));
+    }
+}

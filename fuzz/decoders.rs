@@ -1,0 +1,14 @@
+#![no_main]
+
+use std::sync::LazyLock;
+
+/// One binary serves all four, so that there is only one to link.
+static DECODER: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("DECODER").as_deref() {
+    Ok("log") => topics_store::fuzzing::log,
+    Ok("data") => topics_store::fuzzing::data,
+    Ok("manifest") => topics_store::fuzzing::manifest,
+    Ok("request") => topics_engine::fuzzing::request,
+    _ => panic!("DECODER must be log, data, manifest or request"),
+});
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| DECODER(bytes));
