@@ -1,6 +1,7 @@
 //! A consistent copy of a directory that an engine may be using. It is what a crash would leave:
 //! data files never change and the log only grows, so the engine need not take part.
 
+use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::sync::Arc;
 
@@ -9,8 +10,8 @@ use crate::error::During;
 use crate::log::{self, Position, SEGMENTS, StoreId};
 use crate::manifest::{self, MANIFEST};
 use crate::platform::{View, Viewed, read_rest};
-use crate::steps::RESTORING;
-use crate::{Disk, DiskFile, StorageError};
+use crate::steps::{Loaded, RESTORING};
+use crate::{Disk, DiskFile, Options, StorageError};
 
 /// How often a flush may get in the way.
 const ATTEMPTS: usize = 20;
@@ -45,6 +46,15 @@ fn view<'a>(parts: impl IntoIterator<Item = &'a Part>) -> View {
     View(parts.into_iter().filter_map(viewed).collect())
 }
 
+/// The data files that still hold a record once the log is replayed.
+fn live_files(state: &[Part]) -> Result<BTreeSet<u64>, StorageError> {
+    let disk = view(state);
+    let mut loaded = Loaded::manifest(&disk, &Options::for_memory(0))?;
+    loaded.replay(&disk, 0)?;
+    let topics = loaded.catalog.ids().into_iter().filter_map(|id| loaded.catalog.get(id));
+    Ok(topics.flat_map(|topic| topic.history.extents()).map(|it| it.file.number).collect())
+}
+
 impl Part {
     /// Reads what is in use of an open data file, and fails at any damage.
     pub fn check(&self) -> Result<(), StorageError> {
@@ -60,12 +70,13 @@ impl Image {
     /// Opens the data files that `hold` picks.
     pub fn take(disk: &dyn Disk, hold: impl Fn(&Part) -> bool) -> Result<Image, StorageError> {
         for _ in 1..ATTEMPTS {
-            match Image::try_take(disk, &hold) {
+            match Image::try_take(disk, &hold, false) {
                 Err(StorageError::Io { cause, .. }) if cause.kind() == ErrorKind::NotFound => {}
                 taken => return taken,
             }
         }
-        Image::try_take(disk, hold)
+        // No flush explains it, but a full volume gives up dead files that its manifest still lists.
+        Image::try_take(disk, hold, true)
     }
 
     /// Fails if its log is damaged.
@@ -75,7 +86,11 @@ impl Image {
             .map(drop)
     }
 
-    fn try_take(disk: &dyn Disk, hold: impl Fn(&Part) -> bool) -> Result<Image, StorageError> {
+    fn try_take(
+        disk: &dyn Disk,
+        hold: impl Fn(&Part) -> bool,
+        skips_dead: bool,
+    ) -> Result<Image, StorageError> {
         let open = |name: &str| disk.open(name).during("open", name);
         let mut state = Vec::new();
         let mut add = |name: String| {
@@ -105,9 +120,12 @@ impl Image {
             .rev()
             .chain([header.log_start.0])
             .try_for_each(|start| add(SEGMENTS.name(start)).map(drop))?;
-        let mut data = Vec::new();
+        let (mut data, live) = (Vec::new(), skips_dead.then(|| live_files(&state)).transpose()?);
         for extents in files {
             let Some(file) = extents.first().map(|extent| extent.file.clone()) else { continue };
+            if live.as_ref().is_some_and(|live| !live.contains(&file.number)) {
+                continue;
+            }
             let (name, size_bytes, stamp) = (file.name(), file.size_bytes(), Some(file.stamp));
             let part = Part { name, size_bytes, stamp, file: None, extents };
             data.push(Part { file: hold(&part).then(|| open(&part.name)).transpose()?, ..part });

@@ -88,6 +88,23 @@ fn a_delete_makes_room_even_when_there_is_none_for_a_flush() {
 }
 
 #[test]
+fn a_backup_does_without_a_dead_file_that_a_full_volume_gave_up_but_not_without_a_live_one() {
+    let rig = with_topics();
+    rig.store.flush().unwrap();
+    rig.append("t", 1);
+    rig.store.flush().unwrap();
+    rig.append("q", 1000);
+    rig.store.commit().unwrap();
+    rig.disk.fill(Some(0));
+    let _deleted = rig.store.delete_topic("t", false).unwrap();
+    rig.store.flush().unwrap_err();
+    let [(live, _)] = &rig.disk.files(".data")[..] else { panic!("the dead file has not gone") };
+    assert!(rig.back_up().unwrap().iter().any(|(name, _)| name == live));
+    rig.disk.remove(live).unwrap();
+    assert!(rig.back_up().unwrap_err().to_string().contains(live));
+}
+
+#[test]
 fn removing_a_third_of_every_file_ends_the_refusals_without_waiting_for_erasure() {
     let rig = with_topics();
     let count = fill_up(&rig);
