@@ -98,7 +98,8 @@ fn a_backup_does_without_a_dead_file_that_a_full_volume_gave_up_but_not_without_
     rig.disk.fill(Some(0));
     let _deleted = rig.store.delete_topic("t", false).unwrap();
     rig.store.flush().unwrap_err();
-    let [(live, _)] = &rig.disk.files(".data")[..] else { panic!("the dead file has not gone") };
+    let left = Vec::from_iter(rig.disk.files(".data").into_keys());
+    let [live] = &left[..] else { panic!("the dead file has not gone") };
     assert!(rig.back_up().unwrap().iter().any(|(name, _)| name == live));
     rig.disk.remove(live).unwrap();
     assert!(rig.back_up().unwrap_err().to_string().contains(live));

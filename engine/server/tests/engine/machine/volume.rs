@@ -69,6 +69,9 @@ fn a_power_cut_under_load_loses_nothing_silently_and_nothing_at_all_from_fsync()
         let unsynced = Path::new(&volume.mounted_at).join("unsynced");
         let cut = |engine: &Engine| {
             fs::write(&unsynced, "never synced").unwrap();
+            // A real cut stops the processor too. Here, ext4 can report success for a sync that the
+            // shutdown overtook, and an engine that still ran would acknowledge it.
+            engine.freeze();
             volume.cut_power();
             engine.kill();
         };
