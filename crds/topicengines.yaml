@@ -429,6 +429,19 @@ spec:
                   type: string
                 description: The engine pod's node selector.
                 type: object
+              openPrefixes:
+                description: |-
+                  Names under which this namespace's pods may do anything, such as room:. Each holds a colon,
+                  which no Topic's name can, so that nothing made there ever touches a declared topic.
+                items:
+                  maxLength: 255
+                  pattern: ^[A-Za-z0-9][A-Za-z0-9._:-]{0,254}$
+                  type: string
+                maxItems: 100
+                type: array
+                x-kubernetes-validations:
+                - message: each needs a colon, as in room:, so that it can cover no declared topic
+                  rule: self.all(it, it.contains(':'))
               priorityClassName:
                 description: The engine pod's priority class.
                 type: string

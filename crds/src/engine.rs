@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Size, Status};
 
+const NEEDS_A_COLON: &str =
+    "each needs a colon, as in room:, so that it can cover no declared topic";
+
 /// Where and how the engine runs. What is left out comes from the chart's values.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -52,6 +55,13 @@ pub struct TopicEngineSpec {
     /// The engine's image.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
+
+    /// Names under which this namespace's pods may do anything, such as room:. Each holds a colon,
+    /// which no Topic's name can, so that nothing made there ever touches a declared topic.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 100), inner(length(max = 255), regex(pattern = topics_protocol::NAME_PATTERN)))]
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": "self.all(it, it.contains(':'))", "message": NEEDS_A_COLON}]))]
+    pub open_prefixes: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -81,6 +91,13 @@ impl TopicEngineSpec {
             affinity: self.affinity.or(defaults.affinity),
             priority_class_name: self.priority_class_name.or(defaults.priority_class_name),
             image: self.image.or(defaults.image),
+            open_prefixes: self.open_prefixes.or(defaults.open_prefixes),
         }
+    }
+
+    /// The schema checks this too, but not for the chart's values.
+    pub fn check_open_prefixes(&self) -> Result<(), String> {
+        let has_colons = self.open_prefixes.iter().flatten().all(|prefix| prefix.contains(':'));
+        if has_colons { Ok(()) } else { Err(format!("openPrefixes: {NEEDS_A_COLON}")) }
     }
 }

@@ -1,5 +1,6 @@
 //! The Kubernetes resources of topics, and the conversion from a spec to an engine's config.
 
+mod access;
 mod definitions;
 mod engine;
 mod readers;
@@ -7,6 +8,7 @@ mod status;
 mod topic;
 mod units;
 
+pub use access::AccessSpec;
 pub use definitions::definitions;
 pub use engine::{StorageSpec, TopicEngine, TopicEngineSpec};
 pub use readers::{GroupSpec, GroupStart, ROUTE_PREFIX, RouteSpec, route_cycle};

@@ -8,7 +8,7 @@ use topics_protocol::{
     check_name,
 };
 
-use crate::{Count, GroupSpec, Period, RouteSpec, Size, Status, readers};
+use crate::{AccessSpec, Count, GroupSpec, Period, RouteSpec, Size, Status, readers};
 
 /// The engine that the operator creates by itself.
 pub const DEFAULT_ENGINE: &str = "default";
@@ -55,6 +55,10 @@ pub struct TopicSpec {
     /// Other topics that get a copy of each later record.
     #[schemars(length(max = 100), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["to"]))]
     pub routes: Option<Vec<RouteSpec>>,
+
+    /// Who may use it. Without this field, every pod of the namespace may read and write.
+    #[schemars(length(max = 100))]
+    pub access: Option<Vec<AccessSpec>>,
 
     /// The TopicEngine in this namespace that holds the topic. It cannot be changed.
     #[schemars(length(max = 40), regex(pattern = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]

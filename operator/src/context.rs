@@ -12,10 +12,13 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use topics_service::tls;
 
-use crate::keys::KeyCache;
-use crate::names::MANAGER;
+use crate::names::{MANAGED_BY, MANAGER};
+use crate::policy::Policies;
 use crate::settings::Settings;
+use crate::status::{Phase, Verdict};
+use crate::trust::Authority;
 
 /// How often a healthy object is checked for drift.
 pub const RESYNC: Duration = Duration::from_secs(30);
@@ -44,45 +47,63 @@ impl<K> Object for K where
 pub struct Context {
     pub client: Client,
     pub settings: Settings,
-    pub keys: KeyCache,
-    /// The connection pool for all engines.
+    pub authority: Authority,
+    pub policies: Policies,
+    /// The connection pool for all engines, which shows the operator's certificate.
     pub engines: topics_protocol::client::Client,
     recorder: Recorder,
 }
 
+/// The object of this name, made from `make` if there is none. It never changes one that exists.
+pub async fn get_or_create<K: Object>(
+    api: &Api<K>,
+    name: &str,
+    make: impl FnOnce() -> anyhow::Result<Value>,
+) -> anyhow::Result<K> {
+    if let Some(found) = api.get_opt(name).await? {
+        return Ok(found);
+    }
+    let parameters = PostParams { field_manager: Some(MANAGER.into()), dry_run: false };
+    match api.create(&parameters, &serde_json::from_value(make()?)?).await {
+        Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(api.get(name).await?),
+        created => Ok(created?),
+    }
+}
+
+/// Stalls on an object that only has the name of one of ours.
+pub fn check_ours<K: Object>(object: &K) -> Result<(), Verdict> {
+    if is_ours(object) {
+        return Ok(());
+    }
+    let message = format!(
+        "{} {} exists and is not the operator's; rename one",
+        K::kind(&()),
+        object.name_any()
+    );
+    Err(Phase::Stalled.because("NameTaken", message))
+}
+
+pub fn is_ours(object: &impl Object) -> bool {
+    object.labels().get(MANAGED_BY).is_some_and(|manager| manager == MANAGER)
+}
+
 impl Context {
-    pub fn new(client: Client, settings: Settings) -> Self {
-        Context {
+    pub async fn new(client: Client, settings: Settings) -> anyhow::Result<Self> {
+        let authority = Authority::load(&client, &settings).await?;
+        let own = authority.issue_client()?;
+        let tls = tls::client(Some(authority.certificate.as_bytes()), Some(own.identity()))?;
+        Ok(Context {
             recorder: Recorder::new(client.clone(), MANAGER.into()),
-            engines: topics_protocol::client::Client::new(""),
-            keys: KeyCache::default(),
+            engines: topics_protocol::client::Client::new("", tls),
+            policies: Policies::default(),
+            authority,
             client,
             settings,
-        }
+        })
     }
 
     pub fn api<K: Object>(&self, namespace: &str) -> Api<K> {
         Api::namespaced(self.client.clone(), namespace)
-    }
-
-    /// The object of this name, made from `make` if there is none. It never changes one that exists.
-    pub async fn get_or_create<K: Object>(
-        &self,
-        namespace: &str,
-        name: &str,
-        make: impl FnOnce() -> anyhow::Result<Value>,
-    ) -> anyhow::Result<K> {
-        let api = self.api::<K>(namespace);
-        if let Some(found) = api.get_opt(name).await? {
-            return Ok(found);
-        }
-        let parameters = PostParams { field_manager: Some(MANAGER.into()), dry_run: false };
-        match api.create(&parameters, &serde_json::from_value(make()?)?).await {
-            Err(kube::Error::Api(status)) if status.is_already_exists() => {
-                Ok(api.get(name).await?)
-            }
-            created => Ok(created?),
-        }
     }
 
     /// Events are a courtesy, so a failure to write one fails nothing.

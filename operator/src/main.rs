@@ -2,11 +2,12 @@
 
 mod context;
 mod engine;
-mod keys;
 mod names;
+mod policy;
 mod settings;
 mod status;
 mod topic;
+mod trust;
 mod webhook;
 
 use std::process::ExitCode;
@@ -29,11 +30,12 @@ async fn main() -> ExitCode {
 async fn run(settings: Settings) -> Result<()> {
     let stop = Stop::on_signal()?;
     let client = kube::Client::try_default().await.context("cannot find the Kubernetes API")?;
-    let context = Arc::new(Context::new(client, settings));
+    let context = Arc::new(Context::new(client, settings).await?);
     // A reconcile may be cut off at any point, since the next one starts from what it finds.
     tokio::select! {
         served = webhook::serve(context.clone(), stop) => served,
         () = engine::controller(context.clone()) => anyhow::bail!("the TopicEngine controller ended"),
+        () = policy::controller(context.clone()) => anyhow::bail!("the policy controller ended"),
         () = topic::controller(context.clone()) => anyhow::bail!("the Topic controller ended"),
     }
 }

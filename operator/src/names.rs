@@ -8,6 +8,13 @@ pub const MANAGER: &str = "topics-operator";
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const ENGINE_LABEL: &str = "topics.dev/engine";
 pub const ENGINE_PORT: u16 = 4000;
+/// The Service in front of all of a namespace's engines. No engine's own can have this name.
+pub const DIRECTORY: &str = "topic-directory";
+/// The Secret with the certificate of a namespace's engines.
+pub const TLS_SECRET: &str = "topics-tls";
+/// The ConfigMap with the authority's certificate, wherever there are sidecars.
+pub const CA_CONFIG_MAP: &str = "topics-ca";
+pub const CA_FILE: &str = "ca.crt";
 /// The user in our images.
 pub const USER_ID: u32 = 65532;
 
@@ -17,7 +24,11 @@ pub fn of_engine(engine: &str) -> String {
 }
 
 pub fn engine_url(namespace: &str, engine: &str) -> String {
-    format!("http://{}.{namespace}.svc:{ENGINE_PORT}", of_engine(engine))
+    service_url(namespace, &of_engine(engine))
+}
+
+pub fn service_url(namespace: &str, service: &str) -> String {
+    format!("https://{service}.{namespace}.svc:{ENGINE_PORT}")
 }
 
 pub fn engine_labels(engine: &str) -> BTreeMap<&'static str, &str> {

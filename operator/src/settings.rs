@@ -20,7 +20,7 @@ pub struct Settings {
     pub port: u16,
 
     /// A TopicEngine spec, as JSON, that fills what each engine leaves out
-    #[arg(long, value_parser = json::<TopicEngineSpec>)]
+    #[arg(long, value_parser = engine_defaults)]
     pub engine_defaults: TopicEngineSpec,
 
     /// The image of injected sidecars
@@ -30,6 +30,11 @@ pub struct Settings {
     /// The resources of injected sidecars, as JSON
     #[arg(long, value_parser = json::<ResourceRequirements>, default_value = "{}")]
     pub sidecar_resources: ResourceRequirements,
+}
+
+fn engine_defaults(text: &str) -> Result<TopicEngineSpec, String> {
+    let spec: TopicEngineSpec = json(text).map_err(|error| error.to_string())?;
+    spec.check_open_prefixes().map(|()| spec)
 }
 
 fn json<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {

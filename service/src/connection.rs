@@ -19,6 +19,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{sleep, timeout};
 
 use crate::Server;
+use crate::tls::Certified;
 
 /// At a stop, how long a stream has to end by itself. One whose client has stalled never would.
 const STREAM_GRACE: Duration = Duration::from_millis(500);
@@ -38,7 +39,7 @@ pub struct Slot {
 }
 
 pub(crate) async fn converse<Io>(
-    open: impl Future<Output = io::Result<Io>>,
+    open: impl Future<Output = io::Result<(Io, Option<Certified>)>>,
     server: Server,
     slot: Option<OwnedSemaphorePermit>,
 ) where
@@ -49,7 +50,7 @@ pub(crate) async fn converse<Io>(
         opened = timeout(idle_timeout, open) => opened,
         () = stop.requested() => return,
     };
-    let Ok(Ok(io)) = opened else { return };
+    let Ok(Ok((io, certified))) = opened else { return };
     let mut builder = Builder::new(TokioExecutor::new());
     builder
         .http1()
@@ -67,6 +68,9 @@ pub(crate) async fn converse<Io>(
     let service = service_fn(|mut request: hyper::Request<_>| {
         if request.headers().contains_key(UPGRADE) || request.method() == Method::CONNECT {
             request.extensions_mut().insert(slot.clone());
+        }
+        if let Some(certified) = certified {
+            request.extensions_mut().insert(certified);
         }
         seen.request.store(true, Relaxed);
         let (handling, seen) = (router.call(request), seen.clone());

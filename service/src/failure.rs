@@ -3,7 +3,6 @@ use axum::extract::Request;
 use axum::http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
-use serde_json::json;
 use topics_protocol::{ApiError, ErrorCode, ErrorEnvelope, excerpt};
 
 use crate::discard;
@@ -50,7 +49,7 @@ impl Failure {
         if !reconnects || !matches!(status, 429 | 503) {
             return self.into_response();
         }
-        let fields = json!({"code": status, "error": self.0.message});
+        let fields = crate::sse::error_fields(&self.0);
         let headers = [(CONTENT_TYPE, "text/event-stream"), (CACHE_CONTROL, "no-store")];
         (headers, format!("retry: 2000\n\nevent: error\ndata: {fields}\n\n")).into_response()
     }

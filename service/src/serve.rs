@@ -6,13 +6,16 @@ use std::time::Duration;
 
 use axum::Router;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustls::ServerConfig;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
 
 use crate::Stop;
 use crate::connection::converse;
+use crate::tls::Certified;
 
 /// Longer than clients keep an idle connection, so that they are the ones to close it.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -67,17 +70,26 @@ impl Server {
 
     pub async fn serve(self, listener: TcpListener) {
         let first_byte =
-            |stream: TcpStream| async move { stream.readable().await.map(|()| stream) };
+            |stream: TcpStream| async move { stream.readable().await.map(|()| (stream, None)) };
         self.serve_through(listener, first_byte).await;
     }
 
-    /// Passes each connection through `open` first, such as a TLS handshake.
-    pub async fn serve_through<Open, Io>(
-        self,
-        listener: TcpListener,
-        open: impl Fn(TcpStream) -> Open,
-    ) where
-        Open: Future<Output = io::Result<Io>> + Send + 'static,
+    /// Each connection gets the settings that are then current.
+    pub async fn serve_tls(self, listener: TcpListener, tls: watch::Receiver<Arc<ServerConfig>>) {
+        let handshake = |stream| {
+            let accepting = TlsAcceptor::from(tls.borrow().clone()).accept(stream);
+            async move {
+                let stream = accepting.await?;
+                let certified = stream.get_ref().1.peer_certificates().map(|_| Certified);
+                Ok((stream, certified))
+            }
+        };
+        self.serve_through(listener, handshake).await;
+    }
+
+    async fn serve_through<Open, Io>(self, listener: TcpListener, open: impl Fn(TcpStream) -> Open)
+    where
+        Open: Future<Output = io::Result<(Io, Option<Certified>)>> + Send + 'static,
         Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
         let max_connections = connection_limit();

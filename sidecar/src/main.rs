@@ -1,72 +1,78 @@
-//! The sidecar: the topics API on localhost, with the engine's address and key filled in.
+//! The sidecar: the topics API on localhost. It finds the engine that holds a topic, presents the
+//! pod's identity, and keeps requests and streams going while an engine restarts.
 
-mod key;
-mod proxy;
+mod budget;
+mod directory;
+mod engine;
+mod exchange;
+mod metrics;
+mod producer;
+mod request;
+mod routes;
+mod settings;
+mod socket;
+mod streams;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use axum::Router;
-use axum::http::Uri;
-use axum::http::uri::Authority;
-use axum::routing::get;
+use anyhow::Result;
 use clap::Parser;
-use topics_service::{Stop, announce_port, bind, serve, with_fallbacks};
+use topics_service::{Stop, announce_port, bind, serve};
 
-/// Serves the topics API on 127.0.0.1, for the other containers of a pod.
-#[derive(Parser)]
-#[command(version)]
-struct Arguments {
-    /// The engine, as http://host:port
-    #[arg(long, value_parser = engine_address)]
-    engine: Authority,
+use crate::budget::Budget;
+use crate::directory::Directory;
+use crate::metrics::Metrics;
+use crate::settings::Settings;
 
-    /// Port of the API; 0 picks one
-    #[arg(long, default_value_t = 4000)]
-    port: u16,
-
-    /// File to write the port to
-    #[arg(long)]
-    port_file: Option<PathBuf>,
-
-    /// A port on every address that serves /healthz and nothing else
-    #[arg(long)]
-    health_port: Option<u16>,
-
-    /// File with the key to present; without it, callers' own keys are passed on
-    #[arg(long)]
-    key_file: Option<PathBuf>,
+/// What all requests share.
+struct Sidecar {
+    directory: Directory,
+    requests: Budget,
+    replies: Budget,
+    wait: Duration,
+    metrics: Metrics,
+    stop: Stop,
 }
 
-fn engine_address(text: &str) -> Result<Authority> {
-    let url: Uri = text.parse()?;
-    let plain = url.scheme_str() == Some("http") && url.path() == "/" && url.query().is_none();
-    ensure!(plain, "expected http://host:port");
-    Ok(url.authority().map(Authority::as_str).unwrap_or_default().parse()?)
-}
-
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+fn main() -> ExitCode {
+    let settings = Settings::parse();
     topics_service::init_logging();
-    topics_service::exit_code(run(arguments).await)
+    // Other threads only look up host names, which the kubelet's stop must not have to wait for.
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(4).build();
+    topics_service::exit_code(runtime.map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(run(settings));
+        runtime.shutdown_background();
+        outcome
+    }))
 }
 
-async fn run(arguments: Arguments) -> Result<()> {
+async fn run(settings: Settings) -> Result<()> {
     let stop = Stop::on_signal()?;
-    let key = arguments.key_file.map(key::follow).transpose()?;
-    let listener = bind("127.0.0.1", arguments.port).await?;
-    // Opened second, so that a passing probe means the API is listening. It never asks the engine.
-    if let Some(port) = arguments.health_port {
-        let health = with_fallbacks(Router::new().route("/healthz", get(async || "ok")));
-        tokio::spawn(serve(bind("::", port).await?, health, stop.clone()));
+    let sidecar = Arc::new(Sidecar {
+        directory: Directory::new(&settings)?,
+        requests: Budget::new(settings.buffer_bytes),
+        replies: Budget::new(settings.buffer_bytes / 2),
+        wait: Duration::from_millis(settings.wait_ms),
+        metrics: Metrics::new()?,
+        stop: stop.clone(),
+    });
+    let listener = bind("127.0.0.1", settings.port).await?;
+    // Opened second, so that a passing probe means the API is listening. It never asks an engine.
+    if let Some(port) = settings.health_port {
+        tokio::spawn(serve(
+            bind("::", port).await?,
+            metrics::router(sidecar.clone()),
+            stop.clone(),
+        ));
     }
     let address = listener.local_addr()?;
-    if let Some(path) = &arguments.port_file {
+    if let Some(path) = &settings.port_file {
         announce_port(address, path)?;
     }
-    tracing::info!(%address, engine = %arguments.engine, "ready");
-    serve(listener, proxy::router(arguments.engine, key), stop).await;
+    tracing::info!(%address, "ready");
+    serve(listener, routes::router(sidecar), stop).await;
     Ok(())
 }

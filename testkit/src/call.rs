@@ -1,14 +1,18 @@
 use bytes::Bytes;
 use http::{HeaderMap, Method, Request};
 use http_body_util::{BodyExt, Full};
+use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
+use rustls::ClientConfig;
 use serde_json::Value;
 
 /// One request to a port on loopback, on a connection of its own.
 pub struct Call {
     request: Request<Full<Bytes>>,
     http2: bool,
+    tls: Option<ClientConfig>,
 }
 
 #[derive(Debug)]
@@ -27,7 +31,7 @@ impl Call {
         let mut request = Request::default();
         *request.method_mut() = Method::from_bytes(method.as_bytes()).unwrap();
         *request.uri_mut() = format!("http://127.0.0.1:{port}{path}").parse().unwrap();
-        Call { request, http2: false }
+        Call { request, http2: false, tls: None }
     }
 
     pub fn header(mut self, name: &'static str, value: &str) -> Self {
@@ -52,9 +56,19 @@ impl Call {
         Call { http2: true, ..self }
     }
 
+    pub fn tls(mut self, tls: ClientConfig) -> Self {
+        *self.request.uri_mut() =
+            self.request.uri().to_string().replacen("http", "https", 1).parse().unwrap();
+        Call { tls: Some(tls), ..self }
+    }
+
     /// `None` if no whole reply came.
     pub fn try_send(self) -> Option<Reply> {
-        let client = Client::builder(TokioExecutor::new()).http2_only(self.http2).build_http();
+        let mut plain = HttpConnector::new();
+        plain.enforce_http(false);
+        let tls = self.tls.unwrap_or_else(|| topics_service::tls::client(None, None).unwrap());
+        let connector = HttpsConnector::from((plain, tls));
+        let client = Client::builder(TokioExecutor::new()).http2_only(self.http2).build(connector);
         let exchange = async {
             let (head, body) = client.request(self.request).await.ok()?.into_parts();
             let text = String::from_utf8(body.collect().await.ok()?.to_bytes().into()).unwrap();

@@ -1,5 +1,6 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
+use std::time::Instant;
 
 use serde_json::Value;
 
@@ -50,7 +51,8 @@ impl Iterator for Events {
 
     /// The next event, passing over comments and settings.
     fn next(&mut self) -> Option<Event> {
-        for _ in 0..8 {
+        let started = Instant::now();
+        while started.elapsed() < crate::PATIENCE {
             let lines = Some(self.paragraph()).filter(|lines| !lines.is_empty())?;
             let field =
                 |name| lines.iter().find_map(|line| Some(line.strip_prefix(name)?.to_owned()));

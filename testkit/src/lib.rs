@@ -4,14 +4,18 @@
 mod call;
 mod events;
 mod process;
+mod restarts;
 mod socket;
+mod trust;
 
 use std::time::{Duration, Instant};
 
 pub use call::{Call, Reply};
 pub use events::{Event, Events};
 pub use process::{Ended, Process};
+pub use restarts::ride_out;
 pub use socket::Socket;
+pub use trust::{Authority, SigningKey};
 
 /// Generous, since it only decides how long a failing test takes.
 const PATIENCE: Duration = Duration::from_secs(120);

@@ -20,8 +20,13 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [get]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
   # It can read no Secret but its own. Kubernetes cannot limit create by name.
-  - {apiGroups: [""], resources: [secrets], verbs: [create]}
-  - {apiGroups: [""], resources: [secrets], resourceNames: [topics-keys, {{ $name }}-ca], verbs: [get]}
+  - {apiGroups: [""], resources: [secrets, configmaps, serviceaccounts], verbs: [create]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [{{ $name }}-ca], verbs: [get]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [topics-tls], verbs: [get, patch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [topics-ca], verbs: [get, list, patch]}
+  - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [topics-viewer, topics-admin], verbs: [get]}
+  # The public keys of service account tokens.
+  - {nonResourceURLs: [/openid/v1/jwks], verbs: [get]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [{{ $name }}]

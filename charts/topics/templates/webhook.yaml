@@ -30,6 +30,6 @@ webhooks:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
     # Containers that later webhooks add get TOPICS_URL too.
     reinvocationPolicy: IfNeeded
-    # It creates the namespace's key if there is none yet.
+    # It publishes the CA in the pod's namespace, if that is not done yet.
     sideEffects: NoneOnDryRun
     timeoutSeconds: 10

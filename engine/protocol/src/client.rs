@@ -6,8 +6,10 @@ use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{Method, Request, StatusCode};
 use http_body_util::{BodyExt, Full, Limited};
+use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
+use rustls::ClientConfig;
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
@@ -17,6 +19,7 @@ use crate::{ApiError, ErrorCode, ErrorEnvelope, TopicConfig, TopicState};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Longer than the longest long-poll.
 const CALL_TIMEOUT: Duration = Duration::from_secs(40);
+const MAX_IDLE_CONNECTIONS: usize = 64;
 const MAX_REPLY_BYTES: usize = 64 << 20;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -32,23 +35,38 @@ pub enum ClientError {
     Transport { url: String, cause: String },
 }
 
+/// A pool of connections to engines, over `https` or `http`.
+pub type Pool = hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
+
+/// Hosts that vanish send no reset, so its connections are probed, and end within 12 s.
+pub fn pool(tls: ClientConfig) -> Pool {
+    const KEEPALIVE: Duration = Duration::from_secs(3);
+    let mut connector = HttpConnector::new();
+    connector.enforce_http(false);
+    connector.set_nodelay(true);
+    connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
+    connector.set_keepalive(Some(KEEPALIVE));
+    connector.set_keepalive_interval(Some(KEEPALIVE));
+    connector.set_keepalive_retries(Some(3));
+    #[cfg(target_os = "linux")]
+    connector.set_tcp_user_timeout(Some(4 * KEEPALIVE));
+    hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .pool_max_idle_per_host(MAX_IDLE_CONNECTIONS)
+        .build((connector, tls).into())
+}
+
 /// Clones share one connection pool.
 #[derive(Clone)]
 pub struct Client {
-    http: hyper_util::client::legacy::Client<HttpConnector, Full<Bytes>>,
+    http: Pool,
     base_url: String,
     key: Option<String>,
 }
 
 impl Client {
-    pub fn new(base_url: &str) -> Self {
-        let mut connector = HttpConnector::new();
-        connector.set_nodelay(true);
-        connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
-        let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
-            .pool_timer(TokioTimer::new())
-            .build(connector);
-        Client { http, base_url: String::new(), key: None }.at(base_url)
+    pub fn new(base_url: &str, tls: ClientConfig) -> Self {
+        Client { http: pool(tls), base_url: String::new(), key: None }.at(base_url)
     }
 
     /// The same pool, pointed at another engine.

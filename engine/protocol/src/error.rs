@@ -87,6 +87,15 @@ impl ApiError {
         ApiError { detail: Some(detail), ..self }
     }
 
+    /// Marks a 503 that was given before anything of the request was done.
+    pub fn at_the_door(self) -> Self {
+        self.with_detail(json!({"begun": false}))
+    }
+
+    pub fn is_at_the_door(&self) -> bool {
+        self.detail.as_ref().is_some_and(|detail| detail["begun"] == false)
+    }
+
     /// Names the limit that was met, and its value.
     pub fn with_limit(self, limit: &str, max: u64) -> Self {
         self.with_detail(json!({"limit": limit, "max": max}))

@@ -9,8 +9,10 @@ mod error;
 mod group;
 mod name;
 mod object;
+pub mod policy;
 mod queue;
 mod read;
+pub mod relay;
 mod router;
 mod seq;
 mod start;
@@ -32,5 +34,11 @@ pub use seq::Seq;
 pub use start::Start;
 pub use tombstone::{Reason, Tombstone};
 pub use topic::{TopicState, WouldDrop};
-pub use watch::{Consistency, WatchOptions, WatchRequest, Watched};
+pub use watch::{Consistency, WatchOptions, WatchRequest, Watched, event_id, parse_event_id};
 pub use whole::Whole;
+
+/// Of every list.
+pub const DEFAULT_PAGE_SIZE: u64 = 100;
+pub const MAX_PAGE_SIZE: u64 = 1000;
+/// No engine can be set to allow a wider watch.
+pub const MAX_WATCH_TOPICS: u64 = 1000;

@@ -1,5 +1,7 @@
 use std::collections::BTreeMap;
 
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -111,4 +113,15 @@ impl WatchRequest {
             consistency: self.consistency.unwrap_or_default(),
         }
     }
+}
+
+/// The id of a watch's event, from the cursor of each of its topics.
+pub fn event_id(cursors: &BTreeMap<impl Serialize, Seq>) -> String {
+    BASE64.encode(serde_json::to_vec(cursors).unwrap_or_default())
+}
+
+pub fn parse_event_id(id: &[u8]) -> Result<BTreeMap<String, Seq>, ApiError> {
+    let json = BASE64.decode(str::from_utf8(id).unwrap_or("?").trim_end_matches('=')).ok();
+    (json.and_then(|json| serde_json::from_slice(&json).ok()))
+        .ok_or_else(|| ApiError::invalid("Last-Event-ID is not the id of a watch's event"))
 }

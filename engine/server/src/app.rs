@@ -7,17 +7,17 @@ use topics_service::Stop;
 use topics_store::Store;
 
 use crate::Settings;
+use crate::access::Access;
 use crate::admission::Count;
 use crate::backups::BackupFigures;
 use crate::budget::Budget;
 use crate::fairness::Windows;
-use crate::keys::Keys;
 use crate::metrics::Responses;
 
 /// What all requests share.
 pub(crate) struct App {
     pub settings: Settings,
-    pub keys: Keys,
+    pub access: Access,
     /// Set when recovery is done.
     pub store: OnceLock<Arc<Store>>,
     pub stop: Stop,
@@ -35,13 +35,13 @@ pub(crate) struct App {
 }
 
 impl App {
-    pub fn new(settings: Settings, keys: Keys, stop: Stop) -> Self {
+    pub fn new(settings: Settings, access: Access, stop: Stop) -> Self {
         App {
             bodies: Budget::new("max_inflight_body_bytes", settings.body_budget_bytes()),
             pieces: Budget::new("max_stream_bytes", settings.stream_budget_bytes()),
             socket_buffers: Budget::new("max_socket_buffer_bytes", settings.stream_budget_bytes()),
             settings,
-            keys,
+            access,
             store: OnceLock::new(),
             stop,
             started: Instant::now(),
@@ -56,9 +56,12 @@ impl App {
     /// The store, if new requests may use it.
     pub fn ready(&self) -> Result<&Arc<Store>, ApiError> {
         if self.stop.is_requested() {
-            return Err(ApiError::new(ErrorCode::ShuttingDown, "the engine is stopping"));
+            return Err(
+                ApiError::new(ErrorCode::ShuttingDown, "the engine is stopping").at_the_door()
+            );
         }
-        let recovering = || ApiError::new(ErrorCode::NotReady, "the engine is reading its log");
+        let recovering =
+            || ApiError::new(ErrorCode::NotReady, "the engine is reading its log").at_the_door();
         self.store.get().ok_or_else(recovering)
     }
 }

@@ -7,9 +7,9 @@ use tokio::time::{Instant, sleep_until};
 use topics_protocol::{ApiError, ConfigRequest, ErrorCode, Seq, TopicConfig, check_name};
 use topics_store::{GroupError, InTransit, ReadError, Store};
 
+use crate::access::{Grant, Scope};
 use crate::admission::Counted;
 use crate::app::App;
-use crate::keys::{Grant, Scope};
 use crate::reply::wait_for_disk;
 use crate::request::check_node;
 
@@ -26,9 +26,13 @@ pub(crate) struct Caller {
 
 impl Caller {
     pub fn check_topic(&self, name: &str, scope: Scope) -> Result<(), ApiError> {
-        self.grant.require_scope(scope)?;
+        self.grant.require_somewhere(scope)?;
         check_name("topic", name)?;
-        self.grant.require_name(name)
+        self.grant.require(scope, name)
+    }
+
+    pub fn may_create(&self, topic: &str) -> bool {
+        !self.app.settings.declared_only && self.grant.may_create(topic)
     }
 
     pub fn check_nodes(&self, nodes: &[String]) -> Result<(), ApiError> {
@@ -44,18 +48,21 @@ impl Caller {
     }
 
     pub fn missing(&self, topic: &str) -> ApiError {
-        let advice = match self.app.settings.declared_only {
-            true => "; declare it with a Topic manifest",
-            false => "",
+        let advice = match self.may_create(topic) {
+            true => "",
+            false => "; declare it with a Topic manifest",
         };
         ApiError::new(ErrorCode::TopicNotFound, format!("topic {topic:?} does not exist{advice}"))
     }
 
     /// Resolves a config that the caller may set.
     pub fn config(&self, topic: &str, request: ConfigRequest) -> Result<TopicConfig, ApiError> {
-        self.grant.require_scope(Scope::Admin)?;
+        self.grant.require(Scope::Admin, topic)?;
         let config = request.resolve(topic)?;
-        config.dead_letter.iter().try_for_each(|name| self.grant.require_name(name))?;
+        config
+            .dead_letter
+            .iter()
+            .try_for_each(|name| self.grant.require_other(Scope::Admin, name))?;
         Ok(config)
     }
 
@@ -68,6 +75,7 @@ impl Caller {
         commit: bool,
     ) -> Result<Seq, ApiError> {
         check_name("group", group)?;
+        self.grant.require_in(Scope::Read, topic, Some(group))?;
         let (cursor, ticket) = match self.store.use_group(topic, group, held, commit) {
             // The cursor is from some other history, which the read will say with a tombstone.
             Err(GroupError::AboveHead { .. }) => self.store.use_group(topic, group, held, false),
@@ -78,8 +86,8 @@ impl Caller {
 
     /// Takes a place among the open streams.
     pub fn enter_stream(&self) -> Result<[Counted; 2], ApiError> {
-        let App { streams, settings, keys, .. } = &*self.app;
-        let per_key = keys.per_key(settings.max_sse_connections_per_key);
+        let App { streams, settings, access, .. } = &*self.app;
+        let per_key = access.per_key(settings.max_sse_connections_per_key);
         Ok([
             streams.enter("max_sse_connections", settings.max_sse_connections)?,
             self.grant.streams.enter("max_sse_connections_per_key", per_key)?,

@@ -5,14 +5,16 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use rustls::ServerConfig;
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 use tokio::task::{block_in_place, spawn_blocking};
 use topics_backup::Location;
 use topics_service::{Server, Stop, announce_port, bind, serve};
 use topics_store::{OsDisk, Store, SystemClock, Workers};
 
+use crate::access::Access;
 use crate::app::App;
-use crate::keys::Keys;
 use crate::{Settings, routes};
 
 /// An engine that holds its directory and its ports. It needs tokio's multi-thread runtime.
@@ -22,6 +24,7 @@ pub struct Engine {
     backups: Option<Location>,
     address: SocketAddr,
     listener: TcpListener,
+    tls: Option<watch::Receiver<Arc<ServerConfig>>>,
     metrics_listener: Option<TcpListener>,
 }
 
@@ -30,12 +33,12 @@ impl Engine {
         crate::memory::give_back_large_buffers();
         settings.fit_to_memory();
         let backups = settings.backup.location()?;
-        let keys = Keys::parse(settings.api_keys.as_deref().unwrap_or_default())?;
+        let (access, tls) = (Access::new(&settings)?, settings.tls.follow()?);
         let stop = Stop::on_signal().context("cannot listen for signals")?;
         let listener = bind(&settings.host, settings.port).await?;
         let address = listener.local_addr()?;
         ensure!(
-            address.ip().is_loopback() || keys.are_required() || settings.allow_insecure_no_auth,
+            address.ip().is_loopback() || access.is_checked() || settings.allow_insecure_no_auth,
             "refusing to listen on {address} with no authentication: \
              set TOPICS_API_KEYS, or TOPICS_ALLOW_INSECURE_NO_AUTH=true"
         );
@@ -49,8 +52,8 @@ impl Engine {
         if let Some(path) = &settings.port_file {
             announce_port(address, path)?;
         }
-        let app = Arc::new(App::new(settings, keys, stop));
-        Ok(Engine { app, disk, backups, address, listener, metrics_listener })
+        let app = Arc::new(App::new(settings, access, stop));
+        Ok(Engine { app, disk, backups, address, listener, tls, metrics_listener })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -58,18 +61,21 @@ impl Engine {
     }
 
     pub fn needs_key(&self) -> bool {
-        self.app.keys.are_required()
+        self.app.access.is_checked()
     }
 
     /// Serves until SIGTERM or SIGINT. `prepare` gets the recovered store before any request does.
     pub async fn run(self, prepare: impl FnOnce(&Store) -> Result<()>) -> Result<()> {
-        let Engine { app, disk, backups, address, listener, metrics_listener } = self;
+        let Engine { app, disk, backups, address, listener, tls, metrics_listener } = self;
         let stop = app.stop.clone();
         // The ports answer during recovery, so that probes can tell slow from dead.
         let mut server = Server::new(routes::api(app.clone()), stop.clone());
         server.idle_timeout = app.settings.idle_timeout();
         server.max_header_bytes = app.settings.max_header_bytes();
-        let serving = tokio::spawn(server.serve(listener));
+        let serving = match tls {
+            Some(tls) => tokio::spawn(server.serve_tls(listener, tls)),
+            None => tokio::spawn(server.serve(listener)),
+        };
         if let Some(listener) = metrics_listener {
             tokio::spawn(serve(listener, routes::metrics_only(app.clone()), stop.clone()));
         }

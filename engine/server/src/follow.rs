@@ -71,8 +71,9 @@ impl Follower {
         self.topics.keys()
     }
 
-    /// Starts following a topic, or starts it over. An `events` topic is followed from its head.
-    pub fn add(&mut self, topic: Arc<str>, cursor: Seq, options: Arc<WatchOptions>) {
+    /// Starts following a topic, or starts it over. An `events` topic is followed from its head, so
+    /// this returns the cursor.
+    pub fn add(&mut self, topic: Arc<str>, cursor: Seq, options: Arc<WatchOptions>) -> Seq {
         self.remove(&topic);
         let listener = self.caller.store.listen(&topic, Seq::ZERO);
         let cursor = listener.as_ref().map_or(cursor, Listener::cursor);
@@ -91,6 +92,7 @@ impl Follower {
         };
         self.ready.push_back(topic.clone());
         self.topics.insert(topic, followed);
+        cursor
     }
 
     /// The client is told by a tombstone, or of the deletion if the successor is an `events` topic.

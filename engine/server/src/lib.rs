@@ -1,5 +1,6 @@
 //! The topics engine: the store behind the `/v0` HTTP API.
 
+mod access;
 mod admission;
 mod app;
 mod backups;
@@ -11,7 +12,6 @@ mod fairness;
 mod follow;
 #[cfg(any(fuzzing, test))]
 pub use request::fuzzing;
-mod keys;
 mod memory;
 mod metrics;
 mod openapi;
@@ -23,6 +23,7 @@ mod routes;
 mod settings;
 mod shapes;
 mod stream;
+mod tls;
 mod websocket;
 
 pub use commands::Command;

@@ -80,6 +80,11 @@ fn engine_figures(families: &mut Families, store: &Store) {
         ("topics_topics", "Topics on this engine.", engine.topics),
         ("topics_routers", "Routers on this engine.", engine.routers),
         ("topics_groups", "Groups on this engine.", engine.groups),
+        (
+            "topics_receipts",
+            "Appends remembered in case a sidecar sends them again.",
+            engine.receipts,
+        ),
         ("topics_watch_sessions", "Watch sessions, with a stream or not.", engine.watch_sessions),
         ("topics_wal_fsyncs_total", "Syncs of the log.", engine.syncs),
         ("topics_volume_bytes", "Size of the volume.", engine.volume_bytes),

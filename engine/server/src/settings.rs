@@ -3,11 +3,13 @@ use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use clap::{Args, value_parser};
+use topics_protocol::MAX_WATCH_TOPICS;
 use topics_store::Options;
 
 use crate::backups::BackupSettings;
 use crate::memory::cgroup_limit_bytes;
 use crate::origins::Origins;
+use crate::tls::TlsSettings;
 
 /// A frame's length is 32 bits, and a batch can be larger than its request.
 const LARGEST_BODY_BYTES: u64 = 1 << 30;
@@ -105,6 +107,9 @@ pub struct Settings {
     pub(crate) max_sse_connections_per_key: u64,
 
     #[command(flatten)]
+    pub(crate) tls: TlsSettings,
+
+    #[command(flatten)]
     pub(crate) backup: BackupSettings,
 
     #[command(flatten)]
@@ -139,7 +144,7 @@ pub(crate) struct Limits {
     pub max_node_bytes: u64,
 
     /// Most topics in one watch, or on one WebSocket
-    #[arg(long, env = "TOPICS_MAX_WATCH_TOPICS", default_value_t = 256, value_parser = up_to(1000))]
+    #[arg(long, env = "TOPICS_MAX_WATCH_TOPICS", default_value_t = 256, value_parser = up_to(MAX_WATCH_TOPICS))]
     pub max_watch_topics: u64,
 }
 

@@ -11,11 +11,12 @@ use axum::http::{HeaderMap, Method};
 use axum::response::IntoResponse;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use serde_json::{Value, json};
+use topics_protocol::relay::START_HEADER;
 use topics_protocol::{ApiError, ErrorCode};
 use topics_service::Failure;
-use topics_store::{Clock, SystemClock};
+use topics_service::sse::{error_fields, event, heartbeat};
 
+use crate::access::Grant;
 use crate::admission::Counted;
 use crate::app::App;
 use crate::reply::Outcome;
@@ -24,49 +25,71 @@ use crate::request::Call;
 pub(crate) const HEARTBEAT: Duration = Duration::from_secs(15);
 
 pub(crate) trait Source: Send + 'static {
+    /// The `Last-Event-ID` that would open it where it is now.
+    fn start_id(&self) -> Option<String> {
+        None
+    }
+
     /// The next events, or none if a heartbeat is due or the engine is stopping. An error is the
     /// stream's last event.
     fn next(&mut self) -> impl Future<Output = Result<Vec<u8>, ApiError>> + Send;
 }
 
-pub(crate) fn event(name: &str, data: &Value) -> Vec<u8> {
-    format!("event: {name}\ndata: {data}\n\n").into_bytes()
-}
-
-pub(crate) fn heartbeat() -> Vec<u8> {
-    format!(": hb {}\n\n", SystemClock.now_ms()).into_bytes()
-}
-
-pub(crate) fn error_fields(error: &ApiError) -> Value {
-    json!({"code": error.code.status().as_u16(), "error": error.message})
-}
-
 /// A stream that is sure to open.
 pub(crate) struct Stream {
     app: Arc<App>,
+    grant: Arc<Grant>,
     counted: [Counted; 2],
     is_head: bool,
+    tells_start: bool,
 }
 
 impl Stream {
     pub fn admit(call: &Call) -> Result<Self, Failure> {
         check_accept(&call.head.headers)?;
-        let (app, is_head) = (call.app.clone(), call.head.method == Method::HEAD);
-        Ok(Stream { app, counted: call.enter_stream()?, is_head })
+        Ok(Stream {
+            app: call.app.clone(),
+            grant: call.grant.clone(),
+            counted: call.enter_stream()?,
+            is_head: call.head.method == Method::HEAD,
+            tells_start: call.head.headers.contains_key(START_HEADER),
+        })
     }
 
-    /// A `HEAD` makes no source, since making one can take a session over.
-    pub fn open<S: Source>(self, source: impl FnOnce() -> S) -> Outcome {
-        let Stream { app, counted, is_head } = self;
-        let pieces = stream::unfold((!is_head).then(|| (source(), app, counted)), async |open| {
-            let (mut source, app, counted) = open.filter(|(_, app, _)| !app.stop.is_requested())?;
-            Some(match source.next().await {
-                Ok(events) if events.is_empty() => {
-                    (heartbeat().into(), Some((source, app, counted)))
+    /// It ends once `allowed` fails. A `HEAD` makes no source, since that can take a session over.
+    pub fn open<S: Source>(
+        self,
+        allowed: impl Fn(&Grant) -> Result<(), ApiError> + Send + 'static,
+        source: impl FnOnce() -> S,
+    ) -> Outcome {
+        let Stream { app, grant, counted, is_head, tells_start } = self;
+        let source = (!is_head).then(source);
+        let start = source.as_ref().filter(|_| tells_start).and_then(Source::start_id);
+        let revoked = Box::pin(async move {
+            // A change since the token was first seen counts as one, so none is missed.
+            let mut policy = grant.policy_changes();
+            loop {
+                policy.next().await;
+                if let Err(error) = allowed(&grant) {
+                    return error;
                 }
-                Ok(events) => (app.pieces.outgoing(events), Some((source, app, counted))),
-                Err(error) => (event("error", &error_fields(&error)).into(), None),
-            })
+            }
+        });
+        let open = source.map(|source| (source, revoked, app, counted));
+        let pieces = stream::unfold(open, async |open| {
+            let (mut source, mut revoked, app, counted) =
+                open.filter(|it| !it.2.stop.is_requested())?;
+            let next = tokio::select! {
+                biased;
+                error = &mut revoked => Err(error),
+                next = source.next() => next,
+            };
+            let piece = match next {
+                Ok(events) if events.is_empty() => heartbeat().into(),
+                Ok(events) => app.pieces.outgoing(events),
+                Err(error) => return Some((event("error", &error_fields(&error)).into(), None)),
+            };
+            Some((piece, Some((source, revoked, app, counted))))
         });
         let opening = Bytes::from_static(b"retry: 2000\n\n");
         let body = stream::iter([opening]).chain(pieces).map(Ok::<_, Infallible>);
@@ -75,7 +98,7 @@ impl Stream {
             (CACHE_CONTROL, "no-store"),
             (HeaderName::from_static("x-accel-buffering"), "no"),
         ];
-        Ok((headers, Body::from_stream(body)).into_response())
+        Ok((headers, start.map(|id| [(START_HEADER, id)]), Body::from_stream(body)).into_response())
     }
 }
 

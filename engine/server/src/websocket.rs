@@ -2,41 +2,25 @@
 //! and a socket pays for its largest incoming message for as long as it is open.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use axum::body::Body;
-use axum::http::header::{
-    CONNECTION, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_VERSION, UPGRADE,
-};
 use axum::http::request::Parts;
-use axum::http::{Method, StatusCode};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use bytes::Bytes;
 use futures::{SinkExt, StreamExt};
-use hyper::ext::Protocol;
-use hyper::upgrade::{OnUpgrade, Upgraded};
-use hyper_util::rt::TokioIo;
-use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
-use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
-use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
+use tokio_tungstenite::tungstenite::protocol::Role;
 use tokio_tungstenite::tungstenite::protocol::frame::Frame;
-pub(crate) use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
-use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
 use topics_protocol::ApiError;
 use topics_service::Slot;
+pub(crate) use topics_service::websocket::CloseCode;
+use topics_service::websocket::{self, MAX_MESSAGE_BYTES};
 
 use crate::app::App;
 use crate::budget::Share;
 
-/// A message is outside every budget while it arrives, so it is smaller than a body.
-const MAX_MESSAGE_BYTES: u64 = 8 << 20;
-const READ_BUFFER_BYTES: usize = 8 << 10;
 const FRAGMENT_BYTES: usize = 32 << 10;
-/// How long the peer has to take a close.
-const CLOSE_GRACE: Duration = Duration::from_millis(500);
 
 /// The connection has gone.
 pub(crate) struct Gone;
@@ -50,7 +34,7 @@ pub(crate) enum Received {
 }
 
 pub(crate) struct Socket {
-    stream: WebSocketStream<TokioIo<Upgraded>>,
+    stream: websocket::Stream,
     app: Arc<App>,
     largest: (usize, Share),
     _slot: Option<Slot>,
@@ -61,41 +45,11 @@ pub(crate) fn accept(
     request: &mut Parts,
     app: Arc<App>,
 ) -> Result<(Response, impl Future<Output = Option<Socket>> + use<>), ApiError> {
-    let refuse = |lack| ApiError::invalid(format!("this route is a WebSocket, and needs {lack}"));
-    let has = |name, value: &str| {
-        request
-            .headers
-            .get(name)
-            .is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(value.as_bytes()))
-    };
-    let protocol = request.extensions.get::<Protocol>().map(Protocol::as_str);
-    let response = if request.method == Method::CONNECT && protocol == Some("websocket") {
-        Response::new(Body::empty())
-    } else {
-        let key = request
-            .headers
-            .get(SEC_WEBSOCKET_KEY)
-            .filter(|_| request.method == Method::GET && has(UPGRADE, "websocket"));
-        let key =
-            key.ok_or_else(|| refuse("a GET with Upgrade: websocket and Sec-WebSocket-Key"))?;
-        let accept = derive_accept_key(key.as_bytes());
-        let headers =
-            [(CONNECTION, "upgrade"), (UPGRADE, "websocket"), (SEC_WEBSOCKET_ACCEPT, &accept)];
-        (StatusCode::SWITCHING_PROTOCOLS, headers).into_response()
-    };
-    if !has(SEC_WEBSOCKET_VERSION, "13") {
-        return Err(refuse("Sec-WebSocket-Version: 13"));
-    }
-    let upgrade =
-        request.extensions.remove::<OnUpgrade>().ok_or_else(|| refuse("HTTP/1.1 or 2"))?;
+    let (response, upgrade) = websocket::accept(request)?;
     let _slot = request.extensions.remove();
-    let max_bytes = Some(app.settings.limits.max_body_bytes.min(MAX_MESSAGE_BYTES) as usize);
-    let config = (WebSocketConfig::default().max_message_size(max_bytes).max_frame_size(max_bytes))
-        .read_buffer_size(READ_BUFFER_BYTES)
-        .write_buffer_size(0);
+    let max_bytes = app.settings.limits.max_body_bytes.min(MAX_MESSAGE_BYTES);
     Ok((response, async move {
-        let io = TokioIo::new(upgrade.await.ok()?);
-        let stream = WebSocketStream::from_raw_socket(io, Role::Server, Some(config)).await;
+        let stream = websocket::open(upgrade, Role::Server, max_bytes).await?;
         Some(Socket { stream, app, largest: Default::default(), _slot })
     }))
 }
@@ -147,17 +101,7 @@ impl Socket {
         sent.ok().and_then(Result::ok).ok_or(Gone)
     }
 
-    /// Also answers a close that the peer began.
-    pub async fn close(mut self, code: CloseCode, reason: &str) {
-        // A close frame has room for 123 bytes of it.
-        let reason = reason[..reason.floor_char_boundary(120)].into();
-        let _ = timeout(CLOSE_GRACE, async {
-            let _ = self.stream.close(Some(CloseFrame { code, reason })).await;
-            let _ = self.stream.flush().await;
-            // Bytes left unread would reset the connection, and take the close frame with it.
-            let io = self.stream.get_mut();
-            io.shutdown().await.and(tokio::io::copy(io, &mut tokio::io::sink()).await)
-        })
-        .await;
+    pub async fn close(self, code: CloseCode, reason: &str) {
+        websocket::close(self.stream, code, reason).await;
     }
 }

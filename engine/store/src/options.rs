@@ -13,7 +13,7 @@ pub struct Options {
     pub ephemeral_bytes: u64,
     /// What all `events` topics together may hold for slow readers.
     pub event_bytes: u64,
-    /// Idempotency keys inside their window, over all topics.
+    /// Idempotency keys inside their window, over all topics. Receipts have a quarter as many.
     pub max_idempotency_keys: u64,
     /// Jobs that have been claimed and not yet acked, over all queues and groups.
     pub max_leases: u64,

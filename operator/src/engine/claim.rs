@@ -7,7 +7,7 @@ use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use serde_json::{Value, json};
 use topics_crds::{Size, TopicEngine, TopicEngineSpec};
 
-use crate::context::Context;
+use crate::context::{Context, get_or_create, is_ours};
 use crate::names;
 use crate::status::{Phase, Verdict};
 
@@ -59,11 +59,7 @@ fn decide(claim: &Claim, wanted: &Wanted) -> Step {
     let bound = fields["spec"]["volumeName"].as_str().is_some_and(|volume| !volume.is_empty());
     // A claim that someone else made, or that looks for a source, may be about to receive data.
     let blank = ["dataSourceRef", "selector"].iter().all(|source| fields["spec"][source].is_null());
-    if !bound
-        && blank
-        && super::is_ours(claim)
-        && (class_differs || requested != Some(wanted.bytes))
-    {
+    if !bound && blank && is_ours(claim) && (class_differs || requested != Some(wanted.bytes)) {
         Step::Replace
     } else if capacity.is_some() && requested.max(capacity) < Some(wanted.bytes) {
         Step::Grow
@@ -88,7 +84,7 @@ pub async fn converge(
             "spec": {"accessModes": ["ReadWriteOnce"], "storageClassName": wanted.class, "resources": wanted.resources()},
         }))
     };
-    let claim: Claim = context.get_or_create(&namespace, &name, new).await?;
+    let claim: Claim = get_or_create(&context.api(&namespace), &name, new).await?;
     match decide(&claim, wanted) {
         Step::Keep => {}
         Step::Replace => {

@@ -6,18 +6,19 @@ mod objects;
 
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use k8s_openapi::api::apps::v1::StatefulSet;
-use k8s_openapi::api::core::v1::{Pod, Service};
+use k8s_openapi::api::core::v1::{Pod, Service, ServiceAccount};
 use kube::api::{Patch, PatchParams};
 use kube::runtime::controller::{Action, Config};
 use kube::runtime::{Controller, watcher};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use topics_crds::TopicEngine;
+use topics_protocol::policy::{ADMIN_ACCOUNT, VIEWER_ACCOUNT};
 
-use crate::context::{Context, Object, drive, retry_later};
-use crate::names::{self, MANAGED_BY, MANAGER};
+use crate::context::{Context, Object, check_ours, drive, get_or_create, retry_later};
+use crate::names::{self, DIRECTORY, MANAGED_BY, MANAGER};
 use crate::status::{Phase, Verdict};
 
 pub use health::is_down;
@@ -50,10 +51,15 @@ async fn converge(engine: &TopicEngine, context: &Context) -> Result<Verdict> {
         Ok(wanted) => wanted,
         Err(problem) => return Ok(Phase::Stalled.because("InvalidSpec", problem)),
     };
-    let keys = context.keys(&namespace).await?;
+    context.certify_engines(&namespace).await?;
+    for account in [VIEWER_ACCOUNT, ADMIN_ACCOUNT] {
+        let api = context.api::<ServiceAccount>(&namespace);
+        check_ours(&get_or_create(&api, account, || Ok(objects::account(account))).await?)?;
+    }
+    apply::<Service>(context, &namespace, DIRECTORY, objects::directory()).await?;
     let volume_problem = claim::converge(context, engine, &wanted).await?;
     apply::<Service>(context, &namespace, &name, objects::service(engine)).await?;
-    let set = objects::stateful_set(engine, &spec, &keys);
+    let set = objects::stateful_set(engine, &spec);
     let set = apply::<StatefulSet>(context, &namespace, &name, set).await?;
 
     if health::is_up(&set) {
@@ -74,19 +80,11 @@ async fn apply<K: Object>(
 ) -> Result<K> {
     let api = context.api::<K>(namespace);
     if let Some(live) = api.get_opt(name).await? {
-        if !is_ours(&live) {
-            let message =
-                format!("{} {name} exists and is not the operator's; rename one", K::kind(&()));
-            bail!(Phase::Stalled.because("NameTaken", message));
-        }
+        check_ours(&live)?;
         if objects::contains(&json!(live), &wanted) {
             return Ok(live);
         }
     }
     let parameters = PatchParams::apply(MANAGER).force();
     Ok(api.patch(name, &parameters, &Patch::Apply(wanted)).await?)
-}
-
-fn is_ours(object: &impl Object) -> bool {
-    object.labels().get(MANAGED_BY).is_some_and(|manager| manager == MANAGER)
 }

@@ -2,19 +2,20 @@
 
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 use topics_crds::{TopicEngine, TopicEngineSpec};
 
-use crate::keys::{self, Keys};
-use crate::names::{self, ENGINE_PORT, USER_ID};
+use crate::names::{
+    self, CA_FILE, DIRECTORY, ENGINE_LABEL, ENGINE_PORT, MANAGED_BY, MANAGER, TLS_SECRET, USER_ID,
+};
 
 const METRICS_PORT: u16 = 9090;
 const DATA_DIR: &str = "/data";
+const TLS_DIR: &str = "/tls";
 /// The engine drains for 10 s at most, and then flushes.
 const GRACE_SECONDS: u32 = 60;
 
 fn digest(text: &str) -> String {
-    keys::hex(&Sha256::digest(text)[..8])
+    topics_protocol::policy::digest(text.as_bytes())[..16].to_owned()
 }
 
 fn owned(engine: &TopicEngine, api_version: &str, kind: &str, spec: Value) -> Value {
@@ -41,12 +42,27 @@ pub fn service(engine: &TopicEngine) -> Value {
     owned(engine, "v1", "Service", spec)
 }
 
+/// It belongs to no one engine, so it has no owner.
+pub fn directory() -> Value {
+    let mut selector = names::engine_labels("");
+    selector.remove(ENGINE_LABEL);
+    json!({
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": DIRECTORY, "labels": {MANAGED_BY: MANAGER}},
+        "spec": {"selector": selector, "ports": [{"name": "api", "port": ENGINE_PORT, "targetPort": "api"}]},
+    })
+}
+
+/// Whoever Kubernetes lets have a token of this account is that to the namespace's engines.
+pub fn account(name: &str) -> Value {
+    json!({"metadata": {"name": name, "labels": {MANAGED_BY: MANAGER}}, "automountServiceAccountToken": false})
+}
+
 /// A StatefulSet, because it never starts a pod while the last one might still be running.
-pub fn stateful_set(engine: &TopicEngine, spec: &TopicEngineSpec, keys: &Keys) -> Value {
+pub fn stateful_set(engine: &TopicEngine, spec: &TopicEngineSpec) -> Value {
     let name = engine.name_any();
     let (object_name, labels) = (names::of_engine(&name), names::engine_labels(&name));
-    // The engine reads its keys at start, so new ones have to restart it.
-    let keys_digest = digest(&format!("{} {}", keys.operator, keys.app));
     let mut pod = json!({
         "automountServiceAccountToken": false,
         // A Service named `topics` would otherwise set TOPICS_PORT.
@@ -58,7 +74,7 @@ pub fn stateful_set(engine: &TopicEngine, spec: &TopicEngineSpec, keys: &Keys) -
         "affinity": spec.affinity,
         "priorityClassName": spec.priority_class_name,
         "containers": [container(spec)],
-        "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": object_name}}],
+        "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": object_name}}, {"name": "tls", "secret": {"secretName": TLS_SECRET}}],
     });
     if let Some(fields) = pod.as_object_mut() {
         fields.retain(|_, value| !value.is_null());
@@ -70,7 +86,7 @@ pub fn stateful_set(engine: &TopicEngine, spec: &TopicEngineSpec, keys: &Keys) -
         "podManagementPolicy": "Parallel",
         "selector": {"matchLabels": labels},
         "template": {
-            "metadata": {"labels": labels, "annotations": {"topics.dev/keys-digest": keys_digest}},
+            "metadata": {"labels": labels},
             "spec": pod,
         },
     });
@@ -78,26 +94,21 @@ pub fn stateful_set(engine: &TopicEngine, spec: &TopicEngineSpec, keys: &Keys) -
 }
 
 fn container(spec: &TopicEngineSpec) -> Value {
-    let key = |name, entry| json!({"name": name, "valueFrom": {"secretKeyRef": {"name": keys::SECRET, "key": entry}}});
     let probe = |path, period, failures| {
-        let request = json!({"path": path, "port": "api"});
+        let request = json!({"path": path, "port": "api", "scheme": "HTTPS"});
         json!({"httpGet": request, "periodSeconds": period, "timeoutSeconds": 5, "failureThreshold": failures})
     };
     json!({
         "name": "engine",
         "image": spec.image,
         "env": [
-            key("OPERATOR_KEY", keys::OPERATOR_KEY),
-            key("APP_KEY", keys::APP_KEY),
-            {"name": "TOPICS_API_KEYS", "value": "$(OPERATOR_KEY),$(APP_KEY):read+write"},
             {"name": "TOPICS_HOST", "value": "::"},
             {"name": "TOPICS_PORT", "value": ENGINE_PORT.to_string()},
             {"name": "TOPICS_METRICS_PORT", "value": METRICS_PORT.to_string()},
             {"name": "TOPICS_DATA_DIR", "value": DATA_DIR},
-            // Every app in the namespace shares one key.
-            {"name": "TOPICS_MAX_INFLIGHT_PER_KEY", "value": "0"},
-            {"name": "TOPICS_MAX_SSE_CONNECTIONS_PER_KEY", "value": "0"},
-            {"name": "TOPICS_DECLARED_ONLY", "value": "true"},
+            {"name": "TOPICS_TLS_CERT_FILE", "value": format!("{TLS_DIR}/tls.crt")},
+            {"name": "TOPICS_TLS_KEY_FILE", "value": format!("{TLS_DIR}/tls.key")},
+            {"name": "TOPICS_OPERATOR_CA_FILE", "value": format!("{TLS_DIR}/{CA_FILE}")},
         ],
         "ports": [
             {"name": "api", "containerPort": ENGINE_PORT},
@@ -108,7 +119,7 @@ fn container(spec: &TopicEngineSpec) -> Value {
         "resources": spec.resources.clone().unwrap_or_default(),
         "securityContext": names::container_security(),
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "volumeMounts": [{"name": "data", "mountPath": DATA_DIR}],
+        "volumeMounts": [{"name": "data", "mountPath": DATA_DIR}, {"name": "tls", "mountPath": TLS_DIR, "readOnly": true}],
     })
 }
 
@@ -130,20 +141,21 @@ pub fn contains(live: &Value, wanted: &Value) -> bool {
 mod tests {
     use super::*;
 
-    fn set(spec: Value, app_key: &str) -> Value {
+    fn set(spec: Value) -> Value {
         let engine = TopicEngine::new("default", serde_json::from_value(spec).unwrap());
-        stateful_set(&engine, &engine.spec, &Keys { operator: "o".into(), app: app_key.into() })
+        stateful_set(&engine, &engine.spec)
     }
 
     #[test]
     fn defaults_added_by_the_server_are_not_drift_but_every_real_change_is() {
         let pinned = || json!({"nodeSelector": {"disk": "nvme"}});
-        let mut live = set(pinned(), "a");
+        let mut live = set(pinned());
         live["spec"]["revisionHistoryLimit"] = json!(10);
-        assert!(contains(&live, &set(pinned(), "a")));
-        assert!(!contains(&live, &set(json!({}), "a")), "a removed field");
-        assert!(!contains(&live, &set(pinned(), "b")), "a new key");
+        assert!(contains(&live, &set(pinned())));
+        assert!(!contains(&live, &set(json!({}))), "a removed field");
+        let opened = json!({"nodeSelector": {"disk": "nvme"}, "openPrefixes": ["a:"]});
+        assert!(contains(&live, &set(opened)), "a change of access is no restart");
         live["spec"]["replicas"] = json!(0);
-        assert!(!contains(&live, &set(pinned(), "a")), "an edit behind the operator's back");
+        assert!(!contains(&live, &set(pinned())), "an edit behind the operator's back");
     }
 }

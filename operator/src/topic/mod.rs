@@ -19,7 +19,7 @@ use topics_protocol::ErrorCode;
 use topics_protocol::client::ClientError;
 
 use self::apply::{Applied, apply};
-use crate::context::{Context, drive, retry_later};
+use crate::context::{Context, drive, get_or_create, retry_later};
 use crate::names;
 use crate::status::{Phase, Verdict};
 
@@ -68,7 +68,7 @@ async fn converge(topic: &Topic, context: &Context) -> Result<Verdict> {
         (topic.namespace().unwrap_or_default(), topic.spec.engine_name());
     let engine = if engine_name == DEFAULT_ENGINE && has_waited_for_engine(topic) {
         let empty = || Ok(json!({"metadata": {"name": DEFAULT_ENGINE}, "spec": {}}));
-        Some(context.get_or_create(&namespace, DEFAULT_ENGINE, empty).await?)
+        Some(get_or_create(&context.api(&namespace), DEFAULT_ENGINE, empty).await?)
     } else {
         context.api::<TopicEngine>(&namespace).get_opt(engine_name).await?
     };
@@ -84,8 +84,8 @@ async fn converge(topic: &Topic, context: &Context) -> Result<Verdict> {
         return Ok(held_up_by(engine_name, &engine_status));
     }
 
-    let (url, keys) = (names::engine_url(&namespace, engine_name), context.keys(&namespace).await?);
-    let client = context.engines.clone().at(&url).with_key(&keys.operator);
+    let url = names::engine_url(&namespace, engine_name);
+    let client = context.engines.clone().at(&url);
     let applied = tokio::time::timeout(ENGINE_TIMEOUT, apply(&client, &name, &declared)).await;
     let unavailable = |cause: String| match engine_status.is("Ready") {
         true => Phase::Reconciling.because("EngineUnavailable", cause),
@@ -100,7 +100,10 @@ async fn converge(topic: &Topic, context: &Context) -> Result<Verdict> {
             let cycle = error.detail.as_ref().and_then(|detail| detail["cycle"].as_array());
             route_cycle_of(&Vec::from_iter(cycle.into_iter().flatten().filter_map(|it| it.as_str())))
         }
-        Ok(Ok(Applied::Already | Applied::Changed)) => Phase::Ready.because("Applied", format!("in force on engine {engine_name}")),
+        Ok(Ok(Applied::Already | Applied::Changed)) => match context.policies.until_in_force(topic, ENGINE_TIMEOUT).await {
+            Ok(()) => Phase::Ready.because("Applied", format!("in force on engine {engine_name}")),
+            Err(cause) => Phase::Reconciling.because("AccessPending", format!("engine {engine_name} does not have its grants yet: {cause}")),
+        },
         Ok(Ok(Applied::Differs)) => Phase::Stalled.because("ConfigDiffers", "the engine reads back another config; check that its image matches the operator's version"),
         Ok(Err(ClientError::Api(error))) if matches!(error.code.status().as_u16(), 400 | 409 | 429 | 507) => {
             Phase::Stalled.because("RefusedByEngine", error.message)

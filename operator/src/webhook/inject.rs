@@ -1,20 +1,25 @@
 //! From a pod to the JSON patch that gives it the sidecar.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context as _, Result, ensure};
 use k8s_openapi::api::core::v1::{Container, Pod};
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use topics_crds::DEFAULT_ENGINE;
+use topics_protocol::policy::audience;
 
-use crate::keys;
-use crate::names::{self, ENGINE_LABEL};
+use crate::names::{self, CA_CONFIG_MAP, CA_FILE, DIRECTORY};
 use crate::settings::Settings;
 
 const SIDECAR: &str = "topics-sidecar";
-const KEY_VOLUME: &str = "topics-key";
-const KEY_DIRECTORY: &str = "/var/run/secrets/topics.dev";
+const VOLUME: &str = "topics-identity";
+const MOUNT_PATH: &str = "/var/run/secrets/topics.dev";
 const URL_VARIABLE: &str = "TOPICS_URL";
 const PORT_ANNOTATION: &str = "topics.dev/port";
+const NAMESPACES_ANNOTATION: &str = "topics.dev/namespaces";
+const MAX_NAMESPACES: usize = 16;
+/// The kubelet renews a token at 80% of this, so the API server can be away for 12 minutes at least.
+const TOKEN_SECONDS: u32 = 3600;
 const DEFAULT_PORT: u16 = 4000;
 const HEALTH_PORT: u16 = 14000;
 
@@ -25,7 +30,7 @@ pub fn patch(pod: &Pod, namespace: &str, settings: &Settings) -> Result<Vec<Valu
         spec.host_network != Some(true),
         "a hostNetwork pod cannot have the topics sidecar: its localhost is the whole node's"
     );
-    let (port, engine) = (port(pod)?, engine(pod)?);
+    let (port, namespaces) = (port(pod)?, namespaces(pod, namespace)?);
     let init = spec.init_containers.as_deref().unwrap_or_default();
     let url = json!({"name": URL_VARIABLE, "value": format!("http://127.0.0.1:{port}")});
 
@@ -42,11 +47,12 @@ pub fn patch(pod: &Pod, namespace: &str, settings: &Settings) -> Result<Vec<Valu
     }
     // Last, because it moves the init containers that the operations above count on.
     if !init.iter().any(|container| container.name == SIDECAR) {
-        let item = json!({"key": keys::APP_KEY, "path": "key"});
-        let volume =
-            json!({"name": KEY_VOLUME, "secret": {"secretName": keys::SECRET, "items": [item]}});
-        patch.push(prepend("/spec/volumes", spec.volumes.as_deref().unwrap_or_default(), volume));
-        let sidecar = sidecar(&names::engine_url(namespace, engine), port, settings);
+        patch.push(prepend(
+            "/spec/volumes",
+            spec.volumes.as_deref().unwrap_or_default(),
+            volume(&namespaces),
+        ));
+        let sidecar = sidecar(&namespaces, port, settings);
         patch.push(prepend("/spec/initContainers", init, sidecar));
     }
     Ok(patch)
@@ -60,12 +66,30 @@ fn port(pod: &Pod) -> Result<u16> {
     })
 }
 
-fn engine(pod: &Pod) -> Result<&str> {
-    let name = pod.annotations().get(ENGINE_LABEL).map_or(DEFAULT_ENGINE, String::as_str);
-    let allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
-    let valid = (1..=40).contains(&name.len()) && name.bytes().all(allowed);
-    ensure!(valid, "annotation {ENGINE_LABEL} must be the name of a TopicEngine");
-    Ok(name)
+fn namespaces<'a>(pod: &'a Pod, own: &'a str) -> Result<Vec<&'a str>> {
+    let list = pod.annotations().get(NAMESPACES_ANNOTATION).map_or(own, String::as_str);
+    let mut seen = BTreeSet::new();
+    let names = Vec::from_iter(
+        list.split(',').map(str::trim).filter(|it| !it.is_empty() && seen.insert(*it)),
+    );
+    let is_valid = |name: &&str| {
+        let allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
+        name.len() <= 63 && name.bytes().all(allowed) && name.trim_matches('-') == *name
+    };
+    ensure!(
+        (1..=MAX_NAMESPACES).contains(&names.len()) && names.iter().all(is_valid),
+        "annotation {NAMESPACES_ANNOTATION} must be 1 to {MAX_NAMESPACES} namespaces, with commas between them"
+    );
+    Ok(names)
+}
+
+/// A token for each namespace, so that one's engine cannot use it on another's, or on Kubernetes.
+fn volume(namespaces: &[&str]) -> Value {
+    let token = |namespace: &&str| json!({"serviceAccountToken": {"audience": audience(namespace), "expirationSeconds": TOKEN_SECONDS, "path": namespace}});
+    let authority =
+        json!({"configMap": {"name": CA_CONFIG_MAP, "items": [{"key": CA_FILE, "path": CA_FILE}]}});
+    let sources = Vec::from_iter(namespaces.iter().map(token).chain([authority]));
+    json!({"name": VOLUME, "projected": {"sources": sources}})
 }
 
 fn check_ports(container: &Container, api_port: u16) -> Result<()> {
@@ -91,17 +115,20 @@ fn prepend<T>(path: &str, existing: &[T], value: Value) -> Value {
 }
 
 /// A native sidecar: it listens before any other container starts, and stops after the last.
-fn sidecar(engine_url: &str, port: u16, settings: &Settings) -> Value {
+fn sidecar(namespaces: &[&str], port: u16, settings: &Settings) -> Value {
+    let place = |namespace: &&str| {
+        format!("--namespace={}={MOUNT_PATH}/{namespace}", names::service_url(namespace, DIRECTORY))
+    };
+    let rest = [
+        format!("--ca-file={MOUNT_PATH}/{CA_FILE}"),
+        format!("--port={port}"),
+        format!("--health-port={HEALTH_PORT}"),
+    ];
     json!({
         "name": SIDECAR,
         "image": settings.sidecar_image,
         "restartPolicy": "Always",
-        "args": [
-            format!("--engine={engine_url}"),
-            format!("--port={port}"),
-            format!("--health-port={HEALTH_PORT}"),
-            format!("--key-file={KEY_DIRECTORY}/key"),
-        ],
+        "args": Vec::from_iter(namespaces.iter().map(place).chain(rest)),
         "startupProbe": {
             "httpGet": {"path": "/healthz", "port": HEALTH_PORT},
             "periodSeconds": 1,
@@ -109,7 +136,7 @@ fn sidecar(engine_url: &str, port: u16, settings: &Settings) -> Value {
         },
         "resources": settings.sidecar_resources,
         "securityContext": names::container_security(),
-        "volumeMounts": [{"name": KEY_VOLUME, "mountPath": KEY_DIRECTORY, "readOnly": true}],
+        "volumeMounts": [{"name": VOLUME, "mountPath": MOUNT_PATH, "readOnly": true}],
     })
 }
 
@@ -127,7 +154,7 @@ mod tests {
     #[test]
     fn the_sidecar_goes_first_every_container_gets_the_url_and_twice_adds_nothing() {
         let mut pod = json!({
-            "metadata": {"annotations": {"topics.dev/port": "4100", "topics.dev/engine": "big"}},
+            "metadata": {"annotations": {"topics.dev/port": "4100", "topics.dev/namespaces": " bank, shop,bank,"}},
             "spec": {
                 "initContainers": [{"name": "setup"}],
                 "containers": [
@@ -141,7 +168,13 @@ mod tests {
         json_patch::patch(&mut pod, &operations).unwrap();
 
         let (init, containers) = (&pod["spec"]["initContainers"], &pod["spec"]["containers"]);
-        assert_eq!(init[0]["args"][0], "--engine=http://topics-big.shop.svc:4000");
+        let first =
+            "--namespace=https://topic-directory.bank.svc:4000=/var/run/secrets/topics.dev/bank";
+        assert_eq!(init[0]["args"][0], first);
+        let sources = pod["spec"]["volumes"][0]["projected"]["sources"].as_array().unwrap();
+        let audiences =
+            sources.iter().filter_map(|it| it["serviceAccountToken"]["audience"].as_str());
+        assert_eq!(Vec::from_iter(audiences), ["topics.dev/bank", "topics.dev/shop"]);
         assert_eq!(init[1]["env"][0]["value"], "http://127.0.0.1:4100");
         assert_eq!(containers[0]["env"][0]["value"], "http://127.0.0.1:4100");
         assert_eq!(containers[1]["env"], json!([{"name": "TOPICS_URL", "value": "kept"}]));
@@ -157,7 +190,8 @@ mod tests {
         for (pod, cause) in [
             (json!({"spec": {"hostNetwork": true}}), "hostNetwork"),
             (annotated("topics.dev/port", "http"), "topics.dev/port"),
-            (annotated("topics.dev/engine", "a.other.svc:1/"), "topics.dev/engine"),
+            (annotated("topics.dev/namespaces", "a.other.svc:1/"), "topics.dev/namespaces"),
+            (annotated("topics.dev/namespaces", ""), "topics.dev/namespaces"),
             (listening, "uses port 4000"),
         ] {
             assert!(patch_of(&pod).unwrap_err().to_string().contains(cause), "{cause}");

@@ -1,7 +1,7 @@
 //! The admission webhook that adds the sidecar to labelled pods.
 
+mod bundle;
 mod inject;
-mod trust;
 
 use std::sync::Arc;
 
@@ -12,7 +12,8 @@ use axum::{Json, Router};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::DynamicObject;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
-use topics_service::{Server, Stop, bind, with_fallbacks};
+use tokio::sync::watch;
+use topics_service::{Server, Stop, bind, tls, with_fallbacks};
 
 use crate::context::Context;
 
@@ -21,19 +22,22 @@ const MAX_REVIEW_BYTES: usize = 6 << 20;
 
 /// Serves until `stop`. The port opens only once the API server trusts it, so it is readiness too.
 pub async fn serve(context: Arc<Context>, stop: Stop) -> Result<()> {
-    let (authority, acceptor) = tokio::select! {
-        established = trust::establish(&context) => established?,
+    tokio::select! {
+        () = bundle::establish(&context) => {}
         () = stop.requested() => return Ok(()),
     };
+    // The serving key is made at each start and never leaves this process.
+    let host = format!("{}.{}.svc", context.settings.name, context.settings.namespace);
+    let tls = tls::server(context.authority.issue_server(host, None)?.identity(), None)?;
     let listener = bind("::", context.settings.port).await?;
     let routes = Router::new().route("/inject", post(review)).route("/readyz", get(async || "ok"));
     let router = with_fallbacks(routes).layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES));
     tracing::info!("ready");
     let server = Server::new(router.with_state(context.clone()), stop);
-    let serving = server.serve_through(listener, |stream| acceptor.accept(stream));
+    let serving = server.serve_tls(listener, watch::channel(tls).1);
     tokio::select! {
         () = serving => Ok(()),
-        never = trust::keep_published(&context, &authority) => match never {},
+        never = bundle::keep_published(&context) => match never {},
     }
 }
 
@@ -57,8 +61,8 @@ async fn admit(context: &Context, request: &AdmissionRequest<Pod>) -> Result<Adm
     };
     let patch = inject::patch(pod, namespace, &context.settings)?;
     if !request.dry_run {
-        // The pod mounts its key, and may come before the namespace's first Topic.
-        context.keys(namespace).await?;
+        // The pod mounts it, and may be in a namespace that has no Topic.
+        context.publish_authority(namespace).await?;
     }
     Ok(response.with_patch(serde_json::from_value(patch.into())?)?)
 }

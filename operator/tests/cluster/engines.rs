@@ -1,33 +1,7 @@
-use serde_json::{Value, json};
+use serde_json::json;
 use topics_testkit::until;
 
-use crate::harness::{Namespace, app_pod, resource};
-
-fn one_record() -> Option<Value> {
-    Some(json!({"records": [{"data": "kept"}]}))
-}
-
-#[test]
-#[ignore = "needs the cluster"]
-fn the_engine_is_closed_to_the_cluster_and_apps_cannot_reconfigure_it() {
-    let shop = Namespace::new("closed");
-    shop.apply_topic("t", json!({}));
-    shop.start(app_pod("app"));
-    let direct = shop.shell("wget -qO- http://topics-default:4000/v0/topics/t").unwrap_err();
-    assert!(direct.contains("401"), "{direct}");
-    let as_app = ["-H", &shop.authorization("app")];
-    let statuses =
-        ["GET", "PUT", "DELETE"].map(|method| shop.call_engine(method, "/v0/topics/t", &as_app));
-    assert_eq!(statuses, ["200", "403", "403"]);
-    assert!(shop.call("undeclared", one_record()).unwrap_err().contains("404"));
-
-    let address = |pod| shop.get(pod)["status"]["podIP"].as_str().unwrap().to_owned();
-    let fetch = |pod, rest| shop.shell(&format!("wget -qO- http://{}:{rest}", address(pod)));
-    assert!(fetch("pod/app", "4000/v0/topics/t").unwrap_err().contains("refused"));
-    assert!(fetch("pod/app", "14000/v0/topics/t").unwrap_err().contains("404"));
-    assert!(fetch("pod/topics-default-0", "9090/v0/topics/t").unwrap_err().contains("404"));
-    assert!(fetch("pod/topics-default-0", "9090/metrics").unwrap().contains("topics_ready 1"));
-}
+use crate::harness::{Namespace, app_pod, one_record, resource};
 
 #[test]
 #[ignore = "needs the cluster"]
@@ -35,7 +9,7 @@ fn records_outlive_their_topic_and_their_engine() {
     let shop = Namespace::new("outlive");
     shop.apply_topic("t", json!({}));
     shop.start(app_pod("app"));
-    shop.call("t", one_record()).unwrap();
+    shop.call("t", Some(one_record())).unwrap();
 
     shop.kubectl("delete topic/t topicengine/default");
     until("the engine to go", || shop.get("pod/topics-default-0").is_null());
@@ -67,9 +41,9 @@ fn a_broken_engine_says_why_and_recovers_when_its_spec_is_mended() {
         "1"
     );
     let mut pod = app_pod("app");
-    pod["metadata"]["annotations"] = json!({"topics.dev/engine": "big", "topics.dev/port": "4100"});
+    pod["metadata"]["annotations"] = json!({"topics.dev/port": "4100"});
     shop.start(pod);
-    shop.call("t", one_record()).unwrap();
+    shop.call("t", Some(one_record())).unwrap();
 
     apply(json!({"storage": on("absent"), "resources": resources}));
     assert!(shop.until("topicengine/big", "Stalled", "StorageClassDiffers").contains("To move"));

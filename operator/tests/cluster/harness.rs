@@ -1,9 +1,14 @@
+use std::fs::File;
 use std::io::Write;
+use std::os::fd::AsFd;
+use std::panic::resume_unwind;
 use std::process::{Command, Stdio};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde_json::{Value, json};
-use topics_testkit::{eventually, until};
+use topics_testkit::{Call, eventually, until};
 
 pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
@@ -23,6 +28,21 @@ pub fn inside(command: &[&str], input: &str) -> Result<String, String> {
     let ended = child.wait_with_output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     if ended.status.success() { Ok(text(ended.stdout)) } else { Err(text(ended.stderr)) }
+}
+
+pub fn cluster(command: &str) -> String {
+    let ended = Command::new(format!("{ROOT}/scripts/cluster")).arg(command).output().unwrap();
+    assert!(ended.status.success(), "{ended:?}");
+    String::from_utf8(ended.stdout).unwrap()
+}
+
+/// A call to the sidecar, from [`Namespace::in_pod`].
+pub fn api(line: &str) -> Call {
+    Call::new(4000, line)
+}
+
+pub fn one_record() -> Value {
+    json!({"records": [{"data": "kept"}]})
 }
 
 pub fn resource(kind: &str, name: &str, spec: Value) -> Value {
@@ -142,11 +162,50 @@ impl Namespace {
 
     /// Calls the default engine from the node, round the sidecar, and returns the status code.
     pub fn call_engine(&self, method: &str, path: &str, extra: &[&str]) -> String {
-        let service = self.get("service/topics-default");
-        let url = format!("http://{}:4000{path}", service["spec"]["clusterIP"].as_str().unwrap());
-        let curl =
-            ["curl", "-s", "-m", "20", "-o", "/dev/null", "-w", "%{http_code}", "-X", method, &url];
-        inside(&[&curl[..], extra].concat(), "").unwrap_or_default()
+        let (host, service) =
+            (format!("topics-default.{}.svc:4000", self.0), self.get("service/topics-default"));
+        let route = format!("{host}:{}", service["spec"]["clusterIP"].as_str().unwrap());
+        let curl = ["curl", "-s", "-m", "20", "-o", "/dev/null", "-w", "%{http_code}", "--cacert"];
+        let target = ["--resolve", &route, "-X", method, &format!("https://{host}{path}")];
+        let authority = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&authority, self.secret("topics-tls", "ca.crt")).unwrap();
+        let trusting = [authority.path().to_str().unwrap()];
+        inside(&[&curl[..], &trusting, &target, extra].concat(), "").unwrap_or_default()
+    }
+
+    /// Runs `work` in the network of a pod, where the sidecar's port is 4000 on loopback.
+    pub fn in_pod<T: Send>(&self, pod: &str, work: impl FnOnce() -> T + Send) -> T {
+        let status = &self.get(&format!("pod/{pod}"))["status"]["containerStatuses"][0];
+        let id = status["containerID"].as_str().unwrap().replace("containerd://", "");
+        let tasks = inside(&["ctr", "task", "list"], "").unwrap();
+        let pid =
+            tasks.lines().find_map(|it| it.strip_prefix(&id)?.split_whitespace().next()).unwrap();
+        let network = File::open(format!("{}/proc/{pid}/ns/net", cluster("root").trim())).unwrap();
+        let entered = || {
+            move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
+            work()
+        };
+        std::thread::scope(|scope| {
+            scope.spawn(entered).join().unwrap_or_else(|it| resume_unwind(it))
+        })
+    }
+
+    /// SIGKILL, and then waits until Kubernetes has started it again.
+    pub fn kill_engine(&self) {
+        let status = || self.get("pod/topics-default-0")["status"]["containerStatuses"][0].clone();
+        let before =
+            eventually("a running engine", || Some(status()).filter(|it| it["ready"] == true));
+        let id = before["containerID"].as_str().unwrap().replace("containerd://", "");
+        inside(&["ctr", "task", "kill", "--signal", "SIGKILL", &id], "").unwrap();
+        until("the restart", || {
+            status()["restartCount"].as_u64() > before["restartCount"].as_u64()
+        });
+    }
+
+    pub fn secret(&self, name: &str, entry: &str) -> String {
+        let secret = self.get(&format!("secret/{name}"));
+        String::from_utf8(BASE64_STANDARD.decode(secret["data"][entry].as_str().unwrap()).unwrap())
+            .unwrap()
     }
 
     /// Each write that the operator has asked for here, events aside, from the audit log.
@@ -159,12 +218,6 @@ impl Namespace {
                 && entry["objectRef"]["resource"] != "events"
         });
         ours.map(|entry| entry["requestURI"].to_string()).collect()
-    }
-
-    pub fn authorization(&self, key: &str) -> String {
-        let template =
-            format!("get secret topics-keys -o go-template={{{{.data.{key}|base64decode}}}}");
-        format!("Authorization: Bearer {}", self.kubectl(&template))
     }
 }
 

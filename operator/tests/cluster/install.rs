@@ -40,6 +40,6 @@ fn the_operator_can_read_no_secret_but_its_own_and_edit_no_spec() {
         let account = "--as=system:serviceaccount:topics-system:topics-operator";
         inside(&["kubectl", "auth", "can-i", "-n", "shop", account, verb, object], "").is_ok()
     };
-    assert!(may("get", "secret/topics-keys"));
+    assert!(may("get", "secret/topics-tls"));
     assert!(!may("get", "secret/other") && !may("list", "secrets") && !may("patch", "topics"));
 }

@@ -2,10 +2,14 @@
 //! ignored until `scripts/test` asks for them. Each works in a new namespace.
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking too")]
 
+mod access;
+mod alone;
+mod credentials;
 mod engines;
 mod harness;
 mod injection;
 mod install;
 mod main_job;
 mod readers;
+mod restarts;
 mod topics;

@@ -3,7 +3,7 @@ use std::thread;
 use serde_json::{Value, json};
 use topics_testkit::until;
 
-use crate::harness::{Namespace, app_pod, inside};
+use crate::harness::{Namespace, app_pod};
 
 const CAP: u64 = 5000;
 
@@ -24,10 +24,6 @@ impl Drop for StopsWriter<'_> {
     fn drop(&mut self) {
         let _ = self.0.shell("touch /tmp/stop");
     }
-}
-
-fn engine_status(shop: &Namespace) -> Value {
-    shop.get("pod/topics-default-0")["status"]["containerStatuses"][0].clone()
 }
 
 fn until_more_writes(shop: &Namespace) {
@@ -54,9 +50,7 @@ fn acknowledged_records_survive_the_engine_pod_and_an_overflow_is_an_exact_gap()
         scope.spawn(|| shop.shell(WRITER).unwrap());
         until_more_writes(&shop);
 
-        let id = engine_status(&shop)["containerID"].as_str().unwrap().replace("containerd://", "");
-        inside(&["ctr", "task", "kill", "--signal", "SIGKILL", &id], "").unwrap();
-        until("the restart", || engine_status(&shop)["lastState"]["terminated"]["exitCode"] == 137);
+        shop.kill_engine();
         until_more_writes(&shop);
 
         shop.kubectl("delete pod topics-default-0");

@@ -7,9 +7,9 @@ use crate::harness::{Namespace, app_pod, inside, resource};
 #[ignore = "needs the cluster"]
 fn the_running_topic_follows_its_manifest_without_a_restart() {
     let shop = Namespace::new("edits");
-    // The pod comes first, before there is any Topic, engine or key.
+    // The pod comes first, before there is any Topic or engine.
     shop.start(app_pod("app"));
-    assert!(shop.call("t", None).unwrap_err().contains("503"));
+    assert!(shop.shell("wget -qO- $TOPICS_URL/v0/ready").unwrap_err().contains("503"));
     let respelled_by_the_server =
         json!({"resources": {"limits": {"memory": "1024Mi"}, "requests": {"memory": "64Mi"}}});
     shop.apply(resource("TopicEngine", "default", respelled_by_the_server));
@@ -35,9 +35,7 @@ fn the_running_topic_follows_its_manifest_without_a_restart() {
     // Waiting for the repair also lets a whole resync pass, in which nothing else may be written.
     let at_rest = shop.operator_writes();
     assert!(at_rest.iter().any(|write| write.contains("statefulsets")));
-    let json = "Content-Type: application/json";
-    let as_operator = ["-H", &shop.authorization("operator"), "-H", json, "-d", r#"{"ttl_ms": 5}"#];
-    assert_eq!(shop.call_engine("PUT", "/v0/topics/t", &as_operator), "200");
+    assert_eq!(shop.configure_as_operator("t", json!({"ttl_ms": 5})), "200");
     until("the repair", || config() == declared);
     until("its event", || shop.kubectl("get events").contains("DriftRepaired"));
     assert_eq!((shop.operator_writes(), engine_pod()), (at_rest, first_pod));
@@ -69,6 +67,11 @@ fn the_schema_refuses_bad_specs_by_field() {
         (json!({"groups": [{"name": "g"}, {"name": "g"}]}), "spec.groups[1]".into()),
         (json!({"groups": [{"name": "g", "start": "now"}]}), "spec.groups[0].start".into()),
         (json!({"routes": [{"to": "t"}]}), "spec.routes[].to".into()),
+        (
+            json!({"access": [{"serviceAccount": "a", "allow": ["admin"]}]}),
+            "spec.access[0].allow[0]".into(),
+        ),
+        (json!({"access": [{"allow": ["read"]}]}), "spec.access[0].serviceAccount".into()),
         (json!({"queue": {"lease": "1m"}}), "spec.queue needs".into()),
         (json!({"type": "queue", "queue": {"deadLetter": "t"}}), "spec.queue.deadLetter".into()),
     ] {
@@ -76,6 +79,9 @@ fn the_schema_refuses_bad_specs_by_field() {
         assert!(said.contains(&field), "{said}");
     }
     assert!(refusal("TopicEngine", &"e".repeat(41), json!({})).contains("metadata.name"));
+    assert!(
+        refusal("TopicEngine", "e", json!({"openPrefixes": ["tmp-"]})).contains("needs a colon")
+    );
 
     shop.apply(resource("Topic", "t", json!({"engine": "other"})));
     assert!(refusal("Topic", "t", json!({})).contains("cannot be changed"));

@@ -46,6 +46,45 @@ spec:
             default: {}
             description: The config of the topic with this object's name.
             properties:
+              access:
+                description: Who may use it. Without this field, every pod of the namespace may read and write.
+                items:
+                  properties:
+                    allow:
+                      description: Working a queue takes read and write. delete is of records only.
+                      items:
+                        enum:
+                        - read
+                        - write
+                        - delete
+                        type: string
+                      maxItems: 3
+                      minItems: 1
+                      type: array
+                    groups:
+                      description: The groups that it may read as. Without a list, any.
+                      items:
+                        maxLength: 255
+                        pattern: ^[A-Za-z0-9][A-Za-z0-9._:-]{0,254}$
+                        type: string
+                      maxItems: 100
+                      type: array
+                    namespace:
+                      description: Its namespace. The default is the Topic's own.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    serviceAccount:
+                      description: The service account that the pods run as.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                  required:
+                  - allow
+                  - serviceAccount
+                  type: object
+                maxItems: 100
+                type: array
               durability:
                 description: 'When a write is acknowledged. The default is fsync: after it is on the disk.'
                 enum:

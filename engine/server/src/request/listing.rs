@@ -1,9 +1,6 @@
-use topics_protocol::{ApiError, check_router_name};
+use topics_protocol::{ApiError, DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE, check_router_name};
 
 use super::{Parameter, Query};
-
-const DEFAULT_PAGE_SIZE: u64 = 100;
-const MAX_PAGE_SIZE: u64 = 1000;
 
 pub(crate) const LISTING: [Parameter; 3] =
     [Parameter::Text("prefix"), Parameter::Number("page_size"), Parameter::Name("cursor")];

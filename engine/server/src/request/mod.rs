@@ -13,11 +13,13 @@ mod write_fields;
 mod write_usual;
 
 use std::ops::Deref;
+use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Instant;
 
 use axum::body::Body;
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
+use axum::http::HeaderValue;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use serde::de::DeserializeOwned;
@@ -30,10 +32,10 @@ pub(crate) use listing::{LISTING, Listing};
 pub(crate) use query::{Parameter, Query};
 pub(crate) use write::{WriteRequest, check_node};
 
+use crate::access::Scope;
 use crate::admission::Counted;
 use crate::app::App;
 use crate::caller::Caller;
-use crate::keys::Scope;
 use crate::reply::Reply;
 
 /// One request of a caller.
@@ -92,8 +94,8 @@ impl Drop for Call {
 impl Call {
     fn admit(request: Request, app: &Arc<App>, token: Option<&str>) -> Result<Self, Failure> {
         let (started, (head, body)) = (Instant::now(), request.into_parts());
-        let admitted = app.keys.authenticate_or(&head.headers, token).and_then(|grant| {
-            let max = app.keys.per_key(app.settings.max_inflight_per_key);
+        let admitted = app.access.authenticate(&head, token).and_then(|grant| {
+            let max = app.access.per_key(app.settings.max_inflight_per_key);
             Ok((app.ready()?.clone(), grant.requests.enter("max_inflight_per_key", max)?, grant))
         });
         match admitted {
@@ -124,6 +126,13 @@ impl Call {
     pub async fn existing_topic(&mut self, scope: Scope) -> Result<String, ApiError> {
         let topic = self.topic(scope).await?;
         if self.store.exists(&topic) { Ok(topic) } else { Err(self.missing(&topic)) }
+    }
+
+    /// A header that is absent, or else has to be a `T`.
+    pub fn header<T: FromStr>(&self, name: &str) -> Result<Option<T>, ApiError> {
+        let parse = |value: &HeaderValue| value.to_str().ok()?.parse().ok();
+        let invalid = || ApiError::invalid(format!("the header {name} cannot be read"));
+        self.head.headers.get(name).map(|value| parse(value).ok_or_else(invalid)).transpose()
     }
 
     pub fn query(&self, known: &[Parameter]) -> Result<Query, ApiError> {

@@ -45,9 +45,9 @@ pub(super) struct Fields<'a> {
 }
 
 #[rustfmt::skip]
-const NAMES: [&str; 10] = [
+const NAMES: [&str; 11] = [
     "records", "node", "idempotency_key", "create", "config", "disable_backpressure",
-    "op", "request_id", "topic", "return_seqs",
+    "op", "request_id", "topic", "return_seqs", "attempt",
 ];
 /// Those after this many belong to a WebSocket message, which reads them itself.
 const BODY_NAMES: usize = 6;

@@ -5,11 +5,12 @@ use axum::http::Method;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 use tokio::time::{Instant, timeout_at};
+use topics_protocol::relay::{ATTEMPT_HEADER, Attempt};
 use topics_protocol::{ApiError, Seq};
 use topics_store::{Append, AppendError, Appended};
 
+use crate::access::Scope;
 use crate::caller::Caller;
-use crate::keys::Scope;
 use crate::openapi::Operation;
 use crate::reply::Outcome;
 use crate::request::{Call, JsonBody, Parameter, WriteRequest};
@@ -77,13 +78,16 @@ impl Serialize for Seqs {
 
 async fn append(mut call: Call) -> Outcome {
     let topic = &call.topic(Scope::Write).await?;
-    if call.app.settings.declared_only && !call.store.exists(topic) {
+    if !call.may_create(topic) && !call.store.exists(topic) {
         return Err(call.missing(topic).into());
     }
     let return_seqs = call.query(QUERY)?.flag("return_seqs")?;
+    let attempt = call.header(ATTEMPT_HEADER)?;
     let body = call.body().await?;
+    // The body may have taken a while.
+    call.grant.require(Scope::Write, topic)?;
     let key = call.head.headers.get("idempotency-key").map(|key| key.as_bytes());
-    let appended = write(&call, topic, Written::Body(&body, key)).await?;
+    let appended = write(&call, topic, Written::Body(&body, key), attempt).await?;
     drop(body);
 
     let fields = AppendReply::new(topic, &appended, return_seqs);
@@ -102,8 +106,9 @@ pub(super) async fn write(
     caller: &Caller,
     topic: &str,
     written: Written<'_>,
+    attempt: Option<Attempt>,
 ) -> Result<Appended, ApiError> {
-    try_write(caller, topic, written).await.map_err(|error| {
+    try_write(caller, topic, written, attempt).await.map_err(|error| {
         #[derive(Deserialize)]
         struct Lenient {
             create: bool,
@@ -111,8 +116,8 @@ pub(super) async fn write(
         // A missing topic is reported before anything about the body.
         let (Written::Body(body, _) | Written::Message(body)) = written;
         let forbids_creation = || body.parse().is_ok_and(|Lenient { create }| !create);
-        let missing = !caller.store.exists(topic)
-            && (caller.app.settings.declared_only || forbids_creation());
+        let missing =
+            !caller.store.exists(topic) && (!caller.may_create(topic) || forbids_creation());
         if missing { caller.missing(topic) } else { error }
     })
 }
@@ -121,6 +126,7 @@ async fn try_write(
     caller: &Caller,
     topic: &str,
     written: Written<'_>,
+    attempt: Option<Attempt>,
 ) -> Result<Appended, ApiError> {
     let limits = &caller.app.settings.limits;
     let (request, in_header) = match written {
@@ -128,7 +134,7 @@ async fn try_write(
         Written::Message(body) => (WriteRequest::parse(body, limits, true)?, None),
     };
     let config = request.config.map(|config| caller.config(topic, config)).transpose()?;
-    let may_create = request.create.unwrap_or(true) && !caller.app.settings.declared_only;
+    let may_create = request.create.unwrap_or(true) && caller.may_create(topic);
     let config = may_create.then(|| config.unwrap_or_default());
 
     let key = request.idempotency_key.as_deref().map(str::as_bytes).or(in_header);
@@ -140,7 +146,7 @@ async fn try_write(
     }
 
     let mut append = Append::of(&request.batch);
-    (append.idempotency_key, append.create_with) = (key, config.as_ref());
+    (append.idempotency_key, append.attempt, append.create_with) = (key, attempt, config.as_ref());
     let mut deadline = None;
     loop {
         let mut outcome = caller.store.append(topic, append);

@@ -8,11 +8,12 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::task::block_in_place;
 use tokio::time::sleep;
+use topics_protocol::relay::THROUGH_HEADER;
 use topics_protocol::{ApiError, DeleteRequest, ErrorCode, Seq, TopicState};
 use topics_store::{Remove, Ticket};
 
 use super::routers::covers;
-use crate::keys::Scope;
+use crate::access::Scope;
 use crate::openapi::{Operation, having};
 use crate::reply::{Outcome, Reply};
 use crate::request::{Call, Parameter};
@@ -64,7 +65,10 @@ async fn records(mut call: Call) -> Outcome {
     if remove.below.is_none() && remove.tag.is_none() {
         return Err(ApiError::invalid("a delete needs before_seq, match, or both").into());
     }
+    let pinned = call.header(THROUGH_HEADER)?.map(|through: u64| Seq(through.saturating_add(1)));
+    remove.below = remove.below.into_iter().chain(pinned).min();
 
+    call.grant.require(Scope::Delete, &topic)?;
     call.let_routers_finish([call.store.arrivals(&topic, None), call.store.departures(&topic)])
         .await;
     let done = block_in_place(|| call.store.remove(&topic, &remove));
@@ -76,14 +80,17 @@ async fn records(mut call: Call) -> Outcome {
 }
 
 async fn topic(mut call: Call) -> Outcome {
-    let topic = call.topic(Scope::Delete).await?;
+    let topic = call.topic(Scope::Destroy).await?;
     let query = call.query(TOPIC_QUERY)?;
     let (if_empty, erase) = (query.flag("if_empty")?, query.flag("erase")?);
     call.let_routers_finish([call.store.arrivals(&topic, None), call.store.departures(&topic)])
         .await;
     let done = call.store.delete_topic(&topic, if_empty.unwrap_or(false))?;
     let reply = reply_when_gone(&mut call, done.ticket, erase.unwrap_or(false)).await?;
-    let known = done.routers.into_iter().filter(|it| covers(&call.grant, &it.router, &it.config));
+    let known = done
+        .routers
+        .into_iter()
+        .filter(|it| covers(&call.grant, Scope::Destroy, &it.router, &it.config));
     let routers_removed = known.map(|router| router.router).collect();
     reply.json(&TopicDeleted { topic, deleted: done.deleted, routers_removed })
 }

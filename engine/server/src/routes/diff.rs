@@ -7,8 +7,8 @@ use tokio::time::{Instant, sleep_until};
 use topics_protocol::{DiffRequest, Seq, Tombstone, Window};
 use topics_store::{Clock, Page, Read, ReadError, Record, SystemClock};
 
+use crate::access::Scope;
 use crate::caller::Caller;
-use crate::keys::Scope;
 use crate::openapi::Operation;
 use crate::render::{self, Parts};
 use crate::reply::Outcome;
@@ -65,6 +65,8 @@ async fn diff(mut call: Call) -> Outcome {
     let put = |seq, ts, record: Record<'_>| render::put_record(&mut body, parts, seq, ts, record);
     let page = poll(&call, topic, (read, window), request.wait(), put).await;
     let page = page.map_err(|error| call.read_failure(topic, error))?;
+    // The grant may have gone during the wait.
+    call.grant.require_in(Scope::Read, topic, request.group.as_deref())?;
     if let Some(listener) = listener.filter(|_| !page.caught_up()) {
         listener.reach(page.next_cursor);
         call.store.expect_back(topic, listener);

@@ -11,8 +11,8 @@ use topics_protocol::{
 };
 use topics_store::GroupError;
 
+use crate::access::Scope;
 use crate::caller::Caller;
-use crate::keys::Scope;
 use crate::openapi::{Operation, having};
 use crate::reply::Outcome;
 use crate::request::{Call, LISTING, Listing, Parameter};
@@ -112,7 +112,7 @@ async fn put(mut call: Call) -> Outcome {
     let (topic, group) = names(&mut call, Scope::Admin).await?;
     call.query(&[])?;
     let (config, start) = call.body().await?.parse::<GroupRequest>()?.resolve(&topic)?;
-    config.dead_letter.iter().try_for_each(|name| call.grant.require_name(name))?;
+    config.dead_letter.iter().try_for_each(|name| call.grant.require_other(Scope::Admin, name))?;
     let_copies_arrive(&call, &topic, start).await;
     let (created, ticket) = call.store.put_group(&topic, &group, config, start)?;
     let fields = GroupPut { created, state: call.store.group(&topic, &group)? };
@@ -127,7 +127,7 @@ async fn state(mut call: Call) -> Outcome {
 }
 
 async fn delete(mut call: Call) -> Outcome {
-    let (topic, group) = names(&mut call, Scope::Delete).await?;
+    let (topic, group) = names(&mut call, Scope::Steer).await?;
     call.query(&[])?;
     let (deleted, ticket) = call.store.delete_group(&topic, &group)?;
     call.reply().after(ticket).await?.json(&GroupDeleted { topic, group, deleted })
@@ -137,13 +137,14 @@ async fn commit(mut call: Call) -> Outcome {
     let (topic, group) = names(&mut call, Scope::Read).await?;
     call.query(&[])?;
     let request: CommitRequest = call.body().await?.parse()?;
+    call.grant.require_in(Scope::Read, &topic, Some(&group))?;
     let (_, ticket) = call.store.use_group(&topic, &group, request.seq(), true)?;
     let state = call.store.group(&topic, &group)?;
     call.reply().after(ticket).await?.json(&state)
 }
 
 async fn seek(mut call: Call) -> Outcome {
-    let (topic, group) = names(&mut call, Scope::Delete).await?;
+    let (topic, group) = names(&mut call, Scope::Steer).await?;
     call.query(&[])?;
     let start = call.body().await?.parse::<SeekRequest>()?.start()?;
     let_copies_arrive(&call, &topic, start).await;

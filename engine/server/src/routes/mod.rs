@@ -4,6 +4,7 @@ mod append;
 mod delete;
 mod diff;
 mod groups;
+mod policy;
 mod pool;
 mod probes;
 mod queue;
@@ -32,6 +33,7 @@ fn operations() -> Vec<Operation> {
         delete::operations,
         diff::operations,
         groups::operations,
+        policy::operations,
         probes::operations,
         queue::operations,
         routers::operations,

@@ -8,33 +8,44 @@ use serde::de::DeserializeOwned;
 use topics_protocol::{ApiError, TopicConfig, TopicType, check_name};
 use topics_store::QueueError;
 
-use crate::keys::Scope;
+use crate::access::{Grant, Scope};
 use crate::request::{Call, check_node};
 
+#[derive(Clone)]
 pub(super) struct Target {
     pub topic: String,
     pub config: Arc<TopicConfig>,
+    on_queue: &'static [Scope],
+    on_log: Scope,
 }
 
 impl Target {
     /// The topic in the path. The caller needs `on_queue` on a queue, and `on_log` on any other.
-    pub async fn of(call: &mut Call, on_queue: &[Scope], on_log: Scope) -> Result<Self, ApiError> {
-        let may_use_queue = on_queue.iter().try_for_each(|scope| call.grant.require_scope(*scope));
+    pub async fn of(
+        call: &mut Call,
+        on_queue: &'static [Scope],
+        on_log: Scope,
+    ) -> Result<Self, ApiError> {
+        let topic: String = call.path().await?;
+        let may_use_queue = on_queue.iter().try_for_each(|scope| call.check_topic(&topic, *scope));
         // A caller that may do neither learns nothing of the topic.
-        let topic = call.topic(if may_use_queue.is_ok() { on_queue[0] } else { on_log }).await?;
+        may_use_queue.clone().or_else(|_| call.check_topic(&topic, on_log))?;
         let config = call.store.config(&topic).ok_or_else(|| call.missing(&topic))?;
         if config.kind == TopicType::Queue {
             may_use_queue?;
         }
-        Ok(Target { topic, config })
+        Ok(Target { topic, config, on_queue, on_log })
     }
 
-    /// Checks that there is a group if and only if the topic is no queue.
-    pub fn check(&self, call: &Call, group: Option<&str>, on_log: Scope) -> Result<(), ApiError> {
+    /// Checks that there is a group if the topic is no queue, and that the caller may have its jobs.
+    pub fn check(&self, grant: &Grant, group: Option<&str>) -> Result<(), ApiError> {
         match group {
-            None if self.config.kind == TopicType::Queue => Ok(()),
+            None if self.config.kind == TopicType::Queue => {
+                self.on_queue.iter().try_for_each(|scope| grant.require(*scope, &self.topic))
+            }
             None => Err(QueueError::NotAQueue.into()),
-            Some(group) => call.grant.require_scope(on_log).and(check_name("group", group)),
+            Some(name) => check_name("group", name)
+                .and_then(|()| grant.require_in(self.on_log, &self.topic, group)),
         }
     }
 

@@ -4,16 +4,17 @@ use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
 use axum::extract::State;
+use axum::http::Method;
 use axum::http::header::CONTENT_TYPE;
-use axum::http::{HeaderMap, Method};
+use axum::http::request::Parts;
 use axum::response::IntoResponse;
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::task::block_in_place;
 use topics_protocol::{ApiError, ErrorCode};
 
+use crate::access::Scope;
 use crate::app::App;
-use crate::keys::Scope;
 use crate::openapi::{self, Gives, Operation};
 use crate::reply::{Outcome, Reply};
 
@@ -58,37 +59,37 @@ struct Ready {
     topics: u64,
 }
 
-fn admit(app: &App, headers: &HeaderMap) -> Result<Reply, ApiError> {
+fn admit(app: &App, head: &Parts) -> Result<Reply, ApiError> {
     let reply = Reply::since(Instant::now());
     if app.settings.probe_auth {
-        app.keys.authenticate(headers)?;
+        app.access.authenticate(head, None)?;
     }
     Ok(reply)
 }
 
-async fn health(State(app): State<Arc<App>>, headers: HeaderMap) -> Outcome {
+async fn health(State(app): State<Arc<App>>, head: Parts) -> Outcome {
     let (version, uptime_ms) =
         (env!("CARGO_PKG_VERSION"), app.started.elapsed().as_millis() as u64);
-    admit(&app, &headers)?.json(&Health { status: "ok", version, uptime_ms })
+    admit(&app, &head)?.json(&Health { status: "ok", version, uptime_ms })
 }
 
-async fn ready(State(app): State<Arc<App>>, headers: HeaderMap) -> Outcome {
-    let reply = admit(&app, &headers)?;
+async fn ready(State(app): State<Arc<App>>, head: Parts) -> Outcome {
+    let reply = admit(&app, &head)?;
     let topics = app.ready()?.statistics().topics;
     reply.json(&Ready { status: "ready", wal_replay_complete: true, topics })
 }
 
-async fn document(State(app): State<Arc<App>>, headers: HeaderMap) -> Outcome {
+async fn document(State(app): State<Arc<App>>, head: Parts) -> Outcome {
     static TEXT: LazyLock<String> =
         LazyLock::new(|| openapi::document(&super::operations()).to_string());
-    admit(&app, &headers)?;
+    admit(&app, &head)?;
     Ok(([(CONTENT_TYPE, "application/json")], TEXT.as_str()).into_response())
 }
 
-async fn metrics(State(app): State<Arc<App>>, headers: HeaderMap) -> Outcome {
-    let grant = app.keys.authenticate(&headers)?;
-    grant.require_scope(Scope::Read)?;
-    scrape(&app, |topic| grant.covers(topic)).await
+async fn metrics(State(app): State<Arc<App>>, head: Parts) -> Outcome {
+    let grant = app.access.authenticate(&head, None)?;
+    grant.require_somewhere(Scope::Read)?;
+    scrape(&app, |topic| grant.allows(Scope::Read, topic)).await
 }
 
 pub(super) async fn open_metrics(State(app): State<Arc<App>>) -> Outcome {

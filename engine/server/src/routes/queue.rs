@@ -10,7 +10,7 @@ use topics_protocol::{ApiError, CancelRequest, ClaimRequest, Seq, SettleRequest,
 use topics_store::{Claim, Claimed, Pool, Settle, Settled};
 
 use super::pool::{Target, check_worker};
-use crate::keys::Scope;
+use crate::access::Scope;
 use crate::openapi::{Operation, having};
 use crate::render;
 use crate::reply::Outcome;
@@ -95,8 +95,8 @@ pub(super) async fn worth_retrying(claimed: &mut Claimed) {
 async fn claim(mut call: Call) -> Outcome {
     let target = Target::of(&mut call, &[Scope::Read, Scope::Write], Scope::Read).await?;
     let request: ClaimRequest = target.body(&mut call).await?;
-    let (Target { topic, config }, group) = (&target, request.group.as_deref());
-    target.check(&call, group, Scope::Read).and(check_worker(&call, &request.node))?;
+    let (Target { topic, config, .. }, group) = (&target, request.group.as_deref());
+    target.check(&call.grant, group).and(check_worker(&call, &request.node))?;
     let pool = Pool { topic, group };
     if let Some(group) = group {
         call.use_group(topic, group, Seq::ZERO, false).await?;
@@ -117,6 +117,8 @@ async fn claim(mut call: Call) -> Outcome {
             let window = format!("{topic}/{}", group.unwrap_or_default());
             claim.max = app.windows.share(&window, jitter, request.max(), ready).await;
         }
+        // The grant may have gone during a wait.
+        target.check(&call.grant, group)?;
         let mut claimed = store.claim(pool, claim, |delivery, record| {
             render::open_job(&mut body, delivery, record);
             body.extend_from_slice(b"},");
@@ -172,7 +174,7 @@ async fn settle(
     let target = Target::of(&mut call, &[Scope::Write], Scope::Read).await?;
     let request: SettleRequest = target.body(&mut call).await?;
     let pool = Pool { topic: &target.topic, group: request.group.as_deref() };
-    target.check(&call, pool.group, Scope::Read).and(check_worker(&call, &request.node))?;
+    target.check(&call.grant, pool.group).and(check_worker(&call, &request.node))?;
     let how = how(&request).map_err(ApiError::invalid)?;
 
     let seqs = request.seqs()?;
@@ -202,7 +204,7 @@ async fn cancel(mut call: Call) -> Outcome {
     let target = Target::of(&mut call, &[Scope::Write], Scope::Write).await?;
     let request: CancelRequest = target.body(&mut call).await?;
     let pool = Pool { topic: &target.topic, group: request.group.as_deref() };
-    target.check(&call, pool.group, Scope::Write)?;
+    target.check(&call.grant, pool.group)?;
     let seqs = request.seqs()?;
     let skipped = call.store.cancel(pool, &seqs, request.reason()?)?;
     call.reply().json(&CancelReply {

@@ -6,7 +6,7 @@ use topics_protocol::{
 };
 use topics_store::{Route, RouterError};
 
-use crate::keys::{Grant, Scope};
+use crate::access::{Grant, Scope};
 use crate::openapi::Operation;
 use crate::reply::Outcome;
 use crate::request::{Call, LISTING, Listing, Parameter};
@@ -56,16 +56,16 @@ struct RouterList {
     next_cursor: Option<String>,
 }
 
-pub(super) fn covers(grant: &Grant, name: &str, config: &RouterConfig) -> bool {
-    [name, &config.source, &config.dest].into_iter().all(|name| grant.covers(name))
+pub(super) fn covers(grant: &Grant, scope: Scope, name: &str, config: &RouterConfig) -> bool {
+    [name, &config.source, &config.dest].into_iter().all(|name| grant.allows(scope, name))
 }
 
 /// The router in the path, once it has dealt with what was written before this request.
 async fn router_name(call: &mut Call, scope: Scope) -> Result<String, ApiError> {
-    call.grant.require_scope(scope)?;
+    call.grant.require_somewhere(scope)?;
     let name: String = call.path().await?;
     check_router_name("router", &name)?;
-    call.grant.require_name(&name)?;
+    call.grant.require_other(scope, &name)?;
     call.query(&[])?;
     call.let_routers_finish([call.store.backlog_of(&name)]).await;
     Ok(name)
@@ -75,7 +75,9 @@ async fn put(mut call: Call) -> Outcome {
     let router = router_name(&mut call, Scope::Admin).await?;
     let request: RouterRequest = call.body().await?.parse()?;
     let (backfill_above, config) = (request.backfill_above(), request.resolve()?);
-    call.grant.require_name(&config.source).and(call.grant.require_name(&config.dest))?;
+    [&config.source, &config.dest]
+        .into_iter()
+        .try_for_each(|end| call.grant.require_other(Scope::Admin, end))?;
     let max = call.app.settings.limits.max_tag_bytes;
     if config.filter.as_ref().is_some_and(|filter| filter.lowest().len() as u64 > max) {
         let error = ApiError::invalid("filter is longer than any tag can be");
@@ -86,10 +88,12 @@ async fn put(mut call: Call) -> Outcome {
     route.backfill_above = backfill_above;
     // Copies of earlier writes are not among the source's later records.
     call.let_routers_finish([call.store.arrivals(&config.source, None)]).await;
-    let put = call.store.put_router(&router, route, |old| covers(&call.grant, &router, old));
+    let put = call
+        .store
+        .put_router(&router, route, |old| covers(&call.grant, Scope::Admin, &router, old));
     let (created, ticket) = put.map_err(|error| match error {
         RouterError::Cycle(mut cycle) => {
-            cycle.retain(|topic| call.grant.covers(topic));
+            cycle.retain(|topic| call.grant.may_know(topic));
             RouterError::Cycle(cycle)
         }
         other => other,
@@ -102,28 +106,28 @@ async fn state(mut call: Call) -> Outcome {
     let missing =
         || ApiError::new(ErrorCode::RouterNotFound, format!("router {name:?} does not exist"));
     let state = call.store.router(&name).ok_or_else(missing)?;
-    if !covers(&call.grant, &name, &state.config) {
+    if !covers(&call.grant, Scope::Read, &name, &state.config) {
         return Err(RouterError::Forbidden.into());
     }
     call.reply().json(&state)
 }
 
 async fn delete(mut call: Call) -> Outcome {
-    let router = router_name(&mut call, Scope::Delete).await?;
+    let router = router_name(&mut call, Scope::Destroy).await?;
     let (deleted, ticket) =
-        call.store.delete_router(&router, |it| covers(&call.grant, &router, it))?;
+        call.store.delete_router(&router, |it| covers(&call.grant, Scope::Destroy, &router, it))?;
     call.reply().after(ticket).await?.json(&RouterDeleted { router, deleted })
 }
 
 async fn list(call: Call) -> Outcome {
-    call.grant.require_scope(Scope::Read)?;
+    call.grant.require_somewhere(Scope::Read)?;
     let query = call.query(LIST_QUERY)?;
     let page = Listing::of(&query)?;
     let is = |end, topic: &str| query.text(end).is_none_or(|it| it.is_empty() || it == topic);
     let mut routers = call.store.routers(page.prefix, page.after, page.limit(), |name, config| {
         is("source", &config.source)
             && is("dest", &config.dest)
-            && covers(&call.grant, name, config)
+            && covers(&call.grant, Scope::Read, name, config)
     });
     let next_cursor = page.cut(&mut routers, |router| router.router.clone());
     call.reply().json(&RouterList { routers, next_cursor })

@@ -17,9 +17,9 @@ use topics_protocol::ApiError;
 
 use super::append::{AppendReply, Written, write};
 use super::subscription::{Subscription, check_width};
+use crate::access::Scope;
 use crate::caller::Caller;
 use crate::follow::{Follower, Notice, Update};
-use crate::keys::Scope;
 use crate::openapi::{Gives, Operation};
 use crate::reply::{Outcome, Reply};
 use crate::request::{JsonBody, Parameter, Streaming, from_value, unknown};
@@ -96,9 +96,11 @@ struct Conversation {
 
 impl Conversation {
     async fn run(mut self) {
-        let stop = self.caller.app.stop.clone();
+        let (stop, grant) = (self.caller.app.stop.clone(), self.caller.grant.clone());
+        let mut policy = grant.policy_changes();
         let (code, reason) = loop {
             let went_on = tokio::select! {
+                () = policy.next() => self.end_revoked().await,
                 () = stop.requested() => break (CloseCode::Away, "the engine is stopping".into()),
                 Some(reply) = self.unanswered.next() => self.socket.send(reply).await,
                 update = self.follower.next() => match update {
@@ -129,7 +131,22 @@ impl Conversation {
         Ok(())
     }
 
-    async fn push(&mut self, Update { topic, notices }: Update) -> Result<(), Gone> {
+    /// Ends each subscription whose grant has gone, with an error that names its topic.
+    async fn end_revoked(&mut self) -> Result<(), Gone> {
+        let revoked =
+            self.follower.topics().filter(|it| !self.caller.grant.allows(Scope::Read, it));
+        for topic in Vec::from_iter(revoked.cloned()) {
+            self.push(Update { topic, notices: Vec::new() }).await?;
+        }
+        Ok(())
+    }
+
+    async fn push(&mut self, Update { topic, mut notices }: Update) -> Result<(), Gone> {
+        // The page may have been read just after a change that has not been looked at yet.
+        if let Err(error) = self.caller.grant.require(Scope::Read, &topic) {
+            self.follower.remove(&topic);
+            notices = vec![(Notice::Failed(error), None)];
+        }
         for (notice, _) in notices {
             let (op, object) = match notice {
                 Notice::Tombstone(object) => ("tombstone", object),
@@ -203,7 +220,7 @@ impl Conversation {
     }
 
     async fn subscribe(&mut self, mut fields: Map<String, Value>) -> Result<Value, ApiError> {
-        self.caller.grant.require_scope(Scope::Read)?;
+        self.caller.grant.require_somewhere(Scope::Read)?;
         if let Some(topic) = fields.remove("topic") {
             let topic =
                 topic.as_str().ok_or_else(|| ApiError::invalid("topic must be a string"))?;
@@ -216,7 +233,7 @@ impl Conversation {
                 return Err(ApiError::invalid("give topic or topics, not both"));
             }
         }
-        let Subscription { options, topics } =
+        let Subscription { options, mut topics } =
             Subscription::of(&self.caller, &from_value(fields.into())?, false).await?;
         check_width(
             &self.caller,
@@ -224,8 +241,9 @@ impl Conversation {
         )?;
         self.heartbeat = Duration::from_millis(options.heartbeat_ms);
         let options = Arc::new(options);
-        for (topic, position) in &topics {
-            self.follower.add(topic.clone(), position.from_seq, options.clone());
+        for (topic, position) in &mut topics {
+            position.from_seq =
+                self.follower.add(topic.clone(), position.from_seq, options.clone());
         }
         Ok(json!({"topics": topics}))
     }
@@ -253,10 +271,13 @@ async fn publish(
     struct Publish {
         topic: String,
         return_seqs: Option<bool>,
+        attempt: Option<String>,
     }
-    let (timed, Publish { topic, return_seqs }) = (Reply::since(Instant::now()), body.parse()?);
+    let (timed, Publish { topic, return_seqs, attempt }) =
+        (Reply::since(Instant::now()), body.parse()?);
     caller.check_topic(&topic, Scope::Write)?;
-    let appended = write(caller, &topic, Written::Message(body)).await?;
+    let attempt = attempt.as_deref().map(str::parse).transpose()?;
+    let appended = write(caller, &topic, Written::Message(body), attempt).await?;
     Ok(Box::pin(async move {
         let fields = AppendReply::new(&topic, &appended, return_seqs);
         let ack = timed

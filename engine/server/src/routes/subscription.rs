@@ -6,12 +6,12 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Serialize;
 use topics_protocol::{
-    ApiError, Seq, Start, TopicState, TopicType, WatchOptions, WatchRequest, Watched, Window,
-    check_name,
+    ApiError, ErrorCode, Seq, Start, TopicState, TopicType, WatchOptions, WatchRequest, Watched,
+    Window, check_name,
 };
 
+use crate::access::Scope;
 use crate::caller::Caller;
-use crate::keys::Scope;
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Position {
@@ -45,10 +45,18 @@ impl Subscription {
     ) -> Result<Self, ApiError> {
         let (watched, options) = (request.topics()?, request.options());
         check_width(caller, watched.len())?;
-        watched.iter().try_for_each(|it| caller.check_topic(it.topic, Scope::Read))?;
+        for Watched { topic, group, .. } in &watched {
+            match caller.check_topic(topic, Scope::Read) {
+                Err(error) if lenient && error.code == ErrorCode::TopicNotFound => {}
+                checked => {
+                    checked.and_then(|()| caller.grant.require_in(Scope::Read, topic, *group))?
+                }
+            }
+        }
         caller.check_nodes(&options.nodes)?;
-        let (watched, missing): (Vec<_>, Vec<_>) =
-            watched.into_iter().partition(|it| caller.store.exists(it.topic));
+        let (watched, missing): (Vec<_>, Vec<_>) = watched.into_iter().partition(|it| {
+            caller.store.exists(it.topic) && caller.grant.allows(Scope::Read, it.topic)
+        });
         if let Some(missing) = missing.first().filter(|_| !lenient || watched.is_empty()) {
             return Err(caller.missing(missing.topic));
         }

@@ -4,7 +4,7 @@ use serde::Serialize;
 use topics_protocol::{ConfigRequest, Seq, TopicConfig, TopicState, WouldDrop};
 use topics_store::{Configure, Gap};
 
-use crate::keys::Scope;
+use crate::access::Scope;
 use crate::openapi::Operation;
 use crate::reply::Outcome;
 use crate::request::{Call, LISTING, Listing, Parameter};
@@ -110,11 +110,12 @@ struct TopicList {
 }
 
 async fn list(call: Call) -> Outcome {
-    call.grant.require_scope(Scope::Read)?;
+    call.grant.require_somewhere(Scope::Read)?;
     let query = call.query(&LISTING)?;
     let page = Listing::of(&query)?;
-    let mut names =
-        call.store.names(page.prefix, page.after, page.limit(), |name| call.grant.covers(name));
+    let mut names = call
+        .store
+        .names(page.prefix, page.after, page.limit(), |name| call.grant.allows(Scope::Read, name));
     let next_cursor = page.cut(&mut names, |name| name.to_string());
     let states = names.iter().filter_map(|name| call.store.topic(name));
     call.reply().json(&TopicList { topics: states.map(Summary::from).collect(), next_cursor })

@@ -6,27 +6,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::Method;
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
 use tokio::time::{Instant, sleep_until};
-use topics_protocol::{ApiError, ErrorCode, Seq, WatchOptions, WatchRequest};
+use topics_protocol::{
+    ApiError, ErrorCode, Seq, WatchOptions, WatchRequest, event_id, parse_event_id,
+};
 use topics_service::Stop;
 use topics_store::{Cursors, OpenSession, SESSION_TTL_MS, SessionError};
 
 use super::subscription::{Position, Subscription};
+use crate::access::{Grant, Scope};
 use crate::caller::Caller;
 use crate::follow::{Follower, Notice, Update};
-use crate::keys::Scope;
 use crate::openapi::Operation;
 use crate::reply::Outcome;
 use crate::request::Parameter::{Flag, Number, Text};
 use crate::request::{Call, Parameter, Streaming, from_value};
-use crate::stream::{self, Source, Stream};
+use crate::stream::{Source, Stream};
+use topics_service::sse;
 
 const LAST_EVENT_ID: &str = "Last-Event-ID";
 const CREATE_QUERY: &[Parameter] = &[Flag("lenient")];
@@ -76,7 +77,7 @@ fn cursors(topics: &BTreeMap<Arc<str>, Position>) -> Cursors {
 }
 
 async fn create(mut call: Call) -> Outcome {
-    call.grant.require_scope(Scope::Read)?;
+    call.grant.require_somewhere(Scope::Read)?;
     let lenient = call.query(CREATE_QUERY)?.flag("lenient")?.unwrap_or(false);
     let request = call.body().await?.if_small()?.parse()?;
     let Subscription { options, topics } = Subscription::of(&call, &request, lenient).await?;
@@ -97,15 +98,15 @@ async fn resume(Streaming(mut call): Streaming) -> Outcome {
     let id = wid.strip_prefix("wid_").and_then(|hex| u128::from_str_radix(hex, 16).ok());
     let mut session =
         call.store.find_session(id.ok_or(SessionError::NotFound)?, &call.grant.identity)?;
-    // The key may have been narrowed since.
-    session.cursors.keys().try_for_each(|topic| call.check_topic(topic, Scope::Read))?;
+    let allowed = may_read(&session.cursors);
+    allowed(&call.grant)?;
     call.query(TOKEN)?;
     rewind(&call, &mut session.cursors)?;
     let stream = match Stream::admit(&call) {
         Ok(stream) => stream,
         Err(failure) => return Ok(failure.for_stream(&call.head.headers)),
     };
-    stream.open(|| {
+    stream.open(allowed, || {
         let mut watcher = Watcher::new(&call, session.cursors.clone(), session.options.clone());
         session.replaced.iter().for_each(|topic| watcher.follower.mark_replaced(topic));
         let (session, superseded) = session.open();
@@ -126,7 +127,12 @@ async fn one_step(Streaming(mut call): Streaming) -> Outcome {
         Subscription::of(&call, &from_value(request.into())?, false).await?;
     let mut cursors = cursors(&topics);
     rewind(&call, &mut cursors)?;
-    stream.open(|| Watcher::new(&call, cursors, options.into()))
+    stream.open(may_read(&cursors), || Watcher::new(&call, cursors, options.into()))
+}
+
+fn may_read(cursors: &Cursors) -> impl Fn(&Grant) -> Result<(), ApiError> + use<> {
+    let topics = Vec::from_iter(cursors.keys().cloned());
+    move |grant| topics.iter().try_for_each(|topic| grant.require(Scope::Read, topic))
 }
 
 /// Goes back to what the client says it has.
@@ -134,9 +140,7 @@ fn rewind(call: &Call, cursors: &mut Cursors) -> Result<(), ApiError> {
     let Some(id) = call.head.headers.get(LAST_EVENT_ID).filter(|id| !id.is_empty()) else {
         return Ok(());
     };
-    let json = BASE64.decode(id.to_str().unwrap_or("?").trim_end_matches('=')).ok();
-    let had: BTreeMap<String, Seq> = (json.and_then(|json| serde_json::from_slice(&json).ok()))
-        .ok_or_else(|| ApiError::invalid("Last-Event-ID is not the id of a watch's event"))?;
+    let had = parse_event_id(id.as_bytes())?;
     for (topic, cursor) in cursors {
         *cursor = had.get(&**topic).copied().or(*cursor);
     }
@@ -156,10 +160,12 @@ struct Watcher {
 
 impl Watcher {
     fn new(caller: &Caller, cursors: Cursors, options: Arc<WatchOptions>) -> Self {
-        let cursors =
+        let mut cursors =
             BTreeMap::from_iter(cursors.into_iter().filter_map(|(topic, seq)| Some((topic, seq?))));
         let mut follower = Follower::new(caller.clone());
-        cursors.iter().for_each(|(topic, seq)| follower.add(topic.clone(), *seq, options.clone()));
+        cursors
+            .iter_mut()
+            .for_each(|(topic, seq)| *seq = follower.add(topic.clone(), *seq, options.clone()));
         Watcher {
             follower,
             stop: caller.app.stop.clone(),
@@ -172,7 +178,7 @@ impl Watcher {
     }
 
     fn put_id(&mut self, events: &mut Vec<u8>) {
-        let id = BASE64.encode(serde_json::to_vec(&self.cursors).unwrap_or_default());
+        let id = event_id(&self.cursors);
         // Writing into memory cannot fail.
         let _ = writeln!(events, "id: {id}");
         self.moved = false;
@@ -191,7 +197,7 @@ impl Watcher {
                 Notice::CaughtUp(data) => ("caught-up", data),
                 Notice::Deleted(data) => ("topic-deleted", data),
                 Notice::Failed(error) => {
-                    let mut fields = stream::error_fields(&error);
+                    let mut fields = sse::error_fields(&error);
                     fields["topic"] = json!(topic);
                     ("error", fields.to_string().into_bytes())
                 }
@@ -209,6 +215,10 @@ impl Watcher {
 }
 
 impl Source for Watcher {
+    fn start_id(&self) -> Option<String> {
+        Some(event_id(&self.cursors))
+    }
+
     async fn next(&mut self) -> Result<Vec<u8>, ApiError> {
         let (mut events, heartbeat_at) = (Vec::new(), Instant::now() + self.heartbeat);
         while events.is_empty() {
@@ -225,7 +235,7 @@ impl Source for Watcher {
         // Or a reconnect would be told of a gap in records that it had meant to skip.
         if events.is_empty() && self.moved {
             self.put_id(&mut events);
-            events.extend(stream::heartbeat());
+            events.extend(sse::heartbeat());
         }
         Ok(events)
     }

@@ -13,14 +13,15 @@ use topics_store::{Cancel, Claim, Pool, QueueError, Settle, Store};
 
 use super::pool::{Target, check_worker};
 use super::queue::worth_retrying;
+use crate::access::{Grant, Scope};
 use crate::app::App;
 use crate::caller::Caller;
-use crate::keys::Scope;
 use crate::openapi::Operation;
 use crate::render;
 use crate::reply::Outcome;
 use crate::request::{Parameter, Streaming};
-use crate::stream::{self, HEARTBEAT, Source, Stream};
+use crate::stream::{HEARTBEAT, Source, Stream};
+use topics_service::sse;
 
 /// Room under the engine's lease limit can come from any queue, so it is polled for.
 const LEASE_RETRY: Duration = Duration::from_millis(250);
@@ -53,7 +54,7 @@ struct Worker {
 async fn work(Streaming(mut call): Streaming) -> Outcome {
     let target = Target::of(&mut call, &[Scope::Read, Scope::Write], Scope::Read).await?;
     let query = call.query(QUERY)?;
-    target.check(&call, query.text("group"), Scope::Read)?;
+    target.check(&call.grant, query.text("group"))?;
     let mut request = ClaimRequest::new(
         query.text("node").unwrap_or_default(),
         query.number("max")?,
@@ -65,9 +66,11 @@ async fn work(Streaming(mut call): Streaming) -> Outcome {
     if let Some(group) = &request.group {
         call.use_group(&target.topic, group, Seq::ZERO, false).await?;
     }
-    let (topic, (in_flight, told)) = (target.topic, Default::default());
+    let (topic, group, (in_flight, told)) =
+        (target.topic.clone(), request.group.clone(), Default::default());
+    let allowed = move |grant: &Grant| target.check(grant, group.as_deref());
     let Caller { app, store, .. } = Caller::clone(&call);
-    stream.open(|| Worker { app, store, topic, request, in_flight, told })
+    stream.open(allowed, || Worker { app, store, topic, request, in_flight, told })
 }
 
 impl Source for Worker {
@@ -107,7 +110,7 @@ impl Worker {
             if let Some(tombstone) = claimed.tombstone {
                 let mut fields = json!(tombstone);
                 fields["topic"] = json!(topic);
-                events.splice(..0, stream::event("tombstone", &fields));
+                events.splice(..0, sse::event("tombstone", &fields));
             }
             if !events.is_empty() {
                 return Ok(claimed.ticket.due().await.map(|()| events)?);
@@ -130,7 +133,7 @@ fn new_cancels(topic: &str, cancels: &[Cancel], told: &mut BTreeSet<u128>) -> Ve
     let before = std::mem::replace(told, cancels.iter().map(|it| it.lease_id.0).collect());
     let event = |Cancel { seq, lease_id, reason, .. }: &Cancel| {
         let fields = json!({"topic": topic, "$seq": seq, "lease_id": lease_id.to_string(), "reason": reason});
-        stream::event("cancel", &fields)
+        sse::event("cancel", &fields)
     };
     cancels.iter().filter(|it| !before.contains(&it.lease_id.0)).flat_map(event).collect()
 }

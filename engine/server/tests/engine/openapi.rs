@@ -13,6 +13,8 @@ use crate::harness::Engine;
 const KEYS: &str = "r:r,w:w,d:d,a:a,rw:rw,rda:r+d+a,wda:w+d+a,rwd:rw+d,rwa:rw+a,rwda";
 const NO_KEY: &str = "-";
 const ANY_KEY: &str = "";
+/// No key has this scope.
+const OPERATOR: &str = "o";
 
 /// An operation, a path that fits it, the scopes that it needs, and a body.
 fn table() -> Vec<(&'static str, &'static str, &'static str, Value)> {
@@ -64,6 +66,9 @@ fn table() -> Vec<(&'static str, &'static str, &'static str, Value)> {
         ("watchTopic", "topics/t/watch", "r", none()),
         // Each of its messages has a scope of its own.
         ("webSocket", "ws", ANY_KEY, none()),
+        ("directory", "directory?topic=t", ANY_KEY, none()),
+        ("putPolicy", "policy", OPERATOR, json!({"namespace": "n", "engine": "e"})),
+        ("getPolicy", "policy", OPERATOR, none()),
         ("metrics", "metrics", "r", none()),
         ("deleteRecords", "topics/t/delete", "d", json!({"match": "x"})),
         ("deleteRouter", "routers/r", "d", none()),

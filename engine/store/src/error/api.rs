@@ -34,7 +34,10 @@ impl From<AppendError> for ApiError {
         let message = error.to_string();
         let (code, limit, max) = match error {
             AppendError::TopicNotFound => return ApiError::new(ErrorCode::TopicNotFound, message),
-            AppendError::Empty => return ApiError::invalid(message),
+            AppendError::Empty | AppendError::Abandoned => return ApiError::invalid(message),
+            AppendError::MaybeDelivered => {
+                return ApiError::new(ErrorCode::EngineUnavailable, message);
+            }
             AppendError::Create(error) => return error.into(),
             AppendError::Storage(error) => return error.into(),
             AppendError::Full { limit, max } => (ErrorCode::TopicFull, limit, max),

@@ -78,6 +78,12 @@ pub enum AppendError {
     NeverFits { limit: &'static str, max: u64 },
     #[error("the engine is at its {limit} of {max}")]
     Throttled { limit: &'static str, max: u64 },
+    #[error("the producer of this attempt has stopped waiting for it")]
+    Abandoned,
+    #[error(
+        "the engine went away while it may have had these events, and they are never sent twice"
+    )]
+    MaybeDelivered,
     /// Writes are ahead of the disk. Try again once the ticket is due.
     #[error("writes are arriving faster than the disk takes them")]
     Backlog { flushed: Ticket, max: u64 },

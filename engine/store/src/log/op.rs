@@ -3,8 +3,8 @@ use topics_protocol::{Reason, Seq};
 
 use crate::records::Totals;
 use crate::state::{
-    Grave, GroupChange, Job, KeyHash, Losses, Origins, Router, Seqs, StoredConfig, StoredSession,
-    TopicId,
+    Grave, GroupChange, Job, KeyHash, Losses, Origins, Receipt, Router, Seqs, StoredConfig,
+    StoredSession, TopicId,
 };
 
 /// One change to the store's state. Ops record decisions, not requests, so replaying them needs
@@ -118,6 +118,8 @@ pub(crate) enum Op<'a> {
         group: &'a str,
         change: GroupChange,
     },
+    /// The append in this frame was this attempt of a sidecar's.
+    Receipt(Receipt),
 }
 
 impl Op<'_> {

@@ -21,7 +21,7 @@ use crate::data::{DataFile, Extent, Placement};
 use crate::error::During;
 use crate::log::{Position, StoreId};
 use crate::state::{
-    Arrivals, Catalog, Gap, Grave, KeyEntry, Marks, Router, Seqs, SharedSession, Sieve,
+    Arrivals, Catalog, Gap, Grave, KeyEntry, Marks, Receipt, Router, Seqs, SharedSession, Sieve,
     StoredConfig, StoredSession, Topic, TopicId,
 };
 use crate::{Disk, StorageError, codec};
@@ -86,6 +86,7 @@ enum Entry<'a> {
         arrivals: Arrivals,
     },
     Session(StoredSession),
+    Receipt(Receipt),
 }
 
 pub(crate) struct Manifest {
@@ -96,6 +97,7 @@ pub(crate) struct Manifest {
     routers: Vec<Router>,
     arrivals: Vec<(TopicId, Arrivals)>,
     sessions: Vec<SharedSession>,
+    receipts: Vec<Receipt>,
 }
 
 pub(crate) struct TopicEntry {
@@ -140,6 +142,8 @@ impl TopicEntry {
 
 impl Manifest {
     pub fn of(header: Header, catalog: &Catalog, topics: Vec<TopicEntry>) -> Self {
+        // As with keys, a retry must write an `ephemeral` topic's records again.
+        let lasts = |it: &&Receipt| catalog.get(it.topic).is_none_or(|topic| !topic.is_ephemeral());
         Manifest {
             header,
             topics,
@@ -148,6 +152,7 @@ impl Manifest {
             routers: catalog.routers.all().cloned().collect(),
             arrivals: catalog.routers.all_arrivals(),
             sessions: catalog.sessions.all(),
+            receipts: catalog.producers.all().filter(lasts).copied().collect(),
         }
     }
 
@@ -197,6 +202,7 @@ impl Manifest {
             .cloned()
             .for_each(|(dest, arrivals)| put(Entry::Arrived { dest, arrivals }));
         self.sessions.iter().for_each(|session| put(Entry::Session(session.lock().stored.clone())));
+        self.receipts.iter().for_each(|receipt| put(Entry::Receipt(*receipt)));
         let checksum = crc32c::crc32c(&output[MAGIC.len() + 4..]);
         (&mut output[MAGIC.len()..]).put_u32_le(checksum);
         output

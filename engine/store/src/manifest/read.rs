@@ -111,6 +111,7 @@ pub(crate) fn decode(
             Entry::Key(key) => update(&|topic| topic.keys.insert(key))?,
             Entry::Router(router) => catalog.routers.put(router),
             Entry::Arrived { dest, arrivals } => catalog.routers.restore_arrivals(dest, &arrivals),
+            Entry::Receipt(receipt) => catalog.producers.insert(receipt),
             Entry::Session(session) => catalog.sessions.insert(session),
         }
     }

@@ -1,9 +1,10 @@
+use topics_protocol::relay::Attempt;
 use topics_protocol::{Discard, Durability, Seq, TopicConfig, TopicType};
 
 use crate::log::{Op, Position, Urgency};
 use crate::progress::Milestone;
 use crate::records::Totals;
-use crate::state::{Access, KeyHash, State, Topic, TopicId};
+use crate::state::{Access, KeyHash, Receipt, State, Topic, TopicId};
 use crate::store::Locked;
 use crate::{AppendError, Batch, Store, Ticket};
 
@@ -15,13 +16,15 @@ const EVENT_BUFFER_BYTES: u64 = 4 << 20;
 pub struct Append<'a> {
     pub batch: &'a Batch,
     pub idempotency_key: Option<&'a [u8]>,
+    /// A second try at one append is answered as the first was.
+    pub attempt: Option<Attempt>,
     /// The config to create a missing topic with. Without one, a missing topic is an error.
     pub create_with: Option<&'a TopicConfig>,
 }
 
 impl<'a> Append<'a> {
     pub fn of(batch: &'a Batch) -> Self {
-        Append { batch, idempotency_key: None, create_with: None }
+        Append { batch, idempotency_key: None, attempt: None, create_with: None }
     }
 }
 
@@ -37,6 +40,14 @@ pub struct Appended {
     /// On an `events` topic: the readers that were present.
     pub delivered: Option<u64>,
     pub ticket: Ticket,
+}
+
+/// What a batch is logged with, so that a repeat of it is known.
+#[derive(Default)]
+pub(crate) struct Identity {
+    key: Option<KeyHash>,
+    attempt: Option<Attempt>,
+    created: bool,
 }
 
 impl Store {
@@ -57,6 +68,11 @@ impl Store {
         companion: Option<(Op<'_>, Urgency)>,
         now_ms: u64,
     ) -> Result<Appended, AppendError> {
+        if let Some(attempt) = append.attempt
+            && let Some(answer) = self.answer_again(state, name, attempt)?
+        {
+            return Ok(answer);
+        }
         state.check_writable()?;
         let topic = state.catalog.named(name);
         let config = topic.map(|topic| &*topic.config).or(append.create_with);
@@ -90,8 +106,9 @@ impl Store {
                 (state.create(name, config, now_ms), true)
             }
         };
-        let appended = self.add_batch(state, id, append.batch, key, companion, now_ms);
-        Ok(Appended { created, ..appended.ok_or(AppendError::TopicNotFound)? })
+        let identity = Identity { key, attempt: append.attempt, created };
+        self.add_batch(state, id, append.batch, identity, companion, now_ms)
+            .ok_or(AppendError::TopicNotFound)
     }
 
     /// A write settles its topic only where expiry decides something: whether a `reject` topic
@@ -121,6 +138,41 @@ impl Store {
             delivered: topic.is_events().then_some(0),
             ticket: self.ticket_at(topic.pending_until()),
         })
+    }
+
+    /// The answer that an earlier try got or would have got, or `None` if this one may append.
+    fn answer_again(
+        &self,
+        state: &State,
+        name: &str,
+        Attempt { producer, number, answered_below, is_resend }: Attempt,
+    ) -> Result<Option<Appended>, AppendError> {
+        state.check_open()?;
+        let (producers, max) = (&state.catalog.producers, self.options.max_idempotency_keys / 4);
+        let Some(&Receipt { topic, first_seq, last_seq, created, .. }) =
+            producers.find(producer, number)
+        else {
+            return if producers.is_answered(producer, number) {
+                Err(AppendError::Abandoned)
+            } else if is_resend && state.catalog.named(name).is_some_and(Topic::is_events) {
+                Err(AppendError::MaybeDelivered)
+            } else if producers.count() >= max && !producers.would_shrink(producer, answered_below)
+            {
+                Err(AppendError::Throttled { limit: "max_receipts", max })
+            } else {
+                Ok(None)
+            };
+        };
+        let topic = state.catalog.get(topic);
+        Ok(Some(Appended {
+            first_seq,
+            last_seq,
+            head_seq: topic.map_or(last_seq, |topic| topic.marks.head),
+            created,
+            deduped: false,
+            delivered: topic.is_some_and(Topic::is_events).then_some(0),
+            ticket: self.ticket_at(topic.map_or(Some(state.log.end), Topic::pending_until)),
+        }))
     }
 
     fn ticket_at(&self, position: Option<Position>) -> Ticket {
@@ -195,7 +247,7 @@ impl Store {
         state: &mut State,
         id: TopicId,
         batch: &Batch,
-        key: Option<KeyHash>,
+        Identity { key, attempt, created }: Identity,
         companion: Option<(Op<'_>, Urgency)>,
         now_ms: u64,
     ) -> Option<Appended> {
@@ -221,13 +273,26 @@ impl Store {
 
         let op = Op::Append { topic: id, first_seq, ts, totals, key, encoded: &batch.encoded };
         let urgency = Urgency::of(durability);
-        match companion {
-            companion if durability == Durability::Ephemeral => {
-                state.apply(&op);
+        let receipt = attempt.map(|Attempt { producer, number, answered_below, .. }| {
+            Op::Receipt(Receipt {
+                producer,
+                number,
+                answered_below,
+                topic: id,
+                first_seq,
+                last_seq,
+                created,
+            })
+        });
+        match (companion, receipt) {
+            (companion, receipt) if durability == Durability::Ephemeral => {
+                [op].into_iter().chain(receipt).for_each(|op| state.apply(&op));
                 companion.into_iter().for_each(|(op, own)| _ = state.record(&[op], own));
             }
-            Some((companion, own)) => _ = state.record(&[op, companion], urgency.max(own)),
-            None => _ = state.record(&[op], urgency),
+            // Only the store's own appends have a companion, and those are never tried twice.
+            (Some((companion, own)), _) => _ = state.record(&[op, companion], urgency.max(own)),
+            (None, Some(receipt)) => _ = state.record(&[op, receipt], urgency),
+            (None, None) => _ = state.record(&[op], urgency),
         }
 
         let visible_at = state.reveal(id, first_seq, totals);
@@ -240,15 +305,7 @@ impl Store {
             let _ = state.settle(id, now_ms, Access { reader: &self.reader, may_block: false });
         }
         let (head_seq, ticket) = (last_seq, self.ticket_at(visible_at));
-        Some(Appended {
-            first_seq,
-            last_seq,
-            head_seq,
-            created: false,
-            deduped: false,
-            delivered,
-            ticket,
-        })
+        Some(Appended { first_seq, last_seq, head_seq, created, deduped: false, delivered, ticket })
     }
 }
 

@@ -12,6 +12,8 @@ pub struct Statistics {
     pub topics: u64,
     pub routers: u64,
     pub watch_sessions: u64,
+    /// The appends that are remembered in case a sidecar sends them again.
+    pub receipts: u64,
     pub syncs: u64,
     pub log_bytes: u64,
     pub data_bytes: u64,
@@ -99,6 +101,7 @@ impl Store {
             topics: state.catalog.count(),
             routers: state.catalog.routers.count(),
             watch_sessions: state.catalog.sessions.count(),
+            receipts: state.catalog.producers.count(),
             syncs: state.syncs,
             log_bytes: state.log.unflushed_bytes(),
             data_bytes: self.files.lock().size_bytes(),

@@ -74,6 +74,10 @@ impl Catalog {
                 self.sessions.insert(session.clone());
                 Some(())
             }
+            Op::Receipt(receipt) => {
+                self.producers.insert(receipt);
+                Some(())
+            }
             Op::Unwatch { id } => self.sessions.remove(id),
         };
         applied.ok_or_else(|| "an entry names something that does not exist".to_owned())

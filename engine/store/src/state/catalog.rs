@@ -3,7 +3,7 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use super::graves::Graves;
-use super::{Routers, Sessions, Topic, TopicId};
+use super::{Producers, Routers, Sessions, Topic, TopicId};
 use crate::log::Position;
 
 /// The deletes whose bytes may still be in some file.
@@ -22,6 +22,7 @@ pub(crate) struct Catalog {
     pub graves: Graves,
     pub routers: Routers,
     pub sessions: Sessions,
+    pub producers: Producers,
     pub next_id: TopicId,
     pub unerased: Option<Unerased>,
     pub(super) block_bytes: usize,

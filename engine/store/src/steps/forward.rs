@@ -160,7 +160,14 @@ impl Store {
         let origins = origins.into_iter().map(|(topic, seqs)| (topic, seqs.into())).collect();
         let moved = Op::Forward { router: &router.name, cursor, records, origins };
         if records > 0 {
-            self.add_batch(state, router.dest, &batch, None, Some((moved, Urgency::Never)), now_ms);
+            self.add_batch(
+                state,
+                router.dest,
+                &batch,
+                Default::default(),
+                Some((moved, Urgency::Never)),
+                now_ms,
+            );
         } else {
             state.record(&[moved], Urgency::Never);
         }

@@ -2,7 +2,7 @@ use crate::Store;
 use crate::state::Access;
 
 impl Store {
-    /// Does what time alone brings about: expiry of records, keys and sessions, evictions that no reader
+    /// Does what time alone brings about: expiry of records, keys, receipts and sessions, evictions that no reader
     /// has prompted, and marking idle topics clean.
     pub fn sweep(&self) {
         let now_ms = self.clock.now_ms();
@@ -33,6 +33,7 @@ impl Store {
             // A pause for any cause but a full destination has nothing else to end it.
             state.catalog.routers.resume_all();
             state.catalog.forget_old_arrivals();
+            state.catalog.producers.forget_silent(now_ms);
         }
         self.witness_sync();
         self.remove_unused_files();

@@ -8,6 +8,7 @@ use topics_protocol::Reason::{Cap, Crash, Mixed, Recreated, Restart, SourceTrim}
 use topics_protocol::{Seq, TopicConfig, TopicType};
 use topics_store::{Append, Appended, Disk as _, StorageError};
 
+use crate::attempts::attempt;
 use crate::queues::{ack, claim, queue};
 use crate::rig::{Content, Rig, batch, config, filler, tagged};
 
@@ -73,6 +74,8 @@ fn write_the_current_format() {
         rig.append(&name("feed"), 1);
         crate::sessions::create(&rig).unwrap();
         let _keyed = append_keyed(&rig, place);
+        rig.put(&name("tried"), TopicConfig::of(Fsync));
+        attempt(&rig, &name("tried"), &format!("{}/0/0", place.len())).unwrap();
         let _deleted = rig.store.delete_topic(&name("gone"), false).unwrap();
         rig.store.commit().unwrap();
         rig.reopen().unwrap();
@@ -115,6 +118,8 @@ fn format_1_opens_whole() {
         assert_eq!(rig.store.topic(&format!("capped-{place}")).unwrap().config.cap_records, 4);
         rig.forward();
         assert_eq!(told("fed", 0), (3, vec![(1, 1, SourceTrim)]));
+        let again = format!("{}/0/0/again", place.len());
+        assert_eq!(attempt(&rig, &format!("tried-{place}"), &again).unwrap(), 1);
         let repeat = append_keyed(&rig, place);
         assert_eq!((repeat.deduped, repeat.first_seq), (true, Seq(keyed_seq)));
     }

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking too")]
 
 mod against_model;
+mod attempts;
 mod bounds;
 mod commits;
 mod damage;

@@ -1,10 +1,11 @@
 //! What has left the process: the requests that were made, and the answers that came.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use topics_protocol::relay::Attempt;
 use topics_store::Ticket;
 
-use crate::rig::Rig;
+use crate::rig::{Content, Rig};
 
 #[derive(Default)]
 pub struct Known {
@@ -41,6 +42,8 @@ pub struct Ledger {
     pub topics: BTreeMap<&'static str, Known>,
     pub awaited: Vec<(Ticket, &'static str, Answer)>,
     pub written: u64,
+    /// The latest appends, which a sidecar may send again.
+    pub tried: VecDeque<(&'static str, Vec<Content>, Attempt)>,
     /// Jobs that have used up their deliveries.
     pub exhausted: BTreeSet<u64>,
     pub erased: Vec<String>,

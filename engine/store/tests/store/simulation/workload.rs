@@ -1,6 +1,7 @@
 //! The topics, and the requests on them. Any request may fail, and then promises nothing.
 
 use fastrand::Rng;
+use topics_protocol::relay::Attempt;
 use topics_protocol::{Durability, Seq, TopicConfig, TopicType};
 use topics_store::{Append, Claim, Configure, Pool, Settle};
 
@@ -72,6 +73,7 @@ pub fn request(rig: &Rig, rng: &mut Rng, ledger: &mut Ledger) {
         68..78 => work(rig, Pool { topic: log, group: Some("g") }, rng, ledger),
         78..88 => work(rig, "jobs".into(), rng, ledger),
         88..92 => commit(rig, log, rng, ledger),
+        92..96 => resend(rig, rng, ledger),
         _ => _ = audit(rig, log, ledger),
     }
 }
@@ -86,12 +88,34 @@ fn append(rig: &Rig, topic: &'static str, count: usize, ledger: &mut Ledger) {
     let (batch, config) = (batch(&contents), TopicConfig::default());
     let mut append = Append::of(&batch);
     append.create_with = (topic == "churning").then_some(&config);
+    if LOGS.contains(&topic) {
+        ledger.tried.drain(..ledger.tried.len().saturating_sub(7));
+        let number = ledger.written;
+        let answered_below = ledger.tried.front().map_or(number, |it| it.2.number);
+        append.attempt = Some(Attempt { producer: 1, number, answered_below, is_resend: false });
+        ledger.tried.extend(append.attempt.map(|attempt| (topic, contents.clone(), attempt)));
+    }
     if let Ok(done) = rig.store.append(topic, append) {
         assert!(
             done.first_seq.0 > ledger.of(topic).highest,
             "{topic} issues {} again",
             done.first_seq
         );
+        let data = contents.into_iter().map(|content| content.data).collect();
+        ledger.awaited.push((done.ticket, topic, Answer::Appended(done.first_seq.0, data)));
+    }
+}
+
+/// Whatever has happened since the first try, records that are there must not be appended again.
+fn resend(rig: &Rig, rng: &mut Rng, ledger: &mut Ledger) {
+    let Some((topic, contents, attempt)) = rng.choice(&ledger.tried).cloned() else { return };
+    let stored =
+        read_all(rig, topic).unwrap().records.into_iter().find(|it| it.content == contents[0]);
+    let batch = batch(&contents);
+    let mut append = Append::of(&batch);
+    append.attempt = Some(Attempt { is_resend: true, ..attempt });
+    if let Ok(done) = rig.store.append(topic, append) {
+        assert!(stored.is_none_or(|it| it.seq == done.first_seq.0), "{topic} doubled an append");
         let data = contents.into_iter().map(|content| content.data).collect();
         ledger.awaited.push((done.ticket, topic, Answer::Appended(done.first_seq.0, data)));
     }

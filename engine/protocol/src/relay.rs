@@ -1,0 +1,53 @@
+//! What a sidecar adds to a request, so that it can safely send it again.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::ApiError;
+
+/// On an append: an [`Attempt`]. A WebSocket's `publish` has it as the field `attempt`.
+pub const ATTEMPT_HEADER: &str = "topics-attempt";
+/// On a delete: no record above this seq goes.
+pub const THROUGH_HEADER: &str = "topics-through-seq";
+/// On a watch, with any value: its response has this header too, with the id that it starts from.
+pub const START_HEADER: &str = "topics-start";
+
+/// One try at an append, written `producer/number/answered_below`, then `/again` if it is a resend.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Attempt {
+    /// Random, and in hexadecimal.
+    pub producer: u128,
+    /// The same for every try at one append.
+    pub number: u64,
+    /// The producer will send no lower number again.
+    pub answered_below: u64,
+    /// Whether an earlier try may have arrived.
+    pub is_resend: bool,
+}
+
+impl fmt::Display for Attempt {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Attempt { producer, number, answered_below, is_resend } = *self;
+        let again = if is_resend { "/again" } else { "" };
+        write!(formatter, "{producer:x}/{number}/{answered_below}{again}")
+    }
+}
+
+impl FromStr for Attempt {
+    type Err = ApiError;
+
+    fn from_str(text: &str) -> Result<Self, ApiError> {
+        let parse = || {
+            let first_try = text.strip_suffix("/again");
+            let mut fields = first_try.unwrap_or(text).splitn(3, '/');
+            let producer = u128::from_str_radix(fields.next()?, 16).ok()?;
+            let (number, answered_below) =
+                (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
+            let attempt =
+                Attempt { producer, number, answered_below, is_resend: first_try.is_some() };
+            (answered_below <= number).then_some(attempt)
+        };
+        let expected = "an attempt is producer/number/answered_below, the last at most the number";
+        parse().ok_or_else(|| ApiError::invalid(expected))
+    }
+}

@@ -1,0 +1,127 @@
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use topics_protocol::policy::Policy;
+use topics_protocol::{ApiError, ErrorCode};
+
+use super::account::Account;
+use super::keys::KeyRights;
+use crate::admission::Count;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scope {
+    Read,
+    Write,
+    /// Of records. A key with this has the next two as well.
+    Delete,
+    /// Moving a group's cursor back, or forgetting it.
+    Steer,
+    /// Deleting a topic or a router.
+    Destroy,
+    Admin,
+}
+
+pub(super) enum Rights {
+    Key(KeyRights),
+    Account(Account),
+    Operator,
+}
+
+/// One key, or one token.
+pub(crate) struct Grant {
+    /// Tells one caller from another, across restarts and a token's renewals.
+    pub identity: [u8; 32],
+    pub requests: Count,
+    pub streams: Count,
+    rights: Rights,
+}
+
+impl Grant {
+    pub(super) fn new(identity: [u8; 32], rights: Rights) -> Arc<Grant> {
+        Arc::new(Grant { identity, requests: Count::default(), streams: Count::default(), rights })
+    }
+
+    pub fn is_operator(&self) -> bool {
+        matches!(self.rights, Rights::Operator)
+    }
+
+    /// Refuses a caller that has `scope` on no name at all. It never stands in for [`Self::require`].
+    pub fn require_somewhere(&self, scope: Scope) -> Result<(), ApiError> {
+        match &self.rights {
+            Rights::Key(key) => key.require_scope(scope),
+            _ => Ok(()),
+        }
+    }
+
+    /// For the topic that a request is about. To an account, one that is not declared is missing.
+    pub fn require(&self, scope: Scope, name: &str) -> Result<(), ApiError> {
+        self.require_in(scope, name, None)
+    }
+
+    /// As [`Self::require`], for a request that uses a group.
+    pub fn require_in(
+        &self,
+        scope: Scope,
+        name: &str,
+        group: Option<&str>,
+    ) -> Result<(), ApiError> {
+        match &self.rights {
+            Rights::Key(key) => key.require_scope(scope).and_then(|()| key.require_name(name)),
+            Rights::Account(account) => account.require(scope, name, group),
+            Rights::Operator => Ok(()),
+        }
+    }
+
+    /// For a router, its ends, or a dead letter, none of which need exist yet.
+    pub fn require_other(&self, scope: Scope, name: &str) -> Result<(), ApiError> {
+        self.require(scope, name).map_err(|error| match error.code {
+            ErrorCode::TopicNotFound => ApiError::new(
+                ErrorCode::Forbidden,
+                format!("{name:?} is outside this engine's openPrefixes"),
+            ),
+            _ => error,
+        })
+    }
+
+    pub fn allows(&self, scope: Scope, name: &str) -> bool {
+        self.require(scope, name).is_ok()
+    }
+
+    /// Whether the caller may be told that this name exists, whatever it may do with it.
+    pub fn may_know(&self, name: &str) -> bool {
+        match &self.rights {
+            Rights::Key(key) => key.require_name(name).is_ok(),
+            _ => self.allows(Scope::Read, name),
+        }
+    }
+
+    /// Whether a write may make the topic. A declared one is the operator's to make.
+    pub fn may_create(&self, topic: &str) -> bool {
+        match &self.rights {
+            Rights::Account(account) => account.is_open(topic),
+            _ => true,
+        }
+    }
+
+    pub fn policy_changes(&self) -> Changes {
+        Changes(match &self.rights {
+            Rights::Account(account) => Some(account.policy.clone()),
+            _ => None,
+        })
+    }
+}
+
+/// The moments when what a grant allows may have changed.
+pub(crate) struct Changes(Option<watch::Receiver<Arc<Policy>>>);
+
+impl Changes {
+    /// Dropping the future loses nothing.
+    pub async fn next(&mut self) {
+        if let Some(policy) = &mut self.0
+            && policy.changed().await.is_ok()
+        {
+            return;
+        }
+        std::future::pending().await
+    }
+}

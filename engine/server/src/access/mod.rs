@@ -1,0 +1,85 @@
+//! Who is asking, and what they may do: the holder of a key, a pod's service account, or the operator.
+
+mod account;
+mod grant;
+mod keys;
+mod policy;
+mod signatures;
+mod tokens;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use axum::http::header::AUTHORIZATION;
+use axum::http::request::Parts;
+use sha2::{Digest, Sha256};
+use topics_protocol::{ApiError, ErrorCode};
+use topics_service::tls::Certified;
+
+use self::grant::Rights;
+pub(crate) use self::grant::{Grant, Scope};
+use self::keys::{KeyRights, Keys};
+pub(crate) use self::policy::PolicyFile;
+use crate::Settings;
+
+pub(crate) struct Access {
+    keys: Keys,
+    /// Only under an operator.
+    pub policy: Option<PolicyFile>,
+    anyone: Arc<Grant>,
+    operator: Arc<Grant>,
+}
+
+impl Access {
+    pub fn new(settings: &Settings) -> Result<Access> {
+        Ok(Access {
+            keys: Keys::parse(settings.api_keys.as_deref().unwrap_or_default())?,
+            policy: settings.tls.has_operator().then(|| PolicyFile::load(&settings.data_dir)),
+            anyone: Grant::new([0; 32], Rights::Key(KeyRights::default())),
+            operator: Grant::new([1; 32], Rights::Operator),
+        })
+    }
+
+    pub fn is_checked(&self) -> bool {
+        !self.keys.is_empty() || self.policy.is_some()
+    }
+
+    /// With no checks all callers share one grant, so a limit per key is lifted.
+    pub fn per_key(&self, max: u64) -> u64 {
+        if self.is_checked() { max } else { 0 }
+    }
+
+    /// With no header, takes `token`: a browser's `EventSource` can send none.
+    pub fn authenticate(
+        &self,
+        request: &Parts,
+        token: Option<&str>,
+    ) -> Result<Arc<Grant>, ApiError> {
+        if !self.is_checked() {
+            return Ok(self.anyone.clone());
+        } else if request.extensions.get::<Certified>().is_some() {
+            return Ok(self.operator.clone());
+        }
+        let header = request.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
+        let bearer = header.and_then(|header| header.split_once(' '));
+        let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+        let Some(secret) = bearer.map(|(_, secret)| secret).or(token).map(str::trim) else {
+            return Err(unauthorized(match self.policy {
+                Some(_) => {
+                    "call through the sidecar, or send a service account's token as Authorization: Bearer <token>"
+                }
+                None => "send a key, as Authorization: Bearer <key>",
+            }));
+        };
+        let hash = Sha256::digest(secret).into();
+        match (self.keys.find(&hash), &self.policy) {
+            (Some(grant), _) => Ok(grant),
+            (None, Some(policy)) => policy.authenticate(secret, hash),
+            (None, None) => Err(unauthorized("the key is not known")),
+        }
+    }
+}
+
+fn unauthorized(message: impl Into<String>) -> ApiError {
+    ApiError::new(ErrorCode::Unauthorized, message)
+}

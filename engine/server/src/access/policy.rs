@@ -1,0 +1,100 @@
+//! The operator's policy. It is kept on the volume, so that a restart needs no operator.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+use tokio::sync::watch;
+use topics_protocol::policy::{Policy, digest};
+use topics_protocol::{ApiError, ErrorCode};
+
+use super::account::Account;
+use super::tokens::Tokens;
+use super::{Grant, Rights};
+
+const FILE: &str = "POLICY";
+const DRAFT: &str = "POLICY.draft";
+
+pub(crate) struct PolicyFile {
+    directory: PathBuf,
+    /// The digest of the policy, if the file holds the one in force. Held while it is replaced.
+    stored: Mutex<Option<String>>,
+    current: watch::Sender<Arc<Policy>>,
+    tokens: Mutex<Option<Arc<Tokens>>>,
+}
+
+impl PolicyFile {
+    /// With no usable file, every token is told to wait until the operator has been.
+    pub fn load(directory: &Path) -> Self {
+        let (stored, current, tokens) = Default::default();
+        let file = PolicyFile { directory: directory.to_owned(), stored, current, tokens };
+        let loaded = fs::read(directory.join(FILE)).and_then(|bytes| {
+            file.enforce(serde_json::from_slice(&bytes)?);
+            *file.stored.lock() = Some(digest(&bytes));
+            Ok(())
+        });
+        if let Some(error) = loaded.err().filter(|error| error.kind() != io::ErrorKind::NotFound) {
+            tracing::warn!(%error, "cannot read {FILE}; waiting for the operator to send it again");
+        }
+        file
+    }
+
+    pub fn digest(&self) -> Option<String> {
+        self.stored.lock().clone()
+    }
+
+    pub fn current(&self) -> Arc<Policy> {
+        self.current.borrow().clone()
+    }
+
+    /// It is in force even if it cannot be stored: a full volume must not keep a grant alive.
+    pub fn replace(&self, policy: Policy) -> Result<(), ApiError> {
+        let (mut stored, bytes) =
+            (self.stored.lock(), serde_json::to_vec(&policy).unwrap_or_default());
+        *stored = None;
+        self.enforce(policy);
+        self.store(&bytes).map_err(|error| {
+            let _ = fs::remove_file(self.directory.join(DRAFT));
+            let is_full = error.kind() == io::ErrorKind::StorageFull;
+            let code = if is_full { ErrorCode::StorageFull } else { ErrorCode::Internal };
+            ApiError::new(code, format!("the policy is in force, but cannot be stored: {error}"))
+        })?;
+        *stored = Some(digest(&bytes));
+        Ok(())
+    }
+
+    fn enforce(&self, policy: Policy) {
+        let (mut tokens, before) = (self.tokens.lock(), self.current());
+        if tokens.is_none()
+            || (&before.signing_keys, &before.namespace)
+                != (&policy.signing_keys, &policy.namespace)
+        {
+            *tokens = Some(Tokens::new(&policy).into());
+        }
+        self.current.send_replace(policy.into());
+    }
+
+    fn store(&self, bytes: &[u8]) -> io::Result<()> {
+        let mut draft = File::create(self.directory.join(DRAFT))?;
+        draft.write_all(bytes).and_then(|()| draft.sync_all())?;
+        fs::rename(self.directory.join(DRAFT), self.directory.join(FILE))?;
+        File::open(&self.directory)?.sync_all()
+    }
+
+    pub(super) fn authenticate(&self, token: &str, hash: [u8; 32]) -> Result<Arc<Grant>, ApiError> {
+        let waiting = || {
+            ApiError::new(ErrorCode::NotReady, "the engine has no policy from the operator yet")
+                .at_the_door()
+        };
+        let tokens = self.tokens.lock().clone().ok_or_else(waiting)?;
+        tokens.check(token, hash, |namespace, name| {
+            let identity = Sha256::digest(format!("service account {namespace} {name}")).into();
+            let (namespace, name, policy) =
+                (namespace.into(), name.into(), self.current.subscribe());
+            Grant::new(identity, Rights::Account(Account { namespace, name, policy }))
+        })
+    }
+}

@@ -1,0 +1,95 @@
+//! Checks service account tokens against the cluster's signing keys, with no call to the cluster.
+
+use std::sync::Arc;
+
+use jsonwebtoken::errors::ErrorKind;
+use jsonwebtoken::jwk::Jwk;
+use jsonwebtoken::{
+    AlgorithmFamily, DecodingKey, Validation, decode, decode_header, get_current_timestamp,
+};
+use quick_cache::sync::Cache;
+use serde::Deserialize;
+use topics_protocol::ApiError;
+use topics_protocol::policy::{Policy, audience};
+
+use super::{Grant, signatures, unauthorized};
+
+/// A signature takes longer to check than an append takes, so the outcome is kept.
+const CACHED_TOKENS: usize = 8192;
+const MAX_TOKEN_BYTES: usize = 8 << 10;
+/// How far this node's clock may be behind the API server's. Expiry has no such allowance.
+const SKEW_SECONDS: u64 = 60;
+
+pub(super) struct Tokens {
+    audience: String,
+    keys: Vec<(Option<String>, DecodingKey)>,
+    /// By the token's hash, with its expiry.
+    checked: Cache<[u8; 32], (Arc<Grant>, u64)>,
+}
+
+#[derive(Deserialize)]
+struct Claims {
+    sub: String,
+    exp: u64,
+}
+
+impl Tokens {
+    pub fn new(policy: &Policy) -> Self {
+        signatures::install();
+        let usable = |key| {
+            let key = Jwk::deserialize(key).ok()?;
+            let decoding = DecodingKey::from_jwk(&key).ok()?;
+            (decoding.family() != AlgorithmFamily::Hmac).then_some((key.common.key_id, decoding))
+        };
+        let keys = Vec::from_iter(policy.signing_keys.iter().filter_map(usable));
+        if keys.len() < policy.signing_keys.len() {
+            tracing::warn!("some of the cluster's signing keys are of a kind that cannot be used");
+        }
+        Tokens { audience: audience(&policy.namespace), keys, checked: Cache::new(CACHED_TOKENS) }
+    }
+
+    /// `grant` is given the namespace and the name of a service account that is new here.
+    pub fn check(
+        &self,
+        token: &str,
+        hash: [u8; 32],
+        grant: impl FnOnce(&str, &str) -> Arc<Grant>,
+    ) -> Result<Arc<Grant>, ApiError> {
+        let (grant, expiry) = self.checked.get_or_insert_with(&hash, || {
+            let Claims { sub, exp } = self.verify(token)?;
+            let account =
+                sub.strip_prefix("system:serviceaccount:").and_then(|it| it.split_once(':'));
+            let (namespace, name) = account.ok_or_else(|| refuse("is not a service account's"))?;
+            Ok::<_, ApiError>((grant(namespace, name), exp))
+        })?;
+        if get_current_timestamp() < expiry { Ok(grant) } else { Err(refuse("has expired")) }
+    }
+
+    fn verify(&self, token: &str) -> Result<Claims, ApiError> {
+        let header = Some(token)
+            .filter(|it| it.len() <= MAX_TOKEN_BYTES)
+            .and_then(|it| decode_header(it).ok());
+        let header = header.ok_or_else(|| refuse("is neither a known key nor a JSON Web Token"))?;
+        let unsigned = || refuse("is not signed by this cluster");
+        let (_, key) = self.keys.iter().find(|(id, _)| *id == header.kid).ok_or_else(unsigned)?;
+        let mut validation = Validation::new(header.alg);
+        validation.set_audience(&[&self.audience]);
+        validation.set_required_spec_claims(&["aud", "exp", "sub"]);
+        (validation.validate_nbf, validation.leeway) = (true, SKEW_SECONDS);
+        decode(token, key, &validation).map(|token| token.claims).map_err(|error| {
+            match error.kind() {
+                ErrorKind::ExpiredSignature => refuse("has expired"),
+                ErrorKind::ImmatureSignature => refuse("is not valid yet; check this node's clock"),
+                ErrorKind::InvalidAudience => {
+                    refuse(&format!("is not for the audience {}", self.audience))
+                }
+                ErrorKind::MissingRequiredClaim(claim) => refuse(&format!("has no {claim}")),
+                _ => unsigned(),
+            }
+        })
+    }
+}
+
+fn refuse(problem: &str) -> ApiError {
+    unauthorized(format!("the token {problem}"))
+}

@@ -1,0 +1,136 @@
+//! Gives each engine its namespace's policy: the grants, the signing keys and the directory. It is
+//! a controller of its own, so that a grant is taken back whatever else is stalled.
+
+mod compose;
+mod signing_keys;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, anyhow};
+use axum::http::Method;
+use kube::api::ListParams;
+use kube::runtime::controller::{Action, Config};
+use kube::runtime::reflector::{ObjectRef, Store};
+use kube::runtime::{Controller, watcher};
+use kube::{Api, ResourceExt};
+use serde_json::Value;
+use tokio::sync::watch;
+use tokio::time::timeout;
+use topics_crds::{Topic, TopicEngine};
+use topics_protocol::policy::{Policy, digest};
+
+use crate::context::{Context, RESYNC, drive, retry_later};
+use crate::names;
+
+const CONCURRENCY: u16 = 16;
+const ENGINE_TIMEOUT: Duration = Duration::from_secs(10);
+/// An engine that comes back has the grants that it went down with, so it is looked for often.
+const RETRY: Duration = Duration::from_secs(1);
+
+/// What is known of one engine.
+#[derive(Default)]
+struct Delivery {
+    in_force: Option<Policy>,
+    failure: Option<String>,
+}
+
+pub struct Policies {
+    deliveries: watch::Sender<HashMap<ObjectRef<TopicEngine>, Delivery>>,
+    /// Or why they are not known.
+    signing_keys: watch::Sender<Result<Vec<Value>, String>>,
+}
+
+impl Default for Policies {
+    fn default() -> Self {
+        let signing_keys = watch::Sender::new(Err("they have not been read yet".into()));
+        Policies { deliveries: Default::default(), signing_keys }
+    }
+}
+
+impl Policies {
+    /// Waits until the Topic's engine has its grants. An error is why it has not.
+    pub async fn until_in_force(&self, topic: &Topic, patience: Duration) -> Result<(), String> {
+        let (name, namespace) = (topic.name_any(), topic.namespace().unwrap_or_default());
+        let engine = ObjectRef::new(topic.spec.engine_name()).within(&namespace);
+        let (rules, mut deliveries) = (topic.spec.rules(&namespace), self.deliveries.subscribe());
+        let delivered = deliveries.wait_for(|all| {
+            all.get(&engine).and_then(|it| it.in_force.as_ref()?.rules(&name)) == Some(&rules)
+        });
+        timeout(patience, delivered).await.map(drop).map_err(|_| {
+            let failure = self.deliveries.borrow().get(&engine).and_then(|it| it.failure.clone());
+            failure.unwrap_or_else(|| "they are on their way".into())
+        })
+    }
+}
+
+pub async fn controller(context: Arc<Context>) {
+    let (client, watch) = (&context.client, watcher::Config::default);
+    let controller = Controller::new(Api::<TopicEngine>::all(client.clone()), watch());
+    let (engines, also_engines, known) =
+        (controller.store(), controller.store(), controller.store());
+    let (rotated, rotations) = futures::channel::mpsc::channel(1);
+    let controller = controller
+        .watches(Api::<Topic>::all(client.clone()), watch(), move |it| beside(&engines, &it))
+        .watches(Api::<TopicEngine>::all(client.clone()), watch(), move |it| {
+            beside(&also_engines, &it)
+        })
+        .reconcile_all_on(rotations)
+        .with_config(Config::default().concurrency(CONCURRENCY));
+    let forget_deleted = async {
+        loop {
+            tokio::time::sleep(RESYNC).await;
+            context
+                .policies
+                .deliveries
+                .send_modify(|all| all.retain(|it, _| known.get(it).is_some()));
+        }
+    };
+    tokio::select! {
+        () = drive(controller.run(reconcile, retry_later, context.clone())) => {}
+        () = signing_keys::follow(&context, rotated) => {}
+        () = forget_deleted => {}
+    }
+}
+
+/// The engines in an object's namespace.
+fn beside(engines: &Store<TopicEngine>, object: &impl ResourceExt) -> Vec<ObjectRef<TopicEngine>> {
+    let all =
+        engines.state().into_iter().filter(|it| it.metadata.namespace == object.meta().namespace);
+    all.map(|engine| ObjectRef::from_obj(&*engine)).collect()
+}
+
+async fn reconcile(engine: Arc<TopicEngine>, context: Arc<Context>) -> kube::Result<Action> {
+    let late = |_| Err(anyhow!("no answer within {ENGINE_TIMEOUT:?}"));
+    let delivered = timeout(ENGINE_TIMEOUT, deliver(&engine, &context)).await.unwrap_or_else(late);
+    let action = Action::requeue(if delivered.is_ok() { RESYNC } else { RETRY });
+    context.policies.deliveries.send_modify(|all| {
+        let delivery = all.entry(ObjectRef::from_obj(&*engine)).or_default();
+        match delivered {
+            Ok(policy) => *delivery = Delivery { in_force: Some(policy), failure: None },
+            Err(error) => delivery.failure = Some(topics_service::describe(&error)),
+        }
+    });
+    Ok(action)
+}
+
+/// At rest it only reads.
+async fn deliver(engine: &TopicEngine, context: &Context) -> Result<Policy> {
+    let (name, namespace) = (engine.name_any(), engine.namespace().unwrap_or_default());
+    let client = context.engines.clone().at(&names::engine_url(&namespace, &name));
+    let stored: Value = client.call(Method::GET, "/v0/policy", None::<&()>).await?;
+    let keys = context.policies.signing_keys.borrow().clone();
+    let keys =
+        keys.map_err(anyhow::Error::msg).context("the cluster's signing keys are not known")?;
+    // Not from a cache: one that was behind would close topics, or open them again.
+    let topics = context.api::<Topic>(&namespace).list(&ListParams::default()).await?.items;
+    let engines = context.api::<TopicEngine>(&namespace).list(&ListParams::default()).await?.items;
+    let mut policy =
+        compose::policy(&namespace, &engines, &topics, &context.settings.engine_defaults);
+    (policy.engine, policy.signing_keys) = (name, keys);
+    if stored["digest"] != digest(&serde_json::to_vec(&policy)?) {
+        client.put("/v0/policy", &policy).await?;
+    }
+    Ok(policy)
+}

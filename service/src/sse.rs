@@ -1,0 +1,19 @@
+//! Server-sent events, as an engine and a sidecar both write them.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde_json::{Value, json};
+use topics_protocol::ApiError;
+
+pub fn event(name: &str, data: &Value) -> Vec<u8> {
+    format!("event: {name}\ndata: {data}\n\n").into_bytes()
+}
+
+pub fn heartbeat() -> Vec<u8> {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    format!(": hb {}\n\n", now.as_millis()).into_bytes()
+}
+
+pub fn error_fields(error: &ApiError) -> Value {
+    json!({"code": error.code.status().as_u16(), "error": error.message})
+}

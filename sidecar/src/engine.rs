@@ -1,0 +1,182 @@
+//! One engine, and one try at a request to it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use axum::body::{Body, HttpBody};
+use axum::http::header::{AUTHORIZATION, CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING};
+use axum::http::uri::PathAndQuery;
+use axum::http::{HeaderValue, Method, StatusCode, Uri};
+use axum::response::Response;
+use bytes::Bytes;
+use tokio::sync::{Mutex, watch};
+use tokio::time::{Instant, sleep, timeout};
+use topics_protocol::client::{Pool, root_cause};
+use topics_protocol::relay::{ATTEMPT_HEADER, Attempt};
+use topics_protocol::{ApiError, ErrorCode, ErrorEnvelope};
+use topics_service::follow;
+
+use crate::budget::{Budget, hold};
+use crate::producer::Producer;
+use crate::request::Request;
+
+/// Longer than all of the engine's own waits for one request.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(110);
+const PROBE_EVERY: Duration = Duration::from_millis(100);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+/// A reply up to this size is always held whole, so that errors can be read.
+const SMALL_REPLY_BYTES: u64 = 16 << 10;
+
+/// How to reach the engines of one namespace, and who to be there.
+#[derive(Clone)]
+pub struct Access {
+    pub pool: watch::Receiver<Pool>,
+    /// The `Authorization` header. Without one, the app's is passed on.
+    pub key: Option<watch::Receiver<HeaderValue>>,
+}
+
+pub fn follow_key(path: PathBuf) -> anyhow::Result<watch::Receiver<HeaderValue>> {
+    follow(vec![path], |files| {
+        let key = files[0].trim_ascii();
+        ensure!(!key.is_empty(), "the file is empty");
+        let mut header =
+            HeaderValue::try_from([b"Bearer ", key].concat()).context("it is not one line")?;
+        header.set_sensitive(true);
+        Ok(header)
+    })
+}
+
+pub struct Engine {
+    /// Names it in a watch's id.
+    pub id: String,
+    pub url: Uri,
+    pub access: Access,
+    pub producer: Arc<Producer>,
+    /// When a probe last found it ready. Held while probing, so that those who wait cost it nothing.
+    seen_ready: Mutex<Option<Instant>>,
+}
+
+/// Why a try got no answer.
+pub struct Down {
+    pub cause: String,
+    /// Whether the engine may have acted on it.
+    pub reached: bool,
+}
+
+/// A response's body, if it has arrived whole. Among its extensions.
+#[derive(Clone)]
+struct Whole(Bytes);
+
+pub fn whole(response: &Response) -> &[u8] {
+    response.extensions().get::<Whole>().map_or(&[], |whole| &whole.0)
+}
+
+/// What a response that is no success says.
+pub fn refusal(response: &Response) -> ApiError {
+    let unreadable =
+        |_| ApiError::new(ErrorCode::Internal, format!("an engine answered {}", response.status()));
+    serde_json::from_slice::<ErrorEnvelope>(whole(response)).map_or_else(unreadable, |it| it.error)
+}
+
+impl Engine {
+    pub fn new(id: String, url: Uri, access: Access) -> Result<Arc<Self>, ApiError> {
+        let unlucky =
+            |error| ApiError::new(ErrorCode::Internal, format!("no random bytes: {error}"));
+        let (producer, seen_ready) = (Producer::new().map_err(unlucky)?, Mutex::default());
+        Ok(Arc::new(Engine { id, url, access, producer, seen_ready }))
+    }
+
+    /// A reply is held until it is whole, so that a crash in the middle of it is one more failed
+    /// try. A stream is not, nor is a reply that `replies` has no room for.
+    pub async fn send(
+        &self,
+        request: &Request,
+        attempt: Option<Attempt>,
+        replies: &Budget,
+    ) -> Result<Response, Down> {
+        let broke = |cause| Down { cause, reached: true };
+        let exchange = async {
+            let (mut head, mut body) = self.start(request, attempt).await?.into_parts();
+            let size =
+                body.size_hint().exact().filter(|_| head.status != StatusCode::SWITCHING_PROTOCOLS);
+            let share = size.and_then(|size| replies.try_share(size));
+            for name in [CONNECTION, TRANSFER_ENCODING] {
+                head.headers.remove(name);
+            }
+            let bytes = match share {
+                Some(mut share) => {
+                    let bytes = replies.read(&mut body, &mut share).await;
+                    hold(bytes.map_err(|error| broke(error.message))?, share)
+                }
+                None if size.is_some_and(|size| size <= SMALL_REPLY_BYTES) => {
+                    let bytes = axum::body::to_bytes(Body::new(body), usize::MAX).await;
+                    bytes.map_err(|error| broke(root_cause(&error)))?
+                }
+                None => return Ok(Response::from_parts(head, Body::new(body))),
+            };
+            if request.method != Method::HEAD {
+                head.headers.remove(CONTENT_LENGTH);
+            }
+            head.extensions.insert(Whole(bytes.clone()));
+            Ok(Response::from_parts(head, bytes.into()))
+        };
+        let late = |_| Err(broke(format!("no reply within {REPLY_TIMEOUT:?}")));
+        let response = timeout(REPLY_TIMEOUT, exchange).await.unwrap_or_else(late)?;
+        if response.status() == StatusCode::SERVICE_UNAVAILABLE {
+            let error = refusal(&response);
+            // That code is the engine's verdict on a resend, and so is final.
+            if error.code != ErrorCode::EngineUnavailable {
+                return Err(Down { reached: !error.is_at_the_door(), cause: error.message });
+            }
+        }
+        Ok(response)
+    }
+
+    async fn start(
+        &self,
+        request: &Request,
+        attempt: Option<Attempt>,
+    ) -> Result<Response<hyper::body::Incoming>, Down> {
+        let mut url = self.url.clone().into_parts();
+        url.path_and_query = Some(request.path.clone());
+        let mut outgoing = hyper::Request::new(request.body.clone().into());
+        *outgoing.uri_mut() = Uri::from_parts(url)
+            .map_err(|error| Down { cause: error.to_string(), reached: false })?;
+        *outgoing.method_mut() = request.method.clone();
+        let headers = outgoing.headers_mut();
+        headers.clone_from(&request.headers);
+        if let Some(key) = &self.access.key {
+            headers.insert(AUTHORIZATION, key.borrow().clone());
+        }
+        if let Some(attempt) = attempt.and_then(|it| it.to_string().try_into().ok()) {
+            headers.insert(const { axum::http::HeaderName::from_static(ATTEMPT_HEADER) }, attempt);
+        }
+        let sending = self.access.pool.borrow().request(outgoing);
+        sending
+            .await
+            .map_err(|error| Down { cause: root_cause(&error), reached: !error.is_connect() })
+    }
+
+    /// Resolves once it has been found ready after this call.
+    pub async fn until_ready(&self) {
+        let since = Instant::now();
+        let mut seen_ready = self.seen_ready.lock().await;
+        let probe = Request {
+            method: Method::GET,
+            path: PathAndQuery::from_static("/readyz"),
+            headers: Default::default(),
+            body: Bytes::new(),
+            is_append: false,
+        };
+        while seen_ready.is_none_or(|at| at < since) {
+            sleep(PROBE_EVERY).await;
+            if let Ok(Ok(reply)) = timeout(PROBE_TIMEOUT, self.start(&probe, None)).await
+                && reply.status() != StatusCode::SERVICE_UNAVAILABLE
+            {
+                *seen_ready = Some(Instant::now());
+            }
+        }
+    }
+}

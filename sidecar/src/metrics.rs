@@ -1,0 +1,58 @@
+//! The pod-wide port: health and metrics.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use axum::routing::get;
+use prometheus::core::Collector;
+use prometheus::{IntCounter, IntGauge, Registry, TEXT_FORMAT, TextEncoder};
+use topics_service::with_fallbacks;
+
+use crate::Sidecar;
+
+pub struct Metrics {
+    registry: Registry,
+    pub retries: IntCounter,
+    pub unavailable: IntCounter,
+    buffered_bytes: IntGauge,
+}
+
+impl Metrics {
+    pub fn new() -> prometheus::Result<Self> {
+        let metrics = Metrics {
+            registry: Registry::new(),
+            retries: IntCounter::new(
+                "topics_sidecar_retries_total",
+                "Times that a request had to wait for an engine.",
+            )?,
+            unavailable: IntCounter::new(
+                "topics_sidecar_unavailable_total",
+                "Requests whose wait ran out.",
+            )?,
+            buffered_bytes: IntGauge::new(
+                "topics_sidecar_buffered_bytes",
+                "What the requests in flight take of the buffer.",
+            )?,
+        };
+        let all: [Box<dyn Collector>; 3] = [
+            Box::new(metrics.retries.clone()),
+            Box::new(metrics.unavailable.clone()),
+            Box::new(metrics.buffered_bytes.clone()),
+        ];
+        all.into_iter().try_for_each(|metric| metrics.registry.register(metric)).map(|()| metrics)
+    }
+}
+
+pub fn router(sidecar: Arc<Sidecar>) -> Router {
+    let routes = Router::new().route("/healthz", get(async || "ok")).route("/metrics", get(scrape));
+    with_fallbacks(routes).with_state(sidecar)
+}
+
+async fn scrape(State(sidecar): State<Arc<Sidecar>>) -> impl IntoResponse {
+    sidecar.metrics.buffered_bytes.set(sidecar.requests.used_bytes() as i64);
+    let text = TextEncoder.encode_to_string(&sidecar.metrics.registry.gather());
+    ([(CONTENT_TYPE, TEXT_FORMAT)], text.unwrap_or_default())
+}

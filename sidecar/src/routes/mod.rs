@@ -1,0 +1,149 @@
+//! From an app's request to the engine or engines that it concerns. Whatever the sidecar cannot
+//! place goes to any engine, so that errors are the engine's own.
+
+mod lists;
+mod watch;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::{HeaderMap, Method};
+use axum::response::Response;
+use percent_encoding::percent_decode_str;
+use serde_json::{Value, json};
+use topics_protocol::relay::THROUGH_HEADER;
+use topics_protocol::{ApiError, ErrorCode, check_name, check_router_name};
+use topics_service::Failure;
+
+use crate::directory::Name;
+use crate::engine::whole;
+use crate::exchange::Wait;
+use crate::request::Request;
+use crate::{Sidecar, socket, streams};
+
+type Outcome = Result<Response, ApiError>;
+
+pub fn router(sidecar: Arc<Sidecar>) -> Router {
+    Router::new().fallback(handle).with_state(sidecar)
+}
+
+async fn handle(State(sidecar): State<Arc<Sidecar>>, request: axum::extract::Request) -> Response {
+    let (head, body) = request.into_parts();
+    // Only a GET can be a stream.
+    let headers = if head.method == Method::GET { head.headers.clone() } else { HeaderMap::new() };
+    let outcome = match (head.uri.path(), &head.method) {
+        ("/v0/ws", &Method::GET | &Method::CONNECT) => Box::pin(socket::open(sidecar, head)).await,
+        _ => async { route(&sidecar, Request::read(&sidecar, head, body).await?).await }.await,
+    };
+    outcome.unwrap_or_else(|error| Failure(error).for_stream(&headers))
+}
+
+// The rare ways are boxed, so that an append does not carry their state.
+async fn route(sidecar: &Arc<Sidecar>, request: Request) -> Outcome {
+    let (method, path) = (request.method.clone(), request.path.clone());
+    let segments = Vec::from_iter(path.path().splitn(5, '/').skip(1));
+    let name = percent_decode_str(segments.get(2).unwrap_or(&"")).decode_utf8_lossy();
+    match (&segments[..], method) {
+        // A preflight has no key to ask the directory with.
+        (["healthz" | "readyz"] | ["v0", "health" | "ready"], _) | (_, Method::OPTIONS) => {
+            Box::pin(probe(sidecar, request)).await
+        }
+        (["v0", "topics", _, rest @ ..], _) if check_name("topic", &name).is_ok() => {
+            topic(sidecar, Name::Topic(&name), rest.first().copied(), request).await
+        }
+        _ if let Some(engine) =
+            sidecar.directory.sole().filter(|_| segments.get(1) != Some(&"watch")) =>
+        {
+            Box::pin(sidecar.exchange(engine, &request)).await
+        }
+        (["v0", field @ ("topics" | "routers")], Method::GET) => {
+            Box::pin(lists::list(sidecar, field, request)).await
+        }
+        (["v0", "metrics"], Method::GET) => Box::pin(lists::metrics(sidecar, request)).await,
+        (["v0", "routers", _], _) if check_router_name("router", &name).is_ok() => {
+            Box::pin(named_router(sidecar, &name, request)).await
+        }
+        (["v0", "watch"], Method::POST) => Box::pin(watch::create(sidecar, request)).await,
+        (["v0", "watch", _], Method::GET | Method::HEAD) => {
+            Box::pin(watch::open(sidecar, &name, request)).await
+        }
+        _ => Box::pin(anywhere(sidecar, &request)).await,
+    }
+}
+
+async fn anywhere(sidecar: &Sidecar, request: &Request) -> Outcome {
+    sidecar.exchange(&sidecar.any_engine(request).await?, request).await
+}
+
+/// Whether some engine answers now, so it does not wait.
+async fn probe(sidecar: &Sidecar, request: Request) -> Outcome {
+    let mut causes = Vec::new();
+    for door in sidecar.directory.doors() {
+        match door.send(&request, None, &sidecar.replies).await {
+            Ok(response) => return Ok(response),
+            Err(down) => causes.push(format!("{} does not answer ({})", door.url, down.cause)),
+        }
+    }
+    Err(ApiError::new(ErrorCode::EngineUnavailable, causes.join("; ")))
+}
+
+async fn topic(
+    sidecar: &Arc<Sidecar>,
+    name: Name<'_>,
+    action: Option<&str>,
+    mut request: Request,
+) -> Outcome {
+    match (&request.method, action) {
+        (&Method::POST, None) => request.is_append = true,
+        (&Method::POST, Some("delete")) => return Box::pin(delete(sidecar, name, request)).await,
+        (&Method::GET, Some("watch" | "work")) => {
+            return Box::pin(streams::of_topic(sidecar, name, request)).await;
+        }
+        _ => {}
+    }
+    Ok(sidecar.exchange_about(name, &request).await?.1)
+}
+
+/// Pins the head first, so that a second try cannot take records written since the first.
+async fn delete(sidecar: &Sidecar, name: Name<'_>, mut request: Request) -> Outcome {
+    // Deleting nothing gives the head even to a caller that may not read.
+    let mut nothing = request.with_json(&json!({"before_seq": 0}));
+    nothing.path = request.beside(request.path.path())?.path;
+    nothing.set("content-type", "application/json");
+    let (engine, response) = sidecar.exchange_about(name, &nothing).await?;
+    let reply: Value = serde_json::from_slice(whole(&response)).unwrap_or_default();
+    let Some(head) = reply["head_seq"].as_u64() else { return Ok(response) };
+    request.set(THROUGH_HEADER, head);
+    sidecar.exchange(&engine, &request).await
+}
+
+/// A new router goes where its source is.
+async fn named_router(sidecar: &Sidecar, name: &str, request: Request) -> Outcome {
+    let located =
+        sidecar.look_up(Some(Name::Router(name)), &request, &mut Wait::new(sidecar)).await?;
+    let body = request.json().filter(|_| !located.found).unwrap_or_default();
+    match body["source"].as_str().filter(|source| check_name("topic", source).is_ok()) {
+        Some(source) => Ok(sidecar.exchange_about(Name::Topic(source), &request).await?.1),
+        None => sidecar.exchange(&located.engine, &request).await,
+    }
+}
+
+/// A reply that is to be merged with others. An error is what the engine refused with.
+fn parsed(response: &Response) -> Result<Value, ApiError> {
+    if !response.status().is_success() {
+        return Err(crate::engine::refusal(response));
+    }
+    serde_json::from_slice(whole(response)).map_err(|_| no_room())
+}
+
+fn no_room() -> ApiError {
+    ApiError::new(ErrorCode::Throttled, "the sidecar has no room to merge the engines' replies")
+}
+
+/// `response` with another body.
+fn replaced(response: Response, body: impl ToString) -> Response {
+    let (mut head, _) = response.into_parts();
+    head.extensions.clear();
+    Response::from_parts(head, body.to_string().into())
+}

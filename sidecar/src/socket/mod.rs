@@ -1,0 +1,236 @@
+//! An app's WebSocket. Behind it is a link to each engine that its messages concern.
+
+mod link;
+mod messages;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::Method;
+use axum::http::request::Parts;
+use axum::response::Response;
+use bytes::Bytes;
+use futures::stream::{SplitSink, SplitStream};
+use futures::{SinkExt, StreamExt};
+use serde_json::{Map, Value, json};
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_tungstenite::tungstenite::Message;
+use tokio_tungstenite::tungstenite::protocol::Role;
+use topics_protocol::{ApiError, check_name};
+use topics_service::Slot;
+use topics_service::websocket::{self, CloseCode, MAX_MESSAGE_BYTES, Stream};
+
+use self::link::{Asked, Kind, Link, Told, connect};
+use self::messages::{Envelope, reply};
+use crate::Sidecar;
+use crate::budget::hold;
+use crate::directory::Name;
+use crate::engine::Engine;
+use crate::exchange::Wait;
+use crate::request::{MAX_PARSED_BYTES, Request, without_bom};
+
+/// As in the engine: past this many, no more messages are read.
+const MAX_UNANSWERED: u32 = 256;
+/// An app that has vanished shows only when something is sent to it.
+const PING_EVERY: Duration = Duration::from_secs(15);
+const SEND_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// An engine is asked first, so that the app is refused as that would refuse it.
+pub async fn open(sidecar: Arc<Sidecar>, mut head: Parts) -> Result<Response, ApiError> {
+    let (response, upgrade) = websocket::accept(&mut head)?;
+    let slot = head.extensions.remove::<Slot>();
+    let request = Request { method: Method::GET, ..Request::of(head) };
+    let first = sidecar.any_engine(&request).await?;
+    let connection = connect(&sidecar, &first, &request).await?;
+    tokio::spawn(async move {
+        let Some(stream) = websocket::open(upgrade, Role::Server, MAX_MESSAGE_BYTES).await else {
+            return;
+        };
+        let ((mut sink, mut messages), (outbox, told)) = (stream.split(), mpsc::channel(1));
+        let (stop, turns) = (sidecar.stop.clone(), Semaphore::new(MAX_UNANSWERED as usize).into());
+        let (links, tasks) = Default::default();
+        let mut conversation =
+            Conversation { sidecar, request, outbox, turns, links, tasks, last: first.clone() };
+        conversation.link(&first, Some(connection));
+        let (code, reason) = tokio::select! {
+            end = conversation.listen(&mut messages) => end,
+            end = tell(&mut sink, told) => end,
+            () = stop.requested() => (CloseCode::Away, "the sidecar is stopping".into()),
+        };
+        drop(conversation);
+        if let Ok(stream) = sink.reunite(messages) {
+            websocket::close(stream, code, &reason).await;
+        }
+        drop(slot);
+    });
+    Ok(response)
+}
+
+/// After the app has gone it still takes what the links say, so that its last publishes land.
+async fn tell(
+    sink: &mut SplitSink<Stream, Message>,
+    mut told: mpsc::Receiver<Told>,
+) -> (CloseCode, String) {
+    loop {
+        let message = match timeout(PING_EVERY, told.recv()).await {
+            Ok(Some(Told::Text(text))) => Message::Text(text),
+            Ok(Some(Told::Close(code, reason))) => return (code, reason),
+            Ok(None) => return (CloseCode::Error, String::new()),
+            Err(_) => Message::Ping(Bytes::new()),
+        };
+        if timeout(SEND_TIMEOUT, sink.send(message)).await.is_err() {
+            return (CloseCode::Policy, "no message was taken for two minutes".into());
+        }
+    }
+}
+
+struct Conversation {
+    sidecar: Arc<Sidecar>,
+    /// The handshake.
+    request: Request,
+    outbox: mpsc::Sender<Told>,
+    /// Each unanswered message holds one.
+    turns: Arc<Semaphore>,
+    links: BTreeMap<String, mpsc::UnboundedSender<Asked>>,
+    tasks: JoinSet<()>,
+    /// Where the unanswered messages went. Replies keep their order because that is one engine.
+    last: Arc<Engine>,
+}
+
+impl Conversation {
+    async fn listen(&mut self, messages: &mut SplitStream<Stream>) -> (CloseCode, String) {
+        let end = loop {
+            let message: Bytes = match messages.next().await {
+                Some(Ok(Message::Text(text))) => text.into(),
+                Some(Ok(Message::Binary(bytes))) => bytes,
+                Some(Ok(Message::Close(_))) | None => break (CloseCode::Normal, String::new()),
+                Some(Ok(_)) => continue,
+                Some(Err(error)) => break (CloseCode::Policy, error.to_string()),
+            };
+            let message = message.slice_ref(without_bom(&message));
+            let envelope = Envelope::of(&message);
+            if let Err(error) = self.handle(&envelope, message).await {
+                self.answer(reply("error", &envelope.request_id, &json!(error))).await;
+            }
+        };
+        self.all_answered().await;
+        end
+    }
+
+    async fn handle(&mut self, envelope: &Envelope, message: Bytes) -> Result<(), ApiError> {
+        let share = self.sidecar.requests.share(message.len() as u64, self.sidecar.wait).await?;
+        let message = hold(message, share);
+        let topic = envelope.topic.as_deref().filter(|topic| check_name("topic", topic).is_ok());
+        let fields = || {
+            let small = Some(&message).filter(|it| it.len() <= MAX_PARSED_BYTES)?;
+            serde_json::from_slice::<Map<String, Value>>(small).ok()
+        };
+        match (&*envelope.op, topic) {
+            ("publish", Some(topic)) => {
+                let (name, mut wait) = (Name::Topic(topic), Wait::new(&self.sidecar));
+                let engine = match self.sidecar.directory.remembered(name) {
+                    Some(engine) => engine,
+                    None => {
+                        self.sidecar.look_up(Some(name), &self.request, &mut wait).await?.engine
+                    }
+                };
+                let kind = Kind::Publish { topic: topic.into(), numbered: engine.producer.next() };
+                self.ask(&engine, envelope, message, kind).await;
+            }
+            ("unsubscribe", Some(topic)) => {
+                let engine = self.sidecar.locate(Name::Topic(topic), &self.request).await?;
+                self.ask(&engine, envelope, message, Kind::Unsubscribe(topic.into())).await;
+            }
+            ("subscribe", _) if let Some(fields) = fields() => {
+                self.subscribe(envelope, fields, message).await?
+            }
+            ("ping", _)
+                if fields()
+                    .is_some_and(|it| it.keys().all(|it| it == "op" || it == "request_id")) =>
+            {
+                self.answer(reply("pong", &envelope.request_id, &json!({}))).await;
+            }
+            _ => self.ask(&self.last.clone(), envelope, message, Kind::Other).await,
+        }
+        Ok(())
+    }
+
+    /// All of its topics or none: no engine's records flow until every engine has agreed.
+    async fn subscribe(
+        &mut self,
+        envelope: &Envelope,
+        mut fields: Map<String, Value>,
+        message: Bytes,
+    ) -> Result<(), ApiError> {
+        let parts = self.sidecar.split(&messages::take_topics(&mut fields), &self.request).await?;
+        if parts.is_empty() {
+            self.ask(&self.last.clone(), envelope, message, Kind::Other).await;
+            return Ok(());
+        }
+        let (options, mut positions, mut gates) = (Arc::new(fields), Map::new(), Vec::new());
+        for (engine, topics) in parts {
+            let (answer, answered) = oneshot::channel();
+            let message = messages::subscribe(&options, topics);
+            self.ask(
+                &engine,
+                envelope,
+                message,
+                Kind::Subscribe { options: options.clone(), answer },
+            )
+            .await;
+            let Ok(answer) = answered.await else { return Ok(()) };
+            let (topics, gate) = answer?;
+            positions.extend(topics);
+            gates.push(gate);
+        }
+        let subscribed = reply("subscribed", &envelope.request_id, &json!({"topics": positions}));
+        self.answer(subscribed).await;
+        gates.into_iter().for_each(|gate| _ = gate.send(()));
+        Ok(())
+    }
+
+    async fn ask(&mut self, engine: &Arc<Engine>, envelope: &Envelope, message: Bytes, kind: Kind) {
+        if self.last.id != engine.id {
+            self.all_answered().await;
+            self.last = engine.clone();
+        }
+        let turn = self.turns.clone().acquire_owned().await.ok();
+        let _ = self.link(engine, None).send(Asked::new(
+            message,
+            envelope.request_id.clone(),
+            kind,
+            turn,
+        ));
+    }
+
+    async fn answer(&self, told: Told) {
+        self.all_answered().await;
+        let _ = self.outbox.send(told).await;
+    }
+
+    async fn all_answered(&self) {
+        let _ = self.turns.acquire_many(MAX_UNANSWERED).await;
+    }
+
+    /// The turns bound its channel.
+    fn link(
+        &mut self,
+        engine: &Arc<Engine>,
+        connection: Option<Stream>,
+    ) -> &mpsc::UnboundedSender<Asked> {
+        self.links.entry(engine.id.clone()).or_insert_with(|| {
+            let (sender, inbox) = mpsc::unbounded_channel();
+            let link = Link::new(
+                self.sidecar.clone(),
+                engine.clone(),
+                self.request.clone(),
+                self.outbox.clone(),
+            );
+            self.tasks.spawn(link.run(connection, inbox));
+            sender
+        })
+    }
+}

@@ -1,0 +1,178 @@
+//! Server-sent events that outlive their engine's process. The next event is read only when the app
+//! has room for it, so a slow app lags in the engine's log, as it would with no sidecar.
+
+mod part;
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::http::header::ACCEPT;
+use axum::response::Response;
+use bytes::Bytes;
+use futures::future::{join_all, try_join_all};
+use futures::stream::{self, BoxStream, SelectAll, StreamExt};
+use serde_json::{Value, json};
+use topics_protocol::relay::START_HEADER;
+use topics_protocol::{ApiError, Reason, Seq, Tombstone, event_id, parse_event_id};
+use topics_service::sse::{error_fields, event};
+
+use self::part::{LAST_EVENT_ID, Part, Piece};
+use crate::Sidecar;
+use crate::directory::Name;
+use crate::engine::Engine;
+use crate::request::Request;
+
+/// The tombstone for a reader of an `events` topic who had seen `had`, and whom a restart has put
+/// at `head`. It was present all along as far as it can tell, so it must be told.
+pub fn missed(topic: &str, had: Seq, head: Seq) -> Value {
+    let mut fields = json!(Tombstone {
+        gap_from: had.next(),
+        gap_to: head,
+        reason: Reason::Restart,
+        missed_estimate: 0,
+        earliest_seq: head.next(),
+        head_seq: head,
+    });
+    fields["topic"] = json!(topic);
+    fields
+}
+
+fn prepare(request: &mut Request) {
+    request.set(START_HEADER, 1);
+    // An open stream holds no share of the buffer.
+    request.body = Bytes::new();
+    // With this, an engine would take the sidecar for a browser, and refuse it in band.
+    if request.headers.get(ACCEPT).is_some_and(|accept| accept == "text/event-stream") {
+        request.headers.remove(ACCEPT);
+    }
+}
+
+/// A one-step watch, or a work stream.
+pub async fn of_topic(
+    sidecar: &Arc<Sidecar>,
+    name: Name<'_>,
+    mut request: Request,
+) -> Result<Response, ApiError> {
+    prepare(&mut request);
+    let (engine, response) = sidecar.exchange_about(name, &request).await?;
+    join(sidecar, vec![(engine, request)], vec![Some(response)])
+}
+
+/// One stream out of a session on each engine.
+pub async fn of_watch(
+    sidecar: &Arc<Sidecar>,
+    mut parts: Vec<(Arc<Engine>, Request)>,
+) -> Result<Response, ApiError> {
+    parts.iter_mut().for_each(|(_, request)| prepare(request));
+    // Every id has to cover all topics. Given one that does, the engines that are up can start.
+    if parts.len() > 1 && parts[0].1.headers.get(LAST_EVENT_ID).is_some_and(|id| !id.is_empty()) {
+        let tries = parts
+            .iter()
+            .map(async |(engine, request)| engine.send(request, None, &sidecar.replies).await.ok());
+        let responses = join_all(tries).await;
+        if responses.iter().any(Option::is_some) {
+            return join(sidecar, parts, responses);
+        }
+    }
+    let tries = parts
+        .iter()
+        .map(async |(engine, request)| sidecar.exchange(engine, request).await.map(Some));
+    let responses = try_join_all(tries).await?;
+    join(sidecar, parts, responses)
+}
+
+fn join(
+    sidecar: &Arc<Sidecar>,
+    parts: Vec<(Arc<Engine>, Request)>,
+    responses: Vec<Option<Response>>,
+) -> Result<Response, ApiError> {
+    if let Some(refused) = responses.iter().flatten().find(|it| !it.status().is_success()) {
+        return Err(crate::engine::refusal(refused));
+    }
+    let mut joined = Joined {
+        pieces: SelectAll::new(),
+        cursors: Vec::new(),
+        given: BTreeMap::new(),
+        down: Vec::new(),
+    };
+    if responses.iter().any(Option::is_none)
+        && let Some(id) = parts[0].1.headers.get(LAST_EVENT_ID)
+    {
+        joined.given = parse_event_id(id.as_bytes())?;
+    }
+    let mut reply = Response::new(());
+    for (at, ((engine, request), response)) in parts.into_iter().zip(responses).enumerate() {
+        response.iter().for_each(|response| reply.headers_mut().clone_from(response.headers()));
+        let part = Part::new(sidecar.clone(), engine, request, response);
+        joined.cursors.push(BTreeMap::new());
+        joined.down.push(false);
+        part.start().into_iter().for_each(|cursors| joined.moved(at, cursors));
+        joined.pieces.push(
+            stream::unfold(
+                part,
+                move |mut part| async move { Some(((at, part.next().await), part)) },
+            )
+            .boxed(),
+        );
+    }
+    reply.headers_mut().remove(START_HEADER);
+    let events = stream::unfold(Some(joined), async |joined| joined?.next().await);
+    let events = stream::iter([Bytes::from_static(b"retry: 2000\n\n")]).chain(events);
+    let stop = sidecar.stop.clone();
+    let events = events.take_until(async move { stop.requested().await });
+    Ok(reply.map(|()| Body::from_stream(events.map(Ok::<_, Infallible>))))
+}
+
+type Cursors = BTreeMap<String, Seq>;
+
+struct Joined {
+    pieces: SelectAll<BoxStream<'static, (usize, Piece)>>,
+    /// Of each part, as of what the app has been sent.
+    cursors: Vec<Cursors>,
+    /// The app's own cursors, for the topics of engines that have not answered yet.
+    given: Cursors,
+    /// For each part, whether the wait for its engine has run out.
+    down: Vec<bool>,
+}
+
+impl Joined {
+    /// What to send next, and itself unless that is the end.
+    async fn next(mut self) -> Option<(Bytes, Option<Self>)> {
+        let (at, piece) = self.pieces.next().await?;
+        let bytes = match piece {
+            Piece::Last(bytes) => return Some((bytes, None)),
+            Piece::Heartbeat(bytes) => bytes,
+            // The other engines' topics go on, and so does the search for this one.
+            Piece::Unavailable(error) => {
+                self.down[at] = true;
+                let bytes = event("error", &error_fields(&error)).into();
+                return Some((bytes, Some(self).filter(|it| it.down.contains(&false))));
+            }
+            Piece::Event(bytes) => {
+                self.down[at] = false;
+                self.with_whole_id(at, bytes)
+            }
+        };
+        Some((bytes, Some(self)))
+    }
+
+    fn with_whole_id(&mut self, at: usize, bytes: Bytes) -> Bytes {
+        let id = Some(&bytes).filter(|_| self.cursors.len() > 1).and_then(part::id_of);
+        let Some((cursors, length)) = id.and_then(|id| Some((parse_event_id(&id).ok()?, id.len())))
+        else {
+            return bytes;
+        };
+        self.moved(at, cursors);
+        let all =
+            self.cursors.iter().chain([&self.given]).flatten().map(|(topic, seq)| (topic, *seq));
+        let id = event_id(&BTreeMap::from_iter(all));
+        [b"id: ", id.as_bytes(), &bytes["id: ".len() + length..]].concat().into()
+    }
+
+    fn moved(&mut self, at: usize, cursors: Cursors) {
+        self.given.retain(|topic, _| !cursors.contains_key(topic));
+        self.cursors[at] = cursors;
+    }
+}

@@ -1,0 +1,196 @@
+//! One engine's stream, opened again whenever it breaks.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::http::HeaderValue;
+use axum::response::Response;
+use bytes::{Bytes, BytesMut};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use http_body_util::BodyExt;
+use memchr::{memchr, memmem};
+use serde_json::Value;
+use tokio::time::{sleep, timeout};
+use topics_protocol::relay::START_HEADER;
+use topics_protocol::{ApiError, ErrorCode, Seq, event_id, parse_event_id};
+use topics_service::sse::{error_fields, event, heartbeat};
+
+use super::missed;
+use crate::Sidecar;
+use crate::engine::{Engine, refusal};
+use crate::request::Request;
+
+pub const LAST_EVENT_ID: &str = "last-event-id";
+/// The shortest that an app can ask for.
+const HEARTBEAT: Duration = Duration::from_secs(1);
+/// So that a stream which breaks at once does not spin.
+const REOPEN_AFTER: Duration = Duration::from_millis(50);
+
+/// Each is whole: half an event would be joined to the first of the next connection.
+pub enum Piece {
+    Event(Bytes),
+    /// Of the sidecar's own, while the engine is away.
+    Heartbeat(Bytes),
+    Unavailable(ApiError),
+    /// An error that ends the stream.
+    Last(Bytes),
+}
+
+enum State {
+    /// With the start of an event.
+    Open(Body, BytesMut),
+    Opening(BoxFuture<'static, Result<Response, ApiError>>),
+}
+
+pub struct Part {
+    sidecar: Arc<Sidecar>,
+    engine: Arc<Engine>,
+    request: Request,
+    state: State,
+    /// Of the last event passed on. A work stream has none, and starts afresh.
+    id: Option<Bytes>,
+    events: VecDeque<Bytes>,
+}
+
+/// The engine writes a watch's id on an event's first line.
+pub fn id_of(event: &Bytes) -> Option<Bytes> {
+    let length = memchr(b'\n', event.strip_prefix(b"id: ")?)?;
+    Some(event.slice("id: ".len()..).slice(..length))
+}
+
+fn start_id(response: &Response) -> Option<Bytes> {
+    response.headers().get(START_HEADER).map(|id| Bytes::copy_from_slice(id.as_bytes()))
+}
+
+impl Part {
+    pub fn new(
+        sidecar: Arc<Sidecar>,
+        engine: Arc<Engine>,
+        request: Request,
+        response: Option<Response>,
+    ) -> Self {
+        let id = response.as_ref().and_then(start_id);
+        let state =
+            State::Open(response.map(Response::into_body).unwrap_or_default(), BytesMut::new());
+        Part { sidecar, engine, request, state, id, events: VecDeque::new() }
+    }
+
+    /// Where it stands before its first event.
+    pub fn start(&self) -> Option<BTreeMap<String, Seq>> {
+        parse_event_id(self.id.as_ref()?).ok()
+    }
+
+    pub async fn next(&mut self) -> Piece {
+        loop {
+            if let Some(event) = self.events.pop_front() {
+                // An error with no id is about the whole stream.
+                match event
+                    .strip_prefix(b"event: error\ndata: ")
+                    .map(serde_json::from_slice::<Value>)
+                {
+                    Some(Ok(error)) if error["code"] == 503 => self.reopen(),
+                    Some(_) => return Piece::Last(event),
+                    None if event.starts_with(b"retry:") => {}
+                    None => {
+                        self.id =
+                            id_of(&event).map(|id| Bytes::copy_from_slice(&id)).or(self.id.take());
+                        return Piece::Event(event);
+                    }
+                }
+                continue;
+            }
+            match &mut self.state {
+                State::Open(body, begun) => match body.frame().await {
+                    Some(Ok(frame)) => {
+                        cut(frame.into_data().unwrap_or_default(), begun, &mut self.events)
+                    }
+                    _ => self.reopen(),
+                },
+                State::Opening(opening) => match timeout(HEARTBEAT, opening).await {
+                    Err(_) => return Piece::Heartbeat(heartbeat().into()),
+                    Ok(Ok(response)) if response.status().is_success() => self.resume(response),
+                    Ok(Err(error)) if error.code == ErrorCode::EngineUnavailable => {
+                        self.reopen();
+                        return Piece::Unavailable(error);
+                    }
+                    Ok(refused) => {
+                        let error =
+                            refused.map_or_else(|error| error, |response| refusal(&response));
+                        return Piece::Last(event("error", &error_fields(&error)).into());
+                    }
+                },
+            }
+        }
+    }
+
+    fn reopen(&mut self) {
+        let (sidecar, engine, mut request) =
+            (self.sidecar.clone(), self.engine.clone(), self.request.clone());
+        if let Some(id) = self.id.clone().and_then(|id| HeaderValue::from_maybe_shared(id).ok()) {
+            request.headers.insert(LAST_EVENT_ID, id);
+        }
+        self.events.clear();
+        self.state = State::Opening(
+            sleep(REOPEN_AFTER)
+                .then(async move |()| sidecar.exchange(&engine, &request).await)
+                .boxed(),
+        );
+    }
+
+    /// Only an `events` topic starts anywhere but where it was asked to.
+    fn resume(&mut self, response: Response) {
+        let start = start_id(&response);
+        let mut cursors = self.start().unwrap_or_default();
+        for (topic, head) in start.iter().flat_map(|id| parse_event_id(id).unwrap_or_default()) {
+            if let Some(cursor) = cursors.get_mut(&topic).filter(|cursor| **cursor < head) {
+                let tombstone =
+                    event("tombstone", &missed(&topic, std::mem::replace(cursor, head), head));
+                self.events.push_back(
+                    [format!("id: {}\n", event_id(&cursors)).into(), tombstone].concat().into(),
+                );
+            }
+        }
+        self.id = self.id.take().or(start);
+        self.state = State::Open(response.into_body(), BytesMut::new());
+    }
+}
+
+/// Adds the events that `data` completes, and keeps the rest in `begun`.
+fn cut(mut data: Bytes, begun: &mut BytesMut, events: &mut VecDeque<Bytes>) {
+    while !data.is_empty() {
+        let straddles = begun.ends_with(b"\n") && data[0] == b'\n';
+        let end = if straddles { Some(1) } else { memmem::find(&data, b"\n\n").map(|at| at + 2) };
+        match end {
+            None => begun.extend_from_slice(&std::mem::take(&mut data)),
+            Some(end) if begun.is_empty() => events.push_back(data.split_to(end)),
+            Some(end) => {
+                begun.extend_from_slice(&data.split_to(end));
+                events.push_back(std::mem::take(begun).freeze());
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn events_come_out_whole_however_their_bytes_arrive() {
+        let whole = ["id: a\nevent: record\ndata: {}\n\n", ": hb 1\n\n"];
+        let text = whole.concat() + "id: b\n";
+        for size in 1..=text.len() {
+            let (mut begun, mut events) = Default::default();
+            text.as_bytes()
+                .chunks(size)
+                .for_each(|it| cut(Bytes::copy_from_slice(it), &mut begun, &mut events));
+            assert_eq!(
+                (Vec::from(events), &begun[..]),
+                (whole.map(Bytes::from).into(), &b"id: b\n"[..])
+            );
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! The real `topics-sidecar` binary, in front of real engines.
+#![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking too")]
+
+mod access;
+mod harness;
+mod namespace;
+mod one_engine;
+mod restarts;
+mod several_engines;
+mod tokens;
