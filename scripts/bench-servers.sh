@@ -3,7 +3,7 @@
 # load on core 1.
 
 RECORD='{"order":1234567,"customer":"c-00981723","sku":"SKU-4471-BLUE","quantity":2,"cents":12990,"region":"eu-west-1"}'
-SERVER=
+SERVER='' SIDECAR=''
 export no_proxy=127.0.0.1
 
 prepare() {
@@ -27,9 +27,9 @@ start_server() {
 
 stop_server() {
   [ -n "$SERVER" ] || return 0
-  kill "-$1" "$SERVER" 2>/dev/null || true
-  wait "$SERVER" 2>/dev/null || true
-  SERVER=
+  kill "-$1" "$SERVER" ${SIDECAR:+"$SIDECAR"} 2>/dev/null || true
+  wait "$SERVER" ${SIDECAR:+"$SIDECAR"} 2>/dev/null || true
+  SERVER='' SIDECAR=''
 }
 
 # Polls closely, since this is also how a restart is timed.
@@ -91,14 +91,14 @@ topics_read_through() {
   [ "$read" = "$1" ] || die "read $read of $1 records"
 }
 
-# run_wrk CONNECTIONS PATH: runs $WORK/load.lua, and sets REQUESTS and RATE.
-run_wrk() {
-  local report
-  report=$(wrk -t1 -c "$1" -d "${DURATION}s" --timeout 10s -H 'Content-Type: application/json' \
-    -s "$WORK/load.lua" "$(topics_url)$2")
-  if grep -qE 'Non-2xx|Socket errors' <<<"$report"; then die "requests failed: $report"; fi
-  REQUESTS=$(awk '/requests in/ {print $1}' <<<"$report")
-  RATE=$(awk '/Requests\/sec/ {print $2}' <<<"$report")
+run_wrk() { run_wrk_at "$1" "$(topics_url)$2"; }
+
+# run_wrk_at CONNECTIONS URL: runs $WORK/load.lua, and sets REPORT, REQUESTS and RATE.
+run_wrk_at() {
+  REPORT=$(wrk -t1 -c "$1" -d "${DURATION}s" --timeout 10s -H 'Content-Type: application/json' -s "$WORK/load.lua" "$2")
+  if grep -qE 'Non-2xx|Socket errors' <<<"$REPORT"; then die "requests failed: $REPORT"; fi
+  REQUESTS=$(awk '/requests in/ {print $1}' <<<"$REPORT")
+  RATE=$(awk '/Requests\/sec/ {print $2}' <<<"$REPORT")
 }
 
 # Through its socket file, so that nothing else on the port can be mistaken for it.
