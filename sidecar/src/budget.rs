@@ -11,12 +11,12 @@ use tokio::time::timeout;
 use topics_protocol::{ApiError, ErrorCode};
 
 /// Stands for a request's headers and connection, and so bounds the number in flight too.
-const LEAST_BYTES: u64 = 16 << 10;
+pub const LEAST_BYTES: u64 = 16 << 10;
 
 /// One permit is one byte.
 pub struct Budget {
     free: Arc<Semaphore>,
-    max_bytes: u32,
+    pub max_bytes: u32,
 }
 
 pub type Share = OwnedSemaphorePermit;

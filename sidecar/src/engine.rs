@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -19,11 +20,11 @@ use topics_protocol::{ApiError, ErrorCode, ErrorEnvelope};
 use topics_service::follow;
 
 use crate::budget::{Budget, hold};
-use crate::producer::Producer;
+use crate::producer::Producers;
 use crate::request::Request;
 
 /// Longer than all of the engine's own waits for one request.
-const REPLY_TIMEOUT: Duration = Duration::from_secs(110);
+pub const REPLY_TIMEOUT: Duration = Duration::from_secs(110);
 const PROBE_EVERY: Duration = Duration::from_millis(100);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 /// A reply up to this size is always held whole, so that errors can be read.
@@ -53,7 +54,9 @@ pub struct Engine {
     pub id: String,
     pub url: Uri,
     pub access: Access,
-    pub producer: Arc<Producer>,
+    pub producers: Producers,
+    /// Of the requests that are waiting for it to come back.
+    pub waiting_bytes: AtomicU64,
     /// When a probe last found it ready. Held while probing, so that those who wait cost it nothing.
     seen_ready: Mutex<Option<Instant>>,
 }
@@ -84,8 +87,8 @@ impl Engine {
     pub fn new(id: String, url: Uri, access: Access) -> Result<Arc<Self>, ApiError> {
         let unlucky =
             |error| ApiError::new(ErrorCode::Internal, format!("no random bytes: {error}"));
-        let (producer, seen_ready) = (Producer::new().map_err(unlucky)?, Mutex::default());
-        Ok(Arc::new(Engine { id, url, access, producer, seen_ready }))
+        let (producers, seen_ready) = (Producers::new().map_err(unlucky)?, Mutex::default());
+        Ok(Arc::new(Engine { id, url, access, producers, waiting_bytes: 0.into(), seen_ready }))
     }
 
     /// A reply is held until it is whole, so that a crash in the middle of it is one more failed
@@ -134,6 +137,17 @@ impl Engine {
         Ok(response)
     }
 
+    /// For what an engine answers at once, if it is well.
+    pub async fn send_briefly(
+        &self,
+        request: &Request,
+        replies: &Budget,
+    ) -> Result<Response, Down> {
+        let late =
+            |_| Err(Down { cause: format!("no reply within {PROBE_TIMEOUT:?}"), reached: true });
+        timeout(PROBE_TIMEOUT, self.send(request, None, replies)).await.unwrap_or_else(late)
+    }
+
     async fn start(
         &self,
         request: &Request,
@@ -163,13 +177,7 @@ impl Engine {
     pub async fn until_ready(&self) {
         let since = Instant::now();
         let mut seen_ready = self.seen_ready.lock().await;
-        let probe = Request {
-            method: Method::GET,
-            path: PathAndQuery::from_static("/readyz"),
-            headers: Default::default(),
-            body: Bytes::new(),
-            is_append: false,
-        };
+        let probe = Request::get(PathAndQuery::from_static("/readyz"), Default::default());
         while seen_ready.is_none_or(|at| at < since) {
             sleep(PROBE_EVERY).await;
             if let Ok(Ok(reply)) = timeout(PROBE_TIMEOUT, self.start(&probe, None)).await

@@ -1,27 +1,37 @@
 //! Sends a request until an engine answers it, or the wait limit passes.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use axum::http::StatusCode;
 use axum::response::Response;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until};
 use topics_protocol::{ApiError, ErrorCode};
 
 use crate::Sidecar;
+use crate::budget::LEAST_BYTES;
 use crate::directory::Name;
-use crate::engine::{Down, Engine};
+use crate::engine::{Down, Engine, REPLY_TIMEOUT, refusal};
 use crate::request::Request;
+
+/// How often the wait may begin again, for a long-poll that meets one restart after another.
+const FRESH_WAITS: u8 = 3;
+/// An engine that held a request for this long was back.
+const BACK_FOR: Duration = Duration::from_secs(1);
 
 /// One request's wait. It begins at the first failure, so a long-poll has all of it.
 pub struct Wait<'a> {
     sidecar: &'a Sidecar,
     deadline: Option<Instant>,
+    last_try: Option<Instant>,
+    fresh_waits: u8,
     reached: bool,
 }
 
 impl<'a> Wait<'a> {
     pub fn new(sidecar: &'a Sidecar) -> Self {
-        Wait { sidecar, deadline: None, reached: false }
+        Wait { sidecar, deadline: None, last_try: None, fresh_waits: 0, reached: false }
     }
 
     /// Returns when another try is due: once `ready` resolves.
@@ -32,24 +42,44 @@ impl<'a> Wait<'a> {
         ready: impl Future,
     ) -> Result<(), ApiError> {
         let Sidecar { wait, metrics, stop, .. } = self.sidecar;
+        let was_back =
+            self.last_try.is_some_and(|at| (BACK_FOR..REPLY_TIMEOUT).contains(&at.elapsed()));
+        if down.reached && was_back && self.fresh_waits < FRESH_WAITS {
+            (self.deadline, self.fresh_waits) = (None, self.fresh_waits + 1);
+        }
         let deadline = *self.deadline.get_or_insert_with(|| Instant::now() + *wait);
         self.reached |= down.reached;
         metrics.retries.inc();
         tokio::select! {
-            Ok(_) = timeout_at(deadline, ready), if Instant::now() < deadline => return Ok(()),
-            () = tokio::time::sleep_until(deadline) => {}
+            biased;
+            () = sleep_until(deadline) => {}
             // The app's containers have ended by now, so nobody is left to wait.
             () = stop.requested() => {}
+            _ = ready => {
+                self.last_try = Some(Instant::now());
+                return Ok(());
+            }
         }
-        metrics.unavailable.inc();
+        Err(self.give_up(format!("{} did not answer within {wait:?} ({})", engine.url, down.cause)))
+    }
+
+    fn give_up(&self, cause: String) -> ApiError {
+        self.sidecar.metrics.unavailable.inc();
         let outcome = match self.reached {
             true => "it may have got the request, so retry a write with the same idempotency key",
             false => "the request was not carried out",
         };
-        let message =
-            format!("{} did not answer within {wait:?} ({}); {outcome}", engine.url, down.cause);
-        tracing::warn!(?message, "giving up on a request");
-        Err(ApiError::new(ErrorCode::EngineUnavailable, message))
+        tracing::warn!(?cause, "giving up on a request");
+        ApiError::new(ErrorCode::EngineUnavailable, format!("{cause}; {outcome}"))
+    }
+}
+
+/// A request's bytes among those that wait for one engine, until dropped.
+struct Waiting<'a>(&'a AtomicU64, u64);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(self.1, Relaxed);
     }
 }
 
@@ -71,11 +101,8 @@ impl Sidecar {
         request: &Request,
     ) -> Result<(Arc<Engine>, Response), ApiError> {
         let mut wait = Wait::new(self);
-        let (engine, name) = match self.directory.remembered(name) {
-            Some(engine) => (engine, Some(name)),
-            None => (self.look_up(Some(name), request, &mut wait).await?.engine, None),
-        };
-        self.persist(engine, name, request, wait).await
+        let (engine, is_from_memory) = self.holder(name, request, &mut wait).await?;
+        self.persist(engine, is_from_memory.then_some(name), request, wait).await
     }
 
     /// `remembered` is the name, if it is from memory that `engine` holds it.
@@ -86,26 +113,68 @@ impl Sidecar {
         request: &Request,
         mut wait: Wait<'_>,
     ) -> Result<(Arc<Engine>, Response), ApiError> {
-        let mut numbered = request.is_append.then(|| engine.producer.next());
+        let mut numbered = request.is_append.then(|| engine.producers.for_requests.next());
         loop {
             let attempt = numbered.as_ref().map(|it| it.attempt(wait.reached));
-            let outcome = engine.send(request, attempt, &self.replies).await;
+            let resend = request.resend_as.as_deref().filter(|_| wait.reached);
+            let outcome = engine.send(resend.unwrap_or(request), attempt, &self.replies).await;
             let may_have_moved = match &outcome {
                 Ok(response) => response.status() == StatusCode::NOT_FOUND,
                 Err(down) => !down.reached,
             };
             // Only a request that no engine has acted on may go to another.
             if let Some(name) = remembered.take_if(|_| may_have_moved && !wait.reached)
-                && let Some(holder) = self.moved(name, &engine, request).await
+                && let Some(located) = Box::pin(self.recheck(name, request)).await
+                && located.found
+                && located.engine.id != engine.id
             {
-                numbered = request.is_append.then(|| holder.producer.next());
-                engine = holder;
+                engine = located.engine;
+                numbered = request.is_append.then(|| engine.producers.for_requests.next());
                 continue;
             }
-            match outcome {
-                Ok(response) => return Ok((engine, response)),
-                Err(down) => wait.after(&engine, down, engine.until_ready()).await?,
-            }
+            let down = match outcome.map(|response| (response.status().as_u16(), response)) {
+                // All who waited come back at once, which is not the app's doing.
+                Ok((429, response)) if wait.deadline.is_some() => {
+                    Down { cause: refusal(&response).message, reached: false }
+                }
+                // These say nothing of what became of the first try.
+                Ok((401 | 403 | 404 | 409, response))
+                    if wait.reached && (request.is_append || resend.is_some()) =>
+                {
+                    return Err(wait.give_up(format!(
+                        "{} went away, and then said: {}",
+                        engine.url,
+                        refusal(&response)
+                    )));
+                }
+                Ok((_, response)) => return Ok((engine, response)),
+                Err(down) => down,
+            };
+            Box::pin(self.wait_for(&engine, down, request, &mut wait)).await?;
         }
+    }
+
+    /// Beside other engines, one that is down may take up only half of the buffer.
+    async fn wait_for(
+        &self,
+        engine: &Engine,
+        down: Down,
+        request: &Request,
+        wait: &mut Wait<'_>,
+    ) -> Result<(), ApiError> {
+        let bytes = LEAST_BYTES.max(request.body.len() as u64);
+        let (before, _waiting) =
+            (engine.waiting_bytes.fetch_add(bytes, Relaxed), Waiting(&engine.waiting_bytes, bytes));
+        if before > 0
+            && before + bytes > u64::from(self.requests.max_bytes / 2)
+            && self.directory.has_several_engines()
+        {
+            wait.reached |= down.reached;
+            return Err(wait.give_up(format!(
+                "too many requests are waiting for {} ({})",
+                engine.url, down.cause
+            )));
+        }
+        wait.after(engine, down, engine.until_ready()).await
     }
 }

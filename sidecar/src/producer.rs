@@ -18,11 +18,38 @@ pub struct Numbered {
     number: u64,
 }
 
-impl Producer {
-    pub fn new() -> Result<Arc<Self>, getrandom::Error> {
+/// Those of one engine. An append that stays unanswered makes the engine remember all later ones of
+/// its producer, so a WebSocket, whose app can leave its answers unread, gets one to itself.
+pub struct Producers {
+    pub for_requests: Arc<Producer>,
+    /// The last id, and the producers of closed sockets: each leaves a receipt behind, so they are used again.
+    for_sockets: Mutex<(u128, Vec<Arc<Producer>>)>,
+}
+
+impl Producers {
+    pub fn new() -> Result<Self, getrandom::Error> {
         let mut id = [0; 16];
         getrandom::fill(&mut id)?;
-        Ok(Arc::new(Producer { id: u128::from_le_bytes(id), numbers: Mutex::default() }))
+        let id = u128::from_le_bytes(id);
+        Ok(Producers { for_requests: Producer::new(id), for_sockets: (id, Vec::new()).into() })
+    }
+
+    pub fn borrow(&self) -> Arc<Producer> {
+        let (last_id, spare) = &mut *self.for_sockets.lock();
+        spare.pop().unwrap_or_else(|| {
+            *last_id = last_id.wrapping_add(1);
+            Producer::new(*last_id)
+        })
+    }
+
+    pub fn give_back(&self, producer: Arc<Producer>) {
+        self.for_sockets.lock().1.push(producer);
+    }
+}
+
+impl Producer {
+    fn new(id: u128) -> Arc<Self> {
+        Arc::new(Producer { id, numbers: Mutex::default() })
     }
 
     pub fn next(self: &Arc<Self>) -> Numbered {

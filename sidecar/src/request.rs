@@ -30,6 +30,8 @@ pub struct Request {
     pub headers: HeaderMap,
     pub body: Bytes,
     pub is_append: bool,
+    /// What to send instead, once this may have been carried out.
+    pub resend_as: Option<Box<Request>>,
 }
 
 impl Request {
@@ -72,7 +74,18 @@ impl Request {
             headers.insert(HOST, authority);
         }
         let path = uri.into_parts().path_and_query.unwrap_or(PathAndQuery::from_static("/"));
-        Request { method, path, headers, body: Bytes::new(), is_append: false }
+        Request { method, ..Request::get(path, headers) }
+    }
+
+    pub fn get(path: PathAndQuery, headers: HeaderMap) -> Self {
+        Request {
+            method: Method::GET,
+            path,
+            headers,
+            body: Bytes::new(),
+            is_append: false,
+            resend_as: None,
+        }
     }
 
     /// A request of the sidecar's own, with this one's key in case the sidecar has none.
@@ -81,7 +94,7 @@ impl Request {
         let key = self.headers.get(header::AUTHORIZATION).cloned().or_else(from_query);
         let headers = HeaderMap::from_iter(key.map(|key| (header::AUTHORIZATION, key)));
         let path = path.parse().map_err(|_| ApiError::invalid("a name cannot stand in a path"))?;
-        Ok(Request { method: Method::GET, path, headers, body: Bytes::new(), is_append: false })
+        Ok(Request::get(path, headers))
     }
 
     pub fn query(&self, name: &str) -> Option<String> {

@@ -72,6 +72,11 @@ pub fn ride_out(port: u16, rounds: u32, mut restart: impl FnMut(u32)) {
         }
         assert!(worker.join().unwrap() == BTreeSet::from_iter(jobs), "a job was lost");
     });
+    // The last append, and the socket's last three.
+    let metrics = Call::new(port, "GET /v0/metrics").send().text;
+    let receipts =
+        metrics.lines().find_map(|line| line.strip_prefix("topics_receipts ")?.parse().ok());
+    assert!(matches!(receipts, Some(1..=4)), "it remembers more than was in flight: {receipts:?}");
 }
 
 type Record = (u64, String);

@@ -10,6 +10,7 @@ pub const ATTEMPT_HEADER: &str = "topics-attempt";
 /// On a delete: no record above this seq goes.
 pub const THROUGH_HEADER: &str = "topics-through-seq";
 /// On a watch, with any value: its response has this header too, with the id that it starts from.
+/// On a WebSocket: a `moved` message tells when a cursor has passed records that are not sent.
 pub const START_HEADER: &str = "topics-start";
 
 /// One try at an append, written `producer/number/answered_below`, then `/again` if it is a resend.

@@ -14,6 +14,7 @@ use crate::settings::Settings;
 const SIDECAR: &str = "topics-sidecar";
 const VOLUME: &str = "topics-identity";
 const MOUNT_PATH: &str = "/var/run/secrets/topics.dev";
+const CA_PATH: &str = "/var/run/topics-ca";
 const URL_VARIABLE: &str = "TOPICS_URL";
 const PORT_ANNOTATION: &str = "topics.dev/port";
 const NAMESPACES_ANNOTATION: &str = "topics.dev/namespaces";
@@ -47,11 +48,14 @@ pub fn patch(pod: &Pod, namespace: &str, settings: &Settings) -> Result<Vec<Valu
     }
     // Last, because it moves the init containers that the operations above count on.
     if !init.iter().any(|container| container.name == SIDECAR) {
+        // Two volumes, since the kubelet renews no token in one whose ConfigMap has gone.
+        let authority = json!({"name": CA_CONFIG_MAP, "configMap": {"name": CA_CONFIG_MAP}});
         patch.push(prepend(
             "/spec/volumes",
             spec.volumes.as_deref().unwrap_or_default(),
-            volume(&namespaces),
+            authority,
         ));
+        patch.push(json!({"op": "add", "path": "/spec/volumes/0", "value": volume(&namespaces)}));
         let sidecar = sidecar(&namespaces, port, settings);
         patch.push(prepend("/spec/initContainers", init, sidecar));
     }
@@ -86,9 +90,7 @@ fn namespaces<'a>(pod: &'a Pod, own: &'a str) -> Result<Vec<&'a str>> {
 /// A token for each namespace, so that one's engine cannot use it on another's, or on Kubernetes.
 fn volume(namespaces: &[&str]) -> Value {
     let token = |namespace: &&str| json!({"serviceAccountToken": {"audience": audience(namespace), "expirationSeconds": TOKEN_SECONDS, "path": namespace}});
-    let authority =
-        json!({"configMap": {"name": CA_CONFIG_MAP, "items": [{"key": CA_FILE, "path": CA_FILE}]}});
-    let sources = Vec::from_iter(namespaces.iter().map(token).chain([authority]));
+    let sources = Vec::from_iter(namespaces.iter().map(token));
     json!({"name": VOLUME, "projected": {"sources": sources}})
 }
 
@@ -120,7 +122,7 @@ fn sidecar(namespaces: &[&str], port: u16, settings: &Settings) -> Value {
         format!("--namespace={}={MOUNT_PATH}/{namespace}", names::service_url(namespace, DIRECTORY))
     };
     let rest = [
-        format!("--ca-file={MOUNT_PATH}/{CA_FILE}"),
+        format!("--ca-file={CA_PATH}/{CA_FILE}"),
         format!("--port={port}"),
         format!("--health-port={HEALTH_PORT}"),
     ];
@@ -136,7 +138,7 @@ fn sidecar(namespaces: &[&str], port: u16, settings: &Settings) -> Value {
         },
         "resources": settings.sidecar_resources,
         "securityContext": names::container_security(),
-        "volumeMounts": [{"name": VOLUME, "mountPath": MOUNT_PATH, "readOnly": true}],
+        "volumeMounts": [{"name": VOLUME, "mountPath": MOUNT_PATH, "readOnly": true}, {"name": CA_CONFIG_MAP, "mountPath": CA_PATH, "readOnly": true}],
     })
 }
 

@@ -16,8 +16,6 @@ fn apps_see_nothing_when_the_engine_pod_is_deleted_and_killed_ten_times() {
             0 => _ = shop.kubectl("delete pod topics-default-0"),
             _ => shop.kill_engine(),
         });
-        let metrics = api("GET /v0/metrics").send().text;
-        assert!(metrics.contains("\ntopics_receipts 1\n"), "it remembers more than was in flight");
     });
     let sidecar = &shop.get("pod/app")["status"]["initContainerStatuses"][0];
     assert_eq!(sidecar["restartCount"], 0);

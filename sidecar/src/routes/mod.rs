@@ -17,7 +17,7 @@ use topics_protocol::{ApiError, ErrorCode, check_name, check_router_name};
 use topics_service::Failure;
 
 use crate::directory::Name;
-use crate::engine::whole;
+use crate::engine::{Engine, whole};
 use crate::exchange::Wait;
 use crate::request::Request;
 use crate::{Sidecar, socket, streams};
@@ -34,6 +34,10 @@ async fn handle(State(sidecar): State<Arc<Sidecar>>, request: axum::extract::Req
     let headers = if head.method == Method::GET { head.headers.clone() } else { HeaderMap::new() };
     let outcome = match (head.uri.path(), &head.method) {
         ("/v0/ws", &Method::GET | &Method::CONNECT) => Box::pin(socket::open(sidecar, head)).await,
+        // A preflight has no key to ask the directory with.
+        ("/healthz" | "/readyz" | "/v0/health" | "/v0/ready", _) | (_, &Method::OPTIONS) => {
+            Box::pin(probe(&sidecar, Request::of(head))).await
+        }
         _ => async { route(&sidecar, Request::read(&sidecar, head, body).await?).await }.await,
     };
     outcome.unwrap_or_else(|error| Failure(error).for_stream(&headers))
@@ -45,10 +49,6 @@ async fn route(sidecar: &Arc<Sidecar>, request: Request) -> Outcome {
     let segments = Vec::from_iter(path.path().splitn(5, '/').skip(1));
     let name = percent_decode_str(segments.get(2).unwrap_or(&"")).decode_utf8_lossy();
     match (&segments[..], method) {
-        // A preflight has no key to ask the directory with.
-        (["healthz" | "readyz"] | ["v0", "health" | "ready"], _) | (_, Method::OPTIONS) => {
-            Box::pin(probe(sidecar, request)).await
-        }
         (["v0", "topics", _, rest @ ..], _) if check_name("topic", &name).is_ok() => {
             topic(sidecar, Name::Topic(&name), rest.first().copied(), request).await
         }
@@ -80,7 +80,7 @@ async fn anywhere(sidecar: &Sidecar, request: &Request) -> Outcome {
 async fn probe(sidecar: &Sidecar, request: Request) -> Outcome {
     let mut causes = Vec::new();
     for door in sidecar.directory.doors() {
-        match door.send(&request, None, &sidecar.replies).await {
+        match door.send_briefly(&request, &sidecar.replies).await {
             Ok(response) => return Ok(response),
             Err(down) => causes.push(format!("{} does not answer ({})", door.url, down.cause)),
         }
@@ -100,6 +100,11 @@ async fn topic(
         (&Method::GET, Some("watch" | "work")) => {
             return Box::pin(streams::of_topic(sidecar, name, request)).await;
         }
+        (&Method::DELETE, None) => return Box::pin(delete_topic(sidecar, name, request)).await,
+        (&Method::PUT, _) if sidecar.directory.engines_are_strangers() => {
+            let engine = Box::pin(sidecar.locate(name, &request)).await?;
+            return Box::pin(put(sidecar, &engine, &request)).await;
+        }
         _ => {}
     }
     Ok(sidecar.exchange_about(name, &request).await?.1)
@@ -118,14 +123,48 @@ async fn delete(sidecar: &Sidecar, name: Name<'_>, mut request: Request) -> Outc
     sidecar.exchange(&engine, &request).await
 }
 
+/// A second try must not take records that have since gone into a new topic of the name.
+async fn delete_topic(sidecar: &Sidecar, name: Name<'_>, mut request: Request) -> Outcome {
+    let erase = request.query("erase").map(|it| format!("&erase={it}")).unwrap_or_default();
+    let if_empty = request.beside(&format!("{}?if_empty=true{erase}", request.path.path()))?;
+    request.resend_as = Some(Box::new(Request { path: if_empty.path, ..request.clone() }));
+    let (_, response) = sidecar.exchange_about(name, &request).await?;
+    if let Name::Topic(topic) = name {
+        sidecar.directory.forget(topic);
+    }
+    Ok(response)
+}
+
+/// Refuses to have an engine make a second topic of a name that another engine holds.
+async fn put(sidecar: &Sidecar, engine: &Arc<Engine>, request: &Request) -> Outcome {
+    let body =
+        request.json().filter(|_| sidecar.directory.engines_are_strangers()).unwrap_or_default();
+    for field in ["source", "dest", "dead_letter"] {
+        let Some(other) = body[field].as_str().filter(|it| check_name(field, it).is_ok()) else {
+            continue;
+        };
+        let located =
+            sidecar.look_up(Some(Name::Topic(other)), request, &mut Wait::new(sidecar)).await?;
+        if located.found && located.engine.id != engine.id {
+            let (there, here) = (&located.engine.url, &engine.url);
+            return Err(ApiError::invalid(format!(
+                "{field} {other:?} is on {there}, and records cannot go there from {here}"
+            )));
+        }
+    }
+    sidecar.exchange(engine, request).await
+}
+
 /// A new router goes where its source is.
 async fn named_router(sidecar: &Sidecar, name: &str, request: Request) -> Outcome {
     let located =
         sidecar.look_up(Some(Name::Router(name)), &request, &mut Wait::new(sidecar)).await?;
     let body = request.json().filter(|_| !located.found).unwrap_or_default();
     match body["source"].as_str().filter(|source| check_name("topic", source).is_ok()) {
-        Some(source) => Ok(sidecar.exchange_about(Name::Topic(source), &request).await?.1),
-        None => sidecar.exchange(&located.engine, &request).await,
+        Some(source) => {
+            put(sidecar, &sidecar.locate(Name::Topic(source), &request).await?, &request).await
+        }
+        None => put(sidecar, &located.engine, &request).await,
     }
 }
 

@@ -15,6 +15,8 @@ use crate::engine::Engine;
 use crate::request::Request;
 use crate::{Sidecar, streams};
 
+const LOOKUPS_AT_ONCE: usize = 16;
+
 /// Each engine with its part of a `topics` map.
 pub type Split = Vec<(Arc<Engine>, Map<String, Value>)>;
 
@@ -25,9 +27,18 @@ impl Sidecar {
             topics.len() as u64 <= MAX_WATCH_TOPICS
                 && topics.keys().all(|it: &String| check_name("topic", it).is_ok())
         };
+        let topics = Vec::from_iter(topics.as_object().filter(is_valid).into_iter().flatten());
+        let mut engines = Vec::new();
+        for some in topics.chunks(LOOKUPS_AT_ONCE) {
+            engines.extend(
+                try_join_all(
+                    some.iter().map(|(topic, _)| self.locate(Name::Topic(topic), request)),
+                )
+                .await?,
+            );
+        }
         let mut parts = BTreeMap::new();
-        for (topic, start) in topics.as_object().filter(is_valid).into_iter().flatten() {
-            let engine = self.locate(Name::Topic(topic), request).await?;
+        for ((topic, start), engine) in topics.into_iter().zip(engines) {
             let (_, part) = parts.entry(engine.id.clone()).or_insert((engine, Map::new()));
             part.insert(topic.clone(), start.clone());
         }

@@ -14,13 +14,14 @@ use tokio::time::{Instant, sleep};
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::protocol::Role;
 use tokio_tungstenite::tungstenite::{Message, Utf8Bytes};
+use topics_protocol::relay::START_HEADER;
 use topics_protocol::{ApiError, ErrorCode, Seq};
 use topics_service::websocket::{self, CloseCode, Stream};
 
 use super::messages::{self, Said, push, reply};
 use crate::Sidecar;
 use crate::engine::{Engine, refusal};
-use crate::producer::Numbered;
+use crate::producer::{Numbered, Producer};
 use crate::request::Request;
 use crate::streams::missed;
 
@@ -39,10 +40,7 @@ pub enum Told {
 }
 
 pub enum Kind {
-    Publish {
-        topic: String,
-        numbered: Numbered,
-    },
+    Publish(String),
     Subscribe {
         options: Options,
         answer: oneshot::Sender<Subscribed>,
@@ -59,6 +57,7 @@ pub struct Asked {
     kind: Kind,
     /// When the first connection that it was sent on broke.
     broke_at: Option<Instant>,
+    numbered: Option<Numbered>,
     _turn: Option<OwnedSemaphorePermit>,
 }
 
@@ -69,16 +68,15 @@ impl Asked {
         kind: Kind,
         turn: Option<OwnedSemaphorePermit>,
     ) -> Self {
-        Asked { message, request_id, kind, broke_at: None, _turn: turn }
+        Asked { message, request_id, kind, broke_at: None, numbered: None, _turn: turn }
     }
 
-    fn bytes(&self) -> Bytes {
-        match &self.kind {
-            Kind::Publish { numbered, .. } => {
-                messages::with_attempt(&self.message, numbered.attempt(self.broke_at.is_some()))
-            }
-            _ => self.message.clone(),
+    fn bytes(&mut self, producer: &Arc<Producer>) -> Bytes {
+        if !matches!(self.kind, Kind::Publish(_)) {
+            return self.message.clone();
         }
+        let numbered = self.numbered.get_or_insert_with(|| producer.next());
+        messages::with_attempt(&self.message, numbered.attempt(self.broke_at.is_some()))
     }
 }
 
@@ -90,6 +88,7 @@ pub async fn connect(
     let mut request = handshake.clone();
     request.set("connection", "upgrade");
     request.set("upgrade", "websocket");
+    request.set(START_HEADER, 1);
     request.set("sec-websocket-key", generate_key());
     let response = sidecar.exchange(engine, &request).await?;
     if response.status() != StatusCode::SWITCHING_PROTOCOLS {
@@ -105,10 +104,17 @@ pub async fn connect(
 pub struct Link {
     sidecar: Arc<Sidecar>,
     engine: Arc<Engine>,
+    producer: Arc<Producer>,
     handshake: Request,
     outbox: mpsc::Sender<Told>,
     unanswered: VecDeque<Asked>,
     subscriptions: BTreeMap<String, (Seq, Options)>,
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.engine.producers.give_back(self.producer.clone());
+    }
 }
 
 /// The connection is of no more use.
@@ -122,7 +128,15 @@ impl Link {
         outbox: mpsc::Sender<Told>,
     ) -> Self {
         let (unanswered, subscriptions) = Default::default();
-        Link { sidecar, engine, handshake, outbox, unanswered, subscriptions }
+        Link {
+            producer: engine.producers.borrow(),
+            sidecar,
+            engine,
+            handshake,
+            outbox,
+            unanswered,
+            subscriptions,
+        }
     }
 
     pub async fn run(
@@ -166,7 +180,7 @@ impl Link {
         }
         let ((mut sink, mut said), (queue, mut queued)) =
             (connection.split(), mpsc::unbounded_channel());
-        self.unanswered.iter().for_each(|asked| _ = queue.send(asked.bytes()));
+        self.unanswered.iter_mut().for_each(|asked| _ = queue.send(asked.bytes(&self.producer)));
         let write = async {
             while let Some(message) = queued.recv().await
                 && sink.send(Message::Binary(message)).await.is_ok()
@@ -177,8 +191,8 @@ impl Link {
         let read = async {
             loop {
                 tokio::select! {
-                    Some(asked) = inbox.recv() => {
-                        let _ = queue.send(asked.bytes());
+                    Some(mut asked) = inbox.recv() => {
+                        let _ = queue.send(asked.bytes(&self.producer));
                         self.unanswered.push_back(asked);
                     }
                     message = said.next() => if let Err(Broke) = self.hear(message.and_then(Result::ok)).await {
@@ -216,13 +230,25 @@ impl Link {
                 _ => {}
             }
         }
-        self.tell(Told::Text(text)).await;
+        if said.op != "moved" {
+            self.tell(Told::Text(text)).await;
+        }
         Ok(())
     }
 
     /// The engine answers in order.
     async fn settle(&mut self, said: Said, text: Utf8Bytes) -> Result<(), Broke> {
-        let Asked { kind, _turn: turn, .. } = self.unanswered.pop_front().ok_or(Broke)?;
+        let asked = self.unanswered.pop_front().ok_or(Broke)?;
+        // These say nothing of what became of the first try.
+        let is_open = matches!(
+            said.code,
+            Some(ErrorCode::Throttled | ErrorCode::Forbidden | ErrorCode::TopicNotFound)
+        );
+        if is_open && asked.numbered.is_some() && asked.broke_at.is_some() {
+            self.refuse(asked, ApiError::new(ErrorCode::EngineUnavailable, "")).await;
+            return Ok(());
+        }
+        let Asked { kind, _turn: turn, .. } = asked;
         let from_seq = |position: &Value| Seq(position["from_seq"].as_u64().unwrap_or_default());
         let error = said.code.and_then(|_| serde_json::from_str::<ApiError>(&text).ok());
         match (kind, error) {
@@ -255,7 +281,7 @@ impl Link {
             (kind, error) => {
                 match (kind, error.map(|error| error.code)) {
                     (Kind::Unsubscribe(topic), None) => _ = self.subscriptions.remove(&topic),
-                    (Kind::Publish { topic, .. }, Some(ErrorCode::TopicNotFound)) => {
+                    (Kind::Publish(topic), Some(ErrorCode::TopicNotFound)) => {
                         self.sidecar.directory.forget(&topic)
                     }
                     _ => {}
@@ -307,7 +333,7 @@ impl Link {
         match asked.kind {
             Kind::Subscribe { answer, .. } => _ = answer.send(Err(error)),
             kind => {
-                if let Kind::Publish { topic, .. } = kind {
+                if let Kind::Publish(topic) = kind {
                     self.sidecar.directory.forget(&topic);
                 }
                 self.tell(reply("error", &asked.request_id, &json!(error))).await;

@@ -64,7 +64,7 @@ impl Said {
     /// Where its topic's subscriber stands after it.
     pub fn cursor(&self) -> Option<Seq> {
         match &*self.op {
-            "record" => self.to_seq,
+            "record" | "moved" => self.to_seq,
             "tombstone" => self.earliest_seq.map(Seq::previous),
             "caught_up" => self.head_seq,
             _ => None,

@@ -19,7 +19,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::protocol::Role;
-use topics_protocol::{ApiError, check_name};
+use topics_protocol::{ApiError, ErrorCode, check_name};
 use topics_service::Slot;
 use topics_service::websocket::{self, CloseCode, MAX_MESSAGE_BYTES, Stream};
 
@@ -43,8 +43,7 @@ pub async fn open(sidecar: Arc<Sidecar>, mut head: Parts) -> Result<Response, Ap
     let (response, upgrade) = websocket::accept(&mut head)?;
     let slot = head.extensions.remove::<Slot>();
     let request = Request { method: Method::GET, ..Request::of(head) };
-    let first = sidecar.any_engine(&request).await?;
-    let connection = connect(&sidecar, &first, &request).await?;
+    let (first, connection) = first_link(&sidecar, &request).await?;
     tokio::spawn(async move {
         let Some(stream) = websocket::open(upgrade, Role::Server, MAX_MESSAGE_BYTES).await else {
             return;
@@ -67,6 +66,26 @@ pub async fn open(sidecar: Arc<Sidecar>, mut head: Parts) -> Result<Response, Ap
         drop(slot);
     });
     Ok(response)
+}
+
+/// A namespace refuses a pod that has no grant there, which may have one in the next.
+async fn first_link(
+    sidecar: &Sidecar,
+    request: &Request,
+) -> Result<(Arc<Engine>, Stream), ApiError> {
+    let mut engine = sidecar.any_engine(request).await?;
+    let mut others = None;
+    loop {
+        match connect(sidecar, &engine, request).await {
+            Err(error) if error.code == ErrorCode::Forbidden => {
+                if others.is_none() {
+                    others = Some(sidecar.all_engines(request).await?);
+                }
+                engine = others.as_mut().and_then(Vec::pop).ok_or(error)?;
+            }
+            connected => return Ok((engine, connected?)),
+        }
+    }
 }
 
 /// After the app has gone it still takes what the links say, so that its last publishes land.
@@ -101,28 +120,39 @@ struct Conversation {
 }
 
 impl Conversation {
+    /// Reading runs ahead of handling, which may have to wait, so that the app's pings are answered.
     async fn listen(&mut self, messages: &mut SplitStream<Stream>) -> (CloseCode, String) {
-        let end = loop {
-            let message: Bytes = match messages.next().await {
-                Some(Ok(Message::Text(text))) => text.into(),
-                Some(Ok(Message::Binary(bytes))) => bytes,
-                Some(Ok(Message::Close(_))) | None => break (CloseCode::Normal, String::new()),
-                Some(Ok(_)) => continue,
-                Some(Err(error)) => break (CloseCode::Policy, error.to_string()),
-            };
-            let message = message.slice_ref(without_bom(&message));
-            let envelope = Envelope::of(&message);
-            if let Err(error) = self.handle(&envelope, message).await {
-                self.answer(reply("error", &envelope.request_id, &json!(error))).await;
+        let (sidecar, (queue, mut queued)) =
+            (self.sidecar.clone(), mpsc::channel(MAX_UNANSWERED as usize));
+        let read = async move {
+            loop {
+                let message: Bytes = match messages.next().await {
+                    Some(Ok(Message::Text(text))) => text.into(),
+                    Some(Ok(Message::Binary(bytes))) => bytes,
+                    Some(Ok(Message::Close(_))) | None => break (CloseCode::Normal, String::new()),
+                    Some(Ok(_)) => continue,
+                    Some(Err(error)) => break (CloseCode::Policy, error.to_string()),
+                };
+                let message = message.slice_ref(without_bom(&message));
+                let (envelope, share) = (
+                    Envelope::of(&message),
+                    sidecar.requests.share(message.len() as u64, sidecar.wait).await,
+                );
+                let _ = queue.send((envelope, share.map(|share| hold(message, share)))).await;
             }
         };
-        self.all_answered().await;
-        end
+        let handle = async {
+            while let Some((envelope, message)) = queued.recv().await {
+                if let Err(error) = async { self.handle(&envelope, message?).await }.await {
+                    self.answer(reply("error", &envelope.request_id, &json!(error))).await;
+                }
+            }
+            self.all_answered().await;
+        };
+        tokio::join!(read, handle).0
     }
 
     async fn handle(&mut self, envelope: &Envelope, message: Bytes) -> Result<(), ApiError> {
-        let share = self.sidecar.requests.share(message.len() as u64, self.sidecar.wait).await?;
-        let message = hold(message, share);
         let topic = envelope.topic.as_deref().filter(|topic| check_name("topic", topic).is_ok());
         let fields = || {
             let small = Some(&message).filter(|it| it.len() <= MAX_PARSED_BYTES)?;
@@ -130,14 +160,10 @@ impl Conversation {
         };
         match (&*envelope.op, topic) {
             ("publish", Some(topic)) => {
-                let (name, mut wait) = (Name::Topic(topic), Wait::new(&self.sidecar));
-                let engine = match self.sidecar.directory.remembered(name) {
-                    Some(engine) => engine,
-                    None => {
-                        self.sidecar.look_up(Some(name), &self.request, &mut wait).await?.engine
-                    }
-                };
-                let kind = Kind::Publish { topic: topic.into(), numbered: engine.producer.next() };
+                let mut wait = Wait::new(&self.sidecar);
+                let (engine, _) =
+                    self.sidecar.holder(Name::Topic(topic), &self.request, &mut wait).await?;
+                let kind = Kind::Publish(topic.into());
                 self.ask(&engine, envelope, message, kind).await;
             }
             ("unsubscribe", Some(topic)) => {
@@ -169,6 +195,10 @@ impl Conversation {
         if parts.is_empty() {
             self.ask(&self.last.clone(), envelope, message, Kind::Other).await;
             return Ok(());
+        }
+        // The first engine's other topics would stand still for as long as the second is away.
+        for (engine, _) in parts.iter().filter(|_| parts.len() > 1) {
+            self.sidecar.exchange(engine, &self.request.beside("/v0/directory")?).await?;
         }
         let (options, mut positions, mut gates) = (Arc::new(fields), Map::new(), Vec::new());
         for (engine, topics) in parts {

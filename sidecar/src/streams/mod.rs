@@ -8,6 +8,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::body::Body;
+use axum::http::StatusCode;
 use axum::http::header::ACCEPT;
 use axum::response::Response;
 use bytes::Bytes;
@@ -68,9 +69,9 @@ pub async fn of_watch(
     parts.iter_mut().for_each(|(_, request)| prepare(request));
     // Every id has to cover all topics. Given one that does, the engines that are up can start.
     if parts.len() > 1 && parts[0].1.headers.get(LAST_EVENT_ID).is_some_and(|id| !id.is_empty()) {
-        let tries = parts
-            .iter()
-            .map(async |(engine, request)| engine.send(request, None, &sidecar.replies).await.ok());
+        let tries = parts.iter().map(async |(engine, request)| {
+            engine.send_briefly(request, &sidecar.replies).await.ok()
+        });
         let responses = join_all(tries).await;
         if responses.iter().any(Option::is_some) {
             return join(sidecar, parts, responses);
@@ -86,10 +87,14 @@ pub async fn of_watch(
 fn join(
     sidecar: &Arc<Sidecar>,
     parts: Vec<(Arc<Engine>, Request)>,
-    responses: Vec<Option<Response>>,
+    mut responses: Vec<Option<Response>>,
 ) -> Result<Response, ApiError> {
-    if let Some(refused) = responses.iter().flatten().find(|it| !it.status().is_success()) {
-        return Err(crate::engine::refusal(refused));
+    if let Some(refused) =
+        responses.iter_mut().find_map(|it| it.take_if(|it| !it.status().is_success()))
+    {
+        // A browser that is reconnecting has to be told of this one in band.
+        let is_passing = refused.status() == StatusCode::TOO_MANY_REQUESTS;
+        return if is_passing { Err(crate::engine::refusal(&refused)) } else { Ok(refused) };
     }
     let mut joined = Joined {
         pieces: SelectAll::new(),

@@ -37,7 +37,7 @@ fn table() -> Vec<(&'static str, Value, &'static str)> {
         ("PUT topics/t/groups/own", json!({}), ""),
         ("POST topics/jobs/claim", json!({"node": "n"}), "a"),
         ("HEAD topics/jobs/work?node=n", none.clone(), "a"),
-        ("POST topics/jobs/ack", held, "wa"),
+        ("POST topics/jobs/ack", held, "a"),
         ("POST topics/t/delete", json!({"before_seq": 2}), "da"),
         ("PUT topics/t", json!({}), ""),
         ("DELETE topics/t", none, ""),
@@ -130,7 +130,15 @@ fn under_an_open_prefix_anything_goes_but_nothing_reaches_a_declared_or_retained
     let lenient =
         app.call("POST /v0/watch?lenient=true").json(json!({"topics": {"t": {}, "retained": {}}}));
     assert_eq!(Vec::from_iter(lenient.ok()["topics"].as_object().unwrap().keys()), ["t"]);
-    shop.pod("bank:app").call("GET /v0/topics/room:1").fails(403, "forbidden");
+    let stranger = shop.pod("bank:app");
+    stranger.call("GET /v0/topics/room:1").fails(403, "forbidden");
+    stranger.call("POST /v0/watch").json("{}").fails(403, "forbidden");
+    assert_eq!(Socket::open(stranger.port(), "/v0/ws", &[]).err(), Some(403));
+    let leak = json!({"source": "retained", "dest": "room:2"});
+    shop.pod("shop:topics-admin")
+        .call("PUT /v0/routers/room:leak")
+        .json(leak)
+        .fails(403, "forbidden");
     assert_eq!(app.call("DELETE /v0/topics/room:1").ok()["routers_removed"], json!(["room:r"]));
     assert_eq!(data(&shop.pod("shop:topics-viewer"), "retained"), json!([]));
 }
@@ -185,8 +193,10 @@ fn namespaces_are_searched_in_order_and_an_engine_that_is_down_is_never_a_404() 
             json!({"open_prefixes": ["room:"], "topics": {"both": all}}),
         ],
     );
-    let bank =
-        Namespace::new("bank", &[json!({"topics": {"both": all, "ledger": all, "unasked": all}})]);
+    let bank = Namespace::new(
+        "bank",
+        &[json!({"topics": {"both": all, "hidden": all, "ledger": all, "unasked": all}})],
+    );
     fs::write(
         shop.path("bundle"),
         format!("{}{}", shop.authority.certificate, bank.authority.certificate),
@@ -203,7 +213,7 @@ fn namespaces_are_searched_in_order_and_an_engine_that_is_down_is_never_a_404() 
     let listed = app.call("GET /v0/topics").ok()["topics"].clone();
     assert_eq!(
         (each(&listed, "topic"), each(&listed, "count")),
-        (json!(["a", "both", "ledger", "room:1", "unasked"]), json!([1, 1, 1, 1, 0]))
+        (json!(["a", "both", "hidden", "ledger", "room:1", "unasked"]), json!([1, 1, 0, 1, 1, 0]))
     );
     assert_eq!(bank.as_operator(0, "GET /v0/topics/both").ok()["count"], 0);
 
@@ -213,6 +223,13 @@ fn namespaces_are_searched_in_order_and_an_engine_that_is_down_is_never_a_404() 
     shop.as_operator(1, "PUT /v0/topics/new").ok();
     shop.deliver(1);
     append(&app, "new", 1);
+
+    // A new topic in the first namespace hides the second's, for pods that have used that one too.
+    append(&app, "hidden", 1);
+    shop.policy["engines"]["0"]["topics"]["hidden"] = json!(all);
+    shop.as_operator(0, "PUT /v0/topics/hidden").ok();
+    shop.deliver(0);
+    until("the switch", || app.call("GET /v0/topics/hidden").ok()["count"] == 0);
 
     shop.engines[1].crash();
     app.call("GET /v0/topics/both").fails(503, "engine_unavailable");

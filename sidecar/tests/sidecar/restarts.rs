@@ -21,8 +21,6 @@ fn apps_see_nothing_of_stops_and_kills() {
         }
         engine.start_again();
     });
-    let metrics = engine.call("GET /v0/metrics").send().text;
-    assert!(metrics.contains("\ntopics_receipts 1\n"), "it remembers more than was in flight");
 }
 
 /// A sidecar whose engine's reply to the first request holding `marker` is cut short, after
@@ -182,4 +180,54 @@ fn waiting_requests_are_bounded_in_bytes_and_the_probe_does_not_depend_on_an_eng
     });
     assert_eq!(sidecar.call("GET /v0/topics/t").ok()["count"], 5);
     until("the buffer to empty", || metric("topics_sidecar_buffered_bytes") == 0);
+}
+
+#[test]
+fn a_topic_delete_that_is_sent_again_spares_a_successor_with_records() {
+    let engine = Engine::holding(&["t"]);
+    let write = engine.call("POST /v0/topics/t").json(record("new"));
+    let sidecar = losing_a_reply(engine.port(), "DELETE ", || _ = write.ok());
+    assert!(
+        sidecar
+            .call("DELETE /v0/topics/t")
+            .fails(503, "engine_unavailable")
+            .contains("may have got")
+    );
+    assert_eq!(data(&sidecar, "t"), json!(["new"]));
+}
+
+#[test]
+fn those_who_waited_are_not_throttled_for_coming_back_at_once() {
+    let mut engine = Engine::start(&["--api-keys=k", "--max-inflight-per-key=2"]);
+    engine.call("PUT /v0/topics/t").key("k").json(json!({"durability": "fsync"})).ok();
+    let health = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let sidecar = sidecar(&["--engine", &engine.url(), &format!("--health-port={health}")]);
+    engine.crash();
+    let write = || sidecar.call("POST /v0/topics/t").key("k").json(record(1));
+    thread::scope(|scope| {
+        let writes = [(); 30].map(|()| write()).map(|write| scope.spawn(|| write.ok()));
+        until("all to wait", || {
+            Call::new(health, "GET /metrics").send().text.contains("retries_total 30")
+        });
+        engine.start_again();
+        writes.into_iter().for_each(|write| _ = write.join().unwrap());
+    });
+    assert_eq!(sidecar.call("GET /v0/topics/t").key("k").ok()["count"], 30);
+}
+
+#[test]
+fn a_socket_that_leaves_its_answers_unread_does_not_make_the_engine_remember_other_appends() {
+    let engine = Engine::holding(&["t", "backlog"]);
+    let sidecar = sidecar(&["--engine", &engine.url()]);
+    (0..40).for_each(|_| _ = append(&engine, "backlog", "x".repeat(900_000)));
+    let mut socket = Socket::open(sidecar.port(), "/v0/ws", &[]).unwrap();
+    socket.ask(json!({"op": "subscribe", "topic": "backlog"}));
+    (0..100).for_each(|data| {
+        if data == 30 {
+            socket.send(json!({"op": "publish", "topic": "t", "records": [{"data": 1}]}));
+        }
+        append(&sidecar, "t", data);
+    });
+    let metrics = engine.call("GET /v0/metrics").send().text;
+    assert!(["1", "2"].iter().any(|it| metrics.contains(&format!("\ntopics_receipts {it}\n"))));
 }

@@ -37,6 +37,12 @@ fn requests_find_their_engine_and_lists_and_metrics_span_both() {
         format!("topics_topic_head_seq{{engine=\"127.0.0.1:{}\",topic=\"b\"}} 2\n", second.port());
     assert!(metrics.contains(&series), "{metrics}");
 
+    let across = |path: &str, body| {
+        sidecar.call(&format!("PUT /v0/{path}")).json(body).fails(400, "invalid_request")
+    };
+    across("routers/r", json!({"source": "a", "dest": "b"}));
+    across("topics/d/groups/g", json!({"dead_letter": "a"}));
+
     // A topic that moves is found again.
     first.call("DELETE /v0/topics/a").ok();
     append(&second, "a", "moved");
@@ -121,4 +127,23 @@ fn one_socket_reaches_both_engines_answers_in_order_and_subscribes_to_all_or_not
     assert_eq!(socket.ask(json!({"op": "unsubscribe", "topic": "d"}))["op"], "unsubscribed");
     ["a", "d", "c"].iter().for_each(|topic| _ = append(&sidecar, topic, 9));
     assert_eq!(socket.next().unwrap()["topic"], "c");
+}
+
+#[test]
+fn an_engine_that_is_down_takes_at_most_half_of_the_buffer_and_keeps_its_topics() {
+    let (mut first, second) = (Engine::holding(&["a", "twice"]), Engine::holding(&["b", "twice"]));
+    let sidecar =
+        sidecar(&["--engine", &first.url(), "--engine", &second.url(), "--buffer-bytes=1048576"]);
+    append(&sidecar, "twice", 0);
+    first.crash();
+    let (done, outcomes) = std::sync::mpsc::channel();
+    for _ in 0..3 {
+        let (write, done) =
+            (sidecar.call("POST /v0/topics/twice").json(record("x".repeat(300_000))), done.clone());
+        std::thread::spawn(move || done.send(write.send().status));
+    }
+    assert_eq!([outcomes.recv(), outcomes.recv()], [Ok(503), Ok(503)]);
+    append(&sidecar, "b", "x".repeat(300_000));
+    first.start_again();
+    assert_eq!((outcomes.recv(), data(&second, "twice")), (Ok(200), json!([])));
 }

@@ -51,6 +51,14 @@ fn only_a_live_token_of_this_cluster_for_this_namespace_is_taken() {
 }
 
 #[test]
+fn a_persons_stream_ends_with_their_token() {
+    let shop = shop();
+    let token = shop.key.token("shop:topics-viewer", "topics.dev/shop", 3);
+    let stream = shop.directly("GET /v0/topics/t/watch").key(&token).send().text;
+    assert!(stream.contains("caught-up") && stream.contains("has expired"), "{stream}");
+}
+
+#[test]
 fn only_a_client_certificate_of_its_own_authority_makes_the_operator() {
     let shop = shop();
     let showing = |own| {

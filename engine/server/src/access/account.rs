@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tokio::sync::watch;
+use tokio::time::Instant;
 use topics_protocol::policy::{ADMIN_ACCOUNT, Policy, Right, Rule, VIEWER_ACCOUNT};
 use topics_protocol::{ApiError, ErrorCode};
 
@@ -12,6 +13,8 @@ pub(super) struct Account {
     pub namespace: String,
     pub name: String,
     pub policy: watch::Receiver<Arc<Policy>>,
+    /// For a person, whose streams end with their token. A pod's go on, since its token is renewed.
+    pub ends_at: Option<Instant>,
 }
 
 fn is_open(policy: &Policy, name: &str) -> bool {
@@ -23,14 +26,38 @@ impl Account {
         is_open(&self.policy.borrow(), name)
     }
 
+    pub fn require_some_grant(&self) -> Result<(), ApiError> {
+        let policy = self.policy.borrow();
+        let mut rules = policy.engines.values().flat_map(|it| it.topics.values().flatten());
+        if self.namespace == policy.namespace || rules.any(|rule| self.is_named_by(rule)) {
+            return Ok(());
+        }
+        let message = format!(
+            "service account {}/{} has no grant in namespace {}",
+            self.namespace, self.name, policy.namespace
+        );
+        Err(ApiError::new(ErrorCode::Forbidden, message))
+    }
+
+    fn is_named_by(&self, rule: &Rule) -> bool {
+        rule.namespace == self.namespace
+            && rule.service_account.as_ref().is_none_or(|name| *name == self.name)
+    }
+
     pub fn require(&self, scope: Scope, name: &str, group: Option<&str>) -> Result<(), ApiError> {
+        if self.ends_at.is_some_and(|at| at <= Instant::now()) {
+            return Err(ApiError::new(ErrorCode::Unauthorized, "the token has expired"));
+        }
         let policy = self.policy.borrow();
         let (rules, is_local) = (policy.rules(name), self.namespace == policy.namespace);
         let allowed = match (is_local.then_some(&*self.name), rules) {
             (Some(VIEWER_ACCOUNT), _) => scope == Scope::Read && group.is_none(),
-            (Some(ADMIN_ACCOUNT), _) => {
-                rules.is_none() || !matches!(scope, Scope::Admin | Scope::Destroy)
-            }
+            // A router or a dead letter on a retained topic would still be there once it is declared again.
+            (Some(ADMIN_ACCOUNT), _) => match scope {
+                Scope::Admin => is_open(&policy, name),
+                Scope::Destroy => rules.is_none(),
+                _ => true,
+            },
             (_, Some(rules)) => rules.iter().any(|rule| self.meets(rule, scope, group)),
             (_, None) if is_open(&policy, name) => is_local,
             (_, None) => return Err(undeclared(&policy, name)),
@@ -65,8 +92,7 @@ impl Account {
             Scope::Delete => Right::Delete,
             Scope::Steer | Scope::Destroy | Scope::Admin => return false,
         };
-        rule.namespace == self.namespace
-            && rule.service_account.as_ref().is_none_or(|name| *name == self.name)
+        self.is_named_by(rule)
             && rule.allow.contains(&right)
             && group
                 .zip(rule.groups.as_ref())

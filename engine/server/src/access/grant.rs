@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
 use topics_protocol::policy::Policy;
 use topics_protocol::{ApiError, ErrorCode};
 
@@ -50,6 +51,22 @@ impl Grant {
         match &self.rights {
             Rights::Key(key) => key.require_scope(scope),
             _ => Ok(()),
+        }
+    }
+
+    /// Any pod of the cluster can get a token. One with no grant is to hold no stream or buffer.
+    pub fn require_some_grant(&self) -> Result<(), ApiError> {
+        match &self.rights {
+            Rights::Account(account) => account.require_some_grant(),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether the caller is of this engine's namespace, and so may use its open prefixes.
+    pub fn is_local(&self) -> bool {
+        match &self.rights {
+            Rights::Account(account) => account.namespace == account.policy.borrow().namespace,
+            _ => true,
         }
     }
 
@@ -103,24 +120,35 @@ impl Grant {
         }
     }
 
+    /// A key that may write may settle a queue's jobs. An account needs all that claiming them does,
+    /// or every producer could ack away another's job.
+    pub fn to_settle(&self) -> &'static [Scope] {
+        match self.rights {
+            Rights::Account(_) => &[Scope::Write, Scope::Read],
+            _ => &[Scope::Write],
+        }
+    }
+
     pub fn policy_changes(&self) -> Changes {
         Changes(match &self.rights {
-            Rights::Account(account) => Some(account.policy.clone()),
+            Rights::Account(account) => Some((account.policy.clone(), account.ends_at)),
             _ => None,
         })
     }
 }
 
 /// The moments when what a grant allows may have changed.
-pub(crate) struct Changes(Option<watch::Receiver<Arc<Policy>>>);
+pub(crate) struct Changes(Option<(watch::Receiver<Arc<Policy>>, Option<Instant>)>);
 
 impl Changes {
     /// Dropping the future loses nothing.
     pub async fn next(&mut self) {
-        if let Some(policy) = &mut self.0
-            && policy.changed().await.is_ok()
-        {
-            return;
+        if let Some((policy, ends_at)) = &mut self.0 {
+            tokio::select! {
+                Ok(()) = policy.changed() => return,
+                Some(()) = async { sleep_until((*ends_at)?).await; Some(()) } => return *ends_at = None,
+                else => {}
+            }
         }
         std::future::pending().await
     }

@@ -4,11 +4,13 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use tokio::sync::watch;
-use topics_protocol::policy::{Policy, digest};
+use tokio::time::Instant;
+use topics_protocol::policy::{ADMIN_ACCOUNT, Policy, VIEWER_ACCOUNT, digest};
 use topics_protocol::{ApiError, ErrorCode};
 
 use super::account::Account;
@@ -58,6 +60,8 @@ impl PolicyFile {
         self.enforce(policy);
         self.store(&bytes).map_err(|error| {
             let _ = fs::remove_file(self.directory.join(DRAFT));
+            // Or a restart would bring the old grants back.
+            let _ = fs::remove_file(self.directory.join(FILE));
             let is_full = error.kind() == io::ErrorKind::StorageFull;
             let code = if is_full { ErrorCode::StorageFull } else { ErrorCode::Internal };
             ApiError::new(code, format!("the policy is in force, but cannot be stored: {error}"))
@@ -90,11 +94,14 @@ impl PolicyFile {
                 .at_the_door()
         };
         let tokens = self.tokens.lock().clone().ok_or_else(waiting)?;
-        tokens.check(token, hash, |namespace, name| {
+        tokens.check(token, hash, |namespace, name, seconds_left| {
+            let is_person = [VIEWER_ACCOUNT, ADMIN_ACCOUNT].contains(&name);
+            let ends_at =
+                Instant::now().checked_add(Duration::from_secs(seconds_left)).filter(|_| is_person);
             let identity = Sha256::digest(format!("service account {namespace} {name}")).into();
             let (namespace, name, policy) =
                 (namespace.into(), name.into(), self.current.subscribe());
-            Grant::new(identity, Rights::Account(Account { namespace, name, policy }))
+            Grant::new(identity, Rights::Account(Account { namespace, name, policy, ends_at }))
         })
     }
 }

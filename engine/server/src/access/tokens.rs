@@ -48,19 +48,23 @@ impl Tokens {
         Tokens { audience: audience(&policy.namespace), keys, checked: Cache::new(CACHED_TOKENS) }
     }
 
-    /// `grant` is given the namespace and the name of a service account that is new here.
+    /// `grant` is given the namespace and the name of a service account that is new here, and the
+    /// seconds that its token has left.
     pub fn check(
         &self,
         token: &str,
         hash: [u8; 32],
-        grant: impl FnOnce(&str, &str) -> Arc<Grant>,
+        grant: impl FnOnce(&str, &str, u64) -> Arc<Grant>,
     ) -> Result<Arc<Grant>, ApiError> {
         let (grant, expiry) = self.checked.get_or_insert_with(&hash, || {
             let Claims { sub, exp } = self.verify(token)?;
             let account =
                 sub.strip_prefix("system:serviceaccount:").and_then(|it| it.split_once(':'));
             let (namespace, name) = account.ok_or_else(|| refuse("is not a service account's"))?;
-            Ok::<_, ApiError>((grant(namespace, name), exp))
+            Ok::<_, ApiError>((
+                grant(namespace, name, exp.saturating_sub(get_current_timestamp())),
+                exp,
+            ))
         })?;
         if get_current_timestamp() < expiry { Ok(grant) } else { Err(refuse("has expired")) }
     }

@@ -28,9 +28,8 @@ impl JsonBody {
         Ok(JsonBody { _share: app.bodies.share_for(bytes.len())?, bytes })
     }
 
-    #[cfg(any(fuzzing, test))]
-    pub fn uncounted(bytes: &[u8]) -> Self {
-        JsonBody { bytes: Bytes::copy_from_slice(bytes), _share: Share::default() }
+    pub fn uncounted(bytes: Bytes) -> Self {
+        JsonBody { bytes, _share: Share::default() }
     }
 
     /// For a body that is parsed into values, which take many times its size.

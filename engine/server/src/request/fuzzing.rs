@@ -20,7 +20,7 @@ const LIMITS: Limits = Limits {
 };
 
 pub fn request(bytes: &[u8]) {
-    let body = JsonBody::uncounted(bytes);
+    let body = JsonBody::uncounted(bytes.to_vec().into());
     // Payloads are copied into replies unparsed, so our scanner must accept nothing but JSON.
     if WriteRequest::parse(&body, &LIMITS, false).is_ok() {
         assert!(body.parse::<IgnoredAny>().is_ok());
@@ -46,7 +46,7 @@ fn every_cut_of_each_seed_and_finding_is_read_or_refused() {
         let bytes = std::fs::read(file.unwrap().path()).unwrap();
         for cut in (0..=bytes.trim_ascii_end().len()).map(|length| &bytes[..length]) {
             request(cut);
-            let body = JsonBody::uncounted(cut);
+            let body = JsonBody::uncounted(cut.to_vec().into());
             writes += usize::from(WriteRequest::parse(&body, &LIMITS, false).is_ok());
         }
     }

@@ -143,6 +143,15 @@ impl Call {
         body::read(&self.caller.app, &self.head.headers, &mut self.body).await
     }
 
+    /// Outside the budget, so that no app can keep the operator from taking a grant back.
+    pub async fn uncounted_body(&mut self) -> Result<JsonBody, ApiError> {
+        let max = self.app.settings.limits.max_body_bytes as usize;
+        let bytes = axum::body::to_bytes(std::mem::take(&mut self.body), max).await;
+        bytes
+            .map(JsonBody::uncounted)
+            .map_err(|error| ApiError::invalid(format!("the body: {error}")))
+    }
+
     pub fn reply(&self) -> Reply {
         Reply::since(self.started)
     }

@@ -46,7 +46,7 @@ fn file(caller: &Caller) -> Result<&PolicyFile, ApiError> {
 
 async fn put(mut call: Call) -> Outcome {
     file(&call).and(call.query(&[]))?;
-    let policy = call.body().await?.parse()?;
+    let policy = call.uncounted_body().await?.parse()?;
     block_in_place(|| file(&call)?.replace(policy))?;
     state(call).await
 }
@@ -63,7 +63,10 @@ async fn directory(call: Call) -> Outcome {
     let (topic, router) = (query.text("topic"), query.text("router"));
     let mut directory = Directory::default();
     if let Some(policy) = call.app.access.policy.as_ref().map(PolicyFile::current) {
-        let holder = topic.or(router).and_then(|name| policy.holder(name));
+        // Another namespace's open prefix must not hide the caller's own.
+        let is_declared = |name| policy.engines.values().any(|it| it.topics.contains_key(name));
+        let name = topic.or(router).filter(|name| call.grant.is_local() || is_declared(*name));
+        let holder = name.and_then(|name| policy.holder(name));
         (directory.found, directory.engine) =
             (holder.is_some(), holder.unwrap_or(&policy.engine).into());
         directory.engines =

@@ -171,7 +171,8 @@ async fn settle(
     mut call: Call,
     how: fn(&SettleRequest) -> Result<Settle, &'static str>,
 ) -> Outcome {
-    let target = Target::of(&mut call, &[Scope::Write], Scope::Read).await?;
+    let on_queue = call.grant.to_settle();
+    let target = Target::of(&mut call, on_queue, Scope::Read).await?;
     let request: SettleRequest = target.body(&mut call).await?;
     let pool = Pool { topic: &target.topic, group: request.group.as_deref() };
     target.check(&call.grant, pool.group).and(check_worker(&call, &request.node))?;

@@ -14,6 +14,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use tokio::time::sleep;
 use topics_protocol::ApiError;
+use topics_protocol::relay::START_HEADER;
 
 use super::append::{AppendReply, Written, write};
 use super::subscription::{Subscription, check_width};
@@ -42,15 +43,22 @@ pub(super) fn operations() -> Vec<Operation> {
 }
 
 async fn open(Streaming(mut call): Streaming) -> Outcome {
-    call.query(QUERY)?;
+    call.query(QUERY).and(call.grant.require_some_grant())?;
+    let tells_moves = call.head.headers.contains_key(START_HEADER);
     let (caller, counted) = (Caller::clone(&call), call.enter_stream()?);
     let (response, socket) = websocket::accept(&mut call.head, caller.app.clone())?;
     tokio::spawn(async move {
         if let Some(socket) = socket.await {
             let (follower, unanswered) = (Follower::new(caller.clone()), FuturesOrdered::new());
             let stop = caller.app.stop.clone();
-            let conversation =
-                Conversation { socket, caller, follower, unanswered, heartbeat: HEARTBEAT };
+            let conversation = Conversation {
+                socket,
+                caller,
+                follower,
+                unanswered,
+                heartbeat: HEARTBEAT,
+                tells_moves,
+            };
             tokio::select! {
                 () = conversation.run() => {}
                 () = async { stop.requested().await; sleep(STOP_GRACE).await } => {}
@@ -92,6 +100,7 @@ struct Conversation {
     /// Replies go out in the order of their requests.
     unanswered: FuturesOrdered<BoxFuture<'static, Vec<u8>>>,
     heartbeat: Duration,
+    tells_moves: bool,
 }
 
 impl Conversation {
@@ -147,7 +156,7 @@ impl Conversation {
             self.follower.remove(&topic);
             notices = vec![(Notice::Failed(error), None)];
         }
-        for (notice, _) in notices {
+        for (notice, cursor) in notices {
             let (op, object) = match notice {
                 Notice::Tombstone(object) => ("tombstone", object),
                 Notice::Records(object) => ("record", object),
@@ -157,6 +166,9 @@ impl Conversation {
                     "error",
                     json!({"code": code, "message": message, "topic": topic}).to_string().into(),
                 ),
+                Notice::Moved if self.tells_moves => {
+                    ("moved", json!({"topic": topic, "to_seq": cursor}).to_string().into())
+                }
                 Notice::Moved => continue,
             };
             self.socket.send(join(format!(r#"{{"op":"{op}""#).into_bytes(), &object)).await?;

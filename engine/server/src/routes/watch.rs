@@ -77,7 +77,7 @@ fn cursors(topics: &BTreeMap<Arc<str>, Position>) -> Cursors {
 }
 
 async fn create(mut call: Call) -> Outcome {
-    call.grant.require_somewhere(Scope::Read)?;
+    call.grant.require_somewhere(Scope::Read).and(call.grant.require_some_grant())?;
     let lenient = call.query(CREATE_QUERY)?.flag("lenient")?.unwrap_or(false);
     let request = call.body().await?.if_small()?.parse()?;
     let Subscription { options, topics } = Subscription::of(&call, &request, lenient).await?;

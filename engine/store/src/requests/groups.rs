@@ -137,7 +137,8 @@ impl Store {
         cursor: Seq,
     ) -> Result<(), GroupError> {
         let max = self.options.max_groups;
-        if max > 0 && state.catalog.footprint().groups >= max {
+        // Readers can make groups, and must not keep a manifest from having its own.
+        if max > 0 && state.catalog.footprint().groups >= max && !config.declared {
             return Err(GroupError::TooMany { max });
         }
         let configure = GroupChange::Configure(StoredConfig(config.into()));
