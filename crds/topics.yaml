@@ -15,12 +15,12 @@ spec:
     - jsonPath: .spec.engine
       name: Engine
       type: string
-    - jsonPath: .spec.retention.ttl
+    - jsonPath: .status.retention.ttl.value
       name: TTL
       type: string
-    - jsonPath: .spec.retention.capRecords
+    - jsonPath: .status.retention.capRecords.value
       name: Cap
-      type: integer
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
@@ -37,7 +37,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A durable event log. Deleting this object keeps its records.
+        description: A durable event log. Deleting this object keeps its records, unless deletionPolicy says otherwise.
         properties:
           spec:
             default: {}
@@ -82,6 +82,12 @@ spec:
                   type: object
                 maxItems: 100
                 type: array
+              deletionPolicy:
+                description: What deleting this object does to the records. The default is Retain.
+                enum:
+                - Retain
+                - Delete
+                type: string
               durability:
                 description: 'When a write is acknowledged. The default is fsync: after it is on the disk.'
                 enum:
@@ -262,11 +268,77 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              hold:
+                description: A change that would destroy records, and waits for approval.
+                properties:
+                  cost:
+                    description: What it would destroy.
+                    type: string
+                  policies:
+                    description: The RetentionPolicies that ask for it.
+                    items:
+                      type: string
+                    type: array
+                  pricedAt:
+                    description: When that was worked out.
+                    format: date-time
+                    type: string
+                  token:
+                    description: The value of the annotation topics.dev/approve that lets it through.
+                    type: string
+                required:
+                - cost
+                - pricedAt
+                - token
+                type: object
               observedGeneration:
                 default: -1
                 description: The generation that the conditions describe; -1 until the operator has looked.
                 format: int64
                 type: integer
+              retention:
+                description: The limits in force on the engine.
+                properties:
+                  capBytes:
+                    description: Likewise.
+                    properties:
+                      from:
+                        description: Topic, RetentionPolicy/NAME, or Held for the value from before a held change.
+                        type: string
+                      value:
+                        description: As a manifest would write it.
+                        type: string
+                    required:
+                    - from
+                    - value
+                    type: object
+                  capRecords:
+                    description: Likewise.
+                    properties:
+                      from:
+                        description: Topic, RetentionPolicy/NAME, or Held for the value from before a held change.
+                        type: string
+                      value:
+                        description: As a manifest would write it.
+                        type: string
+                    required:
+                    - from
+                    - value
+                    type: object
+                  ttl:
+                    description: Absent if there is no such limit.
+                    properties:
+                      from:
+                        description: Topic, RetentionPolicy/NAME, or Held for the value from before a held change.
+                        type: string
+                      value:
+                        description: As a manifest would write it.
+                        type: string
+                    required:
+                    - from
+                    - value
+                    type: object
+                type: object
             type: object
         title: Topic
         type: object

@@ -8,6 +8,19 @@ crds:
   # They are upgraded with the release, and kept when it is uninstalled.
   install: true
 
+# Serve only these namespaces, with Roles in place of cluster-wide rights. They must exist. Empty means all.
+watchNamespaces: []
+
+holds:
+  # A change of retention that would destroy unread records, or most of a topic, waits for approval.
+  enabled: true
+
+networkPolicy:
+  # Only sidecars and the operator reach an engine's API, and only the webhooks' port is open on the operator.
+  enabled: false
+  # The NetworkPolicy peers that may reach an engine's metrics.
+  metricsFrom: []
+
 # A TopicEngine spec. It fills in what each TopicEngine leaves out.
 engine:
   storage:
@@ -24,6 +37,10 @@ sidecar:
     limits: {memory: 128Mi}
 
 operator:
+  # One leads, and all serve the webhooks.
+  replicas: 2
+  # How long each step of a CA rotation waits for the kubelets to refresh mounted certificates.
+  caOverlap: 1h
   resources:
     requests: {cpu: 10m, memory: 64Mi}
     limits: {memory: 256Mi}

@@ -117,7 +117,9 @@ impl Manifests {
                 ensure!(api_version == API_VERSION, "apiVersion must be {API_VERSION}");
                 self.add_topic(object, origin)?;
             }
-            _ if ours && kind != "TopicEngine" => bail!("{GROUP} has no kind {kind:?}"),
+            _ if ours && !matches!(kind, "TopicEngine" | "RetentionPolicy") => {
+                bail!("{GROUP} has no kind {kind:?}")
+            }
             _ => _ = self.skipped.insert(kind.to_owned()),
         }
         Ok(())

@@ -3,10 +3,12 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use crate::{Topic, TopicEngine};
+use crate::{RetentionPolicy, Topic, TopicEngine};
 
 /// Fields whose types are Kubernetes' own. Their inner descriptions would be most of the file.
-const BORROWED: [&str; 4] = [
+const BORROWED: [&str; 6] = [
+    "/properties/spec/properties/namespaceSelector",
+    "/properties/spec/properties/topicSelector",
     "/properties/spec/properties/affinity",
     "/properties/spec/properties/resources",
     "/properties/spec/properties/tolerations",
@@ -16,7 +18,9 @@ const IMMUTABLE: [&str; 2] =
     ["/properties/spec/properties/type", "/properties/spec/properties/engine"];
 
 pub fn definitions() -> Vec<Value> {
-    [Topic::crd(), TopicEngine::crd()].map(|definition| complete(json!(definition))).into()
+    [Topic::crd(), TopicEngine::crd(), RetentionPolicy::crd()]
+        .map(|definition| complete(json!(definition)))
+        .into()
 }
 
 fn complete(mut definition: Value) -> Value {

@@ -5,8 +5,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Size, Status};
+use crate::{Count, EngineStatus, Size};
 
+const S3_URL: &str = "^s3://[^/@ ]+(/[^/]+)*/?$";
+const SECRET_NAME: &str = "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
 const NEEDS_A_COLON: &str =
     "each needs a colon, as in room:, so that it can cover no declared topic";
 
@@ -17,7 +19,7 @@ const NEEDS_A_COLON: &str =
     version = "v1alpha1",
     kind = "TopicEngine",
     namespaced,
-    status = "Status"
+    status = "EngineStatus"
 )]
 #[kube(
     doc = "One pod and one volume that hold many topics. Deleting this object keeps the volume."
@@ -62,6 +64,68 @@ pub struct TopicEngineSpec {
     #[schemars(length(max = 100), inner(length(max = 255), regex(pattern = topics_protocol::NAME_PATTERN)))]
     #[schemars(extend("x-kubernetes-validations" = [{"rule": "self.all(it, it.contains(':'))", "message": NEEDS_A_COLON}]))]
     pub open_prefixes: Option<Vec<String>>,
+
+    /// With Manual, a change that needs a restart waits until you delete the pod. The default is Automatic.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("enum" = ["Automatic", "Manual"]))]
+    pub update_strategy: Option<UpdateStrategy>,
+
+    /// Backups on a schedule.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backup: Option<BackupSpec>,
+
+    /// What an empty volume is filled from. It never touches one that holds a store.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restore_from: Option<RestoreSpec>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum UpdateStrategy {
+    Automatic,
+    Manual,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct BackupSpec {
+    /// Where to, as s3://bucket/path.
+    #[schemars(length(max = 1024), regex(pattern = S3_URL))]
+    pub url: String,
+
+    /// A Secret whose keys are AWS_ variables, such as AWS_ACCESS_KEY_ID and AWS_ENDPOINT_URL.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = SECRET_NAME))]
+    pub secret_name: Option<String>,
+
+    /// A cron line, in UTC. The default is every hour.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 256), regex(pattern = r"^(@[a-z]+|[^ ]+( +[^ ]+){4,5})$"))]
+    pub schedule: Option<String>,
+
+    /// How many to keep; 0 keeps all. The default is 24.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keep: Option<Count>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct RestoreSpec {
+    /// Where from, as s3://bucket/path.
+    #[schemars(length(max = 1024), regex(pattern = S3_URL))]
+    pub url: String,
+
+    /// As for backup.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = SECRET_NAME))]
+    pub secret_name: Option<String>,
+
+    /// A backup's id, or a store's for its newest. It is needed if several stores have backups there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64))]
+    pub backup: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -92,6 +156,9 @@ impl TopicEngineSpec {
             priority_class_name: self.priority_class_name.or(defaults.priority_class_name),
             image: self.image.or(defaults.image),
             open_prefixes: self.open_prefixes.or(defaults.open_prefixes),
+            update_strategy: self.update_strategy.or(defaults.update_strategy),
+            backup: self.backup.or(defaults.backup),
+            restore_from: self.restore_from,
         }
     }
 

@@ -4,14 +4,26 @@ mod access;
 mod definitions;
 mod engine;
 mod readers;
+mod retention;
 mod status;
 mod topic;
 mod units;
 
 pub use access::AccessSpec;
 pub use definitions::definitions;
-pub use engine::{StorageSpec, TopicEngine, TopicEngineSpec};
+pub use engine::{
+    BackupSpec, RestoreSpec, StorageSpec, TopicEngine, TopicEngineSpec, UpdateStrategy,
+};
 pub use readers::{GroupSpec, GroupStart, ROUTE_PREFIX, RouteSpec, route_cycle};
-pub use status::Status;
-pub use topic::{DEFAULT_ENGINE, Declaration, QueueSpec, Retention, SpecError, Topic, TopicSpec};
+pub use retention::{
+    APPROVE, Limit, Limits, RetentionPolicy, RetentionPolicySpec, Terms, approval_token, approves,
+    govern, is_stricter,
+};
+pub use status::{
+    EngineDetails, EngineStatus, Hold, InForce, PolicyDetails, PolicyStatus, RetentionInForce,
+    Status, TopicDetails, TopicStatus,
+};
+pub use topic::{
+    DEFAULT_ENGINE, Declaration, DeletionPolicy, QueueSpec, Retention, SpecError, Topic, TopicSpec,
+};
 pub use units::{Count, Period, Size};

@@ -1,4 +1,4 @@
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
-pub struct Status {
+pub struct Status<Details> {
     /// The generation that the conditions describe; -1 until the operator has looked.
     #[serde(default = "unobserved")]
     pub observed_generation: i64,
@@ -15,13 +15,16 @@ pub struct Status {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+
+    #[serde(flatten)]
+    pub details: Details,
 }
 
 fn unobserved() -> i64 {
     -1
 }
 
-impl Status {
+impl<Details> Status<Details> {
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == kind)
     }
@@ -29,4 +32,87 @@ impl Status {
     pub fn is(&self, kind: &str) -> bool {
         self.condition(kind).is_some_and(|condition| condition.status == "True")
     }
+}
+
+pub type TopicStatus = Status<TopicDetails>;
+pub type EngineStatus = Status<EngineDetails>;
+pub type PolicyStatus = Status<PolicyDetails>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct TopicDetails {
+    /// The limits in force on the engine.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retention: Option<RetentionInForce>,
+
+    /// A change that would destroy records, and waits for approval.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hold: Option<Hold>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RetentionInForce {
+    /// Absent if there is no such limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ttl: Option<InForce>,
+    /// Likewise.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cap_records: Option<InForce>,
+    /// Likewise.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cap_bytes: Option<InForce>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct InForce {
+    /// As a manifest would write it.
+    pub value: String,
+    /// Topic, RetentionPolicy/NAME, or Held for the value from before a held change.
+    pub from: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Hold {
+    /// The value of the annotation topics.dev/approve that lets it through.
+    pub token: String,
+    /// What it would destroy.
+    pub cost: String,
+    /// When that was worked out.
+    pub priced_at: Time,
+    /// The RetentionPolicies that ask for it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub policies: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct EngineDetails {
+    /// The id of the store on the volume. A volume without it is taken for lost.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub store_id: Option<String>,
+
+    /// Whether that store never held a record, and is giving way to one in another storage class.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_moving: bool,
+
+    /// The first 100 topics that are kept with no Topic.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub orphans: Vec<String>,
+
+    /// What could cost data later, though the engine serves.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct PolicyDetails {
+    /// The value of the annotation topics.dev/approve that lets this spec through on every Topic.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
 }

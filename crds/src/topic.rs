@@ -8,7 +8,7 @@ use topics_protocol::{
     check_name,
 };
 
-use crate::{AccessSpec, Count, GroupSpec, Period, RouteSpec, Size, Status, readers};
+use crate::{AccessSpec, Count, GroupSpec, Period, RouteSpec, Size, TopicStatus, readers};
 
 /// The engine that the operator creates by itself.
 pub const DEFAULT_ENGINE: &str = "default";
@@ -17,12 +17,22 @@ const EVENTS_KEEP_NOTHING: &str = "events are not kept, so they take no durabili
 
 /// The config of the topic with this object's name.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[kube(group = "topics.dev", version = "v1alpha1", kind = "Topic", namespaced, status = "Status")]
-#[kube(doc = "A durable event log. Deleting this object keeps its records.")]
-#[kube(printcolumn = r#"{"name": "Engine", "type": "string", "jsonPath": ".spec.engine"}"#)]
-#[kube(printcolumn = r#"{"name": "TTL", "type": "string", "jsonPath": ".spec.retention.ttl"}"#)]
 #[kube(
-    printcolumn = r#"{"name": "Cap", "type": "integer", "jsonPath": ".spec.retention.capRecords"}"#
+    group = "topics.dev",
+    version = "v1alpha1",
+    kind = "Topic",
+    namespaced,
+    status = "TopicStatus"
+)]
+#[kube(
+    doc = "A durable event log. Deleting this object keeps its records, unless deletionPolicy says otherwise."
+)]
+#[kube(printcolumn = r#"{"name": "Engine", "type": "string", "jsonPath": ".spec.engine"}"#)]
+#[kube(
+    printcolumn = r#"{"name": "TTL", "type": "string", "jsonPath": ".status.retention.ttl.value"}"#
+)]
+#[kube(
+    printcolumn = r#"{"name": "Cap", "type": "string", "jsonPath": ".status.retention.capRecords.value"}"#
 )]
 #[kube(validation = Rule::new("!has(self.spec.queue) || self.spec.type == 'queue'").message("spec.queue needs spec.type: queue"))]
 #[kube(validation = Rule::new("self.spec.?queue.?deadLetter.orValue('') != self.metadata.name").message("spec.queue.deadLetter must name another topic"))]
@@ -64,6 +74,17 @@ pub struct TopicSpec {
     #[schemars(length(max = 40), regex(pattern = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
     #[schemars(extend("default" = DEFAULT_ENGINE))]
     pub engine: Option<String>,
+
+    /// What deleting this object does to the records. The default is Retain.
+    #[schemars(with = "Option<String>", extend("enum" = ["Retain", "Delete"]))]
+    pub deletion_policy: Option<DeletionPolicy>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum DeletionPolicy {
+    Retain,
+    Delete,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

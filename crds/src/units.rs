@@ -66,6 +66,17 @@ fn period_pattern() -> String {
 }
 
 impl Period {
+    /// In days and less, since few think of 30d as 4w2d.
+    pub fn of_ms(mut ms: u64) -> Period {
+        let part = |&(unit, size): &(&str, u64)| {
+            let count = ms / size;
+            ms %= size;
+            (count > 0).then(|| format!("{count}{unit}"))
+        };
+        let text = String::from_iter(PERIOD_UNITS[1..].iter().filter_map(part));
+        Period(if text.is_empty() { "0s".into() } else { text })
+    }
+
     pub fn to_ms(&self) -> Result<u64, String> {
         let refuse = || format!("{:?} is not a period; {PERIOD_ADVICE}", self.0);
         let (mut rest, mut units, mut total) = (self.0.as_str(), PERIOD_UNITS.iter(), 0);
@@ -109,6 +120,24 @@ inline_schema!(Size, {
 });
 
 impl Size {
+    /// In the largest unit that is exact.
+    pub fn of_bytes(bytes: u64) -> Size {
+        let units = [
+            ("Ti", 1 << 40),
+            ("T", 1_000_000_000_000),
+            ("Gi", 1 << 30),
+            ("G", 1_000_000_000),
+            ("Mi", 1 << 20),
+            ("M", 1_000_000),
+            ("Ki", 1 << 10),
+        ];
+        let (unit, size) = units
+            .into_iter()
+            .find(|&(_, size)| bytes > 0 && bytes.is_multiple_of(size))
+            .unwrap_or(("", 1));
+        Size(format!("{}{unit}", bytes / size))
+    }
+
     /// Rounds a fraction of a byte up, as Kubernetes does.
     pub fn to_bytes(&self) -> Result<u64, String> {
         parse_size(&self.0).ok_or_else(|| format!("{:?} is not a size; {SIZE_ADVICE}", self.0))
@@ -162,6 +191,7 @@ mod tests {
         ];
         for (text, ms) in good {
             assert_eq!(read(text), Some(ms), "{text}");
+            assert_eq!(Period::of_ms(ms).to_ms(), Ok(ms));
         }
         for text in
             ["", "7", "d", "1.5h", "30m1h", "1s1s", "7 d", "7D", "-1s", "1h30", "99999999999w"]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::{Stream, StreamExt};
 use k8s_openapi::NamespaceResourceScope;
-use kube::api::PostParams;
+use kube::api::{ListParams, PostParams};
 use kube::runtime::controller::{self, Action};
 use kube::runtime::events::{Event, EventType, Recorder};
 use kube::runtime::watcher;
@@ -12,13 +12,15 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use topics_service::tls;
+use tokio::sync::watch;
 
-use crate::names::{MANAGED_BY, MANAGER};
+use crate::names::{self, MANAGED_BY, MANAGER};
 use crate::policy::Policies;
+use crate::retention::Retention;
+use crate::seen::Seen;
 use crate::settings::Settings;
 use crate::status::{Phase, Verdict};
-use crate::trust::Authority;
+use crate::trust::Trust;
 
 /// How often a healthy object is checked for drift.
 pub const RESYNC: Duration = Duration::from_secs(30);
@@ -43,14 +45,15 @@ impl<K> Object for K where
 {
 }
 
+pub type Scope<'a> = Option<&'a str>;
+
 /// What the controllers and the webhook share.
 pub struct Context {
     pub client: Client,
     pub settings: Settings,
-    pub authority: Authority,
+    pub trust: Trust,
     pub policies: Policies,
-    /// The connection pool for all engines, which shows the operator's certificate.
-    pub engines: topics_protocol::client::Client,
+    pub retention: Retention,
     recorder: Recorder,
 }
 
@@ -89,14 +92,11 @@ pub fn is_ours(object: &impl Object) -> bool {
 
 impl Context {
     pub async fn new(client: Client, settings: Settings) -> anyhow::Result<Self> {
-        let authority = Authority::load(&client, &settings).await?;
-        let own = authority.issue_client()?;
-        let tls = tls::client(Some(authority.certificate.as_bytes()), Some(own.identity()))?;
         Ok(Context {
             recorder: Recorder::new(client.clone(), MANAGER.into()),
-            engines: topics_protocol::client::Client::new("", tls),
+            trust: Trust::load(&client, &settings).await?,
             policies: Policies::default(),
-            authority,
+            retention: Retention::default(),
             client,
             settings,
         })
@@ -106,8 +106,35 @@ impl Context {
         Api::namespaced(self.client.clone(), namespace)
     }
 
+    /// Each namespace that is served, or `None` for all.
+    pub fn scopes(&self) -> Vec<Scope<'_>> {
+        match &self.settings.watch_namespaces[..] {
+            [] => vec![None],
+            listed => listed.iter().map(|it| Some(it.as_str())).collect(),
+        }
+    }
+
+    pub fn api_in<K: Object>(&self, scope: Scope<'_>) -> Api<K> {
+        scope.map_or_else(|| Api::all(self.client.clone()), |namespace| self.api(namespace))
+    }
+
+    /// From the API server, not from a cache.
+    pub async fn list<K: Object>(&self, namespace: &str) -> kube::Result<Vec<Seen<K>>> {
+        Ok(self.api(namespace).list(&ListParams::default()).await?.items)
+    }
+
+    pub fn engine(&self, namespace: &str, name: &str) -> topics_protocol::client::Client {
+        self.trust.engines().at(&names::engine_url(namespace, name))
+    }
+
     /// Events are a courtesy, so a failure to write one fails nothing.
-    pub async fn event(&self, object: &impl Object, type_: EventType, reason: &str, note: &str) {
+    pub async fn event(
+        &self,
+        object: &impl Resource<DynamicType = ()>,
+        type_: EventType,
+        reason: &str,
+        note: &str,
+    ) {
         // The API server refuses a longer note.
         let note = Some(note[..note.floor_char_boundary(1000)].to_owned());
         let event = Event {
@@ -123,9 +150,13 @@ impl Context {
     }
 }
 
-pub fn retry_later<K: Object>(object: Arc<K>, error: &kube::Error, _: Arc<Context>) -> Action {
+pub fn retry_later<K: Resource<DynamicType = ()>>(
+    object: Arc<K>,
+    error: &kube::Error,
+    _: Arc<Context>,
+) -> Action {
     let (kind, namespace, name) = (K::kind(&()), object.namespace(), object.name_any());
-    tracing::warn!(%kind, namespace, name, %error, "cannot write the status");
+    tracing::warn!(%kind, namespace, name, %error, "cannot write to the object");
     Action::requeue(RETRY)
 }
 
@@ -139,4 +170,11 @@ pub async fn drive<T>(
             tracing::warn!(%error, "a watch failed");
         }
     }
+}
+
+/// One item for each change, to have a controller look at everything again.
+pub fn changes<T: Send + Sync>(of: &watch::Sender<T>) -> impl Stream<Item = ()> + use<T> {
+    futures::stream::unfold(of.subscribe(), async |mut it| {
+        it.changed().await.ok().map(|()| ((), it))
+    })
 }

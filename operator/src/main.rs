@@ -2,8 +2,12 @@
 
 mod context;
 mod engine;
+mod leader;
 mod names;
 mod policy;
+mod retention;
+mod seen;
+mod self_test;
 mod settings;
 mod status;
 mod topic;
@@ -13,29 +17,51 @@ mod webhook;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, bail};
 use clap::Parser;
+use futures::future::join_all;
 use topics_service::Stop;
 
 use crate::context::Context;
+use crate::self_test::SelfTest;
 use crate::settings::Settings;
 
 #[tokio::main(worker_threads = 2)]
 async fn main() -> ExitCode {
-    let settings = Settings::parse();
     topics_service::init_logging();
-    topics_service::exit_code(run(settings).await)
+    topics_service::exit_code(match std::env::args().nth(1).as_deref() {
+        Some("self-test") => SelfTest::parse_from(std::env::args().skip(1)).run().await,
+        _ => run(Settings::parse()).await,
+    })
 }
 
+/// Every replica serves the webhooks.
 async fn run(settings: Settings) -> Result<()> {
     let stop = Stop::on_signal()?;
     let client = kube::Client::try_default().await.context("cannot find the Kubernetes API")?;
     let context = Arc::new(Context::new(client, settings).await?);
-    // A reconcile may be cut off at any point, since the next one starts from what it finds.
+    let leading = leader::lead(&context, &stop, || control(&context));
     tokio::select! {
-        served = webhook::serve(context.clone(), stop) => served,
-        () = engine::controller(context.clone()) => anyhow::bail!("the TopicEngine controller ended"),
-        () = policy::controller(context.clone()) => anyhow::bail!("the policy controller ended"),
-        () = topic::controller(context.clone()) => anyhow::bail!("the Topic controller ended"),
+        ended = async { tokio::try_join!(webhook::serve(context.clone(), stop.clone()), leading) } => ended.map(drop),
+        never = trust::follow(&context) => match never {},
+        () = retention::follow(&context) => bail!("the watch on RetentionPolicies ended"),
+    }
+}
+
+/// The leader's work. It may be cut off at any point, since each reconcile starts from what it finds.
+async fn control(context: &Arc<Context>) {
+    context.policies.forget();
+    let in_scope = async |scope| {
+        tokio::select! {
+            () = engine::controller(context.clone(), scope) => {}
+            () = policy::controller(context.clone(), scope) => {}
+            () = topic::controller(context.clone(), scope) => {}
+        }
+    };
+    tokio::select! {
+        _ = join_all(context.scopes().into_iter().map(in_scope)) => {}
+        () = retention::controller(context.clone()) => {}
+        never = policy::signing_keys::follow(context) => match never {},
+        never = trust::maintain(context) => match never {},
     }
 }

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 pub const MANAGER: &str = "topics-operator";
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const ENGINE_LABEL: &str = "topics.dev/engine";
+pub const INJECT_LABEL: &str = "topics.dev/inject";
 pub const ENGINE_PORT: u16 = 4000;
 /// The Service in front of all of a namespace's engines. No engine's own can have this name.
 pub const DIRECTORY: &str = "topic-directory";

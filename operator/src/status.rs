@@ -2,14 +2,16 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
-use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use kube::runtime::controller::Action;
 use kube::runtime::events::EventType;
+use kube::{Api, Resource, ResourceExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::json;
 use topics_crds::Status;
 
-use crate::context::{Context, Object, RESYNC, RETRY};
+use crate::context::{Context, RESYNC, RETRY};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Phase {
@@ -18,6 +20,8 @@ pub enum Phase {
     Reconciling,
     /// Someone has to act.
     Stalled,
+    /// None of the three.
+    Paused,
 }
 
 /// It is also an error, so that any step can end a reconcile with one.
@@ -50,7 +54,12 @@ impl From<anyhow::Error> for Verdict {
     }
 }
 
-fn next_status(before: &Status, generation: i64, verdict: &Verdict, now: Timestamp) -> Status {
+fn next_status<D: Default>(
+    before: &Status<D>,
+    generation: i64,
+    verdict: &Verdict,
+    now: Timestamp,
+) -> Status<D> {
     let condition = |phase: Phase| {
         let (type_, holds) = (format!("{phase:?}"), phase == verdict.phase);
         let status = if holds { "True" } else { "False" };
@@ -73,20 +82,28 @@ fn next_status(before: &Status, generation: i64, verdict: &Verdict, now: Timesta
 
 impl Context {
     /// Writes the status if it changed, and says when to look again.
-    pub async fn report<K: Object>(
+    pub async fn report<
+        K: Resource<DynamicType = ()> + DeserializeOwned,
+        D: Clone + Default + PartialEq + Serialize,
+    >(
         &self,
+        api: Api<K>,
         object: &K,
-        before: Option<&Status>,
-        verdict: Verdict,
+        before: Option<&Status<D>>,
+        (verdict, details): (Verdict, D),
     ) -> kube::Result<Action> {
         let before = before.cloned().unwrap_or_default();
         let generation = object.meta().generation.unwrap_or_default();
-        let status = next_status(&before, generation, &verdict, Timestamp::now());
+        let mut status = next_status(&before, generation, &verdict, Timestamp::now());
+        status.details = details;
         if status != before {
             // The version makes sure that it lands on the object it describes, not on a successor.
-            let metadata = json!({"resourceVersion": object.resource_version()});
-            let patch = Patch::Merge(json!({"metadata": metadata, "status": status}));
-            let api = self.api::<K>(&object.namespace().unwrap_or_default());
+            let patch = json!([
+                {"op": "replace", "path": "/metadata/resourceVersion", "value": object.resource_version()},
+                {"op": "add", "path": "/status", "value": status},
+            ]);
+            let patch =
+                Patch::<()>::Json(serde_json::from_value(patch).map_err(kube::Error::SerdeError)?);
             match api.patch_status(&object.name_any(), &PatchParams::default(), &patch).await {
                 // The change that got there first brings another reconcile.
                 Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {
@@ -113,7 +130,7 @@ mod tests {
     fn the_same_verdict_changes_nothing_and_a_new_one_moves_only_its_conditions() {
         let at = |second| Timestamp::from_second(second).unwrap();
         let waiting = Phase::Reconciling.because("Starting", "soon");
-        let first = next_status(&Status::default(), 1, &waiting, at(1));
+        let first = next_status(&Status::<()>::default(), 1, &waiting, at(1));
         assert_eq!(next_status(&first, 1, &waiting, at(2)), first);
 
         let ready = next_status(&first, 1, &Phase::Ready.because("Applied", "done"), at(3));

@@ -3,12 +3,14 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use crate::{Call, Events, Socket, until};
 
 const END: &str = "end";
+const PACE: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 struct Load {
@@ -104,7 +106,11 @@ impl Load {
     }
 
     fn numbers(&self, producer: usize) -> impl Iterator<Item = String> {
-        let next = move || format!("{producer}-{}", self.progress[producer].fetch_add(1, Relaxed));
+        let next = move || {
+            // So that the load leaves a small machine room to restart things.
+            thread::sleep(PACE);
+            format!("{producer}-{}", self.progress[producer].fetch_add(1, Relaxed))
+        };
         std::iter::repeat_with(next).take_while(|_| !self.is_over.load(Relaxed))
     }
 

@@ -27,3 +27,25 @@ namespace: {{ .Release.Namespace | quote }}
 {{- $image := $root.Values.image -}}
 {{ trimSuffix "/" $image.registry }}/topics-{{ last . }}:{{ $image.tag | default $root.Chart.AppVersion }}
 {{- end }}
+
+{{- define "topics.containerSecurity" -}}
+runAsNonRoot: true
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities: {drop: [ALL]}
+seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{/* What the webhooks have in common. Takes the root context and a path. */}}
+{{- define "topics.webhook" -}}
+{{- $root := first . -}}
+admissionReviewVersions: [v1]
+# The operator sets caBundle, so that the chart renders the same every time.
+clientConfig:
+  service: {name: {{ include "topics.name" $root }}, namespace: {{ $root.Release.Namespace | quote }}, path: {{ last . }}}
+{{- with $root.Values.watchNamespaces }}
+namespaceSelector:
+  matchExpressions:
+    - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson . }}}
+{{- end }}
+{{- end }}

@@ -4,7 +4,7 @@ kind: Deployment
 metadata:
   {{- include "topics.namespacedMetadata" . | nindent 2 }}
 spec:
-  replicas: 1
+  replicas: {{ .Values.operator.replicas }}
   selector:
     matchLabels:
       {{- include "topics.selector" . | nindent 6 }}
@@ -15,6 +15,13 @@ spec:
     spec:
       serviceAccountName: {{ include "topics.name" . }}
       enableServiceLinks: false
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "topics.selector" . | nindent 14 }}
       {{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" }}
       {{- with get $.Values.operator $field }}
       {{ $field }}: {{ toJson . }}
@@ -29,6 +36,16 @@ spec:
             - {{ printf "--engine-defaults=%s" (toJson $engine) | quote }}
             - {{ printf "--sidecar-image=%s" (include "topics.image" (list . "sidecar")) | quote }}
             - {{ printf "--sidecar-resources=%s" (toJson (.Values.sidecar.resources | default dict)) | quote }}
+            - --ca-overlap={{ .Values.operator.caOverlap }}
+            {{- with .Values.watchNamespaces }}
+            - --watch-namespaces={{ join "," . }}
+            {{- end }}
+            {{- if not .Values.holds.enabled }}
+            - --no-holds
+            {{- end }}
+            {{- if .Values.networkPolicy.enabled }}
+            - {{ printf "--network-policy=%s" (toJson .Values.networkPolicy.metricsFrom) | quote }}
+            {{- end }}
           env:
             - {name: TOPICS_LOG, value: {{ .Values.operator.logLevel | quote }}}
           ports:
@@ -44,8 +61,19 @@ spec:
           resources: {{ toJson .Values.operator.resources }}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
-            runAsNonRoot: true
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-            seccompProfile: {type: RuntimeDefault}
+            {{- include "topics.containerSecurity" . | nindent 12 }}
+{{- if .Values.networkPolicy.enabled }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "topics.namespacedMetadata" . | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "topics.selector" . | nindent 6 }}
+  policyTypes: [Ingress]
+  # From anywhere, since no selector can name the API server.
+  ingress:
+    - ports: [{port: webhook}]
+{{- end }}

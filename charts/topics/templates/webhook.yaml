@@ -14,13 +14,7 @@ metadata:
   {{- include "topics.metadata" . | nindent 2 }}
 webhooks:
   - name: inject.topics.dev
-    admissionReviewVersions: [v1]
-    # The operator sets caBundle, so that the chart renders the same every time.
-    clientConfig:
-      service:
-        name: {{ include "topics.name" . }}
-        namespace: {{ .Release.Namespace | quote }}
-        path: /inject
+    {{- include "topics.webhook" (list . "/inject") | nindent 4 }}
     # Only labelled pods come here, so failing closed holds up no others.
     objectSelector:
       matchLabels:
@@ -33,3 +27,22 @@ webhooks:
     # It publishes the CA in the pod's namespace, if that is not done yet.
     sideEffects: NoneOnDryRun
     timeoutSeconds: 10
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  {{- include "topics.metadata" . | nindent 2 }}
+webhooks:
+  - name: warn.topics.dev
+    {{- include "topics.webhook" (list . "/warn") | nindent 4 }}
+    # It only warns of what a change would destroy. The hold does not depend on it.
+    failurePolicy: Ignore
+    rules:
+      - {apiGroups: [topics.dev], apiVersions: [v1alpha1], resources: [topics, retentionpolicies], operations: [CREATE, UPDATE]}
+    matchConditions:
+      - name: spec-or-labels
+        expression: >-
+          oldObject == null || object.spec != oldObject.spec ||
+          object.metadata.?labels.orValue({}) != oldObject.metadata.?labels.orValue({})
+    sideEffects: None
+    timeoutSeconds: 5

@@ -1,3 +1,4 @@
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +10,8 @@ use object_store::prefix::PrefixStore;
 use object_store::{Certificate, ClientOptions, ObjectStore, RetryConfig};
 
 const RETRY_FOR: Duration = Duration::from_secs(30);
+/// As a variable it names a file. Among credentials it is that file.
+const CA_BUNDLE: &str = "AWS_CA_BUNDLE";
 const MAX_RETRIES: usize = 5;
 /// A transfer may take as long as it needs, while it moves.
 const STALL_TIMEOUT: Duration = Duration::from_secs(120);
@@ -23,11 +26,20 @@ impl Location {
     /// `url` is `s3://bucket/path`, `file:///path` or a path. It makes no request, and creates a
     /// missing directory only if `create`.
     pub fn open(url: &str, create: bool) -> Result<Self> {
+        Location::open_with(url, create, None)
+    }
+
+    /// Each file in `credentials` stands for the `AWS_` variable of its name, as in a mounted Secret.
+    pub fn open_with(
+        url: &str,
+        create: bool,
+        credentials: Option<&std::path::Path>,
+    ) -> Result<Self> {
         let objects: Arc<dyn ObjectStore> = match url.split_once("://").unwrap_or(("file", url)) {
             ("s3", rest) => {
                 let (bucket, path) = rest.split_once('/').unwrap_or((rest, ""));
                 ensure!(!bucket.is_empty() && !bucket.contains('@'), "expected s3://bucket/path");
-                Arc::new(PrefixStore::new(s3(bucket)?.build()?, Path::parse(path)?))
+                Arc::new(PrefixStore::new(s3(bucket, credentials)?.build()?, Path::parse(path)?))
             }
             ("file", path) => {
                 ensure!(!path.is_empty(), "the backup location is empty");
@@ -48,14 +60,26 @@ impl Location {
     }
 }
 
-fn s3(bucket: &str) -> Result<AmazonS3Builder> {
+fn s3(bucket: &str, credentials: Option<&std::path::Path>) -> Result<AmazonS3Builder> {
     // It fails only if there is one already.
     #[expect(
         deprecated,
         reason = "for lacking post-quantum key exchange; the operator uses it too"
     )]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let builder = AmazonS3Builder::from_env().with_bucket_name(bucket);
+    let mut builder = AmazonS3Builder::from_env();
+    for file in credentials.map(std::fs::read_dir).transpose()?.into_iter().flatten() {
+        let path = file?.path();
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        if let Some(key) = name.parse().ok().filter(|_| name.starts_with("aws_")) {
+            let text =
+                std::fs::read_to_string(&path).with_context(|| format!("cannot read {path:?}"))?;
+            builder = builder.with_config(key, text.trim_start_matches('\u{feff}').trim());
+        }
+    }
+    let builder = builder.with_bucket_name(bucket);
+    let bundle = credentials.map(|it| it.join(CA_BUNDLE)).filter(|it| it.exists());
+    let bundle = bundle.or(std::env::var_os(CA_BUNDLE).map(PathBuf::from));
     // With none of these it would ask an instance's metadata address, and take long to fail.
     let sources = [
         Key::AccessKeyId,
@@ -79,15 +103,15 @@ fn s3(bucket: &str) -> Result<AmazonS3Builder> {
         retry_timeout: RETRY_FOR,
         ..RetryConfig::default()
     };
-    Ok(builder.with_client_options(trusting_roots(options)?).with_retry(retry))
+    Ok(builder.with_client_options(trusting_roots(options, bundle)?).with_retry(retry))
 }
 
 /// The image has no certificates of its own, so the public roots are built in.
-fn trusting_roots(options: ClientOptions) -> Result<ClientOptions> {
+fn trusting_roots(options: ClientOptions, bundle: Option<PathBuf>) -> Result<ClientOptions> {
     let public =
         webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().map(|root| Certificate::from_der(root));
     let mut roots = public.collect::<Result<Vec<_>, _>>()?;
-    if let Some(path) = std::env::var_os("AWS_CA_BUNDLE") {
+    if let Some(path) = bundle {
         let bundle =
             std::fs::read(&path).with_context(|| format!("cannot read AWS_CA_BUNDLE, {path:?}"))?;
         roots.extend(Certificate::from_pem_bundle(&bundle)?);

@@ -18,6 +18,7 @@ mod seq;
 mod start;
 mod tombstone;
 mod topic;
+pub mod volume;
 mod watch;
 mod whole;
 

@@ -13,6 +13,7 @@ use crate::backups::BackupFigures;
 use crate::budget::Budget;
 use crate::fairness::Windows;
 use crate::metrics::Responses;
+use crate::volume::Volume;
 
 /// What all requests share.
 pub(crate) struct App {
@@ -30,6 +31,7 @@ pub(crate) struct App {
     pub scraping: Mutex<()>,
     pub responses: Responses,
     pub backups: BackupFigures,
+    pub volume: Volume,
     pub streams: Count,
     pub windows: Windows,
 }
@@ -48,6 +50,7 @@ impl App {
             scraping: Mutex::default(),
             responses: Responses::default(),
             backups: BackupFigures::default(),
+            volume: Volume::default(),
             streams: Count::default(),
             windows: Windows::default(),
         }

@@ -1,7 +1,8 @@
 //! Backups on a schedule.
 
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -34,6 +35,10 @@ pub(crate) struct BackupSettings {
     /// How many backups to keep; 0 keeps all
     #[arg(long, env = "TOPICS_BACKUP_KEEP", default_value_t = 24)]
     backup_keep: u64,
+
+    /// A directory of files named as the AWS_ variables that they stand for, read at each backup
+    #[arg(long, env = "TOPICS_BACKUP_CREDENTIALS_DIR")]
+    backup_credentials_dir: Option<PathBuf>,
 }
 
 fn schedule(line: &str) -> Result<Arc<Cron>> {
@@ -47,9 +52,22 @@ impl BackupSettings {
         self.backup_url.as_ref().is_some_and(|url| !url.is_empty())
     }
 
-    pub fn location(&self) -> Result<Option<Location>> {
-        let url = self.backup_url.as_ref().filter(|_| self.are_on());
-        url.map(|url| Location::open(url, true)).transpose().context("TOPICS_BACKUP_URL")
+    /// Credentials that may yet be mounted are no reason not to serve.
+    pub fn check(&self) -> Result<()> {
+        if self.are_on() && self.backup_credentials_dir.is_none() {
+            self.location()?;
+        }
+        Ok(())
+    }
+
+    fn location(&self) -> Result<Location> {
+        let url = self.backup_url.as_deref().unwrap_or_default();
+        Location::open_with(
+            url,
+            true,
+            self.backup_credentials_dir.as_deref().filter(|it| it.is_dir()),
+        )
+        .context("TOPICS_BACKUP_URL")
     }
 }
 
@@ -57,16 +75,18 @@ impl BackupSettings {
 pub(crate) struct BackupFigures {
     pub last_taken_ms: AtomicU64,
     pub failures: AtomicU64,
+    pub has_failed: AtomicBool,
 }
 
 /// It may be dropped at any point: a backup counts only once it is whole.
-pub(crate) async fn on_schedule(app: Arc<App>, location: Location) {
+pub(crate) async fn on_schedule(app: Arc<App>) {
     let (BackupSettings { backup_schedule, backup_keep, .. }, figures) =
         (&app.settings.backup, &app.backups);
     let open = || OsDisk::open_for_backup(&app.settings.data_dir);
+    let location = || app.settings.backup.location();
     let last_taken = async {
         let store = block_in_place(|| anyhow::Ok(Image::take(&open()?, |_| false)?.store))?;
-        location.last_taken_ms(store).await
+        location()?.last_taken_ms(store).await
     };
     let mut has_failed = false;
     match last_taken.await {
@@ -76,7 +96,8 @@ pub(crate) async fn on_schedule(app: Arc<App>, location: Location) {
     while let Ok(next) = backup_schedule.find_next_occurrence(&Utc::now(), false) {
         let wait = (next - Utc::now()).to_std().unwrap_or_default();
         sleep(if has_failed { wait.min(RETRY) } else { wait }).await;
-        let done = async { location.back_up(&open()?, *backup_keep, &mut |_, _| {}).await }.await;
+        let done =
+            async { location()?.back_up(&open()?, *backup_keep, &mut |_, _| {}).await }.await;
         has_failed = done.is_err();
         // A failed prune is not tried again at once: each try would add a backup, and age the rest out.
         let pruned =
@@ -86,6 +107,7 @@ pub(crate) async fn on_schedule(app: Arc<App>, location: Location) {
                     |pruned| tracing::info!(%id, size_bytes, copied_bytes, pruned, "backed up"),
                 )
             });
+        figures.has_failed.store(pruned.is_err(), Relaxed);
         if let Err(error) = pruned {
             figures.failures.fetch_add(1, Relaxed);
             tracing::error!(error = describe(&error), "a backup failed");

@@ -9,8 +9,8 @@ use rustls::ServerConfig;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::{block_in_place, spawn_blocking};
-use topics_backup::Location;
 use topics_service::{Server, Stop, announce_port, bind, serve};
+use topics_store::offline::Directory;
 use topics_store::{OsDisk, Store, SystemClock, Workers};
 
 use crate::access::Access;
@@ -21,7 +21,6 @@ use crate::{Settings, routes};
 pub struct Engine {
     app: Arc<App>,
     disk: OsDisk,
-    backups: Option<Location>,
     address: SocketAddr,
     listener: TcpListener,
     tls: Option<watch::Receiver<Arc<ServerConfig>>>,
@@ -32,7 +31,7 @@ impl Engine {
     pub async fn bind(mut settings: Settings) -> Result<Engine> {
         crate::memory::give_back_large_buffers();
         settings.fit_to_memory();
-        let backups = settings.backup.location()?;
+        settings.backup.check()?;
         let (access, tls) = (Access::new(&settings)?, settings.tls.follow()?);
         let stop = Stop::on_signal().context("cannot listen for signals")?;
         let listener = bind(&settings.host, settings.port).await?;
@@ -53,7 +52,7 @@ impl Engine {
             announce_port(address, path)?;
         }
         let app = Arc::new(App::new(settings, access, stop));
-        Ok(Engine { app, disk, backups, address, listener, tls, metrics_listener })
+        Ok(Engine { app, disk, address, listener, tls, metrics_listener })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -66,7 +65,7 @@ impl Engine {
 
     /// Serves until SIGTERM or SIGINT. `prepare` gets the recovered store before any request does.
     pub async fn run(self, prepare: impl FnOnce(&Store) -> Result<()>) -> Result<()> {
-        let Engine { app, disk, backups, address, listener, tls, metrics_listener } = self;
+        let Engine { app, disk, address, listener, tls, metrics_listener } = self;
         let stop = app.stop.clone();
         // The ports answer during recovery, so that probes can tell slow from dead.
         let mut server = Server::new(routes::api(app.clone()), stop.clone());
@@ -80,8 +79,15 @@ impl Engine {
             tokio::spawn(serve(listener, routes::metrics_only(app.clone()), stop.clone()));
         }
 
-        let options = app.settings.store_options();
-        let open = move || Store::open(Arc::new(disk), Arc::new(SystemClock), options);
+        let (disk, clock, options) =
+            (Arc::new(disk), Arc::new(SystemClock), app.settings.store_options());
+        let directory = Directory { disk, clock, options };
+        tokio::select! {
+            biased;
+            started = crate::volume::await_start(&app, &directory) => started?,
+            () = stop.requested() => return Ok(serving.await?),
+        }
+        let open = move || Store::open(directory.disk, directory.clock, directory.options);
         let store = spawn_blocking(open).await?;
         let store =
             Arc::new(store.with_context(|| format!("cannot open {:?}", app.settings.data_dir))?);
@@ -91,8 +97,8 @@ impl Engine {
         if prepared.is_ok() {
             app.store.get_or_init(|| store.clone());
             tracing::info!(%address, topics = store.statistics().topics, "ready");
-            if let Some(location) = backups {
-                tokio::spawn(crate::backups::on_schedule(app.clone(), location));
+            if app.settings.backup.are_on() {
+                tokio::spawn(crate::backups::on_schedule(app.clone()));
             }
             tokio::select! {
                 () = stop.requested() => tracing::info!("stopping"),

@@ -9,6 +9,7 @@ mod caller;
 mod commands;
 mod engine;
 mod fairness;
+mod files;
 mod follow;
 #[cfg(any(fuzzing, test))]
 pub use request::fuzzing;
@@ -24,6 +25,7 @@ mod settings;
 mod shapes;
 mod stream;
 mod tls;
+mod volume;
 mod websocket;
 
 pub use commands::Command;

@@ -1,13 +1,11 @@
 //! The engine's volume claim. It has no owner, so nothing that is deleted takes the data along.
 
-use anyhow::Result;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim as Claim;
 use kube::ResourceExt;
-use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use serde_json::{Value, json};
 use topics_crds::{Size, TopicEngine, TopicEngineSpec};
 
-use crate::context::{Context, get_or_create, is_ours};
+use crate::context::is_ours;
 use crate::names;
 use crate::status::{Phase, Verdict};
 
@@ -31,7 +29,14 @@ impl Wanted {
         })
     }
 
-    fn resources(&self) -> Value {
+    pub fn claim(&self, engine: &str) -> Value {
+        json!({
+            "metadata": {"name": names::of_engine(engine), "labels": names::engine_labels(engine)},
+            "spec": {"accessModes": ["ReadWriteOnce"], "storageClassName": self.class, "resources": self.resources()},
+        })
+    }
+
+    pub fn resources(&self) -> Value {
         let size = match self.bytes {
             bytes if bytes.is_multiple_of(1 << 20) => format!("{}Mi", bytes >> 20),
             bytes => bytes.to_string(),
@@ -41,7 +46,7 @@ impl Wanted {
 }
 
 #[derive(Debug, PartialEq)]
-enum Step {
+pub enum Step {
     Keep,
     /// The claim was never bound, so it holds nothing.
     Replace,
@@ -49,7 +54,7 @@ enum Step {
     ReportClass,
 }
 
-fn decide(claim: &Claim, wanted: &Wanted) -> Step {
+pub fn decide(claim: &Claim, wanted: &Wanted) -> Step {
     let bytes = |quantity: &Value| Size(quantity.as_str()?.to_owned()).to_bytes().ok();
     let fields = json!(claim);
     let requested = bytes(&fields["spec"]["resources"]["requests"]["storage"]);
@@ -70,48 +75,15 @@ fn decide(claim: &Claim, wanted: &Wanted) -> Step {
     }
 }
 
-/// Brings the claim as near to `wanted` as is safe, and says what remains.
-pub async fn converge(
-    context: &Context,
-    engine: &TopicEngine,
-    wanted: &Wanted,
-) -> Result<Option<Verdict>> {
-    let (namespace, engine_name) = (engine.namespace().unwrap_or_default(), engine.name_any());
-    let (api, name) = (context.api::<Claim>(&namespace), names::of_engine(&engine_name));
-    let new = || {
-        Ok(json!({
-            "metadata": {"name": name, "labels": names::engine_labels(&engine_name)},
-            "spec": {"accessModes": ["ReadWriteOnce"], "storageClassName": wanted.class, "resources": wanted.resources()},
-        }))
-    };
-    let claim: Claim = get_or_create(&context.api(&namespace), &name, new).await?;
-    match decide(&claim, wanted) {
-        Step::Keep => {}
-        Step::Replace => {
-            // If it was bound since it was read, this fails. The next reconcile makes the new one.
-            let preconditions =
-                Preconditions { resource_version: claim.resource_version(), uid: claim.uid() };
-            api.delete(&name, &DeleteParams::default().preconditions(preconditions)).await?;
-        }
-        Step::Grow => {
-            let patch = Patch::Merge(json!({"spec": {"resources": wanted.resources()}}));
-            if let Err(error) = api.patch(&name, &PatchParams::default(), &patch).await {
-                let cause = Verdict::from(anyhow::Error::from(error));
-                let message = format!("claim {name} did not grow: {}", cause.message);
-                return Ok(Some(cause.phase.because("VolumeCannotGrow", message)));
-            }
-        }
-        Step::ReportClass => {
-            let class = claim.spec.and_then(|spec| spec.storage_class_name).unwrap_or_default();
-            let message = format!(
-                "claim {name} stays in class {class:?}. To move, copy the records to Topics on \
-                 another TopicEngine; or, giving up all that is on it, delete pvc/{name} and \
-                 pod/{name}-0; or put spec.storage.className back"
-            );
-            return Ok(Some(Phase::Stalled.because("StorageClassDiffers", message)));
-        }
-    }
-    Ok(None)
+pub fn how_to_move(claim: &Claim) -> Verdict {
+    let (name, class) =
+        (claim.name_any(), claim.spec.as_ref().and_then(|it| it.storage_class_name.as_deref()));
+    let message = format!(
+        "claim {name} stays in class {:?}. To move, stop its writers, wait for a backup, delete pvc/{name} \
+         and pod/{name}-0, and restore as the status will then say; or put spec.storage.className back",
+        class.unwrap_or_default()
+    );
+    Phase::Stalled.because("StorageClassDiffers", message)
 }
 
 #[cfg(test)]

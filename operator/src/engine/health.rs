@@ -2,27 +2,42 @@
 
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
+use topics_crds::{EngineStatus, TopicEngineSpec, UpdateStrategy};
 
 use crate::status::{Phase, Verdict};
 
-const STARTING: &str = "Starting";
-const UNSCHEDULABLE: &str = "Unschedulable";
+pub const STARTING: &str = "Starting";
+pub const UNSCHEDULABLE: &str = "Unschedulable";
+pub const CLASS_MISSING: &str = "StorageClassMissing";
+pub const CLAIM_UNBOUND: &str = "ClaimUnbound";
+pub const VOLUME_LOST: &str = "VolumeLost";
+pub const MOVING: &str = "Moving";
+pub const RESTORING: &str = "Restoring";
+pub const RESTORE_FAILED: &str = "RestoreFailed";
 const IMAGE_UNAVAILABLE: &str = "ImageUnavailable";
 const CRASHING: &str = "Crashing";
 
-/// Whether this reason means that no pod is serving. With any other trouble, such as a refused
-/// edit or a claim that cannot grow, the old pod may well be.
-pub fn is_down(reason: &str) -> bool {
-    [STARTING, UNSCHEDULABLE, IMAGE_UNAVAILABLE, CRASHING].contains(&reason)
+/// Whether no pod is serving. With any other trouble, such as a refused edit or a claim that cannot
+/// grow, the old pod may well be.
+pub fn is_down(status: &EngineStatus) -> bool {
+    let of_pod = [STARTING, UNSCHEDULABLE, IMAGE_UNAVAILABLE, CRASHING];
+    let of_volume = [CLASS_MISSING, CLAIM_UNBOUND, VOLUME_LOST, MOVING, RESTORING, RESTORE_FAILED];
+    status
+        .condition("Ready")
+        .is_none_or(|ready| of_pod.iter().chain(&of_volume).any(|it| *it == ready.reason))
 }
 
-/// Whether the pod is ready, and is the one that the current spec asks for.
-pub fn is_up(set: &StatefulSet) -> bool {
-    set.status.as_ref().is_some_and(|status| {
-        status.observed_generation == set.metadata.generation
-            && (status.replicas, status.updated_replicas, status.ready_replicas)
-                == (1, Some(1), Some(1))
+/// Whether the pod is the one that the spec asks for.
+pub fn is_current(set: &StatefulSet) -> bool {
+    set.status.as_ref().is_some_and(|it| {
+        it.observed_generation == set.metadata.generation && it.updated_replicas == Some(1)
     })
+}
+
+/// Whether the pod is ready, and is not about to be replaced.
+pub fn is_up(set: &StatefulSet, spec: &TopicEngineSpec) -> bool {
+    set.status.as_ref().is_some_and(|it| (it.replicas, it.ready_replicas) == (1, Some(1)))
+        && (is_current(set) || spec.update_strategy == Some(UpdateStrategy::Manual))
 }
 
 pub fn why_down(name: &str, pod: Option<&Pod>) -> Verdict {
@@ -74,7 +89,10 @@ mod tests {
     fn a_ready_pod_of_the_old_spec_is_not_up() {
         let up = |observed, updated| {
             let status = json!({"observedGeneration": observed, "replicas": 1, "readyReplicas": 1, "updatedReplicas": updated});
-            is_up(&from_value(json!({"metadata": {"generation": 2}, "status": status})).unwrap())
+            is_up(
+                &from_value(json!({"metadata": {"generation": 2}, "status": status})).unwrap(),
+                &TopicEngineSpec::default(),
+            )
         };
         assert!(up(2, 1) && !up(1, 1) && !up(2, 0));
     }

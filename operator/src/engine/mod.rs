@@ -1,90 +1,154 @@
-//! The TopicEngine controller: a claim, a Service and a StatefulSet of one.
+//! The TopicEngine controller: a claim, a Service and a StatefulSet of one, and the store on them.
 
 mod claim;
 mod health;
 mod objects;
+mod recovery;
+mod storage;
+mod warnings;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
+use axum::http::Method;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{Pod, Service, ServiceAccount};
-use kube::api::{Patch, PatchParams};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
+use kube::ResourceExt;
+use kube::api::{DeleteParams, Patch, PatchParams};
 use kube::runtime::controller::{Action, Config};
+use kube::runtime::events::EventType;
 use kube::runtime::{Controller, watcher};
-use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
-use topics_crds::TopicEngine;
+use tokio::time::timeout;
+use topics_crds::{EngineDetails, TopicEngine, TopicEngineSpec};
 use topics_protocol::policy::{ADMIN_ACCOUNT, VIEWER_ACCOUNT};
+use topics_protocol::volume::VolumeState;
 
-use crate::context::{Context, Object, check_ours, drive, get_or_create, retry_later};
+pub use self::health::is_down;
+use self::storage::Storage;
+use crate::context::{
+    Context, Object, Scope, check_ours, drive, get_or_create, is_ours, retry_later,
+};
 use crate::names::{self, DIRECTORY, MANAGED_BY, MANAGER};
+use crate::seen::Seen;
 use crate::status::{Phase, Verdict};
 
-pub use health::is_down;
-
 const CONCURRENCY: u16 = 8;
+const ENGINE_TIMEOUT: Duration = Duration::from_secs(5);
+/// A new engine waits to be told how to start, and nothing announces that it does.
+const WHILE_STARTING: Duration = Duration::from_secs(1);
 
-pub async fn controller(context: Arc<Context>) {
-    let client = &context.client;
+pub async fn controller(context: Arc<Context>, scope: Scope<'_>) {
     let ours = || watcher::Config::default().labels(&format!("{MANAGED_BY}={MANAGER}"));
-    let controller = Controller::new(Api::all(client.clone()), watcher::Config::default())
-        .owns(Api::<StatefulSet>::all(client.clone()), ours())
-        .owns(Api::<Service>::all(client.clone()), ours())
+    let controller = Controller::new(context.api_in(scope), watcher::Config::default())
+        .owns(context.api_in::<StatefulSet>(scope), ours())
+        .owns(context.api_in::<Service>(scope), ours())
         .with_config(Config::default().concurrency(CONCURRENCY));
     drive(controller.run(reconcile, retry_later, context)).await;
 }
 
-async fn reconcile(engine: Arc<TopicEngine>, context: Arc<Context>) -> kube::Result<Action> {
+async fn reconcile(engine: Arc<Seen<TopicEngine>>, context: Arc<Context>) -> kube::Result<Action> {
     if engine.metadata.deletion_timestamp.is_some() {
         return Ok(Action::await_change());
     }
-    let verdict = converge(&engine, &context).await.unwrap_or_else(Verdict::from);
-    context.report(&*engine, engine.status.as_ref(), verdict).await
+    let before = engine.status.clone().unwrap_or_default().details;
+    let mut details = before.clone();
+    let verdict = converge(&engine, &context, &mut details).await.unwrap_or_else(Verdict::from);
+    for warning in details.warnings.iter().filter(|it| !before.warnings.contains(it)) {
+        context.event(&*engine, EventType::Warning, "AtRisk", warning).await;
+    }
+    let (api, is_starting) =
+        (context.api(&engine.namespace().unwrap_or_default()), verdict.reason == health::STARTING);
+    let action = context.report(api, &*engine, engine.status.as_ref(), (verdict, details)).await?;
+    Ok(if is_starting { Action::requeue(WHILE_STARTING) } else { action })
 }
 
-async fn converge(engine: &TopicEngine, context: &Context) -> Result<Verdict> {
+async fn converge(
+    engine: &Seen<TopicEngine>,
+    context: &Context,
+    details: &mut EngineDetails,
+) -> Result<Verdict> {
+    engine.check()?;
     let (namespace, name) =
         (engine.namespace().unwrap_or_default(), names::of_engine(&engine.name_any()));
     let spec = engine.spec.clone().or(context.settings.engine_defaults.clone());
-    let wanted = match claim::Wanted::of(engine, &spec) {
-        Ok(wanted) => wanted,
-        Err(problem) => return Ok(Phase::Stalled.because("InvalidSpec", problem)),
-    };
-    context.certify_engines(&namespace).await?;
-    for account in [VIEWER_ACCOUNT, ADMIN_ACCOUNT] {
-        let api = context.api::<ServiceAccount>(&namespace);
-        check_ours(&get_or_create(&api, account, || Ok(objects::account(account))).await?)?;
-    }
-    apply::<Service>(context, &namespace, DIRECTORY, objects::directory()).await?;
-    let volume_problem = claim::converge(context, engine, &wanted).await?;
-    apply::<Service>(context, &namespace, &name, objects::service(engine)).await?;
-    let set = objects::stateful_set(engine, &spec);
-    let set = apply::<StatefulSet>(context, &namespace, &name, set).await?;
+    let wanted = objects::check_schedule(&spec).and_then(|()| claim::Wanted::of(engine, &spec));
+    let wanted = wanted.map_err(|problem| Phase::Stalled.because("InvalidSpec", problem))?;
+    let client = context.engine(&namespace, &engine.name_any());
+    let volume =
+        timeout(ENGINE_TIMEOUT, client.call::<VolumeState>(Method::GET, "/v0/volume", None::<&()>))
+            .await;
+    let volume = volume.ok().and_then(Result::ok);
 
-    if health::is_up(&set) {
-        return Ok(volume_problem.unwrap_or_else(|| Phase::Ready.because("Serving", "serving")));
+    let mut storage = Storage::find(context, engine, &client, details).await?;
+    let claim_problem = storage.converge_claim(&wanted, volume.as_ref()).await?;
+    let set = apply_all(engine, &spec, context).await;
+    // A spec that Kubernetes refuses must not keep a running engine from its store.
+    let store_problem = storage.converge_store(&spec, volume.as_ref()).await?;
+    let set = set?;
+    if let Some(verdict) = store_problem {
+        return Ok(verdict);
+    }
+    if let Some(volume) = volume.filter(|it| it.store.is_some() && health::is_up(&set, &spec)) {
+        let warnings =
+            warnings::gather(context, engine, storage.claim.as_ref(), &set, &volume).await?;
+        (details.orphans, details.warnings) = (volume.orphans, warnings);
+        return Ok(claim_problem.unwrap_or_else(|| Phase::Ready.because("Serving", "serving")));
     }
     let pod = context.api::<Pod>(&namespace).get_opt(&format!("{name}-0")).await?;
-    let mut verdict = health::why_down(&name, pod.as_ref());
-    verdict.message.extend(volume_problem.map(|problem| format!("; also, {}", problem.message)));
+    let verdict = health::why_down(&name, pod.as_ref());
+    let mut verdict = storage.explain(verdict).await?;
+    verdict.message.extend(claim_problem.map(|problem| format!("; also, {}", problem.message)));
     Ok(verdict)
+}
+
+async fn apply_all(
+    engine: &TopicEngine,
+    spec: &TopicEngineSpec,
+    context: &Context,
+) -> Result<StatefulSet> {
+    let (namespace, name) =
+        (&engine.namespace().unwrap_or_default(), &names::of_engine(&engine.name_any()));
+    context.certify_engines(namespace).await?;
+    for account in [VIEWER_ACCOUNT, ADMIN_ACCOUNT] {
+        let api = context.api::<ServiceAccount>(namespace);
+        check_ours(&get_or_create(&api, account, || Ok(objects::account(account))).await?)?;
+    }
+    let policies = context.api::<NetworkPolicy>(namespace);
+    match objects::network_policy(engine, &context.settings) {
+        Some(wanted) => _ = apply::<NetworkPolicy>(context, engine, name, wanted).await?,
+        None if policies.get_opt(name).await?.is_some_and(|it| is_ours(&it)) => {
+            policies.delete(name, &DeleteParams::default()).await?;
+        }
+        None => {}
+    }
+    apply::<Service>(context, engine, DIRECTORY, objects::directory()).await?;
+    apply::<Service>(context, engine, name, objects::service(engine)).await?;
+    apply(context, engine, name, objects::stateful_set(engine, spec)).await
 }
 
 /// Applies `wanted` unless the object already matches it, so that nothing is written at rest.
 async fn apply<K: Object>(
     context: &Context,
-    namespace: &str,
+    engine: &TopicEngine,
     name: &str,
     wanted: Value,
 ) -> Result<K> {
-    let api = context.api::<K>(namespace);
-    if let Some(live) = api.get_opt(name).await? {
-        check_ours(&live)?;
+    let api = context.api::<K>(&engine.namespace().unwrap_or_default());
+    let live = api.get_opt(name).await?;
+    if let Some(live) = &live {
+        check_ours(live)?;
         if objects::contains(&json!(live), &wanted) {
-            return Ok(live);
+            return Ok(live.clone());
         }
     }
-    let parameters = PatchParams::apply(MANAGER).force();
-    Ok(api.patch(name, &parameters, &Patch::Apply(wanted)).await?)
+    let applied =
+        api.patch(name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(&wanted)).await?;
+    if live.is_some_and(|live| objects::contains(&json!(live.meta()), &wanted["metadata"])) {
+        let note = format!("{} {name} had been edited, and was put back", K::kind(&()));
+        context.event(engine, EventType::Warning, "DriftRepaired", &note).await;
+    }
+    Ok(applied)
 }

@@ -2,12 +2,16 @@
 
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
-use topics_crds::{TopicEngine, TopicEngineSpec};
+use topics_crds::{TopicEngine, TopicEngineSpec, UpdateStrategy};
 
 use crate::names::{
-    self, CA_FILE, DIRECTORY, ENGINE_LABEL, ENGINE_PORT, MANAGED_BY, MANAGER, TLS_SECRET, USER_ID,
+    self, CA_FILE, DIRECTORY, ENGINE_LABEL, ENGINE_PORT, INJECT_LABEL, MANAGED_BY, MANAGER,
+    TLS_SECRET, USER_ID,
 };
+use crate::settings::Settings;
 
+pub const BACKUP_CREDENTIALS: &str = "/credentials/backup";
+pub const RESTORE_CREDENTIALS: &str = "/credentials/restore";
 const METRICS_PORT: u16 = 9090;
 const DATA_DIR: &str = "/data";
 const TLS_DIR: &str = "/tls";
@@ -37,6 +41,8 @@ fn owned(engine: &TopicEngine, api_version: &str, kind: &str, spec: Value) -> Va
 pub fn service(engine: &TopicEngine) -> Value {
     let spec = json!({
         "selector": names::engine_labels(&engine.name_any()),
+        // The operator has to reach an engine that has no store yet. That one refuses all others.
+        "publishNotReadyAddresses": true,
         "ports": [{"name": "api", "port": ENGINE_PORT, "targetPort": "api"}],
     });
     owned(engine, "v1", "Service", spec)
@@ -59,10 +65,88 @@ pub fn account(name: &str) -> Value {
     json!({"metadata": {"name": name, "labels": {MANAGED_BY: MANAGER}}, "automountServiceAccountToken": false})
 }
 
+/// Sidecars anywhere and the operator may reach the API.
+pub fn network_policy(engine: &TopicEngine, settings: &Settings) -> Option<Value> {
+    let peer = |namespace: Value, labels: Value| json!({"namespaceSelector": namespace, "podSelector": {"matchLabels": labels}});
+    let own = json!({"matchLabels": {"kubernetes.io/metadata.name": settings.namespace}});
+    let callers = [
+        peer(json!({}), json!({INJECT_LABEL: "true"})),
+        peer(own, json!({"app.kubernetes.io/name": settings.name})),
+    ];
+    let mut ingress = vec![json!({"ports": [{"port": ENGINE_PORT}], "from": callers})];
+    // To Kubernetes, an empty list of peers means everyone.
+    let scrapers = Some(settings.network_policy.as_ref()?).filter(|it| it.get(0).is_some());
+    ingress.extend(scrapers.map(|from| json!({"ports": [{"port": METRICS_PORT}], "from": from})));
+    let selector = json!({"matchLabels": names::engine_labels(&engine.name_any())});
+    let spec = json!({"podSelector": selector, "policyTypes": ["Ingress"], "ingress": ingress});
+    Some(owned(engine, "networking.k8s.io/v1", "NetworkPolicy", spec))
+}
+
+/// An engine would refuse to start with it.
+pub fn check_schedule(spec: &TopicEngineSpec) -> Result<(), String> {
+    let Some(line) = spec.backup.as_ref().and_then(|it| it.schedule.as_ref()) else {
+        return Ok(());
+    };
+    let next = line
+        .parse::<croner::Cron>()
+        .and_then(|it| it.find_next_occurrence(&chrono::Utc::now(), false));
+    next.map(drop).map_err(|error| format!("spec.backup.schedule: {error}"))
+}
+
+/// Each volume's name, source and path. A Secret of credentials that is missing stops only what needs it.
+fn mounts(engine: &str, spec: &TopicEngineSpec) -> Vec<(&'static str, Value, &'static str)> {
+    let secret = |name: &String| json!({"secret": {"secretName": name, "optional": true}});
+    let backup = spec.backup.as_ref().and_then(|it| it.secret_name.as_ref());
+    let restore = spec.restore_from.as_ref().and_then(|it| it.secret_name.as_ref());
+    let mut mounts = vec![
+        (
+            "data",
+            json!({"persistentVolumeClaim": {"claimName": names::of_engine(engine)}}),
+            DATA_DIR,
+        ),
+        ("tls", json!({"secret": {"secretName": TLS_SECRET}}), TLS_DIR),
+    ];
+    mounts.extend(backup.map(|it| ("backup", secret(it), BACKUP_CREDENTIALS)));
+    mounts.extend(restore.map(|it| ("restore", secret(it), RESTORE_CREDENTIALS)));
+    mounts
+}
+
+fn variables(spec: &TopicEngineSpec) -> Vec<Value> {
+    let mut all = vec![
+        ("HOST", Some("::".into())),
+        ("PORT", Some(ENGINE_PORT.to_string())),
+        ("METRICS_PORT", Some(METRICS_PORT.to_string())),
+        ("DATA_DIR", Some(DATA_DIR.into())),
+        ("TLS_CERT_FILE", Some(format!("{TLS_DIR}/tls.crt"))),
+        ("TLS_KEY_FILE", Some(format!("{TLS_DIR}/tls.key"))),
+        ("OPERATOR_CA_FILE", Some(format!("{TLS_DIR}/{CA_FILE}"))),
+    ];
+    if let Some(backup) = &spec.backup {
+        all.extend([
+            ("BACKUP_URL", Some(backup.url.clone())),
+            ("BACKUP_SCHEDULE", backup.schedule.clone()),
+            ("BACKUP_KEEP", backup.keep.map(|it| it.0.to_string())),
+            ("BACKUP_CREDENTIALS_DIR", Some(BACKUP_CREDENTIALS.into())),
+        ]);
+    }
+    all.into_iter()
+        .filter_map(|(name, value)| {
+            Some(json!({"name": format!("TOPICS_{name}"), "value": value?}))
+        })
+        .collect()
+}
+
 /// A StatefulSet, because it never starts a pod while the last one might still be running.
 pub fn stateful_set(engine: &TopicEngine, spec: &TopicEngineSpec) -> Value {
     let name = engine.name_any();
     let (object_name, labels) = (names::of_engine(&name), names::engine_labels(&name));
+    let (mut volumes, mut paths) = (Vec::new(), Vec::new());
+    for (name, mut volume, path) in mounts(&name, spec) {
+        volume["name"] = name.into();
+        volumes.push(volume);
+        paths.push(json!({"name": name, "mountPath": path}));
+    }
+    let is_manual = spec.update_strategy == Some(UpdateStrategy::Manual);
     let mut pod = json!({
         "automountServiceAccountToken": false,
         // A Service named `topics` would otherwise set TOPICS_PORT.
@@ -73,8 +157,8 @@ pub fn stateful_set(engine: &TopicEngine, spec: &TopicEngineSpec) -> Value {
         "tolerations": spec.tolerations,
         "affinity": spec.affinity,
         "priorityClassName": spec.priority_class_name,
-        "containers": [container(spec)],
-        "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": object_name}}, {"name": "tls", "secret": {"secretName": TLS_SECRET}}],
+        "containers": [container(spec, paths)],
+        "volumes": volumes,
     });
     if let Some(fields) = pod.as_object_mut() {
         fields.retain(|_, value| !value.is_null());
@@ -84,6 +168,7 @@ pub fn stateful_set(engine: &TopicEngine, spec: &TopicEngineSpec) -> Value {
         "serviceName": object_name,
         // The ordered policy would not replace a pod that a bad spec has broken.
         "podManagementPolicy": "Parallel",
+        "updateStrategy": {"type": if is_manual { "OnDelete" } else { "RollingUpdate" }},
         "selector": {"matchLabels": labels},
         "template": {
             "metadata": {"labels": labels},
@@ -93,7 +178,7 @@ pub fn stateful_set(engine: &TopicEngine, spec: &TopicEngineSpec) -> Value {
     owned(engine, "apps/v1", "StatefulSet", set)
 }
 
-fn container(spec: &TopicEngineSpec) -> Value {
+fn container(spec: &TopicEngineSpec, mounts: Vec<Value>) -> Value {
     let probe = |path, period, failures| {
         let request = json!({"path": path, "port": "api", "scheme": "HTTPS"});
         json!({"httpGet": request, "periodSeconds": period, "timeoutSeconds": 5, "failureThreshold": failures})
@@ -101,15 +186,7 @@ fn container(spec: &TopicEngineSpec) -> Value {
     json!({
         "name": "engine",
         "image": spec.image,
-        "env": [
-            {"name": "TOPICS_HOST", "value": "::"},
-            {"name": "TOPICS_PORT", "value": ENGINE_PORT.to_string()},
-            {"name": "TOPICS_METRICS_PORT", "value": METRICS_PORT.to_string()},
-            {"name": "TOPICS_DATA_DIR", "value": DATA_DIR},
-            {"name": "TOPICS_TLS_CERT_FILE", "value": format!("{TLS_DIR}/tls.crt")},
-            {"name": "TOPICS_TLS_KEY_FILE", "value": format!("{TLS_DIR}/tls.key")},
-            {"name": "TOPICS_OPERATOR_CA_FILE", "value": format!("{TLS_DIR}/{CA_FILE}")},
-        ],
+        "env": variables(spec),
         "ports": [
             {"name": "api", "containerPort": ENGINE_PORT},
             {"name": "metrics", "containerPort": METRICS_PORT},
@@ -119,7 +196,7 @@ fn container(spec: &TopicEngineSpec) -> Value {
         "resources": spec.resources.clone().unwrap_or_default(),
         "securityContext": names::container_security(),
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "volumeMounts": [{"name": "data", "mountPath": DATA_DIR}, {"name": "tls", "mountPath": TLS_DIR, "readOnly": true}],
+        "volumeMounts": mounts,
     })
 }
 

@@ -1,17 +1,37 @@
 //! From a namespace's manifests to its policy.
 
 use kube::ResourceExt;
-use topics_crds::{Topic, TopicEngine, TopicEngineSpec};
+use topics_crds::{DEFAULT_ENGINE, Topic, TopicEngine, TopicEngineSpec};
 use topics_protocol::policy::{Holdings, Policy};
 
 use crate::names;
+use crate::seen::Seen;
+
+/// Those that an engine serves, and those that an older engine has. A name that moved would start
+/// again as an empty log, so a new engine takes none. The chart's are for the default engine alone.
+pub fn open_prefixes(
+    engine: &TopicEngine,
+    all: &[Seen<TopicEngine>],
+    defaults: &TopicEngineSpec,
+) -> (Vec<String>, Vec<String>) {
+    let listed = |it: &TopicEngine| {
+        let default = defaults.open_prefixes.as_ref().filter(|_| it.name_any() == DEFAULT_ENGINE);
+        it.spec.open_prefixes.as_ref().or(default).cloned().unwrap_or_default()
+    };
+    let age = |it: &TopicEngine| (it.creation_timestamp(), it.name_any());
+    let taken =
+        Vec::from_iter(all.iter().filter(|it| age(it) < age(engine)).flat_map(|it| listed(it)));
+    listed(engine)
+        .into_iter()
+        .partition(|own| !taken.iter().any(|it| it.starts_with(own) || own.starts_with(it)))
+}
 
 /// All of it but the signing keys, and which engine it is for. A Topic that is gone has no grants,
 /// which closes its retained records to apps.
 pub fn policy(
     namespace: &str,
-    engines: &[TopicEngine],
-    topics: &[Topic],
+    engines: &[Seen<TopicEngine>],
+    topics: &[Seen<Topic>],
     defaults: &TopicEngineSpec,
 ) -> Policy {
     let mut policy = Policy::default();
@@ -19,8 +39,7 @@ pub fn policy(
     for engine in engines {
         let mut holdings = Holdings::default();
         holdings.url = names::engine_url(namespace, &engine.name_any());
-        holdings.open_prefixes =
-            engine.spec.clone().or(defaults.clone()).open_prefixes.unwrap_or_default();
+        holdings.open_prefixes = open_prefixes(engine, engines, defaults).0;
         policy.engines.insert(engine.name_any(), holdings);
     }
     for topic in topics.iter().filter(|topic| topic.metadata.deletion_timestamp.is_none()) {
@@ -37,9 +56,33 @@ mod tests {
 
     use super::*;
 
+    fn seen<K: serde::de::DeserializeOwned>(
+        name: &str,
+        day: &str,
+        spec: serde_json::Value,
+    ) -> Seen<K> {
+        let metadata =
+            json!({"name": name, "creationTimestamp": format!("2026-01-{day}T00:00:00Z")});
+        from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
+    }
+
+    #[test]
+    fn a_newer_engine_takes_no_name_from_an_older_one() {
+        let engines = [
+            seen("default", "01", json!({})),
+            seen("big", "02", json!({"openPrefixes": ["r:big:", "s:"]})),
+            seen("plain", "03", json!({})),
+        ];
+        let defaults = from_value(json!({"openPrefixes": ["r:"]})).unwrap();
+        let all = engines
+            .each_ref()
+            .map(|it: &Seen<TopicEngine>| json!(open_prefixes(it, &engines, &defaults)));
+        assert_eq!(all, [json!([["r:"], []]), json!([["s:"], ["r:big:"]]), json!([[], []])]);
+    }
+
     #[test]
     fn no_access_means_the_namespace_an_empty_list_nobody_and_a_missing_engine_nothing() {
-        let topic = |name, spec| Topic::new(name, from_value(spec).unwrap());
+        let topic = |name, spec| seen(name, "01", spec);
         let listed = json!([{"serviceAccount": "a", "allow": ["write"]}, {"serviceAccount": "b", "namespace": "bank", "allow": ["read"], "groups": ["g"]}]);
         let topics = [
             topic("open", json!({})),
@@ -47,7 +90,7 @@ mod tests {
             topic("listed", json!({"access": listed})),
             topic("waiting", json!({"engine": "absent"})),
         ];
-        let engines = [TopicEngine::new("default", TopicEngineSpec::default())];
+        let engines = [seen("default", "01", json!({}))];
         let policy = policy(
             "shop",
             &engines,

@@ -1,28 +1,29 @@
 //! Gives each engine its namespace's policy: the grants, the signing keys and the directory. It is
 //! a controller of its own, so that a grant is taken back whatever else is stalled.
 
-mod compose;
-mod signing_keys;
+pub mod compose;
+pub mod signing_keys;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Context as _, Result, anyhow, bail};
 use axum::http::Method;
-use kube::api::ListParams;
+use kube::ResourceExt;
 use kube::runtime::controller::{Action, Config};
 use kube::runtime::reflector::{ObjectRef, Store};
 use kube::runtime::{Controller, watcher};
-use kube::{Api, ResourceExt};
 use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::timeout;
 use topics_crds::{Topic, TopicEngine};
 use topics_protocol::policy::{Policy, digest};
 
-use crate::context::{Context, RESYNC, drive, retry_later};
-use crate::names;
+use crate::context::{Context, RESYNC, Scope, changes, drive, retry_later};
+use crate::seen::Seen;
+
+type Engine = Seen<TopicEngine>;
 
 const CONCURRENCY: u16 = 16;
 const ENGINE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -37,7 +38,7 @@ struct Delivery {
 }
 
 pub struct Policies {
-    deliveries: watch::Sender<HashMap<ObjectRef<TopicEngine>, Delivery>>,
+    deliveries: watch::Sender<HashMap<ObjectRef<Engine>, Delivery>>,
     /// Or why they are not known.
     signing_keys: watch::Sender<Result<Vec<Value>, String>>,
 }
@@ -50,58 +51,69 @@ impl Default for Policies {
 }
 
 impl Policies {
+    /// Another leader may have delivered since.
+    pub fn forget(&self) {
+        self.deliveries.send_replace(HashMap::new());
+    }
+
+    /// Whether the last policy that an engine took declares this topic on it.
+    pub fn declares(&self, namespace: &str, engine: &str, topic: &str) -> bool {
+        let all = self.deliveries.borrow();
+        all.get(&ObjectRef::new(engine).within(namespace))
+            .is_some_and(|it| it.in_force.as_ref().is_some_and(|it| it.rules(topic).is_some()))
+    }
+
     /// Waits until the Topic's engine has its grants. An error is why it has not.
-    pub async fn until_in_force(&self, topic: &Topic, patience: Duration) -> Result<(), String> {
+    pub async fn until_in_force(&self, topic: &Topic) -> Result<(), String> {
         let (name, namespace) = (topic.name_any(), topic.namespace().unwrap_or_default());
         let engine = ObjectRef::new(topic.spec.engine_name()).within(&namespace);
         let (rules, mut deliveries) = (topic.spec.rules(&namespace), self.deliveries.subscribe());
+        let failure = || self.deliveries.borrow().get(&engine).and_then(|it| it.failure.clone());
+        // An engine that keeps failing must not use up every worker.
+        let patience = if failure().is_some() { RETRY * 3 / 2 } else { ENGINE_TIMEOUT };
         let delivered = deliveries.wait_for(|all| {
             all.get(&engine).and_then(|it| it.in_force.as_ref()?.rules(&name)) == Some(&rules)
         });
-        timeout(patience, delivered).await.map(drop).map_err(|_| {
-            let failure = self.deliveries.borrow().get(&engine).and_then(|it| it.failure.clone());
-            failure.unwrap_or_else(|| "they are on their way".into())
-        })
+        timeout(patience, delivered)
+            .await
+            .map(drop)
+            .map_err(|_| failure().unwrap_or_else(|| "they are on their way".into()))
     }
 }
 
-pub async fn controller(context: Arc<Context>) {
-    let (client, watch) = (&context.client, watcher::Config::default);
-    let controller = Controller::new(Api::<TopicEngine>::all(client.clone()), watch());
+pub async fn controller(context: Arc<Context>, scope: Scope<'_>) {
+    let watch = watcher::Config::default;
+    let controller = Controller::new(context.api_in::<Engine>(scope), watch());
     let (engines, also_engines, known) =
         (controller.store(), controller.store(), controller.store());
-    let (rotated, rotations) = futures::channel::mpsc::channel(1);
     let controller = controller
-        .watches(Api::<Topic>::all(client.clone()), watch(), move |it| beside(&engines, &it))
-        .watches(Api::<TopicEngine>::all(client.clone()), watch(), move |it| {
-            beside(&also_engines, &it)
-        })
-        .reconcile_all_on(rotations)
+        .watches(context.api_in::<Seen<Topic>>(scope), watch(), move |it| beside(&engines, &it))
+        .watches(context.api_in::<Engine>(scope), watch(), move |it| beside(&also_engines, &it))
+        .reconcile_all_on(changes(&context.policies.signing_keys))
         .with_config(Config::default().concurrency(CONCURRENCY));
+    let is_kept = |it: &ObjectRef<Engine>| {
+        scope.is_some() && it.namespace.as_deref() != scope || known.get(it).is_some()
+    };
     let forget_deleted = async {
         loop {
             tokio::time::sleep(RESYNC).await;
-            context
-                .policies
-                .deliveries
-                .send_modify(|all| all.retain(|it, _| known.get(it).is_some()));
+            context.policies.deliveries.send_modify(|all| all.retain(|it, _| is_kept(it)));
         }
     };
     tokio::select! {
         () = drive(controller.run(reconcile, retry_later, context.clone())) => {}
-        () = signing_keys::follow(&context, rotated) => {}
         () = forget_deleted => {}
     }
 }
 
 /// The engines in an object's namespace.
-fn beside(engines: &Store<TopicEngine>, object: &impl ResourceExt) -> Vec<ObjectRef<TopicEngine>> {
+fn beside(engines: &Store<Engine>, object: &impl ResourceExt) -> Vec<ObjectRef<Engine>> {
     let all =
         engines.state().into_iter().filter(|it| it.metadata.namespace == object.meta().namespace);
     all.map(|engine| ObjectRef::from_obj(&*engine)).collect()
 }
 
-async fn reconcile(engine: Arc<TopicEngine>, context: Arc<Context>) -> kube::Result<Action> {
+async fn reconcile(engine: Arc<Engine>, context: Arc<Context>) -> kube::Result<Action> {
     let late = |_| Err(anyhow!("no answer within {ENGINE_TIMEOUT:?}"));
     let delivered = timeout(ENGINE_TIMEOUT, deliver(&engine, &context)).await.unwrap_or_else(late);
     let action = Action::requeue(if delivered.is_ok() { RESYNC } else { RETRY });
@@ -116,16 +128,23 @@ async fn reconcile(engine: Arc<TopicEngine>, context: Arc<Context>) -> kube::Res
 }
 
 /// At rest it only reads.
-async fn deliver(engine: &TopicEngine, context: &Context) -> Result<Policy> {
+async fn deliver(engine: &Engine, context: &Context) -> Result<Policy> {
     let (name, namespace) = (engine.name_any(), engine.namespace().unwrap_or_default());
-    let client = context.engines.clone().at(&names::engine_url(&namespace, &name));
+    let client = context.engine(&namespace, &name);
     let stored: Value = client.call(Method::GET, "/v0/policy", None::<&()>).await?;
+    // No pod is served by a store whose loss would go unnoticed, or by one in a lost one's place.
+    let known = engine.status.as_ref().and_then(|it| it.details.store_id.as_deref());
+    if known.is_none() || stored["store"].as_str() != known {
+        if known.is_some() && stored["digest"].is_string() {
+            client.delete("/v0/policy").await?;
+        }
+        bail!("its store is not the one in its status");
+    }
     let keys = context.policies.signing_keys.borrow().clone();
     let keys =
         keys.map_err(anyhow::Error::msg).context("the cluster's signing keys are not known")?;
-    // Not from a cache: one that was behind would close topics, or open them again.
-    let topics = context.api::<Topic>(&namespace).list(&ListParams::default()).await?.items;
-    let engines = context.api::<TopicEngine>(&namespace).list(&ListParams::default()).await?.items;
+    // A cache that was behind would close topics, or open them again.
+    let (topics, engines) = tokio::try_join!(context.list(&namespace), context.list(&namespace))?;
     let mut policy =
         compose::policy(&namespace, &engines, &topics, &context.settings.engine_defaults);
     (policy.engine, policy.signing_keys) = (name, keys);

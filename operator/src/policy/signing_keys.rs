@@ -1,34 +1,41 @@
 //! The public keys that service account tokens are signed with. They cannot be watched.
 
+use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use axum::http::Request;
-use futures::channel::mpsc::Sender;
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::context::Context;
 
 const READ_EVERY: Duration = Duration::from_secs(5);
+/// While API servers are restarted one by one, each read may reach one that lacks the new key.
+const KEPT_FOR: Duration = Duration::from_secs(300);
 
-/// Sends to `rotated` when they change. While they cannot be read, the last ones stay.
-pub async fn follow(context: &Context, mut rotated: Sender<()>) {
+/// While they cannot be read, the last ones stay.
+pub async fn follow(context: &Context) -> Infallible {
+    let mut seen = BTreeMap::new();
     loop {
-        let read = read(context).await.map_err(|error| topics_service::describe(&error));
+        let read =
+            read(context).await.map_err(|error| topics_service::describe(&error)).map(|keys| {
+                seen.extend(keys.into_iter().map(|key| (key.to_string(), (key, Instant::now()))));
+                seen.retain(|_, (_, at)| at.elapsed() < KEPT_FOR);
+                Vec::from_iter(seen.values().map(|(key, _)| key.clone()))
+            });
         if let Err(error) = &read {
             tracing::warn!(%error, "cannot read the cluster's signing keys");
         }
-        let changed = context.policies.signing_keys.send_if_modified(|keys| {
+        context.policies.signing_keys.send_if_modified(|keys| {
             let changed = *keys != read && (read.is_ok() || keys.is_err());
             if changed {
                 *keys = read;
             }
             changed
         });
-        // A full channel already holds the news.
-        let _ = changed.then(|| rotated.try_send(()));
         sleep(READ_EVERY).await;
     }
 }
@@ -39,9 +46,7 @@ async fn read(context: &Context) -> Result<Vec<Value>> {
         keys: Vec<Value>,
     }
     let request = Request::get("/openid/v1/jwks").body(Vec::new())?;
-    let KeySet { mut keys } = timeout(2 * READ_EVERY, context.client.request(request)).await??;
-    anyhow::ensure!(!keys.is_empty(), "the API server lists none");
-    // Several API servers may list them in different orders.
-    keys.sort_by_key(Value::to_string);
+    let KeySet { keys } = timeout(2 * READ_EVERY, context.client.request(request)).await??;
+    ensure!(keys.iter().any(|key| key["crv"] != "P-521"), "none is for RS256, ES256 or ES384");
     Ok(keys)
 }

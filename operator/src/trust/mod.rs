@@ -1,100 +1,135 @@
-//! The operator's own certificate authority, and what it signs.
+//! The operator's own trust: a CA in a Secret, which every replica follows and the leader rotates.
 
+mod authority;
+mod bundle;
 mod publish;
+mod rotation;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
-use rcgen::{
-    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose, date_time_ymd,
-};
-use serde_json::json;
-use topics_service::tls::Identity;
+use rustls::ServerConfig;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+use topics_protocol::client::Client as Engines;
+use topics_service::{describe, tls};
 
-use crate::context::get_or_create;
-use crate::names::{CA_FILE, MANAGED_BY, MANAGER};
+use self::authority::Authority;
+pub use self::bundle::establish;
+use crate::context::{Context, RESYNC, get_or_create};
 use crate::settings::Settings;
 
-const KEY: &str = "ca.key";
+const READ_EVERY: Duration = Duration::from_secs(3);
 
-pub struct Authority {
-    /// As PEM.
-    pub certificate: String,
-    issuer: Issuer<'static, KeyPair>,
+/// This replica's certificates. Their keys never leave the process.
+pub struct Trust {
+    current: watch::Sender<(Arc<Authority>, Engines)>,
+    pub webhook: watch::Sender<Arc<ServerConfig>>,
 }
 
-/// As PEM.
-pub struct Issued {
-    pub certificate: String,
-    pub key: String,
+fn secret_name(settings: &Settings) -> String {
+    format!("{}-ca", settings.name)
 }
 
-impl Issued {
-    pub fn identity(&self) -> Identity<'_> {
-        Identity { certificate: self.certificate.as_bytes(), key: self.key.as_bytes() }
-    }
+/// It has no owner, so old and new pods agree on it through any upgrade or reinstall.
+async fn read(client: &Client, settings: &Settings) -> Result<Secret> {
+    let (api, name) = (Api::namespaced(client.clone(), &settings.namespace), secret_name(settings));
+    let secret = get_or_create(&api, &name, || rotation::first(&name, Timestamp::now())).await;
+    secret.with_context(|| format!("cannot get or create Secret {name}"))
 }
 
-fn authority_parameters() -> CertificateParams {
-    let mut parameters = CertificateParams::default();
-    parameters.distinguished_name.push(DnType::CommonName, "topics operator CA");
-    parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-    parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-    parameters
+fn certify(authority: &Authority, settings: &Settings) -> Result<(Engines, Arc<ServerConfig>)> {
+    let client =
+        tls::client(Some(authority.bundle.as_bytes()), Some(authority.issue_client()?.identity()))?;
+    let host = format!("{}.{}.svc", settings.name, settings.namespace);
+    Ok((
+        Engines::new("", client),
+        tls::server(authority.issue_server(host, None)?.identity(), None)?,
+    ))
 }
 
-fn text<'a>(secret: &'a Secret, entry: &str) -> Option<&'a str> {
-    str::from_utf8(&secret.data.as_ref()?.get(entry)?.0).ok()
-}
-
-impl Authority {
-    /// Its Secret has no owner, so old and new pods agree on it through any upgrade.
+impl Trust {
     pub async fn load(client: &Client, settings: &Settings) -> Result<Self> {
-        let (api, name) =
-            (Api::namespaced(client.clone(), &settings.namespace), format!("{}-ca", settings.name));
-        let secret = get_or_create(&api, &name, || {
-            let key = KeyPair::generate()?;
-            let certificate = authority_parameters().self_signed(&key)?;
-            Ok(json!({
-                "metadata": {"name": name, "labels": {MANAGED_BY: MANAGER}},
-                "stringData": {CA_FILE: certificate.pem(), KEY: key.serialize_pem()},
-            }))
-        });
-        let secret = secret.await.with_context(|| format!("cannot get or create Secret {name}"))?;
-        let unusable = || format!("Secret {name} is not usable; delete it to have a new one made");
-        let (certificate, key) =
-            text(&secret, CA_FILE).zip(text(&secret, KEY)).with_context(unusable)?;
-        let issuer =
-            Issuer::new(authority_parameters(), KeyPair::from_pem(key).with_context(unusable)?);
-        Ok(Authority { certificate: certificate.into(), issuer })
-    }
-
-    /// Engines take whoever shows this for the operator. Its key never leaves this process.
-    pub fn issue_client(&self) -> Result<Issued> {
-        self.issue(CertificateParams::default(), ExtendedKeyUsagePurpose::ClientAuth)
-    }
-
-    /// It is good for serving only, so reading an engine's key does not make anyone the operator.
-    pub fn issue_server(&self, host: String, until_month: Option<(i16, i8)>) -> Result<Issued> {
-        let mut parameters = CertificateParams::new([host])?;
-        if let Some((year, month)) = until_month {
-            parameters.not_after = date_time_ymd(year.into(), month as u8, 1);
-        }
-        self.issue(parameters, ExtendedKeyUsagePurpose::ServerAuth)
-    }
-
-    fn issue(
-        &self,
-        mut parameters: CertificateParams,
-        purpose: ExtendedKeyUsagePurpose,
-    ) -> Result<Issued> {
-        let key = KeyPair::generate()?;
-        parameters.distinguished_name.push(DnType::CommonName, "topics");
-        parameters.extended_key_usages = vec![purpose];
-        Ok(Issued {
-            certificate: parameters.signed_by(&key, &self.issuer)?.pem(),
-            key: key.serialize_pem(),
+        let authority = Authority::of(&read(client, settings).await?)?;
+        let (engines, webhook) = certify(&authority, settings)?;
+        Ok(Trust {
+            current: watch::Sender::new((authority.into(), engines)),
+            webhook: watch::Sender::new(webhook),
         })
     }
+
+    /// The connection pool for all engines, which shows the operator's certificate.
+    pub fn engines(&self) -> Engines {
+        self.current.borrow().1.clone()
+    }
+
+    fn authority(&self) -> Arc<Authority> {
+        self.current.borrow().0.clone()
+    }
+}
+
+async fn refresh(context: &Context) -> Result<Secret> {
+    let secret = read(&context.client, &context.settings).await?;
+    let authority = Authority::of(&secret)?;
+    if authority.version != context.trust.authority().version {
+        let (engines, webhook) = certify(&authority, &context.settings)?;
+        context.trust.current.send_replace((authority.into(), engines));
+        context.trust.webhook.send_replace(webhook);
+        tracing::info!("the CA has changed");
+    }
+    Ok(secret)
+}
+
+pub async fn follow(context: &Context) -> Infallible {
+    loop {
+        sleep(READ_EVERY).await;
+        if let Err(error) = refresh(context).await {
+            tracing::warn!(error = describe(&error), "cannot read the CA");
+        }
+    }
+}
+
+/// When a version of the CA was first and last seen to be everywhere.
+struct Published {
+    version: String,
+    first: Instant,
+    last: Instant,
+}
+
+/// The leader's part: publishing the CA, and taking a rotation one step further when that is due.
+pub async fn maintain(context: &Context) -> Infallible {
+    let mut published = None;
+    loop {
+        if let Err(error) = advance(context, &mut published).await {
+            tracing::warn!(error = describe(&error), "cannot publish or rotate the CA");
+        }
+        sleep(READ_EVERY).await;
+    }
+}
+
+async fn advance(context: &Context, published: &mut Option<Published>) -> Result<()> {
+    let secret = refresh(context).await?;
+    let version = Authority::of(&secret)?.version;
+    bundle::publish(context).await?;
+    published.take_if(|it| it.version != version);
+    if published.as_ref().is_none_or(|it| it.last.elapsed() >= RESYNC) {
+        context.publish_everywhere().await?;
+        let first = published.as_ref().map_or_else(Instant::now, |it| it.first);
+        *published = Some(Published { version, first, last: Instant::now() });
+    }
+    // Counted from here, and not from the last step: an operator that was down published nothing.
+    let is_everywhere =
+        published.as_ref().is_some_and(|it| it.first.elapsed() >= context.settings.ca_overlap);
+    if let Some(patch) = rotation::next_step(&secret, Timestamp::now(), is_everywhere)? {
+        let api = context.api::<Secret>(&context.settings.namespace);
+        api.patch(&secret_name(&context.settings), &PatchParams::default(), &Patch::Merge(patch))
+            .await?;
+    }
+    Ok(())
 }

@@ -4,70 +4,91 @@ use anyhow::{Context as _, Result};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use k8s_openapi::jiff::tz::TimeZone;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
 use kube::api::{ListParams, Patch, PatchParams};
-use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
-use super::text;
-use crate::context::{Context, check_ours, get_or_create};
+use super::authority::{Authority, text};
+use super::rotation::{RENEW_AT, is_due, later};
+use crate::context::{Context, Object, check_ours, get_or_create};
 use crate::names::{CA_CONFIG_MAP, CA_FILE, MANAGED_BY, MANAGER, TLS_SECRET};
 
-const RENEW_AT: &str = "topics.dev/renew-at";
 /// A certificate lasts 11 to 12 months, so the operator can be away for half a year.
 const RENEW_AFTER: SignedDuration = SignedDuration::from_hours(120 * 24);
 
+/// One certificate serves all of a namespace's engines and its directory.
+fn secret(authority: &Authority, namespace: &str) -> Result<Value> {
+    let now = Timestamp::now();
+    let today = TimeZone::UTC.to_datetime(now);
+    let issued = authority
+        .issue_server(format!("*.{namespace}.svc"), Some((today.year() + 1, today.month())))?;
+    Ok(json!({
+        "metadata": {"name": TLS_SECRET, "labels": {MANAGED_BY: MANAGER}, "annotations": {RENEW_AT: later(now, RENEW_AFTER)?}},
+        "stringData": {CA_FILE: authority.bundle, "tls.crt": issued.certificate, "tls.key": issued.key},
+    }))
+}
+
+fn config_map(authority: &Authority) -> Value {
+    json!({"metadata": {"name": CA_CONFIG_MAP, "labels": {MANAGED_BY: MANAGER}}, "data": {CA_FILE: authority.bundle}})
+}
+
 impl Context {
-    /// One certificate serves all of a namespace's engines and its directory.
     pub async fn certify_engines(&self, namespace: &str) -> Result<()> {
-        let (api, now) = (self.api::<Secret>(namespace), Timestamp::now());
-        let make = || -> Result<Value> {
-            let today = TimeZone::UTC.to_datetime(now);
-            let until = Some((today.year() + 1, today.month()));
-            let issued = self.authority.issue_server(format!("*.{namespace}.svc"), until)?;
-            let annotations =
-                json!({RENEW_AT: now.checked_add(RENEW_AFTER)?.as_second().to_string()});
-            Ok(json!({
-                "metadata": {"name": TLS_SECRET, "labels": {MANAGED_BY: MANAGER}, "annotations": annotations},
-                "stringData": {CA_FILE: self.authority.certificate, "tls.crt": issued.certificate, "tls.key": issued.key},
-            }))
-        };
-        let secret = get_or_create(&api, TLS_SECRET, make).await;
-        let secret = secret.with_context(|| format!("cannot get or create Secret {TLS_SECRET}"))?;
-        check_ours(&secret)?;
-        let renew_at =
-            secret.annotations().get(RENEW_AT).and_then(|it| it.parse().ok()).unwrap_or(0);
-        if now.as_second() >= renew_at
-            || text(&secret, CA_FILE) != Some(&self.authority.certificate)
-        {
-            api.patch(TLS_SECRET, &PatchParams::default(), &Patch::Merge(make()?)).await?;
-        }
-        Ok(())
+        let made = get_or_create::<Secret>(&self.api(namespace), TLS_SECRET, || {
+            secret(&self.trust.authority(), namespace)
+        })
+        .await;
+        Ok(check_ours(&made.with_context(|| format!("cannot get or create Secret {TLS_SECRET}"))?)?)
     }
 
     pub async fn publish_authority(&self, namespace: &str) -> Result<()> {
-        let (api, certificate) = (self.api::<ConfigMap>(namespace), &self.authority.certificate);
-        let wanted = json!({"metadata": {"name": CA_CONFIG_MAP, "labels": {MANAGED_BY: MANAGER}}, "data": {CA_FILE: certificate}});
-        let live = get_or_create(&api, CA_CONFIG_MAP, || Ok(wanted.clone())).await;
-        let live =
-            live.with_context(|| format!("cannot get or create ConfigMap {CA_CONFIG_MAP}"))?;
-        check_ours(&live)?;
-        if live.data.unwrap_or_default().get(CA_FILE) != Some(certificate) {
-            api.patch(CA_CONFIG_MAP, &PatchParams::default(), &Patch::Merge(wanted)).await?;
-        }
-        Ok(())
+        let made = get_or_create::<ConfigMap>(&self.api(namespace), CA_CONFIG_MAP, || {
+            Ok(config_map(&self.trust.authority()))
+        })
+        .await;
+        Ok(check_ours(
+            &made.with_context(|| format!("cannot get or create ConfigMap {CA_CONFIG_MAP}"))?,
+        )?)
     }
 
-    /// For the sidecars that are already running, in case the authority is new.
-    pub async fn republish_authority(&self) -> Result<()> {
-        let named = ListParams::default().fields(&format!("metadata.name={CA_CONFIG_MAP}"));
-        let ours = named.labels(&format!("{MANAGED_BY}={MANAGER}"));
-        for live in Api::<ConfigMap>::all(self.client.clone()).list(&ours).await? {
-            if live.data.as_ref().and_then(|data| data.get(CA_FILE))
-                != Some(&self.authority.certificate)
+    /// Brings all that those two have made up to date.
+    pub(super) async fn publish_everywhere(&self) -> Result<()> {
+        let authority = self.trust.authority();
+        let is_stale = |it: &ConfigMap| {
+            it.data.as_ref().and_then(|data| data.get(CA_FILE)) != Some(&authority.bundle)
+        };
+        let maps = self.update_all(CA_CONFIG_MAP, is_stale, |_| Ok(config_map(&authority))).await;
+        let is_stale = |it: &Secret| {
+            is_due(it, Timestamp::now()) || text(it, CA_FILE) != Some(&authority.bundle)
+        };
+        maps.and(
+            self.update_all(TLS_SECRET, is_stale, |namespace| secret(&authority, namespace)).await,
+        )
+    }
+
+    /// One namespace that refuses does not hold up the rest.
+    async fn update_all<K: Object>(
+        &self,
+        name: &str,
+        is_stale: impl Fn(&K) -> bool,
+        wanted: impl Fn(&str) -> Result<Value>,
+    ) -> Result<()> {
+        let ours = ListParams::default()
+            .fields(&format!("metadata.name={name}"))
+            .labels(&format!("{MANAGED_BY}={MANAGER}"));
+        let mut outcome = Ok(());
+        for scope in self.scopes() {
+            for stale in self.api_in::<K>(scope).list(&ours).await?.iter().filter(|it| is_stale(it))
             {
-                self.publish_authority(&live.namespace().unwrap_or_default()).await?;
+                let namespace = stale.namespace().unwrap_or_default();
+                let patched = self
+                    .api::<K>(&namespace)
+                    .patch(name, &PatchParams::default(), &Patch::Merge(wanted(&namespace)?))
+                    .await;
+                outcome =
+                    outcome.and(patched.map(drop).with_context(|| format!("{namespace}/{name}")));
             }
         }
-        Ok(())
+        outcome
     }
 }

@@ -70,18 +70,19 @@ fn port(pod: &Pod) -> Result<u16> {
     })
 }
 
+pub fn is_namespace(name: &str) -> bool {
+    let allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
+    (1..=63).contains(&name.len()) && name.bytes().all(allowed) && name.trim_matches('-') == name
+}
+
 fn namespaces<'a>(pod: &'a Pod, own: &'a str) -> Result<Vec<&'a str>> {
     let list = pod.annotations().get(NAMESPACES_ANNOTATION).map_or(own, String::as_str);
     let mut seen = BTreeSet::new();
     let names = Vec::from_iter(
         list.split(',').map(str::trim).filter(|it| !it.is_empty() && seen.insert(*it)),
     );
-    let is_valid = |name: &&str| {
-        let allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
-        name.len() <= 63 && name.bytes().all(allowed) && name.trim_matches('-') == *name
-    };
     ensure!(
-        (1..=MAX_NAMESPACES).contains(&names.len()) && names.iter().all(is_valid),
+        (1..=MAX_NAMESPACES).contains(&names.len()) && names.iter().all(|it| is_namespace(it)),
         "annotation {NAMESPACES_ANNOTATION} must be 1 to {MAX_NAMESPACES} namespaces, with commas between them"
     );
     Ok(names)

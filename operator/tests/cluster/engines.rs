@@ -1,6 +1,7 @@
 use serde_json::json;
 use topics_testkit::until;
 
+use crate::argo::health;
 use crate::harness::{Namespace, app_pod, one_record, resource};
 
 #[test]
@@ -25,9 +26,7 @@ fn a_broken_engine_says_why_and_recovers_when_its_spec_is_mended() {
     let on = |class| json!({"className": class, "size": "1Gi"});
     shop.apply(resource("Topic", "t", json!({"engine": "big"})));
     apply(json!({"storage": on("absent")}));
-    assert!(
-        shop.until("topicengine/big", "Reconciling", "Unschedulable").contains("pvc topics-big")
-    );
+    assert!(shop.until("topicengine/big", "Stalled", "StorageClassMissing").contains("absent"));
 
     apply(json!({"storage": on("local-nvme"), "image": "localhost/absent:1"}));
     shop.until("topicengine/big", "Stalled", "ImageUnavailable");
@@ -54,4 +53,45 @@ fn a_broken_engine_says_why_and_recovers_when_its_spec_is_mended() {
     shop.until("topicengine/big", "Stalled", "RefusedByKubernetes");
     shop.apply_topic("t", json!({"engine": "big", "retention": {"ttl": "2d"}}));
     assert_eq!(shop.state("t")["count"], 1);
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn a_manual_engine_restarts_only_when_told_and_a_paused_one_is_left_alone() {
+    let shop = Namespace::new("manual");
+    let apply = |spec| shop.apply(resource("TopicEngine", "default", spec));
+    let warnings = || shop.get("topicengine/default")["status"]["warnings"].to_string();
+    apply(json!({}));
+    shop.until("topicengine/default", "Ready", "Serving");
+    let (process, certificate) = (shop.engine_process(), shop.secret("topics-tls", "tls.crt"));
+    shop.kubectl("annotate --overwrite secret/topics-tls topics.dev/renew-at=now");
+    assert_eq!(
+        shop.get("networkpolicy/topics-default")["spec"]["ingress"][0]["ports"][0]["port"],
+        4000
+    );
+
+    apply(json!({"backup": {"url": "s3://b", "schedule": "0 0 30 2 *"}}));
+    assert!(
+        shop.until("topicengine/default", "Stalled", "InvalidSpec")
+            .contains("spec.backup.schedule")
+    );
+    apply(
+        json!({"updateStrategy": "Manual", "backup": {"url": "s3://b", "secretName": "absent", "schedule": "* * * * * *"}}),
+    );
+    until("the warning", || warnings().contains("waiting for a restart"));
+    until("the renewal", || shop.secret("topics-tls", "tls.crt") != certificate);
+    assert_eq!(shop.engine_process(), process);
+    shop.kubectl("delete pod/topics-default-0");
+    until("the new spec", || {
+        warnings() == r#"["the last backup failed; the engine's log says why"]"#
+    });
+
+    shop.kubectl("annotate topicengine/default topics.dev/paused=true");
+    until("the pause", || health(&shop.get("topicengine/default")) == "Suspended");
+    shop.kubectl("scale statefulset/topics-default --replicas=0");
+    until("the pod to go", || shop.engine_process().is_null());
+    assert_eq!(shop.get("statefulset/topics-default")["spec"]["replicas"], 0);
+    shop.kubectl("annotate topicengine/default topics.dev/paused-");
+    shop.until("topicengine/default", "Ready", "Serving");
+    assert!(shop.kubectl("get events").contains("had been edited"));
 }

@@ -30,6 +30,11 @@ pub fn inside(command: &[&str], input: &str) -> Result<String, String> {
     if ended.status.success() { Ok(text(ended.stdout)) } else { Err(text(ended.stderr)) }
 }
 
+/// As [`inside`], for words that hold no space.
+pub fn run(words: &str) -> Result<String, String> {
+    inside(&Vec::from_iter(words.split(' ')), "")
+}
+
 pub fn cluster(command: &str) -> String {
     let ended = Command::new(format!("{ROOT}/scripts/cluster")).arg(command).output().unwrap();
     assert!(ended.status.success(), "{ended:?}");
@@ -104,6 +109,17 @@ impl Namespace {
         self.try_apply(manifest).unwrap();
     }
 
+    /// What `kubectl apply --dry-run=server` prints, warnings included.
+    pub fn dry_run(&self, manifest: &Value) -> String {
+        let command = format!("kubectl -n {} apply --dry-run=server -f - 2>&1", self.0);
+        inside(&["sh", "-c", &command], &manifest.to_string()).unwrap()
+    }
+
+    /// The engine's container. It changes at every restart.
+    pub fn engine_process(&self) -> Value {
+        self.get("pod/topics-default-0")["status"]["containerStatuses"][0]["containerID"].clone()
+    }
+
     /// Null if there is no such object.
     pub fn get(&self, object: &str) -> Value {
         let text = self.kubectl(&format!("get {object} --ignore-not-found -o json"));
@@ -137,6 +153,16 @@ impl Namespace {
         self.apply(&pod);
         let name = pod["metadata"]["name"].as_str().unwrap();
         self.kubectl(&format!("wait --for condition=Ready pod/{name} --timeout 2m"));
+    }
+
+    /// With pod `app` running, and one record in each of these Topics.
+    pub fn with_records(purpose: &str, topics: &[(&str, Value)]) -> Self {
+        let shop = Namespace::new(purpose);
+        shop.apply(app_pod("app"));
+        topics.iter().for_each(|(name, spec)| shop.apply_topic(name, spec.clone()));
+        shop.kubectl("wait --for condition=Ready pod/app --timeout 2m");
+        topics.iter().for_each(|(name, _)| _ = shop.call(name, Some(one_record())).unwrap());
+        shop
     }
 
     /// Runs a script in the `app` container of pod `app`.
@@ -227,7 +253,7 @@ impl Drop for Namespace {
             let seen = self.try_kubectl("get topics,topicengines,pods,pvc,events -o wide", "");
             eprintln!("{}", seen.unwrap_or_else(|error| error));
         } else {
-            self.kubectl(&format!("delete namespace {} --wait=false", self.0));
+            self.kubectl(&format!("delete namespace {} --wait=false --ignore-not-found", self.0));
         }
     }
 }

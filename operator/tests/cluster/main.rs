@@ -4,12 +4,16 @@
 
 mod access;
 mod alone;
+mod argo;
 mod credentials;
+mod deletion;
 mod engines;
 mod harness;
+mod holds;
 mod injection;
 mod install;
 mod main_job;
 mod readers;
 mod restarts;
 mod topics;
+mod volumes;

@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 use topics_testkit::until;
 
+use crate::argo::health;
 use crate::harness::{Namespace, app_pod, inside, resource};
 
 #[test]
@@ -32,6 +33,11 @@ fn the_running_topic_follows_its_manifest_without_a_restart() {
     let declared = json!(["fsync", 0, 10u64 << 30, "old"]);
     assert_eq!(config(), declared);
 
+    shop.apply_topic("paused", json!({}));
+    shop.kubectl("annotate topic/paused topics.dev/paused=true");
+    until("the pause", || health(&shop.get("topic/paused")) == "Suspended");
+    assert_eq!(shop.configure_as_operator("paused", json!({"ttl_ms": 5})), "200");
+
     // Waiting for the repair also lets a whole resync pass, in which nothing else may be written.
     let at_rest = shop.operator_writes();
     assert!(at_rest.iter().any(|write| write.contains("statefulsets")));
@@ -39,6 +45,13 @@ fn the_running_topic_follows_its_manifest_without_a_restart() {
     until("the repair", || config() == declared);
     until("its event", || shop.kubectl("get events").contains("DriftRepaired"));
     assert_eq!((shop.operator_writes(), engine_pod()), (at_rest, first_pod));
+    assert_eq!(shop.state("paused")["config"]["ttl_ms"], 5);
+    shop.kubectl("annotate topic/paused topics.dev/paused-");
+    until("the resumption", || shop.state("paused")["config"]["ttl_ms"] == 0);
+
+    let owned = "jsonpath={.items[*].metadata.managedFields[?(@.manager!='kubectl-client-side-apply')].fieldsV1}";
+    let others = shop.kubectl(&format!("get topics,topicengines --show-managed-fields -o {owned}"));
+    assert!(others.contains("f:status") && !others.contains("f:spec"), "{others}");
 }
 
 #[test]
@@ -71,12 +84,32 @@ fn the_schema_refuses_bad_specs_by_field() {
             json!({"access": [{"serviceAccount": "a", "allow": ["admin"]}]}),
             "spec.access[0].allow[0]".into(),
         ),
+        (json!({"deletionPolicy": "Purge"}), "spec.deletionPolicy".into()),
         (json!({"access": [{"allow": ["read"]}]}), "spec.access[0].serviceAccount".into()),
         (json!({"queue": {"lease": "1m"}}), "spec.queue needs".into()),
         (json!({"type": "queue", "queue": {"deadLetter": "t"}}), "spec.queue.deadLetter".into()),
     ] {
         let said = refusal("Topic", "t", spec);
         assert!(said.contains(&field), "{said}");
+    }
+    for (kind, spec, field) in [
+        ("TopicEngine", json!({"updateStrategy": "Never"}), "spec.updateStrategy"),
+        ("TopicEngine", json!({"backup": {"url": "/backups"}}), "spec.backup.url"),
+        (
+            "TopicEngine",
+            json!({"backup": {"url": "s3://b", "schedule": "hourly"}}),
+            "spec.backup.schedule",
+        ),
+        ("TopicEngine", json!({"restoreFrom": {}}), "spec.restoreFrom.url"),
+        ("RetentionPolicy", json!({"limits": {"ttl": "90"}}), "spec.limits.ttl"),
+        (
+            "RetentionPolicy",
+            json!({"defaults": {"capRecords": 1u64 << 63}}),
+            "spec.defaults.capRecords",
+        ),
+    ] {
+        let said = refusal(kind, "x", spec);
+        assert!(said.contains(field), "{said}");
     }
     assert!(refusal("TopicEngine", &"e".repeat(41), json!({})).contains("metadata.name"));
     assert!(
@@ -100,11 +133,14 @@ fn the_schema_refuses_bad_specs_by_field() {
 fn an_app_works_a_declared_queue_into_its_dead_letter() {
     let shop = Namespace::new("queue");
     let leasing = json!({"lease": "1m", "maxDeliveries": 1, "deadLetter": "dead"});
-    shop.apply_topic(
-        "jobs",
-        json!({"type": "queue", "retention": {"capRecords": 2}, "queue": leasing}),
+    let spec = json!({"type": "queue", "retention": {"capRecords": 2}, "queue": leasing});
+    shop.apply(resource("Topic", "jobs", spec));
+    assert!(
+        shop.until("topic/jobs", "Reconciling", "DeadLetterMissing").contains("declare Topic dead")
     );
+    assert_eq!(health(&shop.get("topic/jobs")), "Progressing");
     shop.apply_topic("dead", json!({}));
+    shop.until("topic/jobs", "Ready", "Applied");
     shop.start(app_pod("app"));
     let post = |path, body| shop.call(path, Some(body));
     post("jobs", json!({"records": [{"data": "good"}, {"data": "bad"}]})).unwrap();

@@ -37,7 +37,9 @@ fn spawn(directory: &TempDir, port: u16, flags: &[String]) -> Process {
     command.args(["--ignored", "--exact", "--nocapture", "harness::engine_process", "--"]);
     command.arg(format!("--port={port}")).arg("--data-dir").arg(directory.path());
     let process = Process::spawn(command.args(flags));
-    topics_testkit::until("the engine", || process.output().contains(" ready "));
+    topics_testkit::until("the engine", || {
+        [" ready ", "is blank"].iter().any(|it| process.output().contains(it))
+    });
     process
 }
 

@@ -8,3 +8,4 @@ mod one_engine;
 mod restarts;
 mod several_engines;
 mod tokens;
+mod volumes;

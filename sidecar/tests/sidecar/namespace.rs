@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use topics_testkit::{Authority, Call, Process, SigningKey};
+use topics_testkit::{Authority, Call, Process, SigningKey, until};
 
 use crate::harness::{Engine, sidecar};
 
@@ -34,6 +34,8 @@ impl Namespace {
             *known = holdings.clone();
             known["url"] = engine.url().replace("http", "https").into();
             namespace.engines.push(engine);
+            namespace.as_operator(at, "PUT /v0/volume").ok();
+            until("the store", || namespace.as_operator(at, "GET /readyz").send().status == 200);
             for topic in holdings["topics"].as_object().into_iter().flat_map(|it| it.keys()) {
                 let kind = if topic == "jobs" { "queue" } else { "log" };
                 namespace

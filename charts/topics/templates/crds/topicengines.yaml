@@ -424,6 +424,32 @@ spec:
                         type: array
                     type: object
                 type: object
+              backup:
+                description: Backups on a schedule.
+                properties:
+                  keep:
+                    description: How many to keep; 0 keeps all. The default is 24.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  schedule:
+                    description: A cron line, in UTC. The default is every hour.
+                    maxLength: 256
+                    pattern: ^(@[a-z]+|[^ ]+( +[^ ]+){4,5})$
+                    type: string
+                  secretName:
+                    description: A Secret whose keys are AWS_ variables, such as AWS_ACCESS_KEY_ID and AWS_ENDPOINT_URL.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  url:
+                    description: Where to, as s3://bucket/path.
+                    maxLength: 1024
+                    pattern: ^s3://[^/@ ]+(/[^/]+)*/?$
+                    type: string
+                required:
+                - url
+                type: object
               image:
                 description: The engine's image.
                 type: string
@@ -471,6 +497,26 @@ spec:
                       x-kubernetes-int-or-string: true
                     type: object
                 type: object
+              restoreFrom:
+                description: What an empty volume is filled from. It never touches one that holds a store.
+                properties:
+                  backup:
+                    description: A backup's id, or a store's for its newest. It is needed if several stores have backups there.
+                    maxLength: 64
+                    type: string
+                  secretName:
+                    description: As for backup.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  url:
+                    description: Where from, as s3://bucket/path.
+                    maxLength: 1024
+                    pattern: ^s3://[^/@ ]+(/[^/]+)*/?$
+                    type: string
+                required:
+                - url
+                type: object
               storage:
                 description: The volume.
                 properties:
@@ -502,6 +548,12 @@ spec:
                       type: string
                   type: object
                 type: array
+              updateStrategy:
+                description: With Manual, a change that needs a restart waits until you delete the pod. The default is Automatic.
+                enum:
+                - Automatic
+                - Manual
+                type: string
             type: object
           status:
             default:
@@ -537,11 +589,27 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              isMoving:
+                description: Whether that store never held a record, and is giving way to one in another storage class.
+                type: boolean
               observedGeneration:
                 default: -1
                 description: The generation that the conditions describe; -1 until the operator has looked.
                 format: int64
                 type: integer
+              orphans:
+                description: The first 100 topics that are kept with no Topic.
+                items:
+                  type: string
+                type: array
+              storeId:
+                description: The id of the store on the volume. A volume without it is taken for lost.
+                type: string
+              warnings:
+                description: What could cost data later, though the engine serves.
+                items:
+                  type: string
+                type: array
             type: object
         title: TopicEngine
         type: object

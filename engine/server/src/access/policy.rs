@@ -1,10 +1,9 @@
 //! The operator's policy. It is kept on the volume, so that a restart needs no operator.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fs, io};
 
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
@@ -16,9 +15,9 @@ use topics_protocol::{ApiError, ErrorCode};
 use super::account::Account;
 use super::tokens::Tokens;
 use super::{Grant, Rights};
+use crate::files;
 
 const FILE: &str = "POLICY";
-const DRAFT: &str = "POLICY.draft";
 
 pub(crate) struct PolicyFile {
     directory: PathBuf,
@@ -58,8 +57,7 @@ impl PolicyFile {
             (self.stored.lock(), serde_json::to_vec(&policy).unwrap_or_default());
         *stored = None;
         self.enforce(policy);
-        self.store(&bytes).map_err(|error| {
-            let _ = fs::remove_file(self.directory.join(DRAFT));
+        files::replace(&self.directory, FILE, &bytes).map_err(|error| {
             // Or a restart would bring the old grants back.
             let _ = fs::remove_file(self.directory.join(FILE));
             let is_full = error.kind() == io::ErrorKind::StorageFull;
@@ -81,11 +79,15 @@ impl PolicyFile {
         self.current.send_replace(policy.into());
     }
 
-    fn store(&self, bytes: &[u8]) -> io::Result<()> {
-        let mut draft = File::create(self.directory.join(DRAFT))?;
-        draft.write_all(bytes).and_then(|()| draft.sync_all())?;
-        fs::rename(self.directory.join(DRAFT), self.directory.join(FILE))?;
-        File::open(&self.directory)?.sync_all()
+    /// Open streams end, and every token is told to wait.
+    pub fn withdraw(&self) -> io::Result<()> {
+        let mut stored = self.stored.lock();
+        (*stored, *self.tokens.lock()) = (None, None);
+        self.current.send_replace(Arc::default());
+        match fs::remove_file(self.directory.join(FILE)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed,
+        }
     }
 
     pub(super) fn authenticate(&self, token: &str, hash: [u8; 32]) -> Result<Arc<Grant>, ApiError> {

@@ -66,7 +66,7 @@ fn check_size(size: u64, max: u64) -> Result<(), ApiError> {
     Err(ApiError::new(ErrorCode::PayloadTooLarge, message).with_limit("max_body_bytes", max))
 }
 
-pub(super) async fn read(
+pub(crate) async fn read(
     app: &App,
     headers: &HeaderMap,
     body: &mut Body,

@@ -26,7 +26,7 @@ use serde::de::DeserializeOwned;
 use topics_protocol::ApiError;
 use topics_service::{Failure, discard};
 
-pub(crate) use body::JsonBody;
+pub(crate) use body::{JsonBody, read as read_body};
 pub(crate) use json::{from_value, unknown};
 pub(crate) use listing::{LISTING, Listing};
 pub(crate) use query::{Parameter, Query};

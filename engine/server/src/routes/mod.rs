@@ -12,6 +12,7 @@ mod routers;
 mod socket;
 mod subscription;
 mod topics;
+mod volume;
 mod watch;
 mod work;
 
@@ -39,6 +40,7 @@ fn operations() -> Vec<Operation> {
         routers::operations,
         socket::operations,
         topics::operations,
+        volume::operations,
         watch::operations,
         work::operations,
     ];

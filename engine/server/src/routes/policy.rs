@@ -7,7 +7,8 @@ use tokio::task::block_in_place;
 use topics_protocol::policy::{Directory, Policy};
 use topics_protocol::{ApiError, ErrorCode};
 
-use crate::access::PolicyFile;
+use crate::access::{Grant, PolicyFile};
+use crate::app::App;
 use crate::caller::Caller;
 use crate::openapi::Operation;
 use crate::reply::Outcome;
@@ -24,6 +25,9 @@ pub(super) fn operations() -> Vec<Operation> {
         Operation::new(Method::GET, "/v0/policy", state)
             .named("getPolicy", "For the operator: which policy is stored")
             .gives::<PolicyState>(),
+        Operation::new(Method::DELETE, "/v0/policy", withdraw)
+            .named("deletePolicy", "For the operator: serve no pod until the next policy")
+            .gives::<PolicyState>(),
         Operation::new(Method::GET, "/v0/directory", directory)
             .named("directory", "For sidecars: the engines, and which one holds a name")
             .query(DIRECTORY_QUERY)
@@ -35,13 +39,25 @@ pub(super) fn operations() -> Vec<Operation> {
 struct PolicyState {
     /// The SHA-256 of its JSON, in hexadecimal.
     digest: Option<String>,
+    store: String,
 }
 
-fn file(caller: &Caller) -> Result<&PolicyFile, ApiError> {
-    let file = caller.app.access.policy.as_ref().filter(|_| caller.grant.is_operator());
+pub(super) fn operator_only<'a>(app: &'a App, grant: &Grant) -> Result<&'a PolicyFile, ApiError> {
+    let file = app.access.policy.as_ref().filter(|_| grant.is_operator());
     file.ok_or_else(|| {
         ApiError::new(ErrorCode::Forbidden, "this route needs the operator's client certificate")
     })
+}
+
+fn file(caller: &Caller) -> Result<&PolicyFile, ApiError> {
+    operator_only(&caller.app, &caller.grant)
+}
+
+async fn withdraw(call: Call) -> Outcome {
+    let file = file(&call)?;
+    block_in_place(|| file.withdraw())
+        .map_err(|error| ApiError::new(ErrorCode::Internal, error.to_string()))?;
+    state(call).await
 }
 
 async fn put(mut call: Call) -> Outcome {
@@ -54,7 +70,10 @@ async fn put(mut call: Call) -> Outcome {
 async fn state(call: Call) -> Outcome {
     let file = file(&call)?;
     call.query(&[])?;
-    call.reply().json(&PolicyState { digest: block_in_place(|| file.digest()) })
+    call.reply().json(&PolicyState {
+        digest: block_in_place(|| file.digest()),
+        store: format!("{:016x}", call.store.id()),
+    })
 }
 
 /// It tells no more than the choice between 403 and 404 does, so there is no way to list names.

@@ -36,6 +36,19 @@ pub(super) fn jump_past_unknown(
 }
 
 impl Directory {
+    /// Whether it is without a store. An unfinished restore is none.
+    pub fn is_blank(&self) -> Result<bool, StorageError> {
+        Ok(!self.has(MANIFEST)? || self.is_being_restored()?)
+    }
+
+    pub fn is_being_restored(&self) -> Result<bool, StorageError> {
+        self.has(RESTORING)
+    }
+
+    fn has(&self, file: &str) -> Result<bool, StorageError> {
+        Ok(self.disk.list().during("list", "the data directory")?.iter().any(|name| name == file))
+    }
+
     /// Marks the directory as unfinished, for a backup's files to be put in it. It must hold no
     /// store, apart from what an earlier restore left.
     pub fn begin_restore(&self) -> Result<(), StorageError> {

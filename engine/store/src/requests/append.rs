@@ -6,7 +6,7 @@ use crate::progress::Milestone;
 use crate::records::Totals;
 use crate::state::{Access, KeyHash, Receipt, State, Topic, TopicId};
 use crate::store::Locked;
-use crate::{AppendError, Batch, Store, Ticket};
+use crate::{AppendError, Batch, StorageError, Store, Ticket};
 
 /// What an `events` topic holds for a slow reader, beside the latest write.
 const EVENT_BUFFER_BYTES: u64 = 4 << 20;
@@ -72,6 +72,9 @@ impl Store {
             && let Some(answer) = self.answer_again(state, name, attempt)?
         {
             return Ok(answer);
+        }
+        if now_ms < state.retired_until_ms {
+            return Err(StorageError::Closed.into());
         }
         state.check_writable()?;
         let topic = state.catalog.named(name);

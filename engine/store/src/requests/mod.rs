@@ -11,6 +11,7 @@ mod listen;
 mod queue;
 mod read;
 mod remove;
+mod retire;
 mod routers;
 mod sessions;
 mod window;

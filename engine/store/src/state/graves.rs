@@ -28,6 +28,11 @@ impl Graves {
         Graves { max, ..Graves::default() }
     }
 
+    /// Whether no seq was issued by a topic that has gone.
+    pub fn is_empty(&self) -> bool {
+        self.by_age.is_empty() && self.forgotten_head == Seq::ZERO && self.unknown_heads.is_none()
+    }
+
     pub fn add(&mut self, name: Arc<str>, grave: Grave) {
         if grave.head == Seq::ZERO {
             return;

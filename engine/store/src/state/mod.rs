@@ -69,6 +69,8 @@ pub(crate) struct State {
     /// Set for good when the log can no longer be trusted to take a write.
     pub failure: Option<StorageError>,
     pub closed: bool,
+    /// Appends are refused until then, so that the store stays unused while it is being replaced.
+    pub retired_until_ms: u64,
 }
 
 /// What the background steps have to do.

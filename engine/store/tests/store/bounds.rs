@@ -81,3 +81,17 @@ fn a_forgotten_grave_lifts_every_new_topic_above_its_head() {
     assert_eq!(rig.read_all("old", 9).gaps, [(10, 10, Reason::Recreated)]);
     assert_eq!(rig.read_all("old", 0).gaps, []);
 }
+
+#[test]
+fn only_a_store_that_never_issued_a_seq_can_be_retired_and_only_for_a_while() {
+    let rig = Rig::new();
+    rig.put("t", Default::default());
+    rig.store.retire_if_unused(1000);
+    assert!(rig.try_append("t", 1).is_err() && !rig.store.is_used());
+    rig.clock.advance(1000);
+    rig.append("t", 1);
+    let _deleted = rig.store.delete_topic("t", false).unwrap();
+    rig.put("u", Default::default());
+    rig.store.retire_if_unused(1000);
+    assert!(rig.store.is_used() && rig.try_append("u", 1).is_ok());
+}

@@ -1,0 +1,53 @@
+//! How the operator looks after an engine's volume. Under an operator, an engine on a blank volume
+//! makes no store until it is told how: it cannot know whether it stands in a lost one's place.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The reply to `GET /v0/volume`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct VolumeState {
+    /// Whether it is without a store, and so takes a [`StartOrder`].
+    pub is_blank: bool,
+    /// The order that it is working on, and why the last try failed. It tries again by itself.
+    pub order: Option<StartOrder>,
+    pub failure: Option<String>,
+    /// The store's id, once it is open.
+    pub store: Option<String>,
+    /// From the order that made the store.
+    pub replaces: Option<String>,
+    /// Whether it has ever issued a seq.
+    pub is_used: bool,
+    /// The first 100 topics that the policy does not cover.
+    pub orphans: Vec<String>,
+    /// What all `cap_bytes` add up to, on disk and in memory, and what there is of the latter.
+    pub cap_bytes: u64,
+    pub ephemeral_cap_bytes: u64,
+    pub max_ephemeral_bytes: u64,
+    pub backup_has_failed: bool,
+}
+
+/// The body of `PUT /v0/volume`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct StartOrder {
+    /// The id of the store that was here before.
+    pub replaces: Option<String>,
+    /// Whether that one may have issued seqs, whose readers must then be told.
+    pub was_used: bool,
+    /// The first of these that has a backup is restored. With none listed, it starts empty.
+    pub sources: Vec<Source>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Source {
+    pub url: String,
+    /// A backup's id, or the start of one.
+    pub backup: String,
+    pub credentials_dir: String,
+}

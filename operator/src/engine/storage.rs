@@ -1,0 +1,206 @@
+//! Carries out what `claim` and `recovery` decide.
+
+use anyhow::Result;
+use axum::http::Method;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim as Claim, Pod};
+use k8s_openapi::api::storage::v1::StorageClass;
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use kube::{Api, ResourceExt};
+use serde_json::json;
+use topics_crds::{EngineDetails, TopicEngine, TopicEngineSpec};
+use topics_protocol::client::Client;
+use topics_protocol::volume::VolumeState;
+
+use super::claim::{self, Step, Wanted};
+use super::health::{
+    CLAIM_UNBOUND, CLASS_MISSING, MOVING, RESTORE_FAILED, RESTORING, STARTING, UNSCHEDULABLE,
+};
+use super::recovery::{self, Decision, Known};
+use crate::context::{Context, get_or_create, is_ours};
+use crate::names;
+use crate::status::{Phase, Verdict};
+
+/// On the claim, so that the store's id outlives the TopicEngine.
+const STORE: &str = "topics.dev/store";
+
+pub struct Storage<'a> {
+    context: &'a Context,
+    engine: &'a TopicEngine,
+    client: &'a Client,
+    details: &'a mut EngineDetails,
+    api: Api<Claim>,
+    name: String,
+    pub claim: Option<Claim>,
+}
+
+impl<'a> Storage<'a> {
+    pub async fn find(
+        context: &'a Context,
+        engine: &'a TopicEngine,
+        client: &'a Client,
+        details: &'a mut EngineDetails,
+    ) -> Result<Self> {
+        let (api, name) = (
+            context.api::<Claim>(&engine.namespace().unwrap_or_default()),
+            names::of_engine(&engine.name_any()),
+        );
+        let claim = api.get_opt(&name).await?;
+        if details.store_id.is_none() {
+            details.store_id = claim.as_ref().and_then(|it| it.annotations().get(STORE).cloned());
+        }
+        Ok(Storage { context, engine, client, details, api, name, claim })
+    }
+
+    fn known(&self) -> Option<Known<'_>> {
+        Some(Known::new(self.details.store_id.as_ref()?, self.details.is_moving, self.engine))
+    }
+
+    /// Brings the claim as near to `wanted` as is safe, and says what remains. An error is a
+    /// verdict that no pod can help.
+    pub async fn converge_claim(
+        &mut self,
+        wanted: &Wanted,
+        volume: Option<&VolumeState>,
+    ) -> Result<Option<Verdict>> {
+        let name = self.name.clone();
+        let is_lost = self.claim.as_ref().is_some_and(|it| json!(it.status)["phase"] == "Lost");
+        if let Some(known) =
+            self.known().filter(|it| (is_lost || self.claim.is_none()) && !it.may_start_anew())
+        {
+            return Err(known
+                .lost(&format!(
+                    "claim {name} {}",
+                    if is_lost { "has lost its volume" } else { "has gone" }
+                ))
+                .into());
+        }
+        let claim = match self.claim.take() {
+            Some(claim) => claim,
+            None => {
+                get_or_create(&self.api, &name, || Ok(wanted.claim(&self.engine.name_any())))
+                    .await?
+            }
+        };
+        self.claim = Some(claim.clone());
+        let is_unused = volume.is_some_and(|it| {
+            it.store.is_some() && it.store == self.details.store_id && !it.is_used
+        });
+        match claim::decide(&claim, wanted) {
+            _ if is_lost && self.known().is_some() => self.delete(&claim, true).await?,
+            Step::ReportClass if is_unused && is_ours(&claim) => {
+                return self.give_way(&claim).await;
+            }
+            // A store that is moving stays so only while its claim is on its way out.
+            _ if claim.metadata.deletion_timestamp.is_some() => {}
+            Step::Replace => self.delete(&claim, false).await?,
+            Step::ReportClass => return Ok(Some(claim::how_to_move(&claim))),
+            Step::Grow => return self.grow(wanted).await,
+            Step::Keep if is_unused => self.details.is_moving = false,
+            Step::Keep => {}
+        }
+        Ok(None)
+    }
+
+    async fn grow(&self, wanted: &Wanted) -> Result<Option<Verdict>> {
+        let patch = Patch::Merge(json!({"spec": {"resources": wanted.resources()}}));
+        Ok(self.api.patch(&self.name, &PatchParams::default(), &patch).await.err().map(|error| {
+            let cause = Verdict::from(anyhow::Error::from(error));
+            cause.phase.because(
+                "VolumeCannotGrow",
+                format!("claim {} did not grow: {}", self.name, cause.message),
+            )
+        }))
+    }
+
+    /// The status says so first, or the next blank volume would be taken for a loss.
+    async fn give_way(&mut self, claim: &Claim) -> Result<Option<Verdict>> {
+        let volume: VolumeState =
+            self.client.call(Method::POST, "/v0/volume/retire", None::<&()>).await?;
+        if volume.is_used || volume.store != self.details.store_id {
+            return Ok(Some(claim::how_to_move(claim)));
+        } else if std::mem::replace(&mut self.details.is_moving, true) {
+            self.delete(claim, true).await?;
+        }
+        Err(Phase::Reconciling
+            .because(
+                MOVING,
+                format!("claim {} never held a record, and is being replaced", self.name),
+            )
+            .into())
+    }
+
+    /// It fails if the claim has changed since it was read, as by being bound.
+    async fn delete(&self, claim: &Claim, with_pod: bool) -> Result<()> {
+        let preconditions =
+            Preconditions { resource_version: claim.resource_version(), uid: claim.uid() };
+        self.api.delete(&self.name, &DeleteParams::default().preconditions(preconditions)).await?;
+        let (pods, pod) = (
+            self.context.api::<Pod>(&claim.namespace().unwrap_or_default()),
+            format!("{}-0", self.name),
+        );
+        if with_pod && pods.get_opt(&pod).await?.is_some() {
+            pods.delete(&pod, &DeleteParams::default()).await?;
+        }
+        Ok(())
+    }
+
+    /// Says why the engine has no store that it may serve, if that is known.
+    pub async fn converge_store(
+        &mut self,
+        spec: &TopicEngineSpec,
+        volume: Option<&VolumeState>,
+    ) -> Result<Option<Verdict>> {
+        let Some(volume) = volume else { return Ok(None) };
+        match recovery::decide(self.known(), spec, volume) {
+            Decision::Wait => Ok(None),
+            Decision::Stall(verdict) => Ok(Some(verdict)),
+            Decision::Adopt(id) => {
+                if self.claim.as_ref().is_some_and(|it| it.annotations().get(STORE) != Some(&id)) {
+                    let patch = Patch::Merge(json!({"metadata": {"annotations": {STORE: id}}}));
+                    self.api.patch(&self.name, &PatchParams::default(), &patch).await?;
+                }
+                self.details.is_moving &=
+                    !volume.is_used && self.details.store_id.as_ref() == Some(&id);
+                self.details.store_id = Some(id);
+                Ok(None)
+            }
+            Decision::Order(order) => {
+                let is_new = volume.order.as_ref() != Some(&order);
+                if is_new {
+                    self.client.put("/v0/volume", &order).await?;
+                }
+                Ok(Some(match volume.failure.as_ref().filter(|_| !is_new) {
+                    Some(failure) => Phase::Stalled.because(
+                        RESTORE_FAILED,
+                        format!("{failure}; it is tried again every 30 s"),
+                    ),
+                    None if order.sources.is_empty() => {
+                        Phase::Reconciling.because(STARTING, "making an empty store")
+                    }
+                    None => Phase::Reconciling.because(RESTORING, "restoring a backup"),
+                }))
+            }
+        }
+    }
+
+    /// Adds the volume's part to why no node takes the pod.
+    pub async fn explain(&self, mut verdict: Verdict) -> Result<Verdict> {
+        let Some(claim) = self.claim.as_ref().filter(|_| verdict.reason == UNSCHEDULABLE) else {
+            return Ok(verdict);
+        };
+        let (name, spec) = (&self.name, claim.spec.clone().unwrap_or_default());
+        if spec.volume_name.is_some_and(|it| !it.is_empty()) {
+            verdict.message +=
+                &format!(". If its node has gone for good, delete pvc/{name} and pod/{name}-0");
+            return Ok(verdict);
+        }
+        let classes = Api::<StorageClass>::all(self.context.client.clone());
+        Ok(match spec.storage_class_name.filter(|it| !it.is_empty()) {
+            None => Phase::Stalled.because(CLASS_MISSING, "the cluster has no default storage class; set spec.storage.className"),
+            Some(class) if classes.get_metadata_opt(&class).await?.is_none() => {
+                Phase::Stalled.because(CLASS_MISSING, format!("there is no storage class {class:?}; create it, or change spec.storage.className"))
+            }
+            Some(class) => Phase::Reconciling.because(CLAIM_UNBOUND, format!("claim {name} has no volume of class {class:?} yet; {}", verdict.message)),
+        })
+    }
+}

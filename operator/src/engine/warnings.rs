@@ -1,0 +1,82 @@
+//! What could cost data later, though the engine serves.
+
+use anyhow::Result;
+use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim as Claim};
+use kube::{Api, ResourceExt};
+use serde_json::json;
+use topics_crds::{Size, TopicEngine};
+use topics_protocol::volume::VolumeState;
+
+use super::health;
+use crate::context::Context;
+use crate::names;
+use crate::policy::compose::open_prefixes;
+
+pub async fn gather(
+    context: &Context,
+    engine: &TopicEngine,
+    claim: Option<&Claim>,
+    set: &StatefulSet,
+    volume: &VolumeState,
+) -> Result<Vec<String>> {
+    let claim = json!(claim);
+    let capacity = claim["status"]["capacity"]["storage"]
+        .as_str()
+        .and_then(|it| Size(it.into()).to_bytes().ok());
+    let mut warnings = of_volume(volume, capacity);
+    if let Some(name) = claim["spec"]["volumeName"].as_str() {
+        let found = Api::<PersistentVolume>::all(context.client.clone()).get_opt(name).await?;
+        if json!(found)["spec"]["persistentVolumeReclaimPolicy"] == "Delete" {
+            warnings.push(format!("deleting this namespace or the claim destroys every record; set persistentVolumeReclaimPolicy: Retain on pv/{name}"));
+        }
+    }
+    if !health::is_current(set) {
+        warnings.push(format!(
+            "a change is waiting for a restart; delete pod/{}-0",
+            names::of_engine(&engine.name_any())
+        ));
+    }
+    let engines = context.list(&engine.namespace().unwrap_or_default()).await?;
+    let (_, taken) = open_prefixes(engine, &engines, &context.settings.engine_defaults);
+    warnings.extend(
+        taken.iter().map(|it| {
+            format!("open prefix {it} overlaps an older engine's, and has no effect here")
+        }),
+    );
+    Ok(warnings)
+}
+
+/// No figure that moves with writes goes in, so that the status stays still.
+fn of_volume(volume: &VolumeState, capacity: Option<u64>) -> Vec<String> {
+    let (mut warnings, size) = (Vec::new(), |bytes| Size::of_bytes(bytes).0);
+    if let Some(capacity) = capacity.filter(|it| volume.cap_bytes > *it) {
+        let (caps, capacity) = (size(volume.cap_bytes), size(capacity));
+        warnings.push(format!("the topics' capBytes add up to {caps}, and the volume has {capacity}: writes may be refused before any cap is met"));
+    }
+    if volume.ephemeral_cap_bytes > volume.max_ephemeral_bytes {
+        let (caps, room) = (size(volume.ephemeral_cap_bytes), size(volume.max_ephemeral_bytes));
+        warnings.push(format!("the ephemeral topics' capBytes add up to {caps}, and the memory limit leaves them {room}: raise it"));
+    }
+    warnings.extend(
+        volume
+            .backup_has_failed
+            .then(|| "the last backup failed; the engine's log says why".into()),
+    );
+    warnings
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn caps_are_held_to_the_volume_and_ephemeral_ones_to_memory() {
+        let count = |disk: u64, memory: u64| {
+            let volume =
+                json!({"cap_bytes": disk, "ephemeral_cap_bytes": memory, "max_ephemeral_bytes": 5});
+            of_volume(&serde_json::from_value(volume).unwrap(), Some(10)).len()
+        };
+        assert_eq!([count(10, 5), count(11, 5), count(10, 6), count(11, 6)], [0, 1, 1, 2]);
+    }
+}

@@ -1,0 +1,173 @@
+//! RetentionPolicies: which of them cover a Topic, and their own status.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::Namespace;
+use kube::api::{ListParams, PartialObjectMeta};
+use kube::runtime::controller::Action;
+use kube::runtime::reflector::{self, ObjectRef};
+use kube::runtime::{Controller, WatchStreamExt, watcher};
+use kube::{Api, ResourceExt};
+use tokio::sync::watch;
+use topics_crds::{APPROVE, PolicyDetails, RetentionPolicy, Terms, Topic};
+
+use crate::context::{Context, RETRY, drive, retry_later};
+use crate::seen::Seen;
+use crate::status::{Phase, Verdict};
+
+type Labels = BTreeMap<String, String>;
+type Policy = Seen<RetentionPolicy>;
+
+#[derive(Default)]
+pub struct Landscape {
+    policies: Vec<Terms>,
+    namespaces: BTreeMap<String, Labels>,
+}
+
+/// `None` until both lists are whole: a Topic must never be applied without its policies. It
+/// announces only changes that could concern some Topic.
+pub type Retention = watch::Sender<Option<Landscape>>;
+
+fn terms(policy: &Policy) -> Result<Terms, String> {
+    policy.problem().map_or_else(|| policy.terms(), |problem| Err(problem.into()))
+}
+
+pub async fn follow(context: &Context) {
+    let ((policies, for_policies), (namespaces, for_namespaces)) =
+        (reflector::store(), reflector::store());
+    let all = watcher::Config::default;
+    let policy_events = watcher(Api::<Policy>::all(context.client.clone()), all())
+        .default_backoff()
+        .reflect(for_policies);
+    let namespace_events =
+        watcher(Api::<PartialObjectMeta<Namespace>>::all(context.client.clone()), all())
+            .modify(|it| (it.metadata.managed_fields, it.metadata.annotations) = (None, None))
+            .default_backoff()
+            .reflect(for_namespaces);
+    let events = stream::select(
+        policy_events.map(|it| it.map(drop)),
+        namespace_events.map(|it| it.map(drop)),
+    );
+    let (mut batches, mut is_whole) = (std::pin::pin!(events.ready_chunks(1000)), false);
+    while let Some(batch) = batches.next().await {
+        batch
+            .into_iter()
+            .filter_map(Result::err)
+            .for_each(|error| tracing::warn!(%error, "a watch failed"));
+        let both =
+            async { policies.wait_until_ready().await.and(namespaces.wait_until_ready().await) };
+        is_whole = is_whole || futures::FutureExt::now_or_never(both).is_some();
+        if !is_whole {
+            continue;
+        }
+        let mut policies = Vec::from_iter(policies.state().iter().filter_map(|it| terms(it).ok()));
+        policies.sort_by(|a, b| a.name.cmp(&b.name));
+        let namespaces = BTreeMap::from_iter(
+            namespaces.state().iter().map(|it| (it.name_any(), it.labels().clone())),
+        );
+        context.retention.send_if_modified(|known| {
+            let differs = known.as_ref().is_none_or(|known| {
+                let is_relabelled =
+                    |(name, labels)| namespaces.get(name).is_some_and(|it| it != labels);
+                known.policies != policies
+                    || !policies.is_empty() && known.namespaces.iter().any(is_relabelled)
+            });
+            *known = Some(Landscape { policies, namespaces });
+            differs
+        });
+    }
+}
+
+impl Context {
+    /// The policies that cover a Topic, with `instead` in place of the one of its name.
+    pub async fn covering(&self, topic: &Topic, instead: Option<&Terms>) -> Result<Vec<Terms>> {
+        let (namespace, mut landscape) =
+            (topic.namespace().unwrap_or_default(), self.retention.subscribe());
+        let _ = tokio::time::timeout(RETRY, landscape.wait_for(Option::is_some)).await;
+        let known = landscape
+            .borrow()
+            .as_ref()
+            .map(|it| (it.policies.clone(), it.namespaces.get(&namespace).cloned()));
+        let unknown = || {
+            Phase::Reconciling.because(
+                "PoliciesUnknown",
+                "RetentionPolicies or namespaces cannot be listed; see the operator's log",
+            )
+        };
+        let (mut policies, labels) = known.ok_or_else(unknown)?;
+        policies.retain(|it| instead.is_none_or(|instead| instead.name != it.name));
+        policies.extend(instead.cloned());
+        let labels = match labels {
+            None if !policies.is_empty() => {
+                Api::<Namespace>::all(self.client.clone()).get(&namespace).await?.labels().clone()
+            }
+            known => known.unwrap_or_default(),
+        };
+        policies.retain(|it| it.covers(&labels, topic.labels()));
+        Ok(policies)
+    }
+}
+
+fn held_by(topic: &Topic) -> &[String] {
+    topic.status.as_ref().and_then(|it| it.details.hold.as_ref()).map_or(&[], |hold| &hold.policies)
+}
+
+pub async fn controller(context: Arc<Context>) {
+    let mut controller =
+        Controller::new(Api::<Policy>::all(context.client.clone()), Default::default());
+    for scope in context.scopes() {
+        let policies = |topic: Seen<Topic>| {
+            Vec::from_iter(held_by(&topic).iter().map(|name| ObjectRef::new(name)))
+        };
+        controller = controller.watches(context.api_in(scope), Default::default(), policies);
+    }
+    drive(controller.run(reconcile, retry_later, context.clone())).await;
+}
+
+async fn reconcile(policy: Arc<Policy>, context: Arc<Context>) -> kube::Result<Action> {
+    let mut details = PolicyDetails::default();
+    let mut held = Vec::new();
+    let verdict = match terms(&policy) {
+        Err(problem) => {
+            Phase::Stalled.because("InvalidSpec", format!("it has no effect: {problem}"))
+        }
+        Ok(terms) => {
+            for scope in context.scopes() {
+                let topics =
+                    context.api_in::<Seen<Topic>>(scope).list(&ListParams::default()).await?.items;
+                let own = topics.iter().filter(|it| held_by(it).contains(&terms.name));
+                held.extend(
+                    own.map(|it| {
+                        format!("{}/{}", it.namespace().unwrap_or_default(), it.name_any())
+                    }),
+                );
+            }
+            details.token = Some(terms.token.clone());
+            verdict(&terms, &held)
+        }
+    };
+    let action = context
+        .report(
+            Api::all(context.client.clone()),
+            &*policy,
+            policy.status.as_ref(),
+            (verdict, details),
+        )
+        .await?;
+    // A Topic that is no longer held does not say whose hold that was.
+    Ok(if held.is_empty() { action } else { Action::requeue(RETRY) })
+}
+
+fn verdict(terms: &Terms, held: &[String]) -> Verdict {
+    let Some(first) = held.first() else {
+        return Phase::Ready.because("Applied", "no Topic holds it up");
+    };
+    let (count, token) = (held.len(), &terms.token);
+    let message = format!(
+        "it is held on {count} Topics, such as {first}, whose status gives the cost. To approve it for all, set its annotation {APPROVE}: {token}"
+    );
+    Phase::Stalled.because("ChangeHeld", message)
+}

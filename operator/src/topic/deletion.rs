@@ -1,0 +1,132 @@
+//! `deletionPolicy: Delete`. Only such a Topic has a finalizer, and every doubt ends in keeping.
+
+use std::time::Duration;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use kube::api::{Patch, PatchParams};
+use kube::runtime::controller::Action;
+use kube::runtime::events::EventType;
+use kube::{Api, CustomResourceExt, ResourceExt};
+use serde_json::json;
+use tokio::time::timeout;
+use topics_crds::{DeletionPolicy, Topic};
+
+use crate::context::{Context, RETRY};
+use crate::seen::Seen;
+
+const FINALIZER: &str = "topics.dev/delete-records";
+/// As long as a restart may take. A namespace that is being deleted waits no longer than this.
+const WAIT_FOR_ENGINE: SignedDuration = SignedDuration::from_secs(30);
+const ENGINE_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Debug, PartialEq)]
+enum Step {
+    Reconcile,
+    SetFinalizer(bool),
+    DeleteRecords,
+    Nothing,
+}
+
+fn decide(topic: &Seen<Topic>) -> Step {
+    let has_finalizer = topic.finalizers().iter().any(|it| it == FINALIZER);
+    let deletes = topic.spec.deletion_policy == Some(DeletionPolicy::Delete);
+    match (topic.metadata.deletion_timestamp.is_some(), has_finalizer) {
+        (true, false) => Step::Nothing,
+        (true, true) if deletes && topic.check().is_ok() => Step::DeleteRecords,
+        (true, true) => Step::SetFinalizer(false),
+        (false, _) if deletes != has_finalizer && topic.check().is_ok() => {
+            Step::SetFinalizer(deletes)
+        }
+        (false, _) => Step::Reconcile,
+    }
+}
+
+/// `None` if there was nothing of this kind to do, and the Topic is to be reconciled.
+pub async fn handle(topic: &Seen<Topic>, context: &Context) -> kube::Result<Option<Action>> {
+    let wanted = match decide(topic) {
+        Step::Reconcile => return Ok(None),
+        Step::Nothing => return Ok(Some(Action::await_change())),
+        Step::DeleteRecords if !delete_records(topic, context).await? => {
+            return Ok(Some(Action::requeue(RETRY)));
+        }
+        Step::DeleteRecords => false,
+        Step::SetFinalizer(wanted) => wanted,
+    };
+    let others = topic.finalizers().iter().map(String::as_str).filter(|it| *it != FINALIZER);
+    let finalizers = Vec::from_iter(others.chain(wanted.then_some(FINALIZER)));
+    let patch = Patch::Merge(
+        json!({"metadata": {"resourceVersion": topic.resource_version(), "finalizers": finalizers}}),
+    );
+    let api = context.api::<Seen<Topic>>(&topic.namespace().unwrap_or_default());
+    match api.patch(&topic.name_any(), &PatchParams::default(), &patch).await {
+        Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {}
+        patched => _ = patched?,
+    }
+    Ok(Some(Action::requeue(RETRY)))
+}
+
+/// Whether the object may go.
+async fn delete_records(topic: &Seen<Topic>, context: &Context) -> kube::Result<bool> {
+    let (name, namespace) = (topic.name_any(), topic.namespace().unwrap_or_default());
+    let definition = Api::<CustomResourceDefinition>::all(context.client.clone())
+        .get_metadata_opt(Topic::crd_name())
+        .await?;
+    // A cache may still show an object that has gone, and whose name has been declared again.
+    let live = context.api::<Seen<Topic>>(&namespace).get_opt(&name).await?;
+    if definition.is_none_or(|it| it.metadata.deletion_timestamp.is_some())
+        || live.is_none_or(|it| it.resource_version() != topic.resource_version())
+    {
+        return Ok(true);
+    }
+    let (client, path) =
+        (context.engine(&namespace, topic.spec.engine_name()), format!("/v0/topics/{name}"));
+    if let Ok(Ok(())) = timeout(ENGINE_TIMEOUT, client.delete(&path)).await {
+        return Ok(true);
+    }
+    let since =
+        topic.metadata.deletion_timestamp.as_ref().map(|it| Timestamp::now().duration_since(it.0));
+    let is_over = since.is_none_or(|it| it.abs() >= WAIT_FOR_ENGINE);
+    if is_over {
+        let note = "its engine did not answer, so the records are kept, as an orphan";
+        context.event(topic, EventType::Warning, "RecordsKept", note).await;
+    }
+    Ok(is_over)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn records_go_only_with_a_running_topic_that_still_says_delete() {
+        let step = |policy: &str, state: &str| {
+            let metadata = json!({
+                "finalizers": state.contains("finalizer").then_some([FINALIZER]),
+                "deletionTimestamp": state.contains("deleted").then_some("2026-01-01T00:00:00Z"),
+                "annotations": {"topics.dev/paused": state.contains("paused").to_string()},
+            });
+            decide(
+                &serde_json::from_value(
+                    json!({"metadata": metadata, "spec": {"deletionPolicy": policy}}),
+                )
+                .unwrap(),
+            )
+        };
+        assert_eq!(
+            [step("Retain", ""), step("Delete", "paused")],
+            [Step::Reconcile, Step::Reconcile]
+        );
+        assert_eq!(step("Delete", ""), Step::SetFinalizer(true));
+        assert_eq!(step("Delete", "finalizer deleted"), Step::DeleteRecords);
+        assert_eq!(step("Delete", "deleted"), Step::Nothing);
+        for (policy, state) in [
+            ("Retain", "finalizer"),
+            ("Retain", "finalizer deleted"),
+            ("Delete", "finalizer deleted paused"),
+            ("Shred", "finalizer deleted"),
+        ] {
+            assert_eq!(step(policy, state), Step::SetFinalizer(false), "{policy} {state}");
+        }
+    }
+}

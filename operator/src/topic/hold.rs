@@ -1,0 +1,171 @@
+//! Which changes are held, and what stays in force meanwhile. All of it is pure.
+
+use k8s_openapi::jiff::SignedDuration;
+use serde_json::json;
+use topics_crds::{APPROVE, Hold, Limit, approval_token, is_stricter};
+use topics_protocol::{
+    Discard, Durability, GroupState, TopicConfig, TopicState, TopicType, WouldDrop,
+};
+
+/// A group that is not declared counts for this long after it was last seen.
+const SEEN_WITHIN_MS: u64 = 86_400_000;
+/// The cost moves with every write, and the status must not.
+const REPRICE_AFTER: SignedDuration = SignedDuration::from_mins(5);
+const MAX_NAMED_GROUPS: usize = 3;
+
+fn turns_ephemeral(from: &TopicConfig, to: &TopicConfig) -> bool {
+    to.durability == Durability::Ephemeral && from.durability != Durability::Ephemeral
+}
+
+fn starts_evicting(from: &TopicConfig, to: &TopicConfig) -> bool {
+    (from.discard, to.discard) == (Discard::Reject, Discard::Old)
+}
+
+/// The parts of a change that could destroy records, such as `ttl 7d to 7s`.
+pub fn risks(from: &TopicConfig, to: &TopicConfig) -> Vec<String> {
+    let tightened = Limit::ALL.into_iter().filter(|it| is_stricter(it.get(to), it.get(from)));
+    let mut risks =
+        Vec::from_iter(tightened.map(|it| {
+            format!("{} {} to {}", it.name(), it.spell(it.get(from)), it.spell(it.get(to)))
+        }));
+    risks.extend(starts_evicting(from, to).then(|| "discard reject to old".into()));
+    risks.extend(turns_ephemeral(from, to).then(|| "durability to ephemeral".into()));
+    risks
+}
+
+pub fn token(namespace: &str, name: &str, from: &TopicConfig, to: &TopicConfig) -> String {
+    // A cap that stays as it is matters too, once the topic starts evicting.
+    let caps = starts_evicting(from, to).then_some([to.cap_records, to.cap_bytes]);
+    approval_token(&json!([namespace, name, risks(from, to), caps]))
+}
+
+/// What the change would destroy, if that is enough to hold it.
+pub fn cost(
+    (state, groups): (&TopicState, &[GroupState]),
+    to: &TopicConfig,
+    dropped: &WouldDrop,
+    is_declared: impl Fn(&str) -> bool,
+    now_ms: u64,
+) -> Option<String> {
+    let counts = |it: &&GroupState| {
+        it.config.declared
+            || is_declared(&it.group)
+            || it.last_seen_ts.is_some_and(|at| now_ms.saturating_sub(at) < SEEN_WITHIN_MS)
+    };
+    let unread = groups
+        .iter()
+        .filter(counts)
+        .filter_map(|it| Some((&it.group, *dropped.unread.get(&it.group)?)));
+    let unread = Vec::from_iter(unread.filter(|(_, records)| *records > 0));
+    // All that a queue holds is unread.
+    let destroys = 2 * dropped.records > state.count
+        || !unread.is_empty()
+        || state.kind == TopicType::Queue && dropped.records > 0;
+    let (count, WouldDrop { records, bytes, .. }) = (state.count, dropped);
+    let mut parts = Vec::from_iter(
+        destroys.then(|| format!("destroy {records} of {count} records ({bytes} bytes)")),
+    );
+    parts.extend(
+        unread
+            .iter()
+            .take(MAX_NAMED_GROUPS)
+            .map(|(group, records)| format!("{records} of them unread by group {group}")),
+    );
+    parts.extend(unread.get(MAX_NAMED_GROUPS).map(|_| "and by more groups".into()));
+    parts.extend(
+        (turns_ephemeral(&state.config, to) && count > 0)
+            .then(|| format!("leave {count} records to be lost at the next restart")),
+    );
+    (!parts.is_empty())
+        .then(|| format!("{} would {}", risks(&state.config, to).join(" and "), parts.join(", ")))
+}
+
+/// `to`, with each risky part as it was, but for the limits that have been `approved`. Those bind
+/// even where the Topic asks for less, or holding its own change would veto a ceiling.
+pub fn meanwhile(
+    from: &TopicConfig,
+    to: &TopicConfig,
+    approved: impl Fn(Limit) -> u64,
+) -> TopicConfig {
+    let mut config = to.clone();
+    for limit in Limit::ALL.into_iter().filter(|it| is_stricter(it.get(to), it.get(from))) {
+        let approved = Some(approved(limit)).filter(|it| is_stricter(*it, limit.get(from)));
+        limit.set(&mut config, approved.unwrap_or(limit.get(from)));
+    }
+    if starts_evicting(from, to) {
+        config.discard = from.discard;
+    }
+    if turns_ephemeral(from, to) {
+        (config.durability, config.durable) = (from.durability, from.durable);
+    }
+    config
+}
+
+pub fn steady(before: Option<Hold>, new: Hold) -> Hold {
+    let is_fresh = |it: &Hold| new.priced_at.0.duration_since(it.priced_at.0).abs() < REPRICE_AFTER;
+    before
+        .filter(|it| (&it.token, &it.policies) == (&new.token, &new.policies) && is_fresh(it))
+        .unwrap_or(new)
+}
+
+pub fn message(Hold { token, cost, policies, .. }: &Hold) -> String {
+    let or =
+        policies.first().map(|it| format!(", or approve RetentionPolicy {it}")).unwrap_or_default();
+    format!("held: {cost}. Revert it, or set the Topic's annotation {APPROVE}: {token}{or}")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value};
+
+    use super::*;
+
+    fn config(fields: Value) -> TopicConfig {
+        from_value(fields).unwrap()
+    }
+
+    #[test]
+    fn a_change_is_held_for_over_half_for_an_unread_record_of_a_live_group_and_for_ephemeral() {
+        let mut state = TopicState::default();
+        state.count = 10;
+        let groups =
+            [("declared", None), ("recent", Some(2)), ("gone", Some(1))].map(|(name, seen)| {
+                let mut group = GroupState::default();
+                (group.group, group.last_seen_ts) = (name.into(), seen);
+                group
+            });
+        let cost = |state: &TopicState, to: Value, records, group: &str| {
+            let dropped = WouldDrop { records, bytes: 7, unread: [(group.to_owned(), 1)].into() };
+            cost((state, &groups), &config(to), &dropped, |it| it == "declared", SEEN_WITHIN_MS + 1)
+        };
+        let held = |records, group| cost(&state, json!({"ttl_ms": 7000}), records, group);
+        assert_eq!([held(5, ""), held(5, "gone")], [None, None]);
+        assert_eq!(held(6, "").unwrap(), "ttl none to 7s would destroy 6 of 10 records (7 bytes)");
+        assert!(["declared", "recent"].iter().all(|it| held(1, it).unwrap().ends_with(it)));
+        assert!(cost(&state, json!({"durability": "ephemeral"}), 0, "").is_some());
+        assert!(cost(&TopicState::default(), json!({"durability": "ephemeral"}), 0, "").is_none());
+        state.kind = TopicType::Queue;
+        assert!(cost(&state, json!({"ttl_ms": 7000}), 1, "").is_some());
+    }
+
+    #[test]
+    fn meanwhile_only_the_risky_parts_wait_and_an_approved_ceiling_does_not() {
+        let from = config(json!({"ttl_ms": 90, "cap_records": 5, "discard": "reject"}));
+        let to = config(
+            json!({"ttl_ms": 7, "cap_bytes": 3, "durability": "ephemeral", "lease_ms": 100}),
+        );
+        let expected =
+            |ttl_ms| config(json!({"ttl_ms": ttl_ms, "discard": "reject", "lease_ms": 100}));
+        assert_eq!(meanwhile(&from, &to, |_| 0), expected(90));
+        assert_eq!(meanwhile(&from, &to, |it| if it == Limit::Ttl { 30 } else { 0 }), expected(30));
+    }
+
+    #[test]
+    fn a_token_is_for_one_change_of_one_topic() {
+        let token = |name, from, to| {
+            token("shop", name, &config(json!({"ttl_ms": from})), &config(json!({"ttl_ms": to})))
+        };
+        let all = [token("t", 9, 7), token("u", 9, 7), token("t", 8, 7), token("t", 9, 6)];
+        assert_eq!(std::collections::BTreeSet::from(all).len(), 4);
+    }
+}

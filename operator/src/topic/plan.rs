@@ -1,0 +1,137 @@
+//! From a Topic, its policies and what its engine holds, to the config that is to be in force.
+
+use anyhow::Result;
+use axum::http::Method;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use serde::Deserialize;
+use topics_crds::{
+    Declaration, Hold, InForce, Limit, RetentionInForce, Terms, Topic, TopicEngine, approves,
+    govern, is_stricter,
+};
+use topics_protocol::client::{Client, ClientError};
+use topics_protocol::{TopicConfig, WouldDrop};
+
+use super::apply::{Found, read};
+use super::hold;
+use crate::context::Context;
+use crate::seen::Seen;
+use crate::status::{Phase, Verdict};
+
+pub struct Wanted<'a> {
+    topic: &'a Topic,
+    policies: &'a [Terms],
+    /// With the policies applied.
+    pub declaration: Declaration,
+    origins: [Option<&'a Terms>; 3],
+}
+
+pub struct Plan {
+    pub config: TopicConfig,
+    /// For a change that was found harmless, in case that stops being so.
+    pub max_drop: Option<u64>,
+    pub hold: Option<Hold>,
+    /// What goes, because it was approved or nothing is held.
+    destroys: Option<String>,
+}
+
+impl<'a> Wanted<'a> {
+    pub fn of(topic: &'a Topic, policies: &'a [Terms]) -> Result<Self, Verdict> {
+        let declared = topic.spec.declare(&topic.name_any());
+        let mut declaration =
+            declared.map_err(|error| Phase::Stalled.because("InvalidSpec", error.to_string()))?;
+        let origins = govern(&topic.spec, &mut declaration.config, policies);
+        Ok(Wanted { topic, policies, declaration, origins })
+    }
+
+    pub fn in_force(&self, config: &TopicConfig) -> RetentionInForce {
+        let [ttl, cap_records, cap_bytes] = Limit::ALL.map(|limit| {
+            let from = match self.origins[limit as usize] {
+                _ if limit.get(config) != limit.get(&self.declaration.config) => "Held".into(),
+                Some(policy) => format!("RetentionPolicy/{}", policy.name),
+                None => "Topic".into(),
+            };
+            (limit.get(config) > 0).then(|| InForce { value: limit.spell(limit.get(config)), from })
+        });
+        RetentionInForce { ttl, cap_records, cap_bytes }
+    }
+
+    /// The strictest value that some policy has been approved for, or 0.
+    fn approved(&self, limit: Limit) -> u64 {
+        if self.origins[limit as usize].is_some_and(|it| it.is_approved) {
+            return limit.get(&self.declaration.config);
+        }
+        let ceilings = self.policies.iter().filter(|it| it.is_approved).map(|it| it.ceiling(limit));
+        ceilings.filter(|it| *it > 0).min().unwrap_or(0)
+    }
+}
+
+pub async fn plan(
+    context: &Context,
+    client: &Client,
+    wanted: &Wanted<'_>,
+    found: &Found,
+) -> Result<Plan, ClientError> {
+    #[derive(Deserialize)]
+    struct DryRun {
+        would_drop: WouldDrop,
+    }
+    let (topic, to, name) = (wanted.topic, &wanted.declaration.config, wanted.topic.name_any());
+    let mut plan = Plan { config: to.clone(), max_drop: None, hold: None, destroys: None };
+    let Some(state) = found.state.as_ref().filter(|it| !hold::risks(&it.config, to).is_empty())
+    else {
+        return Ok(plan);
+    };
+    let DryRun { would_drop } =
+        client.call(Method::PUT, &format!("/v0/topics/{name}?dry_run=true"), Some(to)).await?;
+    let (now, is_declared) =
+        (Timestamp::now(), |group: &str| wanted.declaration.groups.contains_key(group));
+    let Some(cost) = hold::cost(
+        (state, &found.groups),
+        to,
+        &would_drop,
+        is_declared,
+        now.as_millisecond() as u64,
+    ) else {
+        return Ok(Plan { max_drop: Some(state.count / 2), ..plan });
+    };
+    let meanwhile = hold::meanwhile(&state.config, to, |limit| wanted.approved(limit));
+    let token = hold::token(&topic.namespace().unwrap_or_default(), &name, &meanwhile, to);
+    if context.settings.no_holds || meanwhile == *to || approves(topic, &token) {
+        return Ok(Plan { destroys: Some(cost), ..plan });
+    }
+    let waiting = Limit::ALL.into_iter().filter(|it| is_stricter(it.get(to), it.get(&meanwhile)));
+    let mut policies =
+        Vec::from_iter(waiting.filter_map(|it| Some(wanted.origins[it as usize]?.name.clone())));
+    policies.sort();
+    policies.dedup();
+    // A status keeps whole seconds.
+    let priced_at = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
+    (plan.config, plan.hold) = (meanwhile, Some(Hold { token, cost, priced_at, policies }));
+    Ok(plan)
+}
+
+/// What applying the Topic under these policies would hold or destroy. It changes nothing.
+pub async fn preview(
+    context: &Context,
+    topic: &Topic,
+    policies: &[Terms],
+) -> Result<Option<String>> {
+    let (namespace, engine) = (topic.namespace().unwrap_or_default(), topic.spec.engine_name());
+    let Ok(wanted) = Wanted::of(topic, policies) else { return Ok(None) };
+    let client = context.engine(&namespace, engine);
+    let found = match read(&client, &topic.name_any()).await {
+        Ok(found) => found,
+        Err(error) => {
+            // An engine that has never had a store has nothing to lose.
+            let engine = context.api::<Seen<TopicEngine>>(&namespace).get_opt(engine).await?;
+            let has_store = engine.is_some_and(|it| {
+                it.status.as_ref().is_some_and(|it| it.details.store_id.is_some())
+            });
+            return if has_store { Err(error.into()) } else { Ok(None) };
+        }
+    };
+    let Plan { hold, destroys, .. } = plan(context, &client, &wanted, &found).await?;
+    Ok(hold.as_ref().map(hold::message).or(destroys.map(|cost| format!("not held: {cost}"))))
+}

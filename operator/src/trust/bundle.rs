@@ -1,0 +1,47 @@
+//! The API server's trust in the webhooks.
+
+use anyhow::Result;
+use k8s_openapi::ByteString;
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
+};
+use kube::Api;
+use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
+use serde_json::json;
+use tokio::time::sleep;
+use topics_service::describe;
+
+use crate::context::{Context, RETRY};
+
+pub async fn establish(context: &Context) {
+    while let Err(error) = publish(context).await {
+        tracing::warn!(error = describe(&error), "cannot publish the webhooks' CA");
+        sleep(RETRY).await;
+    }
+}
+
+/// Sets `caBundle` where it differs. Labelled pods cannot start without it, as after a forced re-install.
+pub async fn publish(context: &Context) -> Result<()> {
+    let (name, bundle) = (
+        &context.settings.name,
+        json!(ByteString(context.trust.authority().bundle.clone().into())),
+    );
+    for kind in [
+        ApiResource::erase::<MutatingWebhookConfiguration>(&()),
+        ApiResource::erase::<ValidatingWebhookConfiguration>(&()),
+    ] {
+        let api = Api::<DynamicObject>::all_with(context.client.clone(), &kind);
+        let hooks = api.get(name).await?.data["webhooks"].take();
+        for hook in hooks
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|it| it["clientConfig"]["caBundle"] != bundle)
+        {
+            let patch =
+                json!({"webhooks": [{"name": hook["name"], "clientConfig": {"caBundle": bundle}}]});
+            api.patch(name, &PatchParams::default(), &Patch::Strategic(patch)).await?;
+        }
+    }
+    Ok(())
+}

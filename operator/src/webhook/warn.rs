@@ -1,0 +1,82 @@
+//! Tells whoever applies a Topic or a RetentionPolicy, in a dry run too, what it would destroy. It
+//! refuses nothing: the hold is the controller's, and stands even when this is down.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use axum::Json;
+use axum::extract::State;
+use futures::{StreamExt, stream};
+use kube::ResourceExt;
+use kube::api::{DynamicObject, ListParams};
+use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
+use serde_json::{from_value, json};
+use tokio::time::timeout;
+use topics_crds::{RetentionPolicy, Terms, Topic};
+
+use crate::context::Context;
+use crate::seen::Seen;
+use crate::topic::preview;
+
+/// Inside the webhook's own timeout.
+const PATIENCE: Duration = Duration::from_secs(3);
+const MAX_WARNINGS: usize = 10;
+const AT_ONCE: usize = 16;
+
+pub async fn review(
+    State(context): State<Arc<Context>>,
+    Json(review): Json<AdmissionReview<DynamicObject>>,
+) -> Json<AdmissionReview<DynamicObject>> {
+    let request: AdmissionRequest<DynamicObject> = match review.try_into() {
+        Ok(request) => request,
+        Err(error) => return Json(AdmissionResponse::invalid(error).into_review()),
+    };
+    let (mut response, mut warnings) = (AdmissionResponse::from(&request), Vec::new());
+    let is_whole =
+        matches!(timeout(PATIENCE, price(&context, &request, &mut warnings)).await, Ok(Ok(())));
+    if warnings.len() > MAX_WARNINGS {
+        let more = warnings.split_off(MAX_WARNINGS).len();
+        warnings.push(format!("and {more} more Topics"));
+    }
+    if !is_whole {
+        warnings.push("not all that this would destroy could be worked out; see the status once it is applied".into());
+    }
+    response.warnings = Some(warnings);
+    Json(response.into_review())
+}
+
+async fn price(
+    context: &Context,
+    request: &AdmissionRequest<DynamicObject>,
+    warnings: &mut Vec<String>,
+) -> Result<()> {
+    let object = json!(request.object);
+    if request.kind.kind == "Topic" {
+        let topic: Topic = from_value(object)?;
+        warnings.extend(preview(context, &topic, &context.covering(&topic, None).await?).await?);
+        return Ok(());
+    }
+    let Ok(terms) = from_value::<RetentionPolicy>(object)?.terms() else { return Ok(()) };
+    let mut outcome = Ok(());
+    for scope in context.scopes() {
+        let topics = context.api_in::<Seen<Topic>>(scope).list(&ListParams::default()).await?.items;
+        let prices = Vec::from_iter(topics.iter().map(|topic| price_under(context, topic, &terms)));
+        let mut prices = stream::iter(prices).buffered(AT_ONCE);
+        while let Some(price) = prices.next().await {
+            outcome = outcome.and(price.map(|it| warnings.extend(it)));
+        }
+    }
+    outcome
+}
+
+async fn price_under(context: &Context, topic: &Topic, terms: &Terms) -> Result<Option<String>> {
+    let policies = context.covering(topic, Some(terms)).await?;
+    if !policies.contains(terms) {
+        return Ok(None);
+    }
+    let (namespace, name) = (topic.namespace().unwrap_or_default(), topic.name_any());
+    Ok(preview(context, topic, &policies)
+        .await?
+        .map(|it| format!("Topic {namespace}/{name}: {it}")))
+}

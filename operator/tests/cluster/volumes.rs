@@ -1,0 +1,206 @@
+use serde_json::{Value, json};
+use topics_testkit::until;
+
+use crate::harness::{Namespace, api, app_pod, inside, one_record, resource, run};
+
+const S3: &str = "http://10.250.0.1:8333";
+
+/// SeaweedFS on the node, with the bucket `backups`. It holds the process's id.
+struct Bucket(String);
+
+impl Bucket {
+    fn start() -> Self {
+        let start = r#"cd "$(mktemp -d -p "$CLUSTER_STATE")" || exit
+            AWS_ACCESS_KEY_ID=key AWS_SECRET_ACCESS_KEY=secret weed server -dir=. -ip=10.250.0.1 -s3 -s3.port.iceberg=0 \
+              -filer.localSocket=filer.sock -s3.localSocket=s3.sock \
+              -master.telemetry=false -master.volumeSizeLimitMB=64 -volume.max=32 </dev/null >log 2>&1 & echo $!"#;
+        let bucket = Bucket(inside(&["sh", "-c", start], "").unwrap().trim().into());
+        until("the bucket", || Bucket::call("PUT", "").is_ok());
+        bucket
+    }
+
+    fn call(method: &str, query: &str) -> Result<String, String> {
+        run(&format!(
+            "curl -sf -X {method} --aws-sigv4 aws:amz:us-east-1:s3 --user key:secret {S3}/backups{query}"
+        ))
+    }
+
+    /// The newest of a store's whole backups.
+    fn newest(&self, store: &str) -> Option<String> {
+        let listed = Bucket::call("GET", "?list-type=2").unwrap();
+        let keys =
+            listed.split("<Key>").filter_map(|it| it.split_once("</Key>")?.0.strip_suffix(".json"));
+        keys.filter(|it| it.contains(store)).max().map(str::to_owned)
+    }
+}
+
+impl Drop for Bucket {
+    fn drop(&mut self) {
+        let _ = inside(&["sh", "-c", &format!("kill -KILL {}", self.0)], "");
+    }
+}
+
+fn add_credentials(shop: &Namespace) {
+    let entries =
+        format!("AWS_ACCESS_KEY_ID=key AWS_SECRET_ACCESS_KEY=secret AWS_ENDPOINT_URL={S3}");
+    shop.kubectl(&format!(
+        "create secret generic s3 --from-literal={}",
+        entries.replace(' ', " --from-literal=")
+    ));
+}
+
+fn store(shop: &Namespace) -> String {
+    shop.get("topicengine/default")["status"]["storeId"].as_str().unwrap().into()
+}
+
+fn recover(shop: &Namespace, lost: &str, how: &str) {
+    shop.kubectl(&format!(
+        "annotate --overwrite topicengine/default topics.dev/recover={lost}:{how}"
+    ));
+    shop.until("topicengine/default", "Ready", "Serving");
+    shop.until("topic/t", "Ready", "Applied");
+    assert_ne!(store(shop), lost);
+}
+
+#[test]
+#[ignore = "needs the cluster, and weed on the PATH"]
+fn a_lost_volume_serves_nothing_until_it_is_restored_or_given_up_and_readers_are_told() {
+    let (bucket, shop) = (Bucket::start(), Namespace::new("lost"));
+    add_credentials(&shop);
+    let backup = json!({"url": "s3://backups/shop", "secretName": "s3", "schedule": "*/3 * * * * *", "keep": 2});
+    shop.apply(resource("TopicEngine", "default", json!({"backup": backup})));
+    shop.apply_topic("t", json!({}));
+    shop.start(app_pod("app"));
+    let (write, first) =
+        (|| shop.call("t", Some(one_record())).unwrap()["last_seq"].take(), store(&shop));
+    let read = |cursor: &Value| shop.call("t/diff", Some(json!({"from_seq": cursor}))).unwrap();
+    write();
+    // The first may have been under way.
+    for _ in 0..2 {
+        let before = bucket.newest(&first);
+        until("a backup", || bucket.newest(&first) > before);
+    }
+    let volume = shop.get("pvc/topics-default")["spec"]["volumeName"].take();
+    let path =
+        shop.get(&format!("pv/{}", volume.as_str().unwrap()))["spec"]["local"]["path"].take();
+    let cursor = write();
+    run(&format!("find {} -mindepth 1 -delete", path.as_str().unwrap())).unwrap();
+    shop.kill_engine();
+
+    assert!(
+        shop.until("topicengine/default", "Stalled", "VolumeLost")
+            .contains(&format!("{first}:restore"))
+    );
+    shop.until("topic/t", "Stalled", "EngineNotReady");
+    shop.in_pod("app", || api("GET /v0/ready").fails(503, "engine_unavailable"));
+    assert_eq!(shop.call_with(&shop.token("default"), "GET", "/v0/topics/t"), "503");
+    recover(&shop, &first, "restore");
+    assert_eq!(
+        (&read(&json!(0))["records"][0]["data"], &read(&cursor)["tombstone"]["reason"]),
+        (&json!("kept"), &json!("restored"))
+    );
+
+    // This time the claim goes, as it must when a node has.
+    let (cursor, second) = (write(), store(&shop));
+    until("the new store's backup", || bucket.newest(&second).is_some());
+    assert!(bucket.newest(&first).is_some(), "the lost store's backups were pruned");
+    shop.kubectl("delete pvc/topics-default pod/topics-default-0");
+    assert!(shop.until("topicengine/default", "Stalled", "VolumeLost").contains("has gone"));
+    assert_eq!(shop.get("pvc/topics-default"), Value::Null);
+    recover(&shop, &second, "empty");
+    write();
+    assert_eq!(
+        (&read(&cursor)["tombstone"]["reason"], &shop.state("t")["count"]),
+        (&json!("restored"), &json!(1))
+    );
+
+    let copy = Namespace::new("copy");
+    add_credentials(&copy);
+    let restore = |id: Option<&str>| {
+        let from = json!({"url": "s3://backups/shop", "secretName": "s3", "backup": id.unwrap_or_default()});
+        copy.apply(resource("TopicEngine", "default", json!({"restoreFrom": from})));
+    };
+    restore(None);
+    assert!(
+        copy.until("topicengine/default", "Stalled", "RestoreFailed").contains("several stores")
+    );
+    restore(Some(&first));
+    until("the copy", || copy.get("topicengine/default")["status"]["orphans"] == json!(["t"]));
+}
+
+/// A class that cannot grow, with one volume of 1Gi that goes with its claim.
+fn add_fixed_class(name: &str) {
+    let script = format!(
+        r#"mkdir "$CLUSTER_STATE/volumes/{name}" && kubectl create -f - <<END
+---
+{{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {{name: {name}}},
+ provisioner: kubernetes.io/no-provisioner, volumeBindingMode: WaitForFirstConsumer}}
+---
+{{apiVersion: v1, kind: PersistentVolume, metadata: {{name: {name}}},
+ spec: {{storageClassName: {name}, capacity: {{storage: 1Gi}}, accessModes: [ReadWriteOnce],
+  persistentVolumeReclaimPolicy: Delete, local: {{path: $CLUSTER_STATE/volumes/{name}}},
+  nodeAffinity: {{required: {{nodeSelectorTerms: [{{matchExpressions: [{{key: kubernetes.io/hostname, operator: Exists}}]}}]}}}}}}}}
+END"#
+    );
+    inside(&["sh", "-c", &script], "").unwrap();
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn an_unused_claim_moves_to_a_class_named_later_and_one_that_cannot_grow_blocks_nothing() {
+    let shop = Namespace::new("fixed");
+    let sized = |size| {
+        shop.apply(resource(
+            "TopicEngine",
+            "default",
+            json!({"storage": {"className": shop.0, "size": size}}),
+        ))
+    };
+    add_fixed_class(&shop.0);
+    shop.apply_topic("t", json!({"retention": {"capBytes": "2Gi"}}));
+    shop.start(app_pod("app"));
+    let unused = store(&shop);
+    sized("5Gi");
+    assert!(shop.until("topicengine/default", "Reconciling", "ClaimUnbound").contains(&shop.0));
+    sized("1Gi");
+    shop.until("topicengine/default", "Ready", "Serving");
+    shop.until("topic/t", "Ready", "Applied");
+    assert_ne!(store(&shop), unused);
+    assert_eq!(shop.call("t", Some(one_record())).unwrap()["first_seq"], 1);
+
+    let process = shop.engine_process();
+    sized("2Gi");
+    shop.until("topicengine/default", "Stalled", "VolumeCannotGrow");
+    shop.apply_topic("u", json!({}));
+    shop.call("u", Some(one_record())).unwrap();
+    sized("1Gi");
+    shop.until("topicengine/default", "Ready", "Serving");
+    let warnings = shop.get("topicengine/default")["status"]["warnings"].to_string();
+    assert!(
+        warnings.contains("add up to 2Gi, and the volume has 1Gi") && warnings.contains("Retain"),
+        "{warnings}"
+    );
+    assert_eq!(shop.engine_process(), process);
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn size_is_a_minimum_and_growth_is_asked_for_while_the_engine_is_down() {
+    let shop = Namespace::new("growth");
+    let apply = |spec| shop.apply(resource("TopicEngine", "default", spec));
+    let requested =
+        || shop.get("pvc/topics-default")["spec"]["resources"]["requests"]["storage"].take();
+    apply(json!({"storage": {"size": "5Gi"}}));
+    shop.until("topicengine/default", "Ready", "Serving");
+    for within_its_100gi in ["1Gi", "50Gi"] {
+        apply(json!({"storage": {"size": within_its_100gi}}));
+        shop.until("topicengine/default", "Ready", "Serving");
+        assert_eq!(requested(), "5Gi");
+    }
+    apply(json!({"nodeSelector": {"absent": "node"}}));
+    assert!(
+        shop.until("topicengine/default", "Reconciling", "Unschedulable").contains("gone for good")
+    );
+    apply(json!({"nodeSelector": {"absent": "node"}, "storage": {"size": "200Gi"}}));
+    until("the request", || requested() == "200Gi");
+}
