@@ -594,6 +594,11 @@ spec:
                 description: The generation that the conditions describe; -1 until the operator has looked.
                 format: int64
                 type: integer
+              openPrefixes:
+                description: The open prefixes that it serves. No other engine can take one of these.
+                items:
+                  type: string
+                type: array
               orphans:
                 description: The first 100 topics that are kept with no Topic.
                 items:

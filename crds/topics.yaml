@@ -239,6 +239,9 @@ spec:
               observedGeneration: -1
             description: What the operator last saw, in the form that kstatus reads.
             properties:
+              basis:
+                description: Stands for the labels and retention that the Topic had when it was last applied in full.
+                type: string
               conditions:
                 description: Ready, Reconciling and Stalled.
                 items:
@@ -275,7 +278,7 @@ spec:
                     description: What it would destroy.
                     type: string
                   policies:
-                    description: The RetentionPolicies that ask for it.
+                    description: The RetentionPolicies on which it can be approved too.
                     items:
                       type: string
                     type: array
@@ -300,7 +303,7 @@ spec:
                 description: The limits in force on the engine.
                 properties:
                   capBytes:
-                    description: Likewise.
+                    description: Absent if there is no such limit.
                     properties:
                       from:
                         description: Topic, RetentionPolicy/NAME, or Held for the value from before a held change.
@@ -313,7 +316,7 @@ spec:
                     - value
                     type: object
                   capRecords:
-                    description: Likewise.
+                    description: Absent if there is no such limit.
                     properties:
                       from:
                         description: Topic, RetentionPolicy/NAME, or Held for the value from before a held change.

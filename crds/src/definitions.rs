@@ -47,6 +47,17 @@ fn complete(mut definition: Value) -> Value {
             remove_below(field, "description");
         }
     }
+    for selector in ["namespaceSelector", "topicSelector"] {
+        let path = format!("/properties/spec/properties/{selector}/properties/matchExpressions");
+        if let Some(list) = schema.pointer_mut(&path) {
+            let rule =
+                "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)";
+            list["maxItems"] = json!(100);
+            list["items"]["properties"]["operator"]["enum"] =
+                json!(["In", "NotIn", "Exists", "DoesNotExist"]);
+            list["items"]["x-kubernetes-validations"] = json!([{"rule": rule, "message": "In and NotIn need values, and the others take none"}]);
+        }
+    }
     for path in IMMUTABLE {
         if let Some(field) = schema.pointer_mut(path) {
             let rule = json!({"rule": "self == oldSelf", "message": "cannot be changed"});

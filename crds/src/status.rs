@@ -49,6 +49,10 @@ pub struct TopicDetails {
     /// A change that would destroy records, and waits for approval.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
+
+    /// Stands for the labels and retention that the Topic had when it was last applied in full.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub basis: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -57,10 +61,10 @@ pub struct RetentionInForce {
     /// Absent if there is no such limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ttl: Option<InForce>,
-    /// Likewise.
+    /// Absent if there is no such limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cap_records: Option<InForce>,
-    /// Likewise.
+    /// Absent if there is no such limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cap_bytes: Option<InForce>,
 }
@@ -82,7 +86,7 @@ pub struct Hold {
     pub cost: String,
     /// When that was worked out.
     pub priced_at: Time,
-    /// The RetentionPolicies that ask for it.
+    /// The RetentionPolicies on which it can be approved too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub policies: Vec<String>,
 }
@@ -102,6 +106,10 @@ pub struct EngineDetails {
     /// The first 100 topics that are kept with no Topic.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub orphans: Vec<String>,
+
+    /// The open prefixes that it serves. No other engine can take one of these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub open_prefixes: Vec<String>,
 
     /// What could cost data later, though the engine serves.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures::{Stream, StreamExt};
 use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::Namespace;
 use kube::api::{ListParams, PostParams};
 use kube::runtime::controller::{self, Action};
 use kube::runtime::events::{Event, EventType, Recorder};
@@ -54,7 +55,6 @@ pub struct Context {
     pub trust: Trust,
     pub policies: Policies,
     pub retention: Retention,
-    recorder: Recorder,
 }
 
 /// The object of this name, made from `make` if there is none. It never changes one that exists.
@@ -93,7 +93,6 @@ pub fn is_ours(object: &impl Object) -> bool {
 impl Context {
     pub async fn new(client: Client, settings: Settings) -> anyhow::Result<Self> {
         Ok(Context {
-            recorder: Recorder::new(client.clone(), MANAGER.into()),
             trust: Trust::load(&client, &settings).await?,
             policies: Policies::default(),
             retention: Retention::default(),
@@ -123,6 +122,22 @@ impl Context {
         Ok(self.api(namespace).list(&ListParams::default()).await?.items)
     }
 
+    /// In every namespace that is served. A listed one that has gone took the operator's rights along.
+    pub async fn list_everywhere<K: Object>(&self, which: &ListParams) -> kube::Result<Vec<K>> {
+        let mut all = Vec::new();
+        for scope in self.scopes() {
+            match (self.api_in::<K>(scope).list(which).await, scope) {
+                (Err(_), Some(namespace))
+                    if Api::<Namespace>::all(self.client.clone())
+                        .get_metadata_opt(namespace)
+                        .await?
+                        .is_none() => {}
+                (listed, _) => all.extend(listed?),
+            }
+        }
+        Ok(all)
+    }
+
     pub fn engine(&self, namespace: &str, name: &str) -> topics_protocol::client::Client {
         self.trust.engines().at(&names::engine_url(namespace, name))
     }
@@ -144,7 +159,9 @@ impl Context {
             action: "Reconcile".into(),
             secondary: None,
         };
-        if let Err(error) = self.recorder.publish(&event, &object.object_ref(&())).await {
+        // One that was kept would fold this into an earlier event of the same reason, whatever the note.
+        let recorder = Recorder::new(self.client.clone(), MANAGER.into());
+        if let Err(error) = recorder.publish(&event, &object.object_ref(&())).await {
             tracing::warn!(%error, "cannot record an event");
         }
     }

@@ -15,6 +15,8 @@ pub const DIRECTORY: &str = "topic-directory";
 pub const TLS_SECRET: &str = "topics-tls";
 /// The ConfigMap with the authority's certificate, wherever there are sidecars.
 pub const CA_CONFIG_MAP: &str = "topics-ca";
+/// The ConfigMap with the id of each engine's store. It outlives TopicEngines and claims.
+pub const STORES: &str = "topics-stores";
 pub const CA_FILE: &str = "ca.crt";
 /// The user in our images.
 pub const USER_ID: u32 = 65532;

@@ -135,16 +135,11 @@ async fn reconcile(policy: Arc<Policy>, context: Arc<Context>) -> kube::Result<A
             Phase::Stalled.because("InvalidSpec", format!("it has no effect: {problem}"))
         }
         Ok(terms) => {
-            for scope in context.scopes() {
-                let topics =
-                    context.api_in::<Seen<Topic>>(scope).list(&ListParams::default()).await?.items;
-                let own = topics.iter().filter(|it| held_by(it).contains(&terms.name));
-                held.extend(
-                    own.map(|it| {
-                        format!("{}/{}", it.namespace().unwrap_or_default(), it.name_any())
-                    }),
-                );
-            }
+            let topics = context.list_everywhere::<Seen<Topic>>(&ListParams::default()).await?;
+            let own = topics.iter().filter(|it| held_by(it).contains(&terms.name));
+            held.extend(
+                own.map(|it| format!("{}/{}", it.namespace().unwrap_or_default(), it.name_any())),
+            );
             details.token = Some(terms.token.clone());
             verdict(&terms, &held)
         }
@@ -158,7 +153,7 @@ async fn reconcile(policy: Arc<Policy>, context: Arc<Context>) -> kube::Result<A
         )
         .await?;
     // A Topic that is no longer held does not say whose hold that was.
-    Ok(if held.is_empty() { action } else { Action::requeue(RETRY) })
+    Ok(if held.is_empty() { action } else { Action::requeue(3 * RETRY) })
 }
 
 fn verdict(terms: &Terms, held: &[String]) -> Verdict {

@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use axum::http::Method;
 use clap::Parser;
-use k8s_openapi::api::core::v1::PersistentVolumeClaim;
-use kube::api::DeleteParams;
+use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim};
+use kube::api::{DeleteParams, Patch, PatchParams};
 use kube::runtime::wait::await_condition;
 use kube::{Api, Client};
 use serde_json::{Value, json};
@@ -32,11 +32,13 @@ pub struct SelfTest {
 impl SelfTest {
     pub async fn run(self) -> Result<()> {
         let client = Client::try_default().await.context("cannot find the Kubernetes API")?;
+        forget_store(&client).await?;
         let outcome = self.check(&client).await;
         let removed = [
             remove::<Topic>(&client, NAME).await,
             remove::<TopicEngine>(&client, NAME).await,
             remove::<PersistentVolumeClaim>(&client, &names::of_engine(NAME)).await,
+            forget_store(&client).await,
         ];
         outcome
             .and(Result::from_iter(removed))
@@ -88,5 +90,17 @@ async fn remove<K: Object>(client: &Client, name: &str) -> Result<()> {
         deleted => {
             deleted.map(drop).with_context(|| format!("cannot delete {} {name}", K::kind(&())))
         }
+    }
+}
+
+/// Or the next run's blank volume would be taken for a loss.
+async fn forget_store(client: &Client) -> Result<()> {
+    let (api, patch) = (
+        Api::<ConfigMap>::default_namespaced(client.clone()),
+        Patch::Merge(json!({"data": {NAME: null}})),
+    );
+    match api.patch(names::STORES, &PatchParams::default(), &patch).await {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
+        patched => patched.map(drop).context("cannot forget the test's store"),
     }
 }

@@ -2,9 +2,7 @@
 {{- $subject := dict "kind" "ServiceAccount" "name" $name "namespace" .Release.Namespace | toJson }}
 {{- /* What it needs in each namespace that it serves. */}}
 {{- define "topics.servingRules" -}}
-# It patches only finalizers, and the admission policy holds it to that.
-- {apiGroups: [topics.dev], resources: [topics], verbs: [get, list, watch, patch]}
-- {apiGroups: [topics.dev], resources: [topicengines], verbs: [get, list, watch, create]}
+- {apiGroups: [topics.dev], resources: [topicengines], verbs: [list, watch, create]}
 - {apiGroups: [topics.dev], resources: [topics/status, topicengines/status], verbs: [patch]}
 # Some clusters ask for delete before they let an object's owner be changed.
 - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch, create, patch, delete]}
@@ -13,11 +11,10 @@
 # Only a claim that holds no record is deleted, and its pod with it.
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, create, patch, delete]}
 - {apiGroups: [""], resources: [pods], verbs: [get, delete]}
-- {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
 # Kubernetes cannot limit create by name.
 - {apiGroups: [""], resources: [secrets, configmaps, serviceaccounts], verbs: [create]}
 - {apiGroups: [""], resources: [secrets], resourceNames: [topics-tls], verbs: [get, list, patch]}
-- {apiGroups: [""], resources: [configmaps], resourceNames: [topics-ca], verbs: [get, list, patch]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [topics-ca, topics-stores], verbs: [get, list, patch]}
 - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [topics-viewer, topics-admin], verbs: [get]}
 {{- end }}
 apiVersion: v1
@@ -30,6 +27,11 @@ kind: ClusterRole
 metadata:
   {{- include "topics.metadata" . | nindent 2 }}
 rules:
+  # A namespace that is being deleted takes its Roles along, and its Topics' finalizers must still come off.
+  # It patches nothing else, and the admission policy holds it to that.
+  - {apiGroups: [topics.dev], resources: [topics], verbs: [get, list, watch, patch]}
+  - {apiGroups: [topics.dev], resources: [topicengines], verbs: [get]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
   - {apiGroups: [topics.dev], resources: [retentionpolicies], verbs: [get, list, watch]}
   - {apiGroups: [topics.dev], resources: [retentionpolicies/status], verbs: [patch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}

@@ -75,6 +75,17 @@ pub fn decide(claim: &Claim, wanted: &Wanted) -> Step {
     }
 }
 
+pub fn deleted(claim: &Claim) -> Verdict {
+    let (name, volume) =
+        (claim.name_any(), claim.spec.as_ref().and_then(|it| it.volume_name.as_deref()));
+    let message = format!(
+        "claim {name} has been deleted, and goes when the engine's pod does. To keep the records, \
+         set persistentVolumeReclaimPolicy: Retain on pv/{} first, and then claim it again",
+        volume.unwrap_or_default()
+    );
+    Phase::Stalled.because("ClaimDeleted", message)
+}
+
 pub fn how_to_move(claim: &Claim) -> Verdict {
     let (name, class) =
         (claim.name_any(), claim.spec.as_ref().and_then(|it| it.storage_class_name.as_deref()));

@@ -5,6 +5,7 @@ mod health;
 mod objects;
 mod recovery;
 mod storage;
+mod stores;
 mod warnings;
 
 use std::sync::Arc;
@@ -32,6 +33,7 @@ use crate::context::{
     Context, Object, Scope, check_ours, drive, get_or_create, is_ours, retry_later,
 };
 use crate::names::{self, DIRECTORY, MANAGED_BY, MANAGER};
+use crate::policy::compose::open_prefixes;
 use crate::seen::Seen;
 use crate::status::{Phase, Verdict};
 
@@ -87,14 +89,20 @@ async fn converge(
     let set = apply_all(engine, &spec, context).await;
     // A spec that Kubernetes refuses must not keep a running engine from its store.
     let store_problem = storage.converge_store(&spec, volume.as_ref()).await?;
-    let set = set?;
     if let Some(verdict) = store_problem {
         return Ok(verdict);
     }
+    let set = set?;
     if let Some(volume) = volume.filter(|it| it.store.is_some() && health::is_up(&set, &spec)) {
+        let (served, taken) = open_prefixes(
+            engine,
+            &context.list(&namespace).await?,
+            &context.settings.engine_defaults,
+        );
         let warnings =
-            warnings::gather(context, engine, storage.claim.as_ref(), &set, &volume).await?;
-        (details.orphans, details.warnings) = (volume.orphans, warnings);
+            warnings::gather(context, storage.claim.as_ref(), &set, &volume, &taken).await?;
+        (details.orphans, details.warnings, details.open_prefixes) =
+            (volume.orphans, warnings, served);
         return Ok(claim_problem.unwrap_or_else(|| Phase::Ready.because("Serving", "serving")));
     }
     let pod = context.api::<Pod>(&namespace).get_opt(&format!("{name}-0")).await?;

@@ -20,9 +20,6 @@ use crate::context::{Context, get_or_create, is_ours};
 use crate::names;
 use crate::status::{Phase, Verdict};
 
-/// On the claim, so that the store's id outlives the TopicEngine.
-const STORE: &str = "topics.dev/store";
-
 pub struct Storage<'a> {
     context: &'a Context,
     engine: &'a TopicEngine,
@@ -40,14 +37,13 @@ impl<'a> Storage<'a> {
         client: &'a Client,
         details: &'a mut EngineDetails,
     ) -> Result<Self> {
-        let (api, name) = (
-            context.api::<Claim>(&engine.namespace().unwrap_or_default()),
-            names::of_engine(&engine.name_any()),
-        );
-        let claim = api.get_opt(&name).await?;
+        let (namespace, name) =
+            (engine.namespace().unwrap_or_default(), names::of_engine(&engine.name_any()));
         if details.store_id.is_none() {
-            details.store_id = claim.as_ref().and_then(|it| it.annotations().get(STORE).cloned());
+            details.store_id = context.stores(&namespace).await?.remove(&engine.name_any());
         }
+        let api = context.api::<Claim>(&namespace);
+        let claim = api.get_opt(&name).await?;
         Ok(Storage { context, engine, client, details, api, name, claim })
     }
 
@@ -85,13 +81,18 @@ impl<'a> Storage<'a> {
         let is_unused = volume.is_some_and(|it| {
             it.store.is_some() && it.store == self.details.store_id && !it.is_used
         });
-        match claim::decide(&claim, wanted) {
+        let (step, is_going) =
+            (claim::decide(&claim, wanted), claim.metadata.deletion_timestamp.is_some());
+        // A Topic may have had the engine made before the manifest that says to restore it came.
+        let is_amiss = step == Step::ReportClass || self.engine.spec.restore_from.is_some();
+        match step {
             _ if is_lost && self.known().is_some() => self.delete(&claim, true).await?,
-            Step::ReportClass if is_unused && is_ours(&claim) => {
-                return self.give_way(&claim).await;
+            _ if is_amiss && is_unused && is_ours(&claim) => return self.give_way(&claim).await,
+            // Nothing more is applied, since a restart would let the claim go.
+            _ if is_going && volume.is_some_and(|it| it.is_used) => {
+                return Err(claim::deleted(&claim).into());
             }
-            // A store that is moving stays so only while its claim is on its way out.
-            _ if claim.metadata.deletion_timestamp.is_some() => {}
+            _ if is_going => {}
             Step::Replace => self.delete(&claim, false).await?,
             Step::ReportClass => return Ok(Some(claim::how_to_move(&claim))),
             Step::Grow => return self.grow(wanted).await,
@@ -117,7 +118,7 @@ impl<'a> Storage<'a> {
         let volume: VolumeState =
             self.client.call(Method::POST, "/v0/volume/retire", None::<&()>).await?;
         if volume.is_used || volume.store != self.details.store_id {
-            return Ok(Some(claim::how_to_move(claim)));
+            return Ok(None);
         } else if std::mem::replace(&mut self.details.is_moving, true) {
             self.delete(claim, true).await?;
         }
@@ -155,10 +156,13 @@ impl<'a> Storage<'a> {
             Decision::Wait => Ok(None),
             Decision::Stall(verdict) => Ok(Some(verdict)),
             Decision::Adopt(id) => {
-                if self.claim.as_ref().is_some_and(|it| it.annotations().get(STORE) != Some(&id)) {
-                    let patch = Patch::Merge(json!({"metadata": {"annotations": {STORE: id}}}));
-                    self.api.patch(&self.name, &PatchParams::default(), &patch).await?;
-                }
+                self.context
+                    .record_store(
+                        &self.engine.namespace().unwrap_or_default(),
+                        &self.engine.name_any(),
+                        &id,
+                    )
+                    .await?;
                 self.details.is_moving &=
                     !volume.is_used && self.details.store_id.as_ref() == Some(&id);
                 self.details.store_id = Some(id);
@@ -190,8 +194,15 @@ impl<'a> Storage<'a> {
         };
         let (name, spec) = (&self.name, claim.spec.clone().unwrap_or_default());
         if spec.volume_name.is_some_and(|it| !it.is_empty()) {
-            verdict.message +=
-                &format!(". If its node has gone for good, delete pvc/{name} and pod/{name}-0");
+            // The scheduler's words for a volume that only another node has.
+            if ["volume node affinity", "PersistentVolume's node affinity"]
+                .iter()
+                .any(|it| verdict.message.contains(it))
+            {
+                verdict.message += &format!(
+                    ". If its node has gone for good, with all that is not backed up, delete pvc/{name} and pod/{name}-0"
+                );
+            }
             return Ok(verdict);
         }
         let classes = Api::<StorageClass>::all(self.context.client.clone());

@@ -5,20 +5,18 @@ use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim as Claim};
 use kube::{Api, ResourceExt};
 use serde_json::json;
-use topics_crds::{Size, TopicEngine};
+use topics_crds::Size;
 use topics_protocol::volume::VolumeState;
 
 use super::health;
 use crate::context::Context;
-use crate::names;
-use crate::policy::compose::open_prefixes;
 
 pub async fn gather(
     context: &Context,
-    engine: &TopicEngine,
     claim: Option<&Claim>,
     set: &StatefulSet,
     volume: &VolumeState,
+    taken: &[String],
 ) -> Result<Vec<String>> {
     let claim = json!(claim);
     let capacity = claim["status"]["capacity"]["storage"]
@@ -32,16 +30,12 @@ pub async fn gather(
         }
     }
     if !health::is_current(set) {
-        warnings.push(format!(
-            "a change is waiting for a restart; delete pod/{}-0",
-            names::of_engine(&engine.name_any())
-        ));
+        warnings
+            .push(format!("a change is waiting for a restart; delete pod/{}-0", set.name_any()));
     }
-    let engines = context.list(&engine.namespace().unwrap_or_default()).await?;
-    let (_, taken) = open_prefixes(engine, &engines, &context.settings.engine_defaults);
     warnings.extend(
         taken.iter().map(|it| {
-            format!("open prefix {it} overlaps an older engine's, and has no effect here")
+            format!("open prefix {it} overlaps another engine's, and has no effect here")
         }),
     );
     Ok(warnings)

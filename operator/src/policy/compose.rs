@@ -7,8 +7,8 @@ use topics_protocol::policy::{Holdings, Policy};
 use crate::names;
 use crate::seen::Seen;
 
-/// Those that an engine serves, and those that an older engine has. A name that moved would start
-/// again as an empty log, so a new engine takes none. The chart's are for the default engine alone.
+/// Those that an engine serves, and those that another has. A name that moved would start again as
+/// an empty log, so whoever serves one keeps it. The chart's are for the default engine alone.
 pub fn open_prefixes(
     engine: &TopicEngine,
     all: &[Seen<TopicEngine>],
@@ -18,12 +18,20 @@ pub fn open_prefixes(
         let default = defaults.open_prefixes.as_ref().filter(|_| it.name_any() == DEFAULT_ENGINE);
         it.spec.open_prefixes.as_ref().or(default).cloned().unwrap_or_default()
     };
-    let age = |it: &TopicEngine| (it.creation_timestamp(), it.name_any());
-    let taken =
-        Vec::from_iter(all.iter().filter(|it| age(it) < age(engine)).flat_map(|it| listed(it)));
-    listed(engine)
-        .into_iter()
-        .partition(|own| !taken.iter().any(|it| it.starts_with(own) || own.starts_with(it)))
+    let rank = |it: &TopicEngine, prefix: &String| {
+        let serves =
+            it.status.as_ref().is_some_and(|status| status.details.open_prefixes.contains(prefix));
+        (!serves, it.creation_timestamp(), it.name_any())
+    };
+    let others = all.iter().filter(|it| it.name_any() != engine.name_any());
+    let rivals = Vec::from_iter(
+        others.flat_map(|it| listed(it).into_iter().map(move |prefix| (rank(it, &prefix), prefix))),
+    );
+    listed(engine).into_iter().partition(|own| {
+        !rivals.iter().any(|(theirs, it)| {
+            (it.starts_with(own) || own.starts_with(it)) && *theirs < rank(engine, own)
+        })
+    })
 }
 
 /// All of it but the signing keys, and which engine it is for. A Topic that is gone has no grants,
@@ -67,7 +75,7 @@ mod tests {
     }
 
     #[test]
-    fn a_newer_engine_takes_no_name_from_an_older_one() {
+    fn no_engine_takes_a_name_from_another() {
         let engines = [
             seen("default", "01", json!({})),
             seen("big", "02", json!({"openPrefixes": ["r:big:", "s:"]})),
@@ -78,6 +86,11 @@ mod tests {
             .each_ref()
             .map(|it: &Seen<TopicEngine>| json!(open_prefixes(it, &engines, &defaults)));
         assert_eq!(all, [json!([["r:"], []]), json!([["s:"], ["r:big:"]]), json!([[], []])]);
+
+        let mut serving = json!(engines[1]);
+        serving["status"] = json!({"openPrefixes": ["r:big:"]});
+        let engines = [engines[0].clone(), from_value(serving).unwrap()];
+        assert_eq!(open_prefixes(&engines[0], &engines, &defaults), (vec![], vec!["r:".into()]));
     }
 
     #[test]

@@ -10,9 +10,10 @@ use kube::runtime::events::EventType;
 use kube::{Api, CustomResourceExt, ResourceExt};
 use serde_json::json;
 use tokio::time::timeout;
-use topics_crds::{DeletionPolicy, Topic};
+use topics_crds::{DeletionPolicy, Topic, TopicEngine};
 
 use crate::context::{Context, RETRY};
+use crate::engine::is_down;
 use crate::seen::Seen;
 
 const FINALIZER: &str = "topics.dev/delete-records";
@@ -81,7 +82,11 @@ async fn delete_records(topic: &Seen<Topic>, context: &Context) -> kube::Result<
     }
     let (client, path) =
         (context.engine(&namespace, topic.spec.engine_name()), format!("/v0/topics/{name}"));
-    if let Ok(Ok(())) = timeout(ENGINE_TIMEOUT, client.delete(&path)).await {
+    // It may be up, with a store that is not its own.
+    let engine =
+        context.api::<Seen<TopicEngine>>(&namespace).get_opt(topic.spec.engine_name()).await?;
+    let is_up = engine.is_some_and(|it| !is_down(&it.status.clone().unwrap_or_default()));
+    if is_up && let Ok(Ok(())) = timeout(ENGINE_TIMEOUT, client.delete(&path)).await {
         return Ok(true);
     }
     let since =

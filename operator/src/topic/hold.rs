@@ -39,23 +39,39 @@ pub fn token(namespace: &str, name: &str, from: &TopicConfig, to: &TopicConfig) 
     approval_token(&json!([namespace, name, risks(from, to), caps]))
 }
 
-/// What the change would destroy, if that is enough to hold it.
-pub fn cost(
-    (state, groups): (&TopicState, &[GroupState]),
-    to: &TopicConfig,
-    dropped: &WouldDrop,
+/// The groups whose unread records hold a change.
+pub fn counted(
+    groups: &[GroupState],
     is_declared: impl Fn(&str) -> bool,
     now_ms: u64,
-) -> Option<String> {
-    let counts = |it: &&GroupState| {
-        it.config.declared
-            || is_declared(&it.group)
-            || it.last_seen_ts.is_some_and(|at| now_ms.saturating_sub(at) < SEEN_WITHIN_MS)
-    };
-    let unread = groups
+) -> Vec<&GroupState> {
+    let is_recent = |at: u64| now_ms.saturating_sub(at) < SEEN_WITHIN_MS;
+    groups
         .iter()
-        .filter(counts)
-        .filter_map(|it| Some((&it.group, *dropped.unread.get(&it.group)?)));
+        .filter(|it| {
+            it.config.declared || is_declared(&it.group) || it.last_seen_ts.is_some_and(is_recent)
+        })
+        .collect()
+}
+
+/// How many of the oldest records can go with no hold.
+pub fn harmless(state: &TopicState, groups: &[&GroupState]) -> u64 {
+    let unread = if state.kind == TopicType::Queue {
+        state.count
+    } else {
+        groups.iter().map(|it| it.lag).max().unwrap_or(0)
+    };
+    state.count.saturating_sub(unread).min(state.count / 2)
+}
+
+/// What the change would destroy, if that is enough to hold it.
+pub fn cost(
+    state: &TopicState,
+    groups: &[&GroupState],
+    to: &TopicConfig,
+    dropped: &WouldDrop,
+) -> Option<String> {
+    let unread = groups.iter().filter_map(|it| Some((&it.group, *dropped.unread.get(&it.group)?)));
     let unread = Vec::from_iter(unread.filter(|(_, records)| *records > 0));
     // All that a queue holds is unread.
     let destroys = 2 * dropped.records > state.count
@@ -102,7 +118,9 @@ pub fn meanwhile(
 }
 
 pub fn steady(before: Option<Hold>, new: Hold) -> Hold {
-    let is_fresh = |it: &Hold| new.priced_at.0.duration_since(it.priced_at.0).abs() < REPRICE_AFTER;
+    let is_fresh = |it: &Hold| {
+        it.cost == new.cost || new.priced_at.0.duration_since(it.priced_at.0).abs() < REPRICE_AFTER
+    };
     before
         .filter(|it| (&it.token, &it.policies) == (&new.token, &new.policies) && is_fresh(it))
         .unwrap_or(new)
@@ -131,12 +149,14 @@ mod tests {
         let groups =
             [("declared", None), ("recent", Some(2)), ("gone", Some(1))].map(|(name, seen)| {
                 let mut group = GroupState::default();
-                (group.group, group.last_seen_ts) = (name.into(), seen);
+                (group.group, group.last_seen_ts, group.lag) = (name.into(), seen, 7);
                 group
             });
+        let groups = counted(&groups, |it| it == "declared", SEEN_WITHIN_MS + 1);
+        assert_eq!(harmless(&state, &groups), 3);
         let cost = |state: &TopicState, to: Value, records, group: &str| {
             let dropped = WouldDrop { records, bytes: 7, unread: [(group.to_owned(), 1)].into() };
-            cost((state, &groups), &config(to), &dropped, |it| it == "declared", SEEN_WITHIN_MS + 1)
+            cost(state, &groups, &config(to), &dropped)
         };
         let held = |records, group| cost(&state, json!({"ttl_ms": 7000}), records, group);
         assert_eq!([held(5, ""), held(5, "gone")], [None, None]);

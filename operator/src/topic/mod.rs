@@ -24,13 +24,15 @@ use topics_protocol::client::ClientError;
 
 use self::apply::{Applied, apply, read};
 pub use self::plan::preview;
-use self::plan::{Wanted, plan};
-use crate::context::{Context, Scope, changes, drive, get_or_create, retry_later};
+use self::plan::{Wanted, impose_ceilings, plan};
+use crate::context::{Context, RESYNC, Scope, changes, drive, get_or_create, retry_later};
 use crate::engine::is_down;
 use crate::seen::Seen;
 use crate::status::{Phase, Verdict};
 
 const ENGINE_MISSING: &str = "EngineMissing";
+const ENGINE_NOT_READY: &str = "EngineNotReady";
+const REFUSED: &str = "RefusedByEngine";
 const CONCURRENCY: u16 = 32;
 /// An engine that has stopped answering must not use up every worker.
 const ENGINE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -65,8 +67,17 @@ async fn reconcile(topic: Arc<Seen<Topic>>, context: Arc<Context>) -> kube::Resu
     // What cannot be looked at now stays as it was last seen.
     let mut details = topic.status.clone().unwrap_or_default().details;
     let verdict = converge(&topic, &context, &mut details).await.unwrap_or_else(Verdict::from);
-    let api = context.api(&topic.namespace().unwrap_or_default());
-    context.report(api, &*topic, topic.status.as_ref(), (verdict, details)).await
+    if matches!(&*verdict.reason, "Paused" | "InvalidSpec" | REFUSED) {
+        details.hold = None;
+        if let Ok(Err(error)) = timeout(ENGINE_TIMEOUT, impose_ceilings(&context, &topic)).await {
+            tracing::warn!(name = topic.name_any(), %error, "cannot impose the approved ceilings");
+        }
+    }
+    let (api, awaits_engine) =
+        (context.api(&topic.namespace().unwrap_or_default()), verdict.reason == ENGINE_NOT_READY);
+    let action = context.report(api, &*topic, topic.status.as_ref(), (verdict, details)).await?;
+    // Its engine's next status brings it back sooner.
+    Ok(if awaits_engine { Action::requeue(RESYNC) } else { action })
 }
 
 async fn converge(
@@ -149,6 +160,9 @@ async fn enforce(
     if found.state.is_some() || !matches!(applied, Applied::TargetMissing(_)) {
         details.retention = Some(wanted.in_force(&declared.config));
     }
+    if plan.hold.is_none() {
+        details.basis = Some(wanted.basis());
+    }
     details.hold = plan.hold.map(|new| hold::steady(details.hold.take(), new));
     Ok(applied)
 }
@@ -165,7 +179,7 @@ fn refusal(error: ClientError) -> Result<Verdict, String> {
         409 if detail["would_drop"].is_object() => {
             Ok(Phase::Reconciling.because("Repricing", "the change's cost grew as it was made"))
         }
-        400 | 409 | 429 | 507 => Ok(Phase::Stalled.because("RefusedByEngine", error.message)),
+        400 | 409 | 429 | 507 => Ok(Phase::Stalled.because(REFUSED, error.message)),
         _ => Err(error.message),
     }
 }
@@ -192,7 +206,7 @@ async fn await_engine(topic: &Topic, context: &Context) -> Result<Verdict> {
 fn held_up_by(engine: &str, status: &EngineStatus) -> Verdict {
     let phase = if status.is("Stalled") { Phase::Stalled } else { Phase::Reconciling };
     let cause = status.condition("Ready").map_or("starting", |ready| &ready.message);
-    phase.because("EngineNotReady", format!("TopicEngine {engine}: {cause}"))
+    phase.because(ENGINE_NOT_READY, format!("TopicEngine {engine}: {cause}"))
 }
 
 /// A change that neither the spec nor a policy accounts for was someone else's.
@@ -200,7 +214,7 @@ async fn note_repair(topic: &Topic, context: &Context, details: &TopicDetails) {
     let was_ready = topic.status.as_ref().is_some_and(|status| {
         status.is("Ready")
             && Some(status.observed_generation) == topic.metadata.generation
-            && status.details == *details
+            && status.details.retention == details.retention
     });
     if was_ready {
         let note = "the engine differed from the manifest, and was put back";

@@ -1,13 +1,17 @@
 //! What a Topic needs of other Topics and other engines.
 
 use anyhow::{Result, bail};
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::ResourceExt;
 use topics_crds::{Topic, TopicEngine, route_cycle};
 
 use crate::context::Context;
 use crate::engine::is_down;
+use crate::names;
 use crate::seen::Seen;
 use crate::status::{Phase, Verdict};
+
+const RETAINED: &str = "RetainedElsewhere";
 
 /// A second log of one name would give its readers the same seqs again, with no tombstone.
 pub async fn check_not_retained(
@@ -16,23 +20,39 @@ pub async fn check_not_retained(
     engines: &[Seen<TopicEngine>],
 ) -> Result<()> {
     let (name, namespace) = (topic.name_any(), topic.namespace().unwrap_or_default());
-    for other in engines.iter().filter(|it| it.name_any() != topic.spec.engine_name()) {
-        let (status, other) = (other.status.clone().unwrap_or_default(), other.name_any());
-        let told = if is_down(&status) {
-            None
-        } else {
-            context.engine(&namespace, &other).topic(&name).await.ok()
+    let mut stores = context.stores(&namespace).await?;
+    stores.remove(topic.spec.engine_name());
+    for other in stores.keys() {
+        let claim = names::of_engine(other);
+        let Some(engine) = engines.iter().find(|it| it.name_any() == *other) else {
+            if context
+                .api::<PersistentVolumeClaim>(&namespace)
+                .get_metadata_opt(&claim)
+                .await?
+                .is_none()
+            {
+                continue;
+            }
+            let message = format!(
+                "pvc/{claim} may hold a topic of this name; apply TopicEngine {other} again, or delete the claim"
+            );
+            bail!(Phase::Stalled.because(RETAINED, message));
         };
-        let last_known = || {
-            status.details.orphans.contains(&name)
-                || context.policies.declares(&namespace, &other, &name)
+        let is_up = !is_down(&engine.status.clone().unwrap_or_default());
+        let told =
+            if is_up { context.engine(&namespace, other).topic(&name).await.ok() } else { None };
+        let unknown = || {
+            Phase::Reconciling.because(
+                "EngineUnavailable",
+                format!("engine {other} is down, and may hold a topic of this name"),
+            )
         };
-        if told.map_or_else(last_known, |state| state.is_some()) {
+        if told.ok_or_else(unknown)?.is_some() {
             let message = format!(
                 "engine {other} retains a topic of this name. Apply this Topic again with engine: {other}, \
                  and keep it there or delete it under deletionPolicy: Delete; or choose another name"
             );
-            bail!(Phase::Stalled.because("RetainedElsewhere", message));
+            bail!(Phase::Stalled.because(RETAINED, message));
         }
     }
     Ok(())

@@ -6,12 +6,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use serde::Deserialize;
+use serde_json::json;
 use topics_crds::{
-    Declaration, Hold, InForce, Limit, RetentionInForce, Terms, Topic, TopicEngine, approves,
-    govern, is_stricter,
+    Declaration, Hold, InForce, Limit, RetentionInForce, Terms, Topic, TopicEngine, approval_token,
+    approves, govern, is_stricter,
 };
 use topics_protocol::client::{Client, ClientError};
-use topics_protocol::{TopicConfig, WouldDrop};
+use topics_protocol::{TopicConfig, TopicType, WouldDrop};
 
 use super::apply::{Found, read};
 use super::hold;
@@ -57,14 +58,53 @@ impl<'a> Wanted<'a> {
         RetentionInForce { ttl, cap_records, cap_bytes }
     }
 
+    /// What the Topic itself puts into its retention.
+    pub fn basis(&self) -> String {
+        approval_token(&json!([self.topic.labels(), self.topic.spec.retention]))
+    }
+
+    /// The policy that sets a limit, if its approval counts. One of a default is for a change of
+    /// the policy, and not for a Topic that has since lost a line or gained a label.
+    fn approver(&self, limit: Limit) -> Option<&'a Terms> {
+        let is_unchanged =
+            self.topic.status.as_ref().is_some_and(|it| it.details.basis == Some(self.basis()));
+        self.origins[limit as usize]
+            .filter(|it| is_unchanged || it.ceiling(limit) == limit.get(&self.declaration.config))
+    }
+
     /// The strictest value that some policy has been approved for, or 0.
     fn approved(&self, limit: Limit) -> u64 {
-        if self.origins[limit as usize].is_some_and(|it| it.is_approved) {
-            return limit.get(&self.declaration.config);
+        match self.approver(limit) {
+            Some(policy) if policy.is_approved => limit.get(&self.declaration.config),
+            _ => approved_ceiling(self.policies, limit),
         }
-        let ceilings = self.policies.iter().filter(|it| it.is_approved).map(|it| it.ceiling(limit));
-        ceilings.filter(|it| *it > 0).min().unwrap_or(0)
     }
+}
+
+fn approved_ceiling(policies: &[Terms], limit: Limit) -> u64 {
+    let ceilings = policies.iter().filter(|it| it.is_approved).map(|it| it.ceiling(limit));
+    ceilings.filter(|it| *it > 0).min().unwrap_or(0)
+}
+
+/// For a Topic that is paused or cannot be applied, which would otherwise be a veto.
+pub async fn impose_ceilings(context: &Context, topic: &Topic) -> Result<()> {
+    let (name, policies) = (topic.name_any(), context.covering(topic, None).await?);
+    let client = context.engine(&topic.namespace().unwrap_or_default(), topic.spec.engine_name());
+    if policies.iter().any(|it| it.is_approved)
+        && let Some(state) = client.topic(&name).await?.filter(|it| it.kind != TopicType::Events)
+    {
+        let mut config = state.config.clone();
+        for limit in Limit::ALL {
+            let ceiling = approved_ceiling(&policies, limit);
+            if is_stricter(ceiling, limit.get(&config)) {
+                limit.set(&mut config, ceiling);
+            }
+        }
+        if config != state.config {
+            client.put_topic(&name, &config).await?;
+        }
+    }
+    Ok(())
 }
 
 pub async fn plan(
@@ -87,14 +127,12 @@ pub async fn plan(
         client.call(Method::PUT, &format!("/v0/topics/{name}?dry_run=true"), Some(to)).await?;
     let (now, is_declared) =
         (Timestamp::now(), |group: &str| wanted.declaration.groups.contains_key(group));
-    let Some(cost) = hold::cost(
-        (state, &found.groups),
-        to,
-        &would_drop,
-        is_declared,
-        now.as_millisecond() as u64,
-    ) else {
-        return Ok(Plan { max_drop: Some(state.count / 2), ..plan });
+    let groups = hold::counted(&found.groups, is_declared, now.as_millisecond() as u64);
+    let Some(cost) = hold::cost(state, &groups, to, &would_drop) else {
+        return Ok(Plan {
+            max_drop: Some(hold::harmless(state, &groups).max(would_drop.records)),
+            ..plan
+        });
     };
     let meanwhile = hold::meanwhile(&state.config, to, |limit| wanted.approved(limit));
     let token = hold::token(&topic.namespace().unwrap_or_default(), &name, &meanwhile, to);
@@ -103,7 +141,7 @@ pub async fn plan(
     }
     let waiting = Limit::ALL.into_iter().filter(|it| is_stricter(it.get(to), it.get(&meanwhile)));
     let mut policies =
-        Vec::from_iter(waiting.filter_map(|it| Some(wanted.origins[it as usize]?.name.clone())));
+        Vec::from_iter(waiting.filter_map(|it| Some(wanted.approver(it)?.name.clone())));
     policies.sort();
     policies.dedup();
     // A status keeps whole seconds.

@@ -31,7 +31,9 @@ pub async fn publish(context: &Context) -> Result<()> {
         ApiResource::erase::<ValidatingWebhookConfiguration>(&()),
     ] {
         let api = Api::<DynamicObject>::all_with(context.client.clone(), &kind);
-        let hooks = api.get(name).await?.data["webhooks"].take();
+        // Someone may have deleted one, which must not stop all else.
+        let hooks =
+            api.get_opt(name).await?.map(|mut it| it.data["webhooks"].take()).unwrap_or_default();
         for hook in hooks
             .as_array()
             .into_iter()

@@ -77,17 +77,13 @@ impl Context {
             .fields(&format!("metadata.name={name}"))
             .labels(&format!("{MANAGED_BY}={MANAGER}"));
         let mut outcome = Ok(());
-        for scope in self.scopes() {
-            for stale in self.api_in::<K>(scope).list(&ours).await?.iter().filter(|it| is_stale(it))
-            {
-                let namespace = stale.namespace().unwrap_or_default();
-                let patched = self
-                    .api::<K>(&namespace)
-                    .patch(name, &PatchParams::default(), &Patch::Merge(wanted(&namespace)?))
-                    .await;
-                outcome =
-                    outcome.and(patched.map(drop).with_context(|| format!("{namespace}/{name}")));
-            }
+        for stale in self.list_everywhere::<K>(&ours).await?.iter().filter(|it| is_stale(it)) {
+            let namespace = stale.namespace().unwrap_or_default();
+            let patched = self
+                .api::<K>(&namespace)
+                .patch(name, &PatchParams::default(), &Patch::Merge(wanted(&namespace)?))
+                .await;
+            outcome = outcome.and(patched.map(drop).with_context(|| format!("{namespace}/{name}")));
         }
         outcome
     }

@@ -57,15 +57,18 @@ async fn price(
         warnings.extend(preview(context, &topic, &context.covering(&topic, None).await?).await?);
         return Ok(());
     }
-    let Ok(terms) = from_value::<RetentionPolicy>(object)?.terms() else { return Ok(()) };
-    let mut outcome = Ok(());
-    for scope in context.scopes() {
-        let topics = context.api_in::<Seen<Topic>>(scope).list(&ListParams::default()).await?.items;
-        let prices = Vec::from_iter(topics.iter().map(|topic| price_under(context, topic, &terms)));
-        let mut prices = stream::iter(prices).buffered(AT_ONCE);
-        while let Some(price) = prices.next().await {
-            outcome = outcome.and(price.map(|it| warnings.extend(it)));
-        }
+    let terms = from_value::<RetentionPolicy>(object)?.terms();
+    let Ok(terms) =
+        terms.map_err(|problem| warnings.push(format!("it would have no effect: {problem}")))
+    else {
+        return Ok(());
+    };
+    let (topics, mut outcome) =
+        (context.list_everywhere::<Seen<Topic>>(&ListParams::default()).await?, Ok(()));
+    let prices = Vec::from_iter(topics.iter().map(|topic| price_under(context, topic, &terms)));
+    let mut prices = stream::iter(prices).buffered(AT_ONCE);
+    while let Some(price) = prices.next().await {
+        outcome = outcome.and(price.map(|it| warnings.extend(it)));
     }
     outcome
 }

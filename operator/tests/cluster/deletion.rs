@@ -31,6 +31,10 @@ fn a_pruned_topic_is_an_orphan_that_keeps_its_name_unless_it_said_delete() {
 
     shop.apply(resource("Topic", "kept", json!({"engine": "other"})));
     assert!(shop.until("topic/kept", "Stalled", "RetainedElsewhere").contains("engine default"));
+    shop.kubectl("delete topicengine/default");
+    until("the same doubt", || {
+        shop.until("topic/kept", "Stalled", "RetainedElsewhere").contains("pvc/topics-default")
+    });
     shop.kubectl("delete topic/kept");
     ["kept", "gone", "spared"].iter().for_each(|topic| shop.apply_topic(topic, json!({})));
     assert_eq!(["kept", "gone", "spared"].map(|it| shop.state(it)["count"].clone()), [1, 0, 1]);

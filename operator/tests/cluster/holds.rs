@@ -121,16 +121,44 @@ fn a_policy_follows_labels_is_held_like_any_change_and_once_approved_cannot_be_v
     shop.until(&object, "Ready", "Applied");
     shop.apply(resource("Topic", "own", ttl("1s")));
     shop.until("topic/own", "Stalled", "ChangeHeld");
+    shop.kubectl("annotate topic/t topics.dev/paused=true");
     assert_eq!(["t", "own"].map(|it| shop.state(it)["count"].clone()), [1, 1]);
 
     shop.apply(policy("2s"));
-    shop.until(&object, "Stalled", "ChangeHeld");
-    assert_eq!(health(&shop.get(&object)), "Degraded");
+    shop.until(&object, "Ready", "Applied");
+    assert_eq!(health(&shop.get(&object)), "Healthy");
     let token = shop.get(&object)["status"]["token"].take();
     shop.kubectl(&format!("annotate {object} topics.dev/approve={}", token.as_str().unwrap()));
     shop.until(&object, "Ready", "Applied");
     until("the ceiling", || ["t", "own"].iter().all(|it| shop.state(it)["count"] == 0));
     assert!(!shop.kubectl("get events").contains("DriftRepaired"));
     run(&format!("kubectl delete {object}")).unwrap();
+    shop.kubectl("annotate topic/t topics.dev/paused-");
     until_ttl("t", None);
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn approving_a_policys_default_does_not_approve_a_line_that_a_topic_loses_later() {
+    let shop = Namespace::with_records("default", &[("bare", json!({})), ("own", ttl("80d"))]);
+    let (object, selector) = (
+        format!("retentionpolicy/{}", shop.0),
+        json!({"matchLabels": {"kubernetes.io/metadata.name": shop.0}}),
+    );
+    until_older_than(&shop, "own", 1000);
+    shop.apply(resource(
+        "RetentionPolicy",
+        &shop.0,
+        json!({"namespaceSelector": selector, "defaults": {"ttl": "1s"}}),
+    ));
+    shop.until(&object, "Stalled", "ChangeHeld");
+    assert_eq!(health(&shop.get(&object)), "Degraded");
+    let token = shop.get(&object)["status"]["token"].take();
+    shop.kubectl(&format!("annotate {object} topics.dev/approve={}", token.as_str().unwrap()));
+    until("the default", || shop.state("bare")["count"] == 0);
+
+    shop.apply(resource("Topic", "own", json!({})));
+    assert!(!shop.until("topic/own", "Stalled", "ChangeHeld").contains("RetentionPolicy"));
+    assert_eq!(shop.state("own")["count"], 1);
+    run(&format!("kubectl delete {object}")).unwrap();
 }

@@ -92,6 +92,24 @@ fn the_schema_refuses_bad_specs_by_field() {
         let said = refusal("Topic", "t", spec);
         assert!(said.contains(&field), "{said}");
     }
+
+    shop.apply(resource("Topic", "t", json!({"engine": "other"})));
+    assert!(refusal("Topic", "t", json!({})).contains("cannot be changed"));
+    let retyped = json!({"engine": "other", "type": "queue"});
+    assert!(refusal("Topic", "t", retyped).contains("spec.type"));
+    assert!(shop.until("topic/t", "Reconciling", "EngineMissing").contains("named other"));
+    assert_eq!(shop.get("topicengine/other"), Value::Null);
+
+    let unseen = resource("Topic", "unseen", json!({})).to_string();
+    let command = ["kubectl", "create", "-f", "-", "--dry-run=server", "-o", "jsonpath={.status}"];
+    assert_eq!(inside(&command, &unseen).unwrap(), r#"{"observedGeneration":-1}"#);
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn the_schema_refuses_bad_engines_and_policies_by_field() {
+    let shop = Namespace::new("schemas");
+    let refusal = |kind, name: &str, spec| shop.try_apply(resource(kind, name, spec)).unwrap_err();
     for (kind, spec, field) in [
         ("TopicEngine", json!({"updateStrategy": "Never"}), "spec.updateStrategy"),
         ("TopicEngine", json!({"backup": {"url": "/backups"}}), "spec.backup.url"),
@@ -101,6 +119,11 @@ fn the_schema_refuses_bad_specs_by_field() {
             "spec.backup.schedule",
         ),
         ("TopicEngine", json!({"restoreFrom": {}}), "spec.restoreFrom.url"),
+        (
+            "RetentionPolicy",
+            json!({"topicSelector": {"matchExpressions": [{"key": "k", "operator": "In"}]}}),
+            "need values",
+        ),
         ("RetentionPolicy", json!({"limits": {"ttl": "90"}}), "spec.limits.ttl"),
         (
             "RetentionPolicy",
@@ -115,17 +138,6 @@ fn the_schema_refuses_bad_specs_by_field() {
     assert!(
         refusal("TopicEngine", "e", json!({"openPrefixes": ["tmp-"]})).contains("needs a colon")
     );
-
-    shop.apply(resource("Topic", "t", json!({"engine": "other"})));
-    assert!(refusal("Topic", "t", json!({})).contains("cannot be changed"));
-    let retyped = json!({"engine": "other", "type": "queue"});
-    assert!(refusal("Topic", "t", retyped).contains("spec.type"));
-    assert!(shop.until("topic/t", "Reconciling", "EngineMissing").contains("named other"));
-    assert_eq!(shop.get("topicengine/other"), Value::Null);
-
-    let unseen = resource("Topic", "unseen", json!({})).to_string();
-    let command = ["kubectl", "create", "-f", "-", "--dry-run=server", "-o", "jsonpath={.status}"];
-    assert_eq!(inside(&command, &unseen).unwrap(), r#"{"observedGeneration":-1}"#);
 }
 
 #[test]

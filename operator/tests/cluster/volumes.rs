@@ -104,7 +104,12 @@ fn a_lost_volume_serves_nothing_until_it_is_restored_or_given_up_and_readers_are
     let (cursor, second) = (write(), store(&shop));
     until("the new store's backup", || bucket.newest(&second).is_some());
     assert!(bucket.newest(&first).is_some(), "the lost store's backups were pruned");
-    shop.kubectl("delete pvc/topics-default pod/topics-default-0");
+    shop.kubectl("delete pvc/topics-default --wait=false");
+    shop.kubectl("annotate topicengine/default look=now");
+    shop.until("topicengine/default", "Stalled", "ClaimDeleted");
+    // Nor does deleting the TopicEngine make the loss unknown: the Topic has it made again.
+    shop.kubectl("delete topicengine/default");
+    until("the claim to go", || shop.get("pvc/topics-default").is_null());
     assert!(shop.until("topicengine/default", "Stalled", "VolumeLost").contains("has gone"));
     assert_eq!(shop.get("pvc/topics-default"), Value::Null);
     recover(&shop, &second, "empty");
@@ -120,6 +125,8 @@ fn a_lost_volume_serves_nothing_until_it_is_restored_or_given_up_and_readers_are
         let from = json!({"url": "s3://backups/shop", "secretName": "s3", "backup": id.unwrap_or_default()});
         copy.apply(resource("TopicEngine", "default", json!({"restoreFrom": from})));
     };
+    copy.apply(resource("TopicEngine", "default", json!({})));
+    copy.until("topicengine/default", "Ready", "Serving");
     restore(None);
     assert!(
         copy.until("topicengine/default", "Stalled", "RestoreFailed").contains("several stores")
@@ -198,9 +205,7 @@ fn size_is_a_minimum_and_growth_is_asked_for_while_the_engine_is_down() {
         assert_eq!(requested(), "5Gi");
     }
     apply(json!({"nodeSelector": {"absent": "node"}}));
-    assert!(
-        shop.until("topicengine/default", "Reconciling", "Unschedulable").contains("gone for good")
-    );
+    assert!(!shop.until("topicengine/default", "Reconciling", "Unschedulable").contains("delete"));
     apply(json!({"nodeSelector": {"absent": "node"}, "storage": {"size": "200Gi"}}));
     until("the request", || requested() == "200Gi");
 }

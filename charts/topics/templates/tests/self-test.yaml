@@ -22,6 +22,7 @@ rules:
   - {apiGroups: [topics.dev], resources: [topics, topicengines], verbs: [get, list, watch, create]}
   - {apiGroups: [topics.dev], resources: [topics, topicengines], resourceNames: [helm-test], verbs: [delete]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], resourceNames: [topics-helm-test], verbs: [delete]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [topics-stores], verbs: [patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -78,6 +78,8 @@ fn limited_to_one_namespace_and_with_no_holds_it_passes_its_own_test_and_touches
     let may =
         "auth can-i create statefulsets --as=system:serviceaccount:topics-system:topics-operator";
     assert!(shop.try_kubectl(may, "").is_ok() && other.try_kubectl(may, "").is_err());
+    shop.apply_topic("t", json!({"deletionPolicy": "Delete"}));
+    run(&format!("kubectl delete namespace {} --timeout 2m", shop.0)).unwrap();
     install("charts/topics", "");
     until_operator_has(2, "default");
 }

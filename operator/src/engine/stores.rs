@@ -1,0 +1,32 @@
+//! The record of a namespace's stores. Deleting a TopicEngine must not make its loss unknown.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::{Patch, PatchParams};
+use serde_json::json;
+
+use crate::context::{Context, check_ours, get_or_create};
+use crate::names::{MANAGED_BY, MANAGER, STORES};
+
+impl Context {
+    /// Each store's id, by its engine's name.
+    pub async fn stores(&self, namespace: &str) -> Result<BTreeMap<String, String>> {
+        let found = self.api::<ConfigMap>(namespace).get_opt(STORES).await?;
+        Ok(found.and_then(|it| it.data).unwrap_or_default())
+    }
+
+    pub(super) async fn record_store(&self, namespace: &str, engine: &str, id: &str) -> Result<()> {
+        let (api, record) = (
+            self.api::<ConfigMap>(namespace),
+            json!({"metadata": {"name": STORES, "labels": {MANAGED_BY: MANAGER}}, "data": {engine: id}}),
+        );
+        let live = get_or_create(&api, STORES, || Ok(record.clone())).await?;
+        check_ours(&live)?;
+        if live.data.unwrap_or_default().get(engine).is_none_or(|it| it != id) {
+            api.patch(STORES, &PatchParams::default(), &Patch::Merge(record)).await?;
+        }
+        Ok(())
+    }
+}
