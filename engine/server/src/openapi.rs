@@ -206,8 +206,9 @@ pub(crate) fn document(operations: &[Operation]) -> Value {
         let method = operation.method.as_str().to_lowercase();
         paths[operation.path][method] = operation.describe(&mut requests, &mut replies);
     }
+    // A type that goes both ways is described as it is read, which requires the fewest fields.
     let schemas =
-        Map::from_iter([requests, replies].iter_mut().flat_map(|it| it.take_definitions(true)));
+        Map::from_iter([replies, requests].iter_mut().flat_map(|it| it.take_definitions(true)));
     json!({
         "openapi": "3.1.0",
         "info": {"title": "topics", "version": env!("CARGO_PKG_VERSION")},
