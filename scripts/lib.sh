@@ -24,6 +24,16 @@ need_apt() {
     DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# need_unpacked PACKAGE: puts a Debian package's programs on the PATH. Installing it would start a server.
+need_unpacked() {
+  local prefix=$TOOLS_DIR/$1
+  export PATH=$prefix/usr/bin:$PATH
+  [ ! -e "$prefix/unpacked" ] || return 0
+  command -v apt-get >/dev/null && mkdir -p "$prefix" || return 1
+  [ "$(id -u)" != 0 ] || apt-get update -qq
+  (cd "$prefix" && apt-get download -qq -o APT::Sandbox::User=root "$1" && dpkg -x ./*.deb . && rm ./*.deb && touch unpacked)
+}
+
 # need_conda FOLDER PACKAGE...: installs conda-forge packages there, and puts them on the PATH.
 need_conda() {
   local prefix=$TOOLS_DIR/$1

@@ -16,10 +16,25 @@ holds:
   enabled: true
 
 networkPolicy:
-  # Only sidecars and the operator reach an engine's API, and only the webhooks' port is open on the operator.
+  # Only sidecars and the operator reach an engine's API, and the operator takes only webhooks and scrapes.
   enabled: false
-  # The NetworkPolicy peers that may reach an engine's metrics.
+  # The NetworkPolicy peers that may reach the metrics of engines and the operator.
   metricsFrom: []
+
+monitoring:
+  # These two need the Prometheus operator's CRDs.
+  prometheusRule: false
+  podMonitors: false
+  # Put on both, for your Prometheus to select them by.
+  labels: {}
+  # Where your people can read the runbooks. Each alert adds its own anchor.
+  runbookUrl: docs/monitoring.md
+  # The Grafana dashboard, as a ConfigMap with the label grafana_dashboard.
+  dashboard: false
+
+cli:
+  # The TopicEngines, by name, that the roles topics-cli-viewer and topics-cli-admin reach.
+  engines: [default]
 
 # A TopicEngine spec. It fills in what each TopicEngine leaves out.
 engine:

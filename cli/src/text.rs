@@ -1,27 +1,99 @@
-//! A file as people save it, as text.
+//! A file as people save it, as text: UTF-8 or UTF-16, with or without a byte order mark.
 
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 
 use anyhow::{Result, bail, ensure};
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
-const MAX_FILE_BYTES: u64 = 16 << 20;
+const CHUNK_BYTES: usize = 256 << 10;
 
-/// Reads UTF-8 or UTF-16, with or without a byte order mark.
-pub fn read(input: impl Read) -> Result<String> {
-    let mut bytes = Vec::new();
-    input.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it is larger than {} MiB", MAX_FILE_BYTES >> 20);
-    let (encoding, mark_bytes) = Encoding::for_bom(&bytes).unwrap_or(match bytes[..] {
-        [0, _, ..] => (UTF_16BE, 0),
-        [_, 0, ..] => (UTF_16LE, 0),
-        _ => (UTF_8, 0),
-    });
-    let (text, malformed) = encoding.decode_without_bom_handling(&bytes[mark_bytes..]);
-    if let Some(at) = text.find(|letter| letter == '\0' || malformed && letter == '\u{fffd}') {
-        let line = 1 + text[..at].matches('\n').count();
-        bail!("line {line} is not {} text; save the file as UTF-8", encoding.name());
+/// Lines as they arrive, each with its ending.
+pub struct Lines<R> {
+    input: R,
+    max_line_bytes: usize,
+    decoder: Option<Decoder>,
+    /// From `start` on, what has been decoded and not yet given out.
+    text: String,
+    start: usize,
+    is_over: bool,
+    /// Of the last line that was given out.
+    pub number: u64,
+}
+
+impl<R: Read> Lines<R> {
+    pub fn new(input: R, max_line_bytes: usize) -> Self {
+        let (decoder, text, start, is_over, number) = Default::default();
+        Lines { input, max_line_bytes, decoder, text, start, is_over, number }
     }
-    // Files joined with `cat` keep each one's mark.
-    Ok(text.replace("\n\u{feff}", "\n"))
+
+    /// Whether the next line that is not blank needs no wait.
+    pub fn is_ready(&self) -> bool {
+        self.is_over || self.text[self.start..].trim_start().contains('\n')
+    }
+
+    pub fn next(&mut self) -> Result<Option<&str>> {
+        let (number, max_mib, mut searched) = (self.number + 1, self.max_line_bytes >> 20, 0);
+        let length = loop {
+            let rest = &self.text[self.start..];
+            match rest[searched..].find('\n') {
+                Some(at) => break searched + at + 1,
+                None if self.is_over => break rest.len(),
+                None => searched = rest.len(),
+            }
+            ensure!(searched <= self.max_line_bytes, "line {number} is longer than {max_mib} MiB");
+            self.fill()?;
+        };
+        let line = &self.text[self.start..][..length];
+        if line.contains('\0') {
+            let encoding = self.decoder.as_ref().map_or(UTF_8, Decoder::encoding).name();
+            bail!("line {number} is not {encoding} text; save the file as UTF-8");
+        }
+        (self.start, self.number) = (self.start + length, self.number + u64::from(length > 0));
+        // Files joined with `cat` keep each one's mark.
+        Ok((length > 0).then(|| line.trim_start_matches('\u{feff}')))
+    }
+
+    fn fill(&mut self) -> Result<()> {
+        let (mut chunk, mut filled) = (vec![0; CHUNK_BYTES], 0);
+        // The first two bytes tell the encoding.
+        while filled < if self.decoder.is_some() { 1 } else { 2 } && !self.is_over {
+            match self.input.read(&mut chunk[filled..]) {
+                Ok(count) => (filled, self.is_over) = (filled + count, count == 0),
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        let bytes = &chunk[..filled];
+        let decoder = self
+            .decoder
+            .get_or_insert_with(|| encoding_of(bytes).new_decoder_without_bom_handling());
+        self.text.drain(..std::mem::take(&mut self.start));
+        self.text.reserve(3 * filled + 8);
+        let (outcome, _) =
+            decoder.decode_to_string_without_replacement(bytes, &mut self.text, self.is_over);
+        if outcome != DecoderResult::InputEmpty {
+            // The lines before this one are still good.
+            self.text.push('\0');
+            self.is_over = true;
+        }
+        Ok(())
+    }
+
+    /// Adds all further lines to `text`.
+    pub fn finish(&mut self, mut text: String) -> Result<String> {
+        let max_bytes = self.max_line_bytes;
+        while let Some(line) = self.next()? {
+            text += line;
+            ensure!(text.len() <= max_bytes, "it is larger than {} MiB", max_bytes >> 20);
+        }
+        Ok(text)
+    }
+}
+
+fn encoding_of(start: &[u8]) -> &'static Encoding {
+    match start {
+        [0xfe, 0xff, ..] | [0, _, ..] => UTF_16BE,
+        [0xff, 0xfe, ..] | [_, 0, ..] => UTF_16LE,
+        _ => UTF_8,
+    }
 }

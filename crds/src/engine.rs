@@ -162,6 +162,17 @@ impl TopicEngineSpec {
         }
     }
 
+    /// An engine would refuse to start with a bad one.
+    pub fn check_schedule(&self) -> Result<(), String> {
+        let Some(line) = self.backup.as_ref().and_then(|it| it.schedule.as_ref()) else {
+            return Ok(());
+        };
+        let next = line
+            .parse::<croner::Cron>()
+            .and_then(|it| it.find_next_occurrence(&chrono::Utc::now(), false));
+        next.map(drop).map_err(|error| format!("spec.backup.schedule: {error}"))
+    }
+
     /// The schema checks this too, but not for the chart's values.
     pub fn check_open_prefixes(&self) -> Result<(), String> {
         let has_colons = self.open_prefixes.iter().flatten().all(|prefix| prefix.contains(':'));

@@ -3,6 +3,8 @@
 mod access;
 mod definitions;
 mod engine;
+pub mod names;
+pub mod pricing;
 mod readers;
 mod retention;
 mod status;

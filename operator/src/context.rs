@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::watch;
 
+use crate::metrics::Caches;
 use crate::names::{self, MANAGED_BY, MANAGER};
 use crate::policy::Policies;
 use crate::retention::Retention;
@@ -55,6 +56,7 @@ pub struct Context {
     pub trust: Trust,
     pub policies: Policies,
     pub retention: Retention,
+    pub caches: watch::Sender<Caches>,
 }
 
 /// The object of this name, made from `make` if there is none. It never changes one that exists.
@@ -96,6 +98,7 @@ impl Context {
             trust: Trust::load(&client, &settings).await?,
             policies: Policies::default(),
             retention: Retention::default(),
+            caches: watch::Sender::default(),
             client,
             settings,
         })

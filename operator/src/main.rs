@@ -3,6 +3,7 @@
 mod context;
 mod engine;
 mod leader;
+mod metrics;
 mod names;
 mod policy;
 mod retention;
@@ -20,7 +21,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result, bail};
 use clap::Parser;
 use futures::future::join_all;
-use topics_service::Stop;
+use topics_service::{Stop, bind, serve};
 
 use crate::context::Context;
 use crate::self_test::SelfTest;
@@ -40,6 +41,8 @@ async fn run(settings: Settings) -> Result<()> {
     let stop = Stop::on_signal()?;
     let client = kube::Client::try_default().await.context("cannot find the Kubernetes API")?;
     let context = Arc::new(Context::new(client, settings).await?);
+    let listener = bind("::", context.settings.metrics_port).await?;
+    tokio::spawn(serve(listener, metrics::router(context.clone()), stop.clone()));
     let leading = leader::lead(&context, &stop, || control(&context));
     tokio::select! {
         ended = async { tokio::try_join!(webhook::serve(context.clone(), stop.clone()), leading) } => ended.map(drop),
@@ -51,6 +54,7 @@ async fn run(settings: Settings) -> Result<()> {
 /// The leader's work. It may be cut off at any point, since each reconcile starts from what it finds.
 async fn control(context: &Arc<Context>) {
     context.policies.forget();
+    let _term = metrics::Term(&context.caches);
     let in_scope = async |scope| {
         tokio::select! {
             () = engine::controller(context.clone(), scope) => {}

@@ -3,36 +3,19 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
+pub use topics_crds::names::*;
 
 pub const MANAGER: &str = "topics-operator";
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const ENGINE_LABEL: &str = "topics.dev/engine";
-pub const INJECT_LABEL: &str = "topics.dev/inject";
-pub const ENGINE_PORT: u16 = 4000;
 /// The Service in front of all of a namespace's engines. No engine's own can have this name.
 pub const DIRECTORY: &str = "topic-directory";
 /// The Secret with the certificate of a namespace's engines.
 pub const TLS_SECRET: &str = "topics-tls";
-/// The ConfigMap with the authority's certificate, wherever there are sidecars.
-pub const CA_CONFIG_MAP: &str = "topics-ca";
 /// The ConfigMap with the id of each engine's store. It outlives TopicEngines and claims.
 pub const STORES: &str = "topics-stores";
-pub const CA_FILE: &str = "ca.crt";
 /// The user in our images.
 pub const USER_ID: u32 = 65532;
-
-/// The name of an engine's StatefulSet, Service and claim.
-pub fn of_engine(engine: &str) -> String {
-    format!("topics-{engine}")
-}
-
-pub fn engine_url(namespace: &str, engine: &str) -> String {
-    service_url(namespace, &of_engine(engine))
-}
-
-pub fn service_url(namespace: &str, service: &str) -> String {
-    format!("https://{service}.{namespace}.svc:{ENGINE_PORT}")
-}
 
 pub fn engine_labels(engine: &str) -> BTreeMap<&'static str, &str> {
     [("app.kubernetes.io/name", "topics-engine"), (MANAGED_BY, MANAGER), (ENGINE_LABEL, engine)]

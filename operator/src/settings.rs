@@ -22,6 +22,10 @@ pub struct Settings {
     #[arg(long, default_value_t = 8443)]
     pub port: u16,
 
+    /// The HTTP port of /metrics
+    #[arg(long, default_value_t = 9090)]
+    pub metrics_port: u16,
+
     /// A TopicEngine spec, as JSON, that fills what each engine leaves out
     #[arg(long, value_parser = engine_defaults)]
     pub engine_defaults: TopicEngineSpec,

@@ -4,6 +4,7 @@ mod body;
 mod connection;
 mod failure;
 mod files;
+pub mod metrics;
 mod process;
 mod serve;
 pub mod sse;

@@ -12,6 +12,7 @@ spec:
     metadata:
       labels:
         {{- include "topics.selector" . | nindent 8 }}
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "9090"}
     spec:
       serviceAccountName: {{ include "topics.name" . }}
       enableServiceLinks: false
@@ -50,6 +51,7 @@ spec:
             - {name: TOPICS_LOG, value: {{ .Values.operator.logLevel | quote }}}
           ports:
             - {name: webhook, containerPort: 8443}
+            - {name: metrics, containerPort: 9090}
           readinessProbe:
             httpGet: {path: /readyz, port: webhook, scheme: HTTPS}
             periodSeconds: 2
@@ -76,4 +78,7 @@ spec:
   # From anywhere, since no selector can name the API server.
   ingress:
     - ports: [{port: webhook}]
+    {{- with .Values.networkPolicy.metricsFrom }}
+    - {ports: [{port: metrics}], from: {{ toJson . }}}
+    {{- end }}
 {{- end }}

@@ -40,9 +40,10 @@ webhooks:
     rules:
       - {apiGroups: [topics.dev], apiVersions: [v1alpha1], resources: [topics, retentionpolicies], operations: [CREATE, UPDATE]}
     matchConditions:
-      - name: spec-or-labels
+      - name: spec-labels-or-plan
         expression: >-
           oldObject == null || object.spec != oldObject.spec ||
-          object.metadata.?labels.orValue({}) != oldObject.metadata.?labels.orValue({})
+          object.metadata.?labels.orValue({}) != oldObject.metadata.?labels.orValue({}) ||
+          request.?options.?fieldManager.orValue('') == 'kubectl-topics-plan'
     sideEffects: None
     timeoutSeconds: 5

@@ -7,7 +7,7 @@ use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{Method, Request, StatusCode};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper_rustls::HttpsConnector;
-use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::{Connect, HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use rustls::ClientConfig;
 use serde::Serialize;
@@ -50,16 +50,20 @@ pub fn pool(tls: ClientConfig) -> Pool {
     connector.set_keepalive_retries(Some(3));
     #[cfg(target_os = "linux")]
     connector.set_tcp_user_timeout(Some(4 * KEEPALIVE));
+    pool_of((connector, tls).into())
+}
+
+fn pool_of<C: Connect + Clone>(connector: C) -> hyper_util::client::legacy::Client<C, Full<Bytes>> {
     hyper_util::client::legacy::Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .pool_max_idle_per_host(MAX_IDLE_CONNECTIONS)
-        .build((connector, tls).into())
+        .build(connector)
 }
 
 /// Clones share one connection pool.
 #[derive(Clone)]
-pub struct Client {
-    http: Pool,
+pub struct Client<Connector = HttpsConnector<HttpConnector>> {
+    http: hyper_util::client::legacy::Client<Connector, Full<Bytes>>,
     base_url: String,
     key: Option<String>,
 }
@@ -67,6 +71,13 @@ pub struct Client {
 impl Client {
     pub fn new(base_url: &str, tls: ClientConfig) -> Self {
         Client { http: pool(tls), base_url: String::new(), key: None }.at(base_url)
+    }
+}
+
+impl<Connector: Connect + Clone + Send + Sync + 'static> Client<Connector> {
+    /// With connections that are made some other way, as through a tunnel.
+    pub fn through(base_url: &str, connector: Connector) -> Self {
+        Client { http: pool_of(connector), base_url: String::new(), key: None }.at(base_url)
     }
 
     /// The same pool, pointed at another engine.

@@ -96,6 +96,7 @@ pub struct GroupState {
     pub lost_records: u64,
     /// How often it began to lose. A crash counts here, with no known records.
     pub gaps: u64,
+    pub last_loss_ts: Option<u64>,
     pub dead_lettered: u64,
     pub last_seen_ts: Option<u64>,
     /// When its oldest unsettled record is expected to go, if one is at risk.

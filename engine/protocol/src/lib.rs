@@ -1,5 +1,6 @@
 //! Wire types, error codes and a small client for the topics HTTP API.
 
+pub mod backup;
 mod bounded;
 #[cfg(feature = "client")]
 pub mod client;
@@ -34,7 +35,7 @@ pub use router::{Guarantee, RouterConfig, RouterRequest, RouterState};
 pub use seq::Seq;
 pub use start::Start;
 pub use tombstone::{Reason, Tombstone};
-pub use topic::{TopicState, WouldDrop};
+pub use topic::{Activity, TopicState, WouldDrop};
 pub use watch::{Consistency, WatchOptions, WatchRequest, Watched, event_id, parse_event_id};
 pub use whole::Whole;
 

@@ -36,6 +36,8 @@ pub struct DiffRequest {
     include_tags: Option<bool>,
     include_meta: Option<bool>,
     wait_ms: Option<Whole<u64>>,
+    /// Leaves no trace: a tombstone raises no alert, and last_read_ts stays. Not with group.
+    quiet: Option<bool>,
 }
 
 /// The part of a topic that a reader wants, where that is not just what lies above its cursor.
@@ -58,10 +60,16 @@ impl DiffRequest {
             return Err(ApiError::invalid(message));
         } else if self.commits() && self.group.is_none() {
             return Err(ApiError::invalid("commit needs group"));
+        } else if self.is_quiet() && self.group.is_some() {
+            return Err(ApiError::invalid("a group cannot read quietly"));
         }
         let [from_ts, last, to_seq, to_ts] =
             [self.from_ts, self.last, self.to_seq, self.to_ts].map(|field| Some(field?.0));
         Ok(Window { from_ts, last, to_seq: to_seq.map(Seq), to_ts })
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.quiet.unwrap_or(false)
     }
 
     pub fn commits(&self) -> bool {

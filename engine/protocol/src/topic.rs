@@ -25,6 +25,16 @@ pub struct TopicState {
     pub queue: Option<QueueState>,
 }
 
+/// The reply to `GET /v0/topics/:t/activity`. The rates are over the last minute at most.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Activity {
+    /// The time of the first live record.
+    pub oldest_ts: Option<u64>,
+    pub records_per_second: f64,
+    pub bytes_per_second: f64,
+}
+
 /// What a config change would evict at once.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct WouldDrop {

@@ -1,15 +1,16 @@
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use tokio::sync::Mutex;
 use topics_protocol::{ApiError, ErrorCode};
 use topics_service::Stop;
-use topics_store::Store;
+use topics_store::{Clock, Store, SystemClock};
 
 use crate::Settings;
 use crate::access::Access;
 use crate::admission::Count;
-use crate::backups::BackupFigures;
+use crate::backups::Backups;
 use crate::budget::Budget;
 use crate::fairness::Windows;
 use crate::metrics::Responses;
@@ -23,6 +24,9 @@ pub(crate) struct App {
     pub store: OnceLock<Arc<Store>>,
     pub stop: Stop,
     pub started: Instant,
+    pub started_ts: u64,
+    /// Whether the process before this one ended without closing the store.
+    pub is_unclean_start: AtomicBool,
     /// Streams and sockets have budgets of their own, so that stalled ones starve no request.
     pub bodies: Budget,
     pub pieces: Budget,
@@ -30,7 +34,7 @@ pub(crate) struct App {
     /// Scrapes take turns, since one of many topics is large.
     pub scraping: Mutex<()>,
     pub responses: Responses,
-    pub backups: BackupFigures,
+    pub backups: Backups,
     pub volume: Volume,
     pub streams: Count,
     pub windows: Windows,
@@ -47,9 +51,11 @@ impl App {
             store: OnceLock::new(),
             stop,
             started: Instant::now(),
+            started_ts: SystemClock.now_ms(),
+            is_unclean_start: AtomicBool::default(),
             scraping: Mutex::default(),
             responses: Responses::default(),
-            backups: BackupFigures::default(),
+            backups: Backups::default(),
             volume: Volume::default(),
             streams: Count::default(),
             windows: Windows::default(),

@@ -1,20 +1,22 @@
-//! Backups on a schedule.
+//! Backups on a schedule, and when asked for.
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use chrono::Utc;
+use chrono::{DateTime, Utc};
 use clap::Args;
 use croner::Cron;
+use tokio::sync::watch;
 use tokio::task::block_in_place;
-use tokio::time::sleep;
+use tokio::time::timeout;
 use topics_backup::{Done, Location};
+use topics_protocol::backup::{BackupState, Run};
 use topics_service::describe;
-use topics_store::OsDisk;
 use topics_store::offline::Image;
+use topics_store::{Clock, OsDisk, SystemClock};
 
 use crate::app::App;
 
@@ -60,6 +62,18 @@ impl BackupSettings {
         Ok(())
     }
 
+    /// The schedule's first time after this one.
+    pub fn due_after(&self, ts: u64) -> Option<u64> {
+        // In whole seconds, or the answer would keep the fraction.
+        let after = DateTime::from_timestamp((ts / 1000).try_into().ok()?, 0)?;
+        self.backup_schedule
+            .find_next_occurrence(&after, false)
+            .ok()?
+            .timestamp_millis()
+            .try_into()
+            .ok()
+    }
+
     fn location(&self) -> Result<Location> {
         let url = self.backup_url.as_deref().unwrap_or_default();
         Location::open_with(
@@ -72,45 +86,78 @@ impl BackupSettings {
 }
 
 #[derive(Default)]
-pub(crate) struct BackupFigures {
+pub(crate) struct Backups {
     pub last_taken_ms: AtomicU64,
     pub failures: AtomicU64,
-    pub has_failed: AtomicBool,
+    pub state: watch::Sender<BackupState>,
+}
+
+impl Backups {
+    pub fn has_failed(&self) -> bool {
+        self.state.borrow().last.as_ref().is_some_and(|run| run.failure.is_some())
+    }
+
+    pub fn ask(&self) -> BackupState {
+        let mut asked = BackupState::default();
+        self.state.send_modify(|state| {
+            state.asked_ts = Some(SystemClock.now_ms());
+            asked = state.clone();
+        });
+        asked
+    }
+
+    fn note(&self, change: impl FnOnce(&mut Run)) {
+        self.state.send_modify(|state| change(state.running.get_or_insert_default()));
+    }
 }
 
 /// It may be dropped at any point: a backup counts only once it is whole.
 pub(crate) async fn on_schedule(app: Arc<App>) {
-    let (BackupSettings { backup_schedule, backup_keep, .. }, figures) =
-        (&app.settings.backup, &app.backups);
-    let open = || OsDisk::open_for_backup(&app.settings.data_dir);
-    let location = || app.settings.backup.location();
     let last_taken = async {
-        let store = block_in_place(|| anyhow::Ok(Image::take(&open()?, |_| false)?.store))?;
-        location()?.last_taken_ms(store).await
+        let disk = || OsDisk::open_for_backup(&app.settings.data_dir);
+        let store = block_in_place(|| anyhow::Ok(Image::take(&disk()?, |_| false)?.store))?;
+        app.settings.backup.location()?.last_taken_ms(store).await
     };
-    let mut has_failed = false;
     match last_taken.await {
-        Ok(last) => figures.last_taken_ms.store(last.unwrap_or(0), Relaxed),
+        Ok(last) => app.backups.last_taken_ms.store(last.unwrap_or(0), Relaxed),
         Err(error) => tracing::warn!(error = describe(&error), "cannot list the backups"),
     }
-    while let Ok(next) = backup_schedule.find_next_occurrence(&Utc::now(), false) {
-        let wait = (next - Utc::now()).to_std().unwrap_or_default();
-        sleep(if has_failed { wait.min(RETRY) } else { wait }).await;
-        let done =
-            async { location()?.back_up(&open()?, *backup_keep, &mut |_, _| {}).await }.await;
-        has_failed = done.is_err();
+    let (mut changes, mut is_whole) = (app.backups.state.subscribe(), true);
+    while let Some(next_ms) = app.settings.backup.due_after(SystemClock.now_ms()) {
+        let wait = Duration::from_millis(next_ms.saturating_sub(SystemClock.now_ms()));
         // A failed prune is not tried again at once: each try would add a backup, and age the rest out.
-        let pruned =
-            done.and_then(|Done { id, taken_ms, size_bytes, copied_bytes, pruned, .. }| {
-                figures.last_taken_ms.store(taken_ms, Relaxed);
-                pruned.map(
-                    |pruned| tracing::info!(%id, size_bytes, copied_bytes, pruned, "backed up"),
-                )
-            });
-        figures.has_failed.store(pruned.is_err(), Relaxed);
-        if let Err(error) = pruned {
-            figures.failures.fetch_add(1, Relaxed);
-            tracing::error!(error = describe(&error), "a backup failed");
-        }
+        let wait = if is_whole { wait } else { wait.min(RETRY) };
+        let _ = timeout(wait, changes.wait_for(|state| state.asked_ts.is_some())).await;
+        is_whole = run(&app).await;
     }
+}
+
+/// Says whether it made a whole backup.
+async fn run(app: &App) -> bool {
+    let App { backups, settings, .. } = app;
+    backups.state.send_modify(|state| {
+        let asked_ts = state.asked_ts.take().unwrap_or(0);
+        state.running.insert(Run::default()).began_ts = SystemClock.now_ms().max(asked_ts);
+    });
+    let outcome = async {
+        let (disk, keep) =
+            (OsDisk::open_for_backup(&settings.data_dir)?, settings.backup.backup_keep);
+        let mut progress =
+            |copied, size| backups.note(|it| (it.copied_bytes, it.size_bytes) = (copied, size));
+        let Done { id, taken_ms, size_bytes, copied_bytes, pruned, .. } =
+            settings.backup.location()?.back_up(&disk, keep, &mut progress).await?;
+        backups.last_taken_ms.store(taken_ms, Relaxed);
+        backups.note(|it| {
+            (it.id, it.copied_bytes, it.size_bytes) =
+                (Some(id.to_string()), copied_bytes, size_bytes)
+        });
+        pruned.map(|pruned| tracing::info!(%id, size_bytes, copied_bytes, pruned, "backed up"))
+    };
+    if let Err(error) = outcome.await {
+        backups.failures.fetch_add(1, Relaxed);
+        tracing::error!(error = describe(&error), "a backup failed");
+        backups.note(|it| it.failure = Some(describe(&error)));
+    }
+    backups.state.send_modify(|state| state.last = state.running.take());
+    backups.state.borrow().last.as_ref().is_some_and(|it| it.id.is_some())
 }

@@ -3,6 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, ensure};
 use rustls::ServerConfig;
@@ -15,7 +16,7 @@ use topics_store::{OsDisk, Store, SystemClock, Workers};
 
 use crate::access::Access;
 use crate::app::App;
-use crate::{Settings, routes};
+use crate::{Settings, files, routes};
 
 /// An engine that holds its directory and its ports. It needs tokio's multi-thread runtime.
 pub struct Engine {
@@ -91,6 +92,8 @@ impl Engine {
         let store = spawn_blocking(open).await?;
         let store =
             Arc::new(store.with_context(|| format!("cannot open {:?}", app.settings.data_dir))?);
+        let data_dir = &app.settings.data_dir;
+        app.is_unclean_start.store(block_in_place(|| files::mark_running(data_dir)), Relaxed);
         let workers = Workers::start(store.clone()).context("cannot start the store's threads")?;
 
         let prepared = block_in_place(|| prepare(&store));
@@ -108,6 +111,7 @@ impl Engine {
         stop.request();
         serving.await?;
         spawn_blocking(|| workers.stop()).await?.context("the store did not close cleanly")?;
+        files::mark_stopped(data_dir);
         prepared
     }
 }

@@ -74,6 +74,10 @@ pub struct Settings {
     #[arg(long, env = "TOPICS_SCRUB_BYTES_PER_SECOND", default_value_t = 4 << 20)]
     scrub_bytes_per_second: u64,
 
+    /// Most topics, and most groups, that a scrape shows; those in trouble come first
+    #[arg(long, env = "TOPICS_MAX_SCRAPED", default_value_t = 10_000)]
+    pub(crate) max_scraped: usize,
+
     /// Most topics; 0 lifts the limit
     #[arg(long, env = "TOPICS_MAX_TOPICS", default_value_t = 100_000)]
     max_topics: u64,

@@ -48,6 +48,7 @@ pub async fn controller(context: Arc<Context>, scope: Scope<'_>) {
         .owns(context.api_in::<StatefulSet>(scope), ours())
         .owns(context.api_in::<Service>(scope), ours())
         .with_config(Config::default().concurrency(CONCURRENCY));
+    context.caches.send_modify(|it| it.engines.push(controller.store()));
     drive(controller.run(reconcile, retry_later, context)).await;
 }
 
@@ -76,7 +77,7 @@ async fn converge(
     let (namespace, name) =
         (engine.namespace().unwrap_or_default(), names::of_engine(&engine.name_any()));
     let spec = engine.spec.clone().or(context.settings.engine_defaults.clone());
-    let wanted = objects::check_schedule(&spec).and_then(|()| claim::Wanted::of(engine, &spec));
+    let wanted = spec.check_schedule().and_then(|()| claim::Wanted::of(engine, &spec));
     let wanted = wanted.map_err(|problem| Phase::Stalled.because("InvalidSpec", problem))?;
     let client = context.engine(&namespace, &engine.name_any());
     let volume =
@@ -120,6 +121,8 @@ async fn apply_all(
     let (namespace, name) =
         (&engine.namespace().unwrap_or_default(), &names::of_engine(&engine.name_any()));
     context.certify_engines(namespace).await?;
+    // For the command line, whose users need not be able to read Secrets.
+    context.publish_authority(namespace).await?;
     for account in [VIEWER_ACCOUNT, ADMIN_ACCOUNT] {
         let api = context.api::<ServiceAccount>(namespace);
         check_ours(&get_or_create(&api, account, || Ok(objects::account(account))).await?)?;

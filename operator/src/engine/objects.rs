@@ -82,17 +82,6 @@ pub fn network_policy(engine: &TopicEngine, settings: &Settings) -> Option<Value
     Some(owned(engine, "networking.k8s.io/v1", "NetworkPolicy", spec))
 }
 
-/// An engine would refuse to start with it.
-pub fn check_schedule(spec: &TopicEngineSpec) -> Result<(), String> {
-    let Some(line) = spec.backup.as_ref().and_then(|it| it.schedule.as_ref()) else {
-        return Ok(());
-    };
-    let next = line
-        .parse::<croner::Cron>()
-        .and_then(|it| it.find_next_occurrence(&chrono::Utc::now(), false));
-    next.map(drop).map_err(|error| format!("spec.backup.schedule: {error}"))
-}
-
 /// Each volume's name, source and path. A Secret of credentials that is missing stops only what needs it.
 fn mounts(engine: &str, spec: &TopicEngineSpec) -> Vec<(&'static str, Value, &'static str)> {
     let secret = |name: &String| json!({"secret": {"secretName": name, "optional": true}});
@@ -171,7 +160,10 @@ pub fn stateful_set(engine: &TopicEngine, spec: &TopicEngineSpec) -> Value {
         "updateStrategy": {"type": if is_manual { "OnDelete" } else { "RollingUpdate" }},
         "selector": {"matchLabels": labels},
         "template": {
-            "metadata": {"labels": labels},
+            "metadata": {
+                "labels": labels,
+                "annotations": {"prometheus.io/scrape": "true", "prometheus.io/port": METRICS_PORT.to_string()},
+            },
             "spec": pod,
         },
     });

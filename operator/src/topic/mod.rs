@@ -44,6 +44,7 @@ pub async fn controller(context: Arc<Context>, scope: Scope<'_>) {
     let watch = watcher::Config::default;
     let controller = Controller::new(context.api_in::<Seen<Topic>>(scope), watch());
     let topics = controller.store();
+    context.caches.send_modify(|it| it.topics.push(topics.clone()));
     let topics_on = move |engine: Seen<TopicEngine>| {
         let is_on = |topic: &Arc<Seen<Topic>>| {
             topic.metadata.namespace == engine.metadata.namespace

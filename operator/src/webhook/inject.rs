@@ -8,10 +8,9 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use topics_protocol::policy::audience;
 
-use crate::names::{self, CA_CONFIG_MAP, CA_FILE, DIRECTORY};
+use crate::names::{self, CA_CONFIG_MAP, CA_FILE, DIRECTORY, SIDECAR};
 use crate::settings::Settings;
 
-const SIDECAR: &str = "topics-sidecar";
 const VOLUME: &str = "topics-identity";
 const MOUNT_PATH: &str = "/var/run/secrets/topics.dev";
 const CA_PATH: &str = "/var/run/topics-ca";
@@ -132,6 +131,7 @@ fn sidecar(namespaces: &[&str], port: u16, settings: &Settings) -> Value {
         "image": settings.sidecar_image,
         "restartPolicy": "Always",
         "args": Vec::from_iter(namespaces.iter().map(place).chain(rest)),
+        "ports": [{"name": "topics-metrics", "containerPort": HEALTH_PORT}],
         "startupProbe": {
             "httpGet": {"path": "/healthz", "port": HEALTH_PORT},
             "periodSeconds": 1,

@@ -13,7 +13,7 @@ use kube::api::{DynamicObject, ListParams};
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
 use serde_json::{from_value, json};
 use tokio::time::timeout;
-use topics_crds::{RetentionPolicy, Terms, Topic};
+use topics_crds::{RetentionPolicy, Terms, Topic, pricing};
 
 use crate::context::Context;
 use crate::seen::Seen;
@@ -35,12 +35,20 @@ pub async fn review(
     let (mut response, mut warnings) = (AdmissionResponse::from(&request), Vec::new());
     let is_whole =
         matches!(timeout(PATIENCE, price(&context, &request, &mut warnings)).await, Ok(Ok(())));
+    let summary = match (is_whole, warnings.is_empty()) {
+        (false, _) => pricing::UNKNOWN,
+        (true, true) => pricing::HARMLESS,
+        (true, false) => pricing::DESTROYS,
+    };
     if warnings.len() > MAX_WARNINGS {
         let more = warnings.split_off(MAX_WARNINGS).len();
         warnings.push(format!("and {more} more Topics"));
     }
     if !is_whole {
         warnings.push("not all that this would destroy could be worked out; see the status once it is applied".into());
+    }
+    if request.options.as_ref().is_some_and(|it| it.0["fieldManager"] == pricing::PLANNER) {
+        warnings.insert(0, summary.into());
     }
     response.warnings = Some(warnings);
     Json(response.into_review())

@@ -115,6 +115,25 @@ impl Namespace {
         inside(&["sh", "-c", &command], &manifest.to_string()).unwrap()
     }
 
+    /// Runs `kubectl topics` here. Returns its exit code, and all that it printed.
+    pub fn topics(&self, words: &str, input: &str) -> (u8, String) {
+        let test = std::env::current_exe().unwrap();
+        let built = test.ancestors().nth(2).unwrap().display();
+        let line = format!("PATH={built}:$PATH kubectl topics -n {} {words} 2>&1; echo $?", self.0);
+        let said = inside(&["sh", "-c", &line], input).unwrap();
+        let (said, code) = said.trim_end().rsplit_once('\n').unwrap_or(("", said.trim_end()));
+        assert!(!said.contains("unknown command"), "build it first: cargo build -p topics-cli");
+        (code.parse().unwrap(), said.into())
+    }
+
+    /// Expects this exit code, and these words among what it prints.
+    #[track_caller]
+    pub fn expect(&self, words: &str, input: &str, code: u8, phrase: &str) -> String {
+        let (got, said) = self.topics(words, input);
+        assert!(got == code && said.contains(phrase), "{words}: {got}: {said}");
+        said
+    }
+
     /// The engine's container. It changes at every restart.
     pub fn engine_process(&self) -> Value {
         self.get("pod/topics-default-0")["status"]["containerStatuses"][0]["containerID"].clone()

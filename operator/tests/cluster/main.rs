@@ -5,6 +5,7 @@
 mod access;
 mod alone;
 mod argo;
+mod command_line;
 mod credentials;
 mod deletion;
 mod engines;
@@ -13,6 +14,8 @@ mod holds;
 mod injection;
 mod install;
 mod main_job;
+mod monitoring;
+mod prometheus;
 mod readers;
 mod restarts;
 mod topics;

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
-use topics_protocol::policy::Policy;
+use topics_protocol::policy::{ADMIN_ACCOUNT, Policy};
 use topics_protocol::{ApiError, ErrorCode};
 
 use super::account::Account;
@@ -52,6 +52,22 @@ impl Grant {
             Rights::Key(key) => key.require_scope(scope),
             _ => Ok(()),
         }
+    }
+
+    /// For what concerns every topic at once.
+    pub fn require_whole_engine(&self) -> Result<(), ApiError> {
+        let needed = match &self.rights {
+            // No prefix is empty, so only a key that has none covers the empty name.
+            Rights::Key(key) if key.require_name("").is_ok() => {
+                return key.require_scope(Scope::Admin);
+            }
+            Rights::Key(_) => "an admin key with no prefixes",
+            Rights::Account(account) if !self.is_local() || account.name != ADMIN_ACCOUNT => {
+                ADMIN_ACCOUNT
+            }
+            _ => return Ok(()),
+        };
+        Err(ApiError::new(ErrorCode::Forbidden, format!("this is only for {needed}")))
     }
 
     /// Any pod of the cluster can get a token. One with no grant is to hold no stream or buffer.

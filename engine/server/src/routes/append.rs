@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 use tokio::time::{Instant, timeout_at};
 use topics_protocol::relay::{ATTEMPT_HEADER, Attempt};
-use topics_protocol::{ApiError, Seq};
+use topics_protocol::{ApiError, ErrorCode, Seq};
 use topics_store::{Append, AppendError, Appended};
 
 use crate::access::Scope;
@@ -112,6 +112,12 @@ pub(super) async fn write(
         #[derive(Deserialize)]
         struct Lenient {
             create: bool,
+        }
+        if matches!(
+            error.code,
+            ErrorCode::TopicFull | ErrorCode::Throttled | ErrorCode::StorageFull
+        ) {
+            caller.store.count_refusal(topic);
         }
         // A missing topic is reported before anything about the body.
         let (Written::Body(body, _) | Written::Message(body)) = written;

@@ -49,6 +49,7 @@ async fn diff(mut call: Call) -> Outcome {
     (read.limit, read.max_bytes) =
         (request.limit(), call.app.bodies.piece_bytes(request.max_batch_bytes()));
     (read.skip_nodes, read.follow) = (request.nodes(), !request.wait().is_zero());
+    (read.group, read.quiet) = (request.group.as_deref(), request.is_quiet());
     if let Some(group) = &request.group {
         let cursor = call.use_group(topic, group, read.cursor, request.commits()).await?;
         (read.cursor, read.had_position) = (cursor, true);

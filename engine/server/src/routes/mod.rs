@@ -1,6 +1,7 @@
 //! Each module lists its own operations, above their handlers.
 
 mod append;
+mod backup;
 mod delete;
 mod diff;
 mod groups;
@@ -31,6 +32,7 @@ use crate::openapi::{self, Operation};
 fn operations() -> Vec<Operation> {
     let modules = [
         append::operations,
+        backup::operations,
         delete::operations,
         diff::operations,
         groups::operations,

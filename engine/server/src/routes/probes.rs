@@ -12,6 +12,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::task::block_in_place;
 use topics_protocol::{ApiError, ErrorCode};
+use topics_service::metrics::TEXT_FORMAT;
 
 use crate::access::Scope;
 use crate::app::App;
@@ -98,7 +99,7 @@ pub(super) async fn open_metrics(State(app): State<Arc<App>>) -> Outcome {
 
 async fn scrape(app: &App, keep: impl Fn(&str) -> bool) -> Outcome {
     let _turn = app.scraping.lock().await;
-    let text = block_in_place(|| crate::metrics::render(app, keep));
+    let text = block_in_place(|| crate::metrics::gather(app, keep).finish());
     let text = text.map_err(|error| ApiError::new(ErrorCode::Internal, error.to_string()))?;
-    Ok(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response())
+    Ok(([(CONTENT_TYPE, TEXT_FORMAT)], text).into_response())
 }

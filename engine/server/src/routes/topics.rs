@@ -1,7 +1,7 @@
 use axum::http::Method;
 use schemars::JsonSchema;
 use serde::Serialize;
-use topics_protocol::{ConfigRequest, Seq, TopicConfig, TopicState, WouldDrop};
+use topics_protocol::{Activity, ConfigRequest, Seq, TopicConfig, TopicState, WouldDrop};
 use topics_store::{Configure, Gap};
 
 use crate::access::Scope;
@@ -29,6 +29,9 @@ pub(super) fn operations() -> Vec<Operation> {
         Operation::new(Method::GET, "/v0/topics/{topic}/gaps", gaps)
             .named("listGaps", "A topic's recent gaps")
             .gives::<GapList>(),
+        Operation::new(Method::GET, "/v0/topics/{topic}/activity", activity)
+            .named("getActivity", "A topic's rate of writes, and the time of its oldest record")
+            .gives::<Activity>(),
         Operation::new(Method::GET, "/v0/topics", list)
             .named("listTopics", "Topics, by name")
             .query(&LISTING)
@@ -66,6 +69,13 @@ async fn state(mut call: Call) -> Outcome {
     let state = call.store.topic(&topic).ok_or_else(|| call.missing(&topic))?;
     call.query(STATE_QUERY)?;
     call.reply().json(&state)
+}
+
+async fn activity(mut call: Call) -> Outcome {
+    let topic = call.topic(Scope::Read).await?;
+    let activity = call.store.activity(&topic).ok_or_else(|| call.missing(&topic))?;
+    call.query(&[])?;
+    call.reply().json(&activity)
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -16,6 +16,7 @@ mod harness;
 mod keys;
 mod lifecycle;
 mod machine;
+mod metrics;
 mod openapi;
 mod queues;
 mod reading;

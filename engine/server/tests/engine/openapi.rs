@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 
 use boon::{Compiler, Schemas};
 use serde_json::{Value, json};
+use tempfile::TempDir;
 use topics_testkit::{Call, Events, Socket};
 
-use crate::harness::Engine;
+use crate::harness::spawn;
 
 /// Each key is named for its scopes.
 const KEYS: &str = "r:r,w:w,d:d,a:a,rw:rw,rda:r+d+a,wda:w+d+a,rwd:rw+d,rwa:rw+a,rwda";
@@ -57,6 +58,9 @@ fn table() -> Vec<(&'static str, &'static str, &'static str, Value)> {
         ("deleteGroup", "topics/t/groups/g", "d", none()),
         ("diff", "topics/q/diff", "r", json!({"include_tags": true})),
         ("getTopic", "topics/q", "r", none()),
+        ("getActivity", "topics/q/activity", "r", none()),
+        ("askForBackup", "backup", "a", none()),
+        ("getBackup", "backup", "a", none()),
         ("listGaps", "topics/q/gaps", "r", none()),
         ("listTopics", "topics?page_size=1", "r", none()),
         ("getRouter", "routers/r", "r", none()),
@@ -128,7 +132,10 @@ impl Document {
 
 #[test]
 fn every_route_opens_to_its_scopes_and_no_other_and_answers_as_documented() {
-    let engine = Engine::with(&[("TOPICS_API_KEYS", KEYS)]);
+    let (directory, vault) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let settings =
+        [("TOPICS_API_KEYS", KEYS), ("TOPICS_BACKUP_URL", vault.path().to_str().unwrap())];
+    let engine = spawn(&directory, &settings).ready();
     let document = Document(engine.call("GET /v0/openapi.json").ok());
     let documented = BTreeSet::from_iter(document.operations().map(|operation| operation.0));
     assert_eq!(documented, table().iter().map(|row| row.0).collect());

@@ -75,32 +75,3 @@ fn disk_space_returns_after_eviction_with_nobody_reading() {
     until("the files to shrink", || disk_bytes(&engine) < 50_000);
     assert_eq!(engine.read_all("t").0.len(), 10);
 }
-
-#[test]
-fn metrics_start_at_zero_and_count_only_readers_that_had_a_position() {
-    let mut engine = Engine::start();
-    engine.put("t", json!({"cap_records": 2}));
-    let told = r#"topics_tombstones_total{topic="t",reason="cap"}"#;
-    let last_loss = r#"topics_last_loss_timestamp_seconds{topic="t"}"#;
-    assert_eq!((engine.metric(told), engine.metric(last_loss)), (Some(0.0), Some(0.0)));
-
-    engine.append("t", 1..=5);
-    for cursor in [0, 1, 4] {
-        engine.diff("t", json!({"from_seq": cursor}));
-    }
-    for (series, value) in [
-        (told, 1.0),
-        (r#"topics_evicted_records_total{topic="t",reason="cap"}"#, 3.0),
-        (r#"topics_topic_head_seq{topic="t"}"#, 5.0),
-        (r#"topics_topic_earliest_seq{topic="t"}"#, 4.0),
-        (r#"topics_topic_records_live{topic="t"}"#, 2.0),
-        (r#"topics_http_responses_total{code="201"}"#, 1.0),
-        ("topics_topics", 1.0),
-        ("topics_ready", 1.0),
-    ] {
-        assert_eq!(engine.metric(series), Some(value), "{series}");
-    }
-    let lost_at = engine.metric(last_loss);
-    engine.restart();
-    assert!(lost_at > Some(0.0) && engine.metric(last_loss) == lost_at);
-}

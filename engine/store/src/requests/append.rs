@@ -58,6 +58,17 @@ impl Store {
         self.append_with(&mut self.lock_for_append(name, now_ms), name, append, key, None, now_ms)
     }
 
+    /// Counts a write that its sender was refused for lack of room.
+    pub fn count_refusal(&self, name: &str) {
+        let mut state = self.lock();
+        if let Some(id) = state.visible(name).map(|topic| topic.id) {
+            state.catalog.update(id, |topic| {
+                topic.counters.refused_writes += 1;
+                topic.counters.last_refusal_ts = Some(self.clock.now_ms());
+            });
+        }
+    }
+
     /// An append whose frame also holds `companion`, so that both happen or neither does.
     pub(super) fn append_with(
         &self,
@@ -268,6 +279,7 @@ impl Store {
             if is_tight { self.options.block_bytes as u64 } else { EVENT_BUFFER_BYTES };
         let delivered = state.catalog.update(id, |topic| {
             topic.pace.add(totals, ts);
+            topic.counters.appended_records += totals.records;
             topic.is_events().then(|| {
                 topic.shed(buffer_bytes);
                 topic.audience.count()

@@ -51,7 +51,7 @@ impl Store {
         Ok(found.into_iter().flatten().map(finish).collect())
     }
 
-    fn time_after(&self, name: &str, cursor: Seq) -> Option<u64> {
+    pub(super) fn time_after(&self, name: &str, cursor: Seq) -> Option<u64> {
         let (read, mut found) = (Read { limit: 1, quiet: true, ..Read::above(cursor) }, None);
         self.read(name, read, |_, ts, _| found = Some(ts)).ok().and(found)
     }
@@ -82,6 +82,7 @@ fn describe(topic: &Topic, name: &str, group: &Group) -> GroupState {
     (state.cursor, state.lag) = (group.cursor(), group.queue.unsettled(topic));
     (state.pending, state.dead_lettered) = (group.queue.leases.count(), group.queue.dead_lettered);
     (state.lost_records, state.gaps) = (group.lost.records, group.lost.gaps);
+    state.last_loss_ts = Some(group.lost.last_ts).filter(|ts| *ts > 0);
     (state.last_seen_ts, state.config) = (group.last_seen_ts, (*group.config).clone());
     state
 }

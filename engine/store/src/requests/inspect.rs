@@ -1,7 +1,8 @@
 use std::ops::Bound;
 use std::sync::Arc;
+use std::time::Duration;
 
-use topics_protocol::{Seq, TopicConfig, TopicState};
+use topics_protocol::{Activity, Seq, TopicConfig, TopicState};
 
 use crate::state::Topic;
 use crate::{Counters, Gap, Store};
@@ -15,6 +16,7 @@ pub struct Statistics {
     /// The appends that are remembered in case a sidecar sends them again.
     pub receipts: u64,
     pub syncs: u64,
+    pub sync_time: Duration,
     pub log_bytes: u64,
     pub data_bytes: u64,
     pub ephemeral_bytes: u64,
@@ -49,6 +51,18 @@ impl Store {
 
     pub fn topic(&self, name: &str) -> Option<TopicState> {
         self.look(name, Topic::describe)
+    }
+
+    /// It reads the oldest record.
+    pub fn activity(&self, name: &str) -> Option<Activity> {
+        let (now_ms, mut activity) = (self.clock.now_ms(), Activity::default());
+        let floor = self.look(name, |topic| {
+            activity.records_per_second = topic.pace.per_second(|it| it.records, now_ms);
+            activity.bytes_per_second = topic.pace.per_second(|it| it.bytes, now_ms);
+            (!topic.is_events()).then(|| topic.visible_floor())
+        })?;
+        activity.oldest_ts = floor.and_then(|floor| self.time_after(name, floor));
+        Some(activity)
     }
 
     /// The head of the last topic of this name that was deleted, if that is still known.
@@ -103,6 +117,7 @@ impl Store {
             watch_sessions: state.catalog.sessions.count(),
             receipts: state.catalog.producers.count(),
             syncs: state.syncs,
+            sync_time: state.sync_time,
             log_bytes: state.log.unflushed_bytes(),
             data_bytes: self.files.lock().size_bytes(),
             ephemeral_bytes: state.catalog.footprint().ephemeral_bytes,

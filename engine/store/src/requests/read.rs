@@ -27,6 +27,8 @@ pub struct Read<'a> {
     /// Whether the cursor is a place that the reader had reached. Only then is a tombstone counted,
     /// or a reader from 0 told of a deleted topic of this name.
     pub had_position: bool,
+    /// The group that the reader is of, to which a tombstone is then put down.
+    pub group: Option<&'a str>,
     /// Leaves no trace: neither the time of the read nor a tombstone is counted.
     pub quiet: bool,
 }
@@ -41,6 +43,7 @@ impl Read<'_> {
             skip_nodes: &[],
             follow: false,
             had_position: cursor > Seq::ZERO,
+            group: None,
             quiet: false,
         }
     }
@@ -137,7 +140,7 @@ fn plan<'a>(topic: &mut Topic, mut read: Read<'a>, now_ms: u64) -> (Scan<'a>, Ve
     let (tombstone, start) = opening(topic, read, end);
     let counts = read.had_position && !read.quiet && !topic.is_events();
     if let Some(tombstone) = tombstone.filter(|_| counts) {
-        *topic.counters.tombstones.entry(tombstone.reason).or_default() += 1;
+        topic.counters.count_tombstone(tombstone.reason, read.group, now_ms);
     }
     if !read.quiet {
         topic.last_read_ts = Some(now_ms);

@@ -29,6 +29,16 @@ pub(crate) enum GroupChange {
 pub(crate) struct Lost {
     pub records: u64,
     pub gaps: u64,
+    /// When it last lost anything, or 0.
+    pub last_ts: u64,
+}
+
+impl Lost {
+    fn add(&mut self, gap: Gap, is_new: bool) {
+        self.gaps += u64::from(is_new);
+        self.records += gap.missed_estimate;
+        self.last_ts = self.last_ts.max(gap.last_ts);
+    }
 }
 
 #[derive(Debug, Default)]
@@ -77,16 +87,14 @@ impl Group {
     /// Charges an eviction. One that continues a loss that is still untold is no new gap.
     pub(super) fn lose_oldest(&mut self, gap: Gap) {
         let continues = self.queue.untold.first().is_some_and(|it| it.gap_to < gap.gap_to);
-        self.lost.gaps += u64::from(!continues);
-        self.lost.records += gap.missed_estimate;
+        self.lost.add(gap, !continues);
         self.queue.lose(gap);
         self.queue.trim(gap.gap_to);
     }
 
     /// Charges a gap that no eviction made.
     pub(super) fn lose_newest(&mut self, gap: Gap) {
-        (self.lost.gaps, self.lost.records) =
-            (self.lost.gaps + 1, self.lost.records + gap.missed_estimate);
+        self.lost.add(gap, true);
         self.queue.lose(gap);
     }
 

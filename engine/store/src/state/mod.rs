@@ -5,6 +5,7 @@ mod apply;
 mod catalog;
 mod ceiling;
 mod config;
+mod counters;
 mod cut;
 mod events;
 mod gaps;
@@ -28,12 +29,14 @@ mod sieve;
 mod topic;
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use topics_protocol::{Durability, Seq};
 
 pub(crate) use catalog::{Catalog, Unerased};
 pub(crate) use ceiling::seq_ceiling;
 pub(crate) use config::StoredConfig;
+pub use counters::Counters;
 pub(crate) use cut::{Access, Miss};
 pub use events::Listener;
 pub use gaps::Gap;
@@ -49,7 +52,6 @@ pub(crate) use routers::{Router, Routers};
 pub use sessions::Cursors;
 pub(crate) use sessions::{Session, Sessions, SharedSession, StoredSession};
 pub(crate) use sieve::{Seqs, Sieve};
-pub use topic::Counters;
 pub(crate) use topic::{Marks, Pending, Topic, TopicId};
 
 use crate::StorageError;
@@ -66,6 +68,7 @@ pub(crate) struct State {
     pub upkeep: Upkeep,
     pub room: Room,
     pub syncs: u64,
+    pub sync_time: Duration,
     /// Set for good when the log can no longer be trusted to take a write.
     pub failure: Option<StorageError>,
     pub closed: bool,
@@ -164,9 +167,9 @@ impl State {
     }
 
     /// Shows readers what a sync has made safe.
-    pub fn publish(&mut self, synced: Position) {
+    pub fn publish(&mut self, synced: Position, took: Duration) {
         self.log.synced = synced;
-        self.syncs += 1;
+        (self.syncs, self.sync_time) = (self.syncs + 1, self.sync_time + took);
         while let Some((_, topic)) = self.awaiting.pop_front_if(|(at, _)| *at <= synced) {
             self.catalog.update(topic, |topic| topic.publish(synced));
             self.catalog.routers.stir(topic);

@@ -1,4 +1,4 @@
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -12,7 +12,7 @@ use super::keys::Keys;
 use super::pace::Pace;
 use super::queue::Queue;
 use super::reservation::Reservation;
-use super::{Gap, Grave, KeyEntry, Seqs};
+use super::{Counters, Gap, Grave, KeyEntry, Seqs};
 use crate::data::Extent;
 use crate::log::Position;
 use crate::progress::Waiters;
@@ -47,17 +47,6 @@ pub(crate) struct Pending {
     pub position: Position,
     pub first_seq: Seq,
     pub totals: Totals,
-}
-
-/// A topic's losses. The counts start from zero with the process; the time does not.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Counters {
-    pub evicted_records: BTreeMap<Reason, u64>,
-    /// Tombstones given to readers that had a position.
-    pub tombstones: BTreeMap<Reason, u64>,
-    /// When a gap last opened or grew, or 0.
-    pub last_loss_ts: u64,
 }
 
 pub(crate) struct Topic {

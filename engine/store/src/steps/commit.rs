@@ -1,3 +1,5 @@
+use std::time::Instant;
+
 use crate::log::{LogWriter, write_witness};
 use crate::state::State;
 use crate::{StorageError, Store};
@@ -17,9 +19,10 @@ impl Store {
             writer.unsynced()
         };
         // The writer's lock is free again, so later frames are written while this sync runs.
+        let began = Instant::now();
         let synced = unsynced.sync(&*self.disk).inspect_err(|error| self.fail(error))?;
         // Readers first: whoever gets an acknowledgement must find the record there.
-        self.lock().publish(synced);
+        self.lock().publish(synced, began.elapsed());
         self.progress.send_modify(|progress| progress.synced = synced);
         Ok(())
     }

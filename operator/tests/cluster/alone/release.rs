@@ -45,6 +45,13 @@ fn every_record_outlives_an_upgrade_a_rollback_an_uninstall_and_the_definitions(
     let before = authority();
     helm("uninstall topics --wait");
     has_all();
+    shop.expect(
+        "plan -f -",
+        &resource("Topic", "kept", json!({})).to_string(),
+        1,
+        "its cost is not known",
+    );
+    shop.expect("doctor", "", 1, "gets no sidecar");
     install("charts/topics", "");
     shop.apply_topic("after", json!({}));
     assert_eq!((authority(), shop.engine_process()), (before, process));

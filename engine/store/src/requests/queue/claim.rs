@@ -152,7 +152,7 @@ impl Store {
         if let Some(told) = tombstone {
             state
                 .catalog
-                .update(id, |it| *it.counters.tombstones.entry(told.reason).or_default() += 1);
+                .update(id, |it| it.counters.count_tombstone(told.reason, pool.group, now_ms));
         }
         state.with_pool((id, pool), now_ms, |topic, queue| {
             if gives_back {

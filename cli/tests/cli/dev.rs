@@ -1,6 +1,3 @@
-//! The real `kubectl-topics dev`.
-#![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking too")]
-
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -9,10 +6,12 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use topics_testkit::Process;
 
+use crate::harness::{BINARY, utf16};
+
 const TOPIC: &str = "apiVersion: topics.dev/v1alpha1\nkind: Topic\nmetadata:\n  name: orders\n";
 
 fn dev(scratch: &TempDir, manifests: &Path) -> Process {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_kubectl-topics"));
+    let mut command = Command::new(BINARY);
     command.env("TOPICS_PORT", "0").env("TOPICS_DATA_DIR", scratch.path().join("data"));
     Process::spawn(command.args(["dev", "-f"]).arg(manifests))
 }
@@ -93,7 +92,7 @@ fn routes_and_groups_follow_the_manifest_and_other_groups_are_left_alone() {
     assert_eq!(only("GET /v0/topics/orders/groups", "groups", "group"), json!(["own"]));
     assert_eq!(only("GET /v0/routers", "routers", "dest"), json!(["orders"]));
     let cycle = dev_with(&scratch, both(spec, "{routes: [{to: orders}]}")).refusal();
-    assert!(cycle.contains("orders -> audit -> orders is a cycle"), "{cycle}");
+    assert!(cycle.contains("audit -> orders -> audit is a cycle"), "{cycle}");
 }
 
 #[test]
@@ -110,7 +109,6 @@ fn a_rerun_keeps_the_records_and_a_removed_line_removes_its_setting() {
 #[test]
 fn a_manifest_as_people_save_it_reads_like_a_clean_one() {
     let clean = format!("{TOPIC}spec:\n  retention:\n    capRecords: 1000000\n    capBytes: 1Gi\n");
-    let utf16 = |text: String| Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
     let object = json!({
         "apiVersion": "topics.dev/v1alpha1", "kind": "Topic", "metadata": {"name": "orders", "uid": "u"},
         "spec": {"retention": {"capRecords": 1_000_000, "capBytes": 1 << 30}}, "status": {"conditions": []},
@@ -118,7 +116,7 @@ fn a_manifest_as_people_save_it_reads_like_a_clean_one() {
     let foreign = "apiVersion: pubsub.example/v1\nkind: Topic\nspec: {other: 1}\n";
     for manifest in [
         format!("\u{feff}{}", clean.replace('\n', "\r\n")).into_bytes(),
-        utf16(format!("\u{feff}# é\r\n{clean}")),
+        utf16(&format!("\u{feff}# é\r\n{clean}")),
         format!("---\n# nothing\n---\n{foreign}---\n\u{feff}{clean}---\n").into_bytes(),
         clean.replace("1000000", "1e+06").replace("1Gi", "1.073741824e+09").into_bytes(),
         clean.replace("capBytes: 1Gi", "<<: {capBytes: 1Gi}\n    ttl:").into_bytes(),

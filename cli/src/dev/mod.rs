@@ -1,3 +1,8 @@
+//! An engine on this machine, with no cluster.
+
+mod apply;
+
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -8,8 +13,8 @@ use topics_engine::{Engine, Settings};
 use topics_protocol::TopicType;
 use topics_store::Store;
 
-use crate::apply::apply;
-use crate::manifests::{self, Declared, Manifests};
+use self::apply::{Declared, apply};
+use crate::manifests::{self, Files, Manifests, Spec};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -17,41 +22,66 @@ pub struct Arguments {
     #[arg(short = 'f', long = "filename", value_name = "PATH")]
     paths: Vec<PathBuf>,
 
+    /// Look in the directories' directories too
+    #[arg(short = 'R', long)]
+    recursive: bool,
+
     #[command(flatten)]
     settings: Settings,
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
     // Read first, so that a mistake in a manifest touches no data.
-    let manifests = manifests::read(&arguments.paths)?;
+    let mut manifests = manifests::read(
+        &Files { paths: arguments.paths, recursive: arguments.recursive },
+        "default",
+    );
+    manifests.check_references(false);
+    let Manifests { objects, mut skipped, .. } = manifests.or_fail()?;
+    let mut topics = Vec::new();
+    for object in objects {
+        match object.spec {
+            Spec::Topic(declaration, _) => topics.push(Declared {
+                name: object.name,
+                declaration: *declaration,
+                origin: object.origin,
+            }),
+            _ => skipped.extend(object.value["kind"].as_str().map(str::to_owned)),
+        }
+    }
+    topics_service::init_logging();
     let engine = Engine::bind(arguments.settings).await?;
     let (address, needs_key) = (engine.address(), engine.needs_key());
     let prepare = |store: &Store| {
-        apply(store, &manifests.topics)?;
+        apply(store, &topics)?;
         // A closed pipe is no reason to stop serving.
-        let _ = std::io::stdout().write_all(welcome(&manifests, address, needs_key).as_bytes());
+        let _ =
+            std::io::stdout().write_all(welcome(&topics, &skipped, address, needs_key).as_bytes());
         Ok(())
     };
     engine.run(prepare).await
 }
 
-fn welcome(manifests: &Manifests, mut address: SocketAddr, needs_key: bool) -> String {
+fn welcome(
+    topics: &[Declared],
+    skipped: &BTreeSet<String>,
+    mut address: SocketAddr,
+    needs_key: bool,
+) -> String {
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
     let mut lines = vec![format!("topics is running at http://{address}; Ctrl-C stops it.\n")];
-    let width = manifests.topics.iter().map(|topic| topic.name.len()).max().unwrap_or(0);
-    for Declared { name, declaration, .. } in &manifests.topics {
+    let width = topics.iter().map(|topic| topic.name.len()).max().unwrap_or(0);
+    for Declared { name, declaration, .. } in topics {
         lines.push(format!("  {name:width$}  {}", describe(declaration)));
     }
-    if !manifests.skipped.is_empty() {
-        let kinds =
-            Vec::from_iter(manifests.skipped.iter().map(|kind| kind.escape_debug().to_string()));
+    if !skipped.is_empty() {
+        let kinds = Vec::from_iter(skipped.iter().map(|kind| kind.escape_debug().to_string()));
         lines.push(format!("  (skipped: {})", kinds.join(", ")));
     }
-    let mut kept =
-        manifests.topics.iter().filter(|it| it.declaration.config.kind != TopicType::Events);
-    let topic = kept.next().or(manifests.topics.first()).map_or("demo", |topic| &topic.name);
+    let mut kept = topics.iter().filter(|it| it.declaration.config.kind != TopicType::Events);
+    let topic = kept.next().or(topics.first()).map_or("demo", |topic| &topic.name);
     let key = if needs_key { r#" -H "Authorization: Bearer $KEY""# } else { "" };
     let curl = format!("  curl{key} http://{address}/v0/topics/{topic}");
     // Not `--json`, which curl has had only since 7.82.

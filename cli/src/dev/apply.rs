@@ -1,11 +1,16 @@
 //! Does to an embedded store what the operator does to an engine.
 
 use anyhow::{Context, Result};
-use topics_crds::ROUTE_PREFIX;
+use topics_crds::{Declaration, ROUTE_PREFIX};
 use topics_protocol::TopicType;
 use topics_store::{Configure, Route, Store};
 
-use crate::manifests::Declared;
+pub struct Declared {
+    pub name: String,
+    pub declaration: Declaration,
+    /// The file and document, for messages.
+    pub origin: String,
+}
 
 pub fn apply(store: &Store, topics: &[Declared]) -> Result<()> {
     // Old routes go before new ones come, or one that was turned round would close a cycle.

@@ -1,0 +1,14 @@
+pub mod approve;
+pub mod backup;
+pub mod doctor;
+pub mod list;
+pub mod orphans;
+pub mod plan;
+pub mod publish;
+pub mod purge;
+pub mod redrive;
+pub mod seek;
+mod survey;
+pub mod tail;
+pub mod top;
+pub mod validate;

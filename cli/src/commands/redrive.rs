@@ -1,0 +1,188 @@
+//! Each run of dead letters is appended to its queue, and only then deleted. So an interruption
+//! loses none, and the run's idempotency key keeps a prompt second try from doubling it.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use serde::de::IgnoredAny;
+use serde_json::json;
+use serde_json::value::{RawValue, to_raw_value};
+use topics_protocol::{Durability, Seq};
+
+use super::publish::{NewRecord, Write};
+use crate::human;
+use crate::output::{self, Consent, Output, Progress, Status};
+use crate::reach::{Engine, Place, Record, Role, patiently};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The topic that holds the dead letters
+    #[arg(value_parser = human::parse_name)]
+    topic: String,
+
+    /// Send them here instead. A group's dead letters need this, since every group of a log would get them again
+    #[arg(long, value_name = "TOPIC", value_parser = human::parse_name)]
+    to: Option<String>,
+
+    /// Only those that came from this topic
+    #[arg(long, value_name = "TOPIC", value_parser = human::parse_name)]
+    from: Option<String>,
+
+    /// Only the oldest so many
+    #[arg(long, value_name = "COUNT")]
+    limit: Option<u64>,
+
+    /// Only say what would move
+    #[arg(long)]
+    dry_run: bool,
+
+    #[command(flatten)]
+    consent: Consent,
+}
+
+struct Letter {
+    seq: Seq,
+    ts: u64,
+    /// `None` for a record that stays.
+    target: Option<String>,
+    record: NewRecord,
+}
+
+/// Pages through the letters up to a seq, with no more to move than the limit.
+struct Letters<'a> {
+    arguments: &'a Arguments,
+    engine: &'a Engine,
+    cursor: Seq,
+    through: Seq,
+    left: u64,
+    of_groups: u64,
+}
+
+pub async fn run(arguments: Arguments, place: &Place, output: Output) -> Result<Status> {
+    let engine = place.holder(&arguments.topic, Role::Admin).await?;
+    let (state, label) = (engine.state(&arguments.topic).await?, engine.label(&arguments.topic));
+    let (cursor, left) = (state.earliest_seq.previous(), arguments.limit.unwrap_or(u64::MAX));
+    let letters = || Letters {
+        arguments: &arguments,
+        engine: &engine,
+        cursor,
+        through: state.head_seq,
+        left,
+        of_groups: 0,
+    };
+
+    let (mut first_pass, mut counts) = (letters(), BTreeMap::<String, u64>::new());
+    while let Some(page) = first_pass.next().await? {
+        page.into_iter()
+            .filter_map(|it| it.target)
+            .for_each(|it| *counts.entry(it).or_default() += 1);
+    }
+    if first_pass.of_groups > 0 {
+        let count = human::count(first_pass.of_groups, "dead letter");
+        output::note(format!(
+            "Leaving {count} of groups, since every group of their log would get them again. --to sends them anyway."
+        ));
+    }
+    let mut targets = BTreeMap::new();
+    for name in counts.keys() {
+        let holder = place.holder(name, Role::Admin).await?;
+        let config = holder.state(name).await?.config;
+        ensure!(*name != arguments.topic, "{label} cannot take its own dead letters");
+        ensure!(
+            config.class() != Durability::Ephemeral,
+            "{name} keeps nothing across a restart, so it could lose them"
+        );
+        targets.insert(name, holder);
+    }
+    let listed = Vec::from_iter(
+        counts.iter().map(|(to, count)| format!("{} to {to}", human::count(*count, "dead letter"))),
+    );
+    let what = if counts.is_empty() { "no dead letters".into() } else { listed.join(" and ") };
+    if arguments.dry_run || counts.is_empty() {
+        return output
+            .result(&json!({"would_move": counts}), format!("{label}: would move {what}"));
+    }
+    arguments.consent.ask(&format!("{label}: move {what}?"))?;
+
+    let (mut second_pass, mut moved, mut progress) = (letters(), 0, Progress::start());
+    while let Some(page) = second_pass.next().await? {
+        for run in page.chunk_by(|a, b| a.target == b.target) {
+            let Some((to, target)) =
+                run[0].target.as_ref().and_then(|it| targets.get_key_value(it))
+            else {
+                continue;
+            };
+            let done = move_run(run, (&engine, &arguments.topic), (target, to)).await;
+            done.with_context(|| {
+                format!("stopped after {moved}, and the rest are still in {label}")
+            })?;
+            moved += run.len() as u64;
+            progress.show(format_args!("moved {moved}"));
+        }
+    }
+    drop(progress);
+    output.result(
+        &json!({"moved": moved}),
+        format!("{label}: moved {}", human::count(moved, "dead letter")),
+    )
+}
+
+async fn move_run(
+    run: &[Letter],
+    (source, from): (&Engine, &str),
+    (target, to): (&Engine, &str),
+) -> Result<()> {
+    let (Some(first), Some(last)) = (run.first(), run.last()) else { return Ok(()) };
+    let key = topics_protocol::policy::digest(
+        json!([from, first.seq, first.ts, last.seq, run.len()]).to_string().as_bytes(),
+    );
+    let write = Write {
+        records: run.iter().map(|it| &it.record).collect(),
+        idempotency_key: Some(key),
+        create: false,
+    };
+    patiently(async || target.post::<IgnoredAny>(&format!("{to}?return_seqs=false"), &write).await)
+        .await?;
+    let range = json!({"from_seq": first.seq.previous(), "before_seq": last.seq.next()});
+    patiently(async || source.post::<IgnoredAny>(&format!("{from}/delete"), &range).await)
+        .await
+        .map(drop)
+}
+
+impl Letters<'_> {
+    async fn next(&mut self) -> Result<Option<Vec<Letter>>> {
+        if self.cursor >= self.through || self.left == 0 {
+            return Ok(None);
+        }
+        let request = json!({"from_seq": self.cursor, "to_seq": self.through, "limit": self.left.min(100), "max_batch_bytes": 256 << 10});
+        let page =
+            patiently(async || self.engine.read(&self.arguments.topic, request.clone()).await)
+                .await?;
+        self.cursor = if page.caught_up { self.through } else { page.next_from_seq };
+        page.records.into_iter().map(|record| self.open(record)).collect::<Result<_>>().map(Some)
+    }
+
+    fn open(&mut self, Record { seq, ts, node, tag, data, meta }: Record) -> Result<Letter> {
+        let fields = meta.as_ref().and_then(|it| serde_json::from_str(it.get()).ok());
+        let mut fields: BTreeMap<String, &RawValue> = fields.unwrap_or_default();
+        let origin = fields
+            .get("$dead_letter_from")
+            .and_then(|it| serde_json::from_str::<String>(it.get()).ok());
+        let Arguments { to, from, .. } = self.arguments;
+        let mut target = origin.filter(|it| {
+            human::parse_name(it).is_ok() && from.as_ref().is_none_or(|from| from == it)
+        });
+        if target.is_some() && to.is_some() {
+            target.clone_from(to);
+        } else if fields.contains_key("$dead_letter_group") {
+            self.of_groups += u64::from(target.take().is_some());
+        }
+        self.left -= u64::from(target.is_some());
+
+        fields.retain(|name, _| !name.starts_with("$dead_letter_"));
+        let mut record = NewRecord::of(data);
+        (record.tag, record.node) = (tag, node);
+        record.meta = (!fields.is_empty()).then(|| to_raw_value(&fields)).transpose()?;
+        Ok(Letter { seq, ts, target, record })
+    }
+}

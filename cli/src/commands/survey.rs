@@ -1,0 +1,146 @@
+//! Looking at topics, for every command that shows them.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use futures::{StreamExt, TryStreamExt, stream};
+use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
+use topics_crds::Topic;
+use topics_protocol::{Activity, ErrorCode, GroupState, TopicState, TopicType};
+use topics_store::Gap;
+
+use crate::reach::{Engine, Place, Role};
+
+/// Each is a port-forward of its own.
+const AT_ONCE: usize = 4;
+
+#[derive(Serialize)]
+pub struct Look {
+    pub namespace: String,
+    pub engine: String,
+    /// `Ready`, the reason that its Topic is not, `Open` or `Orphan`. Empty outside a cluster.
+    pub status: String,
+    pub message: String,
+    #[serde(flatten)]
+    pub state: TopicState,
+    #[serde(flatten)]
+    pub activity: Activity,
+    pub groups: Vec<GroupState>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gaps: Option<Vec<Gap>>,
+}
+
+pub const ORPHAN: &str = "Orphan";
+
+pub struct Survey<'a> {
+    place: &'a Place,
+    everywhere: bool,
+    only: Option<&'a str>,
+    engines: Vec<Engine>,
+    pub with_gaps: bool,
+}
+
+#[derive(Default)]
+pub struct Seen {
+    pub looks: Vec<Look>,
+    /// One engine that is down hides no other's topics.
+    pub failures: Vec<anyhow::Error>,
+}
+
+impl<'a> Survey<'a> {
+    pub async fn of(place: &'a Place, everywhere: bool, only: Option<&'a str>) -> Result<Self> {
+        let engines = match only {
+            Some(topic) => vec![place.holder(topic, Role::Viewer).await?],
+            None => place.engines(everywhere, Role::Viewer).await?,
+        };
+        Ok(Survey { place, everywhere, only, engines, with_gaps: false })
+    }
+
+    pub async fn take(&self) -> Result<Seen> {
+        let mut declared = BTreeMap::new();
+        if let Place::Cluster(cluster) = self.place {
+            for topic in cluster.list::<Topic>(self.everywhere).await? {
+                let key = (
+                    topic.namespace().unwrap_or_default(),
+                    topic.spec.engine_name().to_owned(),
+                    topic.name_any(),
+                );
+                declared.insert(key, topic);
+            }
+        }
+        let mut seen = Seen::default();
+        let mut answers = stream::iter(&self.engines)
+            .map(|it| self.ask(it))
+            .buffered(AT_ONCE)
+            .zip(stream::iter(&self.engines));
+        while let Some((answer, engine)) = answers.next().await {
+            for mut look in answer.map_err(|error| seen.failures.push(error)).unwrap_or_default() {
+                let key = (look.namespace.clone(), look.engine.clone(), look.state.topic.clone());
+                (look.status, look.message) = status(engine, &key.2, declared.get(&key));
+                seen.looks.push(look);
+            }
+        }
+        seen.looks
+            .sort_by(|a, b| (&a.namespace, &a.state.topic).cmp(&(&b.namespace, &b.state.topic)));
+        Ok(seen)
+    }
+
+    async fn ask(&self, engine: &Engine) -> Result<Vec<Look>> {
+        if let Some(topic) = self.only {
+            return Ok(vec![self.look(engine, topic).await?]);
+        }
+        let look = async |topic: String| match self.look(engine, &topic).await {
+            // It has gone since the list.
+            Err(error) if Engine::code(&error) == Some(ErrorCode::TopicNotFound) => Ok(None),
+            looked => looked.map(Some),
+        };
+        let looks: Vec<_> =
+            stream::iter(engine.topics().await?).map(look).buffered(AT_ONCE).try_collect().await?;
+        Ok(looks.into_iter().flatten().collect())
+    }
+
+    async fn look(&self, engine: &Engine, topic: &str) -> Result<Look> {
+        #[derive(Deserialize)]
+        struct Gaps {
+            gaps: Vec<Gap>,
+        }
+        let state = engine.state(topic).await?;
+        let activity = engine.get(&format!("{topic}/activity")).await?;
+        let (mut groups, mut gaps, (status, message)) = (Vec::new(), None, Default::default());
+        if state.kind == TopicType::Log {
+            groups = engine.list(&format!("{topic}/groups"), "groups").await?;
+        }
+        if self.with_gaps {
+            gaps = Some(engine.get::<Gaps>(&format!("{topic}/gaps")).await?.gaps);
+        }
+        let (namespace, engine) = (engine.namespace.clone(), engine.name.clone());
+        Ok(Look { namespace, engine, status, message, state, activity, groups, gaps })
+    }
+}
+
+fn status(engine: &Engine, name: &str, topic: Option<&Topic>) -> (String, String) {
+    let alone = |status: &str| (status.to_owned(), String::new());
+    match topic.map(|it| it.status.as_ref()?.condition("Ready")) {
+        Some(Some(ready)) if ready.status == "True" => alone("Ready"),
+        Some(Some(ready)) => (ready.reason.clone(), ready.message.clone()),
+        Some(None) => alone("New"),
+        None if engine.name.is_empty() => alone(""),
+        None if engine.open_prefix(name).is_some() => alone("Open"),
+        None => alone(ORPHAN),
+    }
+}
+
+impl Seen {
+    /// Call it after showing what there is.
+    pub fn report_failures(&self) -> crate::output::Status {
+        self.failures.iter().for_each(crate::output::warn);
+        crate::output::Status::failed_if(!self.failures.is_empty())
+    }
+}
+
+impl Look {
+    pub fn seconds_to_loss(&self) -> Option<f64> {
+        self.groups.iter().filter_map(|it| it.seconds_to_loss).reduce(f64::min)
+    }
+}

@@ -1,0 +1,95 @@
+use anyhow::Result;
+use serde_json::json;
+use topics_protocol::{Seq, Tombstone, TopicType};
+
+use crate::human;
+use crate::output::{self, Format, Output, Status};
+use crate::reach::{Place, Record, Role, patiently};
+
+const WAIT_MS: u64 = 25_000;
+
+#[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("start")))]
+pub struct Arguments {
+    #[arg(value_parser = human::parse_name)]
+    topic: String,
+
+    /// Start this many records before the end
+    #[arg(long, group = "start", default_value_t = 10, value_name = "COUNT")]
+    last: u64,
+
+    /// Start above this seq, as a reader with this cursor would; 0 is the beginning
+    #[arg(long, group = "start", value_name = "SEQ")]
+    from_seq: Option<u64>,
+
+    /// Start this long ago, such as 10m, or at a time, such as 2026-01-31T08:00:00Z
+    #[arg(long, group = "start", value_parser = human::parse_moment, value_name = "WHEN")]
+    since: Option<u64>,
+
+    /// Go on printing records as they are written
+    #[arg(short, long)]
+    follow: bool,
+}
+
+pub async fn run(arguments: Arguments, place: &Place, output: Output) -> Result<Status> {
+    let Arguments { topic, last, from_seq, since, follow } = arguments;
+    let engine = place.holder(&topic, Role::Viewer).await?;
+    let state = engine.state(&topic).await?;
+    if state.kind == TopicType::Events && !follow {
+        output::note("An events topic keeps nothing; -f shows what is published from now on.");
+        return Ok(Status::Done);
+    }
+    let mut request = match (from_seq, since) {
+        (Some(seq), _) => json!({"from_seq": seq}),
+        (_, Some(ts)) => json!({"from_ts": ts}),
+        _ => json!({"last": last}),
+    };
+    let mut end: Option<Seq> = None;
+    loop {
+        request["limit"] = 1000.into();
+        let page = patiently(async || engine.read(&topic, request.clone()).await).await?;
+        if let Some(tombstone) = page.tombstone {
+            output::note(describe(tombstone));
+        }
+        output::print(
+            page.records.iter().map(|it| lines(it, output)).collect::<Result<Vec<_>>>()?.concat(),
+        )?;
+        request = json!({"from_seq": page.next_from_seq});
+        match follow {
+            true => request["wait_ms"] = WAIT_MS.into(),
+            false if page.caught_up => return Ok(Status::Done),
+            // Or a busy topic would never end.
+            false => request["to_seq"] = json!(end.get_or_insert(page.head_seq)),
+        }
+    }
+}
+
+fn describe(Tombstone { gap_from, gap_to, reason, missed_estimate, .. }: Tombstone) -> String {
+    let records = match missed_estimate {
+        0 => "it is not known how many held records".into(),
+        known => human::count(known, "record"),
+    };
+    format!("gap: seqs {gap_from} to {gap_to} are lost ({}): {records}", reason.as_str())
+}
+
+fn lines(record: &Record, output: Output) -> Result<Vec<String>> {
+    Ok(match output.0 {
+        Some(Format::Json) => vec![serde_json::to_string(record)?],
+        Some(Format::Yaml) => {
+            // JSON is YAML too, and can hold numbers and depths that a parsed value cannot.
+            let json = serde_json::to_string(record)?;
+            let text = serde_json::from_str(&json).map_or(Ok(json), |it| output::yaml(&it))?;
+            ["---"].into_iter().chain(text.lines()).map(str::to_owned).collect()
+        }
+        None => {
+            let tag = record.tag.as_ref().map(|tag| format!("  tag={}", json!(tag)));
+            vec![format!(
+                "{}  {}{}  {}",
+                record.seq,
+                human::time(record.ts),
+                tag.unwrap_or_default(),
+                record.data
+            )]
+        }
+    })
+}

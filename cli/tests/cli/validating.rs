@@ -1,0 +1,112 @@
+use std::fs;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::harness::{Ran, command, run};
+
+fn object(kind: &str, name: &str, spec: Value) -> Value {
+    let (namespace, name) = name.split_once('/').map_or((None, name), |it| (Some(it.0), it.1));
+    json!({"apiVersion": "topics.dev/v1alpha1", "kind": kind, "metadata": {"name": name, "namespace": namespace}, "spec": spec})
+}
+
+/// Each in a file of its own, one directory down.
+fn validate(objects: &[Value], flags: &str) -> Ran {
+    let folder = TempDir::new().unwrap();
+    fs::create_dir(folder.path().join("team")).unwrap();
+    for (number, object) in objects.iter().enumerate() {
+        fs::write(
+            folder.path().join(format!("team/{number}.yaml")),
+            serde_yaml::to_string(object).unwrap(),
+        )
+        .unwrap();
+    }
+    run(command(&format!("validate -R -f .{flags}")).current_dir(&folder), "")
+}
+
+#[test]
+fn the_examples_and_a_repository_of_every_kind_are_valid() {
+    let examples = run(
+        command("validate -R -f examples").current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/..")),
+        "",
+    );
+    assert!(examples.ok().ends_with("valid\n"));
+    let engine = json!({"storage": {"size": 1e10}, "resources": {"limits": {"cpu": 1, "memory": "1Gi"}}, "backup": {"url": "s3://b/p", "schedule": "@daily"}});
+    let objects = [
+        object("TopicEngine", "shop/big", engine),
+        object(
+            "Topic",
+            "shop/jobs",
+            json!({"type": "queue", "engine": "big", "queue": {"deadLetter": "dead"}}),
+        ),
+        object(
+            "Topic",
+            "dead",
+            json!({"engine": "big", "retention": {"capRecords": 1e6, "ttl": null}}),
+        ),
+        object("Topic", "other/jobs", Value::Null),
+        object("RetentionPolicy", "all", json!({"limits": {"ttl": "90d"}})),
+    ];
+    assert_eq!(validate(&objects, " -n shop").ok(), "5 objects: valid\n");
+    validate(&objects, "").fails("Topic dead is not declared");
+}
+
+#[test]
+fn every_problem_is_reported_once_with_its_file_and_field() {
+    let topic = |name, spec| object("Topic", name, spec);
+    let cases = [
+        (topic("unit", json!({"retention": {"ttl": "7 days"}})), "spec.retention.ttl"),
+        (
+            topic("schema", json!({"access": [{"serviceAccount": "Bad Name", "allow": ["read"]}]})),
+            "spec.access.0.serviceAccount",
+        ),
+        (
+            topic("empty", json!({"access": [{"serviceAccount": "a", "allow": []}]})),
+            "spec.access.0.allow",
+        ),
+        (topic("homeless", json!({"engine": "absent"})), "TopicEngine absent is not declared"),
+        (
+            topic("far", json!({"routes": [{"to": "homeless"}, {"to": "unit"}]})),
+            "is on engine absent, not default",
+        ),
+        (
+            topic("lossy", json!({"groups": [{"name": "g", "deadLetter": "ticks"}]})),
+            "would lose dead letters",
+        ),
+        (topic("a", json!({"routes": [{"to": "b"}]})), "a -> b -> a is a cycle"),
+        (
+            object(
+                "TopicEngine",
+                "cron",
+                json!({"backup": {"url": "s3://b", "schedule": "61 * * * *"}}),
+            ),
+            "spec.backup.schedule",
+        ),
+        (object("TopicEngine", "url", json!({"backup": {"url": "/tmp"}})), "spec.backup.url"),
+        (
+            object("TopicEngine", "typo", json!({"resources": {"limit": {}}})),
+            "unknown field \"spec.resources.limit\"",
+        ),
+        (
+            object("RetentionPolicy", "p", json!({"limits": {"capBytes": "5m"}})),
+            "spec.limits.capBytes",
+        ),
+    ];
+    let sound =
+        [topic("ticks", json!({"type": "events"})), topic("b", json!({"routes": [{"to": "a"}]}))];
+    let objects = Vec::from_iter(cases.iter().map(|it| it.0.clone()).chain(sound));
+    let said = validate(&objects, "").fails("error: ");
+    for (number, (_, cause)) in cases.iter().enumerate() {
+        assert!(
+            said.lines().any(|it| it.contains(&format!("/{number}.yaml")) && it.contains(cause)),
+            "{cause}: {said}"
+        );
+    }
+    let report: Value = serde_json::from_str(&validate(&objects, " -o json").out).unwrap();
+    assert_eq!(
+        (said.lines().count(), report["problems"].as_array().unwrap().len()),
+        (cases.len(), cases.len()),
+        "{said}"
+    );
+    validate(&[topic("t", json!({})), topic("default/t", json!({}))], "").fails("is also in");
+}

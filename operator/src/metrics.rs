@@ -1,0 +1,77 @@
+//! The operator's metrics. Only the leader has objects to report.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use axum::routing::get;
+use kube::ResourceExt;
+use kube::runtime::reflector::Store;
+use tokio::sync::watch;
+use topics_crds::{Status, Topic, TopicEngine};
+use topics_service::metrics::{Families, Sample, TEXT_FORMAT, label, unlabelled};
+use topics_service::with_fallbacks;
+
+use crate::context::Context;
+use crate::engine::is_down;
+use crate::seen::Seen;
+
+/// The controllers' caches, one of each for every scope.
+#[derive(Default)]
+pub struct Caches {
+    pub topics: Vec<Store<Seen<Topic>>>,
+    pub engines: Vec<Store<Seen<TopicEngine>>>,
+}
+
+/// Empties the caches when a term as leader ends, however it ends.
+pub struct Term<'a>(pub &'a watch::Sender<Caches>);
+
+impl Drop for Term<'_> {
+    fn drop(&mut self) {
+        self.0.send_replace(Caches::default());
+    }
+}
+
+pub fn router(context: Arc<Context>) -> Router {
+    with_fallbacks(Router::new().route("/metrics", get(scrape))).with_state(context)
+}
+
+async fn scrape(State(context): State<Arc<Context>>) -> impl IntoResponse {
+    let (caches, mut families) = (context.caches.borrow(), Families::default());
+    let topics = Vec::from_iter(caches.topics.iter().flat_map(Store::state));
+    let engines = Vec::from_iter(caches.engines.iter().flat_map(Store::state));
+    let is_leader = unlabelled((!caches.topics.is_empty()).into());
+    families.add("topics_operator_leader", "1 on the replica that leads.", [is_leader]);
+    let is_up = |it: &Arc<Seen<TopicEngine>>| it.status.as_ref().is_some_and(|it| !is_down(it));
+    families.add(
+        "topics_operator_engine_up",
+        "1 if the TopicEngine has a pod that serves.",
+        engines.iter().map(|it| sample("engine", &**it, is_up(it))),
+    );
+    families.add(
+        "topics_operator_engine_stalled",
+        "There for each TopicEngine that waits for someone to act.",
+        engines.iter().filter_map(|it| stalled("engine", &**it, it.status.as_ref()?)),
+    );
+    families.add(
+        "topics_operator_topic_stalled",
+        "There for each Topic that waits for someone to act.",
+        topics.iter().filter_map(|it| stalled("topic", &**it, it.status.as_ref()?)),
+    );
+    ([(CONTENT_TYPE, TEXT_FORMAT)], families.finish().unwrap_or_default())
+}
+
+/// Prometheus puts the operator's own namespace in `namespace`.
+fn sample(kind: &str, object: &impl ResourceExt, value: bool) -> Sample {
+    let namespace = label("resource_namespace", &object.namespace().unwrap_or_default());
+    (vec![namespace, label(kind, &object.name_any())], f64::from(value))
+}
+
+fn stalled<D>(kind: &str, object: &impl ResourceExt, status: &Status<D>) -> Option<Sample> {
+    let condition = status.condition("Stalled").filter(|it| it.status == "True")?;
+    let mut sample = sample(kind, object, true);
+    sample.0.push(label("reason", &condition.reason));
+    Some(sample)
+}
