@@ -101,7 +101,9 @@ fn not_json(error: &serde_json::Error, start_line: u64, line: u64) -> anyhow::Er
         format!(", in the value from line {start_line}")
     };
     match error.is_eof() {
-        true => anyhow!("line {start_line}: the value is cut short"),
+        true => anyhow!(
+            "line {start_line}: the value is cut short, or spans lines where each should have one"
+        ),
         false => anyhow!("line {line}, column {}{within}: {}", error.column(), cause(error)),
     }
 }

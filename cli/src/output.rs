@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use tabwriter::TabWriter;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -39,7 +39,7 @@ impl Output {
         let text = match self.0 {
             None => return print(lines()),
             Some(Format::Json) => serde_json::to_string_pretty(value)?,
-            Some(Format::Yaml) => yaml(&serde_json::to_value(value)?)?,
+            Some(Format::Yaml) => serde_yaml::to_string(&serde_json::to_value(value)?)?,
         };
         print(text.lines())
     }
@@ -61,10 +61,6 @@ impl Output {
         }
         self.show(&json!({"items": items}), lines)
     }
-}
-
-pub fn yaml(value: &Value) -> Result<String> {
-    Ok(serde_yaml::to_string(value)?)
 }
 
 /// One line that cannot steer a terminal. JSON comes out as JSON of the same value.

@@ -1,5 +1,6 @@
 //! The names by which the operator's objects are found.
 
+pub const ENGINE_LABEL: &str = "topics.dev/engine";
 pub const INJECT_LABEL: &str = "topics.dev/inject";
 pub const SIDECAR: &str = "topics-sidecar";
 pub const ENGINE_PORT: u16 = 4000;

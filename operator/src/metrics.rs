@@ -44,7 +44,9 @@ async fn scrape(State(context): State<Arc<Context>>) -> impl IntoResponse {
     let engines = Vec::from_iter(caches.engines.iter().flat_map(Store::state));
     let is_leader = unlabelled((!caches.topics.is_empty()).into());
     families.add("topics_operator_leader", "1 on the replica that leads.", [is_leader]);
-    let is_up = |it: &Arc<Seen<TopicEngine>>| it.status.as_ref().is_some_and(|it| !is_down(it));
+    let is_up = |it: &Arc<Seen<TopicEngine>>| {
+        it.status.as_ref().is_some_and(|it| it.details.store_id.is_some() && !is_down(it))
+    };
     families.add(
         "topics_operator_engine_up",
         "1 if the TopicEngine has a pod that serves.",

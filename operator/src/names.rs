@@ -7,7 +7,6 @@ pub use topics_crds::names::*;
 
 pub const MANAGER: &str = "topics-operator";
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
-pub const ENGINE_LABEL: &str = "topics.dev/engine";
 /// The Service in front of all of a namespace's engines. No engine's own can have this name.
 pub const DIRECTORY: &str = "topic-directory";
 /// The Secret with the certificate of a namespace's engines.

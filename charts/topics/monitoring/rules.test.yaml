@@ -32,18 +32,15 @@ tests:
             exp_annotations: {summary: "Group slow of shop/orders lost records that it had not read.", runbook_url: "docs/monitoring.md#topicgrouplostrecords"}
       - {alertname: TopicGroupLostRecords, eval_time: 21m, exp_alerts: []}
 
-  - name: a group is at risk when a loss is near and it is far behind, or its topic is not scraped
+  - name: a group is at risk when a loss is near and its record is over halfway out
     interval: 1m
     input_series:
-      - {series: 'topics_topic_records_live{namespace="shop", topic="orders"}', values: 100x9}
       - {series: 'topics_group_seconds_to_loss{namespace="shop", topic="orders", group="slow"}', values: 600x9}
-      - {series: 'topics_group_lag_records{namespace="shop", topic="orders", group="slow"}', values: 10 10 90x7}
+      - {series: 'topics_group_retention_used_ratio{namespace="shop", topic="orders", group="slow"}', values: 0.1 0.1 0.9x7}
       - {series: 'topics_group_seconds_to_loss{namespace="shop", topic="orders", group="keeping-up"}', values: 600x9}
-      - {series: 'topics_group_lag_records{namespace="shop", topic="orders", group="keeping-up"}', values: 3x9}
+      - {series: 'topics_group_retention_used_ratio{namespace="shop", topic="orders", group="keeping-up"}', values: 0.03x9}
       - {series: 'topics_group_seconds_to_loss{namespace="shop", topic="orders", group="days-to-go"}', values: 90000x9}
-      - {series: 'topics_group_lag_records{namespace="shop", topic="orders", group="days-to-go"}', values: 90x9}
-      - {series: 'topics_group_seconds_to_loss{namespace="shop", topic="omitted", group="alone"}', values: _x5 60x4}
-      - {series: 'topics_group_lag_records{namespace="shop", topic="omitted", group="alone"}', values: _x5 1x4}
+      - {series: 'topics_group_retention_used_ratio{namespace="shop", topic="orders", group="days-to-go"}', values: 0.9x9}
     alert_rule_test:
       - {alertname: TopicGroupAtRisk, eval_time: 2m, exp_alerts: []}
       - alertname: TopicGroupAtRisk
@@ -51,13 +48,6 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, namespace: shop, topic: orders, group: slow}
             exp_annotations: {summary: "Group slow of shop/orders starts losing records in 10m 0s.", runbook_url: "docs/monitoring.md#topicgroupatrisk"}
-      - alertname: TopicGroupAtRisk
-        eval_time: 8m
-        exp_alerts:
-          - exp_labels: {severity: warning, namespace: shop, topic: orders, group: slow}
-            exp_annotations: {summary: "Group slow of shop/orders starts losing records in 10m 0s.", runbook_url: "docs/monitoring.md#topicgroupatrisk"}
-          - exp_labels: {severity: warning, namespace: shop, topic: omitted, group: alone}
-            exp_annotations: {summary: "Group alone of shop/omitted starts losing records in 1m 0s.", runbook_url: "docs/monitoring.md#topicgroupatrisk"}
 
   - name: new dead letters fire, across a restart too, and old ones do not
     interval: 1m

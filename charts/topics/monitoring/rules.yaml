@@ -17,14 +17,12 @@ groups:
           summary: "Group {{ $labels.group }} of {{ $labels.namespace }}/{{ $labels.topic }} lost records that it had not read."
           runbook_url: docs/monitoring.md#topicgrouplostrecords
 
-      # Where a topic keeps under an hour, every reader is that near to a loss. So the group must
-      # also be behind by more than half of what is kept.
+      # Where a topic keeps under an hour, every reader is that near to a loss. So the record must
+      # also be over halfway out.
       - alert: TopicGroupAtRisk
         expr: |
           max by (namespace, topic, group) (topics_group_seconds_to_loss) < 3600
-          unless
-            max by (namespace, topic, group) (topics_group_lag_records)
-            <= on (namespace, topic) group_left max by (namespace, topic) (topics_topic_records_live) / 2
+          and max by (namespace, topic, group) (topics_group_retention_used_ratio) > 0.5
         for: 30s
         labels: {severity: warning}
         annotations:

@@ -4,11 +4,11 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::api::{ListParams, PostParams};
-use kube::{Api, ResourceExt};
+use kube::{Api, Resource, ResourceExt};
 use serde::Serialize;
 use serde_json::json;
-use topics_crds::names::{self, INJECT_LABEL, SIDECAR};
-use topics_crds::{Topic, TopicEngine};
+use topics_crds::names::{self, ENGINE_LABEL, INJECT_LABEL, SIDECAR};
+use topics_crds::{RetentionPolicy, Topic, TopicEngine};
 
 use super::list::Everywhere;
 use crate::output::{Output, Status, table};
@@ -46,6 +46,7 @@ pub async fn run(
         ("webhook", webhook(cluster).await),
         ("storage", storage(cluster, everywhere).await),
         ("resources", resources(cluster, everywhere).await),
+        ("policies", policies(cluster).await),
         ("sidecars", sidecars(cluster, everywhere).await),
     ];
     let mut findings = Vec::new();
@@ -174,19 +175,41 @@ async fn storage(cluster: &Cluster, everywhere: bool) -> Result<Findings> {
     Ok(findings)
 }
 
-fn unready<D>(what: String, status: Option<&topics_crds::Status<D>>) -> Option<(Grade, String)> {
-    match status.and_then(|it| it.condition("Ready")) {
-        Some(ready) if ready.status == "True" => None,
-        Some(ready) => {
-            let grade = if status.is_some_and(|it| it.is("Stalled")) {
-                Grade::Failed
-            } else {
-                Grade::Warning
-            };
-            Some((grade, format!("{what} is {}: {}", ready.reason, ready.message)))
-        }
-        None => Some((Grade::Failed, format!("{what} has not been seen by the operator"))),
-    }
+/// An engine that is not ready serves nobody. Anything else fails only if it needs someone to act.
+fn unready<D, K: Resource<DynamicType = ()>>(
+    object: &K,
+    status: Option<&topics_crds::Status<D>>,
+) -> Option<(Grade, String)> {
+    let (what, status) = (
+        format!("{} {}", K::kind(&()), title(object)),
+        status.filter(|it| Some(it.observed_generation) == object.meta().generation),
+    );
+    let Some((status, ready)) = status.and_then(|it| Some((it, it.condition("Ready")?))) else {
+        return Some((
+            Grade::Failed,
+            format!("{what} has a change that the operator has not seen"),
+        ));
+    };
+    let is_down = K::kind(&()) == "TopicEngine" && status.is("Reconciling");
+    let grade = if status.is("Stalled") || is_down { Grade::Failed } else { Grade::Warning };
+    (ready.status != "True")
+        .then(|| (grade, format!("{what} is {}: {}", ready.reason, ready.message)))
+}
+
+async fn policies(cluster: &Cluster) -> Result<Findings> {
+    let all = Api::<RetentionPolicy>::all(cluster.client.clone())
+        .list(&ListParams::default())
+        .await
+        .map_err(refusal)?
+        .items;
+    // One that is held shows on the Topics that hold it.
+    let unsound = all.iter().filter_map(|it| {
+        Some((
+            Grade::Warning,
+            format!("RetentionPolicy {} has no effect: {}", it.name_any(), it.terms().err()?),
+        ))
+    });
+    Ok(or_ok(unsound.collect(), format!("every RetentionPolicy ({}) is sound", all.len())))
 }
 
 async fn resources(cluster: &Cluster, everywhere: bool) -> Result<Findings> {
@@ -197,11 +220,9 @@ async fn resources(cluster: &Cluster, everywhere: bool) -> Result<Findings> {
         let what = format!("TopicEngine {}", title(engine));
         let warnings = engine.status.iter().flat_map(|it| &it.details.warnings);
         findings.extend(warnings.map(|it| (Grade::Warning, format!("{what}: {it}"))));
-        findings.extend(unready(what, engine.status.as_ref()));
+        findings.extend(unready(engine, engine.status.as_ref()));
     }
-    findings.extend(
-        topics.iter().filter_map(|it| unready(format!("Topic {}", title(it)), it.status.as_ref())),
-    );
+    findings.extend(topics.iter().filter_map(|it| unready(it, it.status.as_ref())));
     Ok(or_ok(
         findings,
         format!("every TopicEngine ({}) and Topic ({}) is ready", engines.len(), topics.len()),
@@ -233,7 +254,7 @@ async fn sidecars(cluster: &Cluster, everywhere: bool) -> Result<Findings> {
             Some(other) => {
                 (Grade::Warning, format!("its label {INJECT_LABEL} is {other:?}, not \"true\""))
             }
-            None if granted.contains(&account) => (
+            None if granted.contains(&account) && !pod.labels().contains_key(ENGINE_LABEL) => (
                 Grade::Warning,
                 format!("a Topic grants its account access, but it lacks the label {INJECT_LABEL}"),
             ),

@@ -1,4 +1,4 @@
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use http::Method;
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -76,8 +76,12 @@ async fn remove(topic: &str, consent: &Consent, place: &Place, output: Output) -
         let mut seen = Survey::of(place, false, None).await?.take().await?;
         let found =
             seen.looks.into_iter().find(|it| it.status == ORPHAN && it.state.topic == topic);
-        let missing = anyhow::anyhow!("{topic} is not an orphan in this namespace");
-        found.ok_or_else(|| seen.failures.pop().unwrap_or(missing))
+        let missing = format!("{topic} is not an orphan on any engine that answers");
+        found.ok_or_else(|| {
+            seen.failures
+                .pop()
+                .map_or_else(|| anyhow!(missing.clone()), |it| it.context(missing.clone()))
+        })
     };
     let Look { namespace, engine, state, .. } = find().await?;
     let held = human::count(state.count, "record");

@@ -5,13 +5,14 @@ use http::header::WARNING;
 use kube::Api;
 use kube::api::{ApiResource, DynamicObject, PostParams};
 use kube::core::Request;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use topics_crds::{RetentionPolicy, Topic, pricing};
+use topics_crds::{RetentionPolicy, Topic, TopicEngine, TopicEngineSpec, pricing};
+use topics_protocol::Durability;
 
 use crate::manifests::{self, Files, Object, Spec};
 use crate::output::{self, Output, Status};
-use crate::reach::{Cluster, refusal};
+use crate::reach::{Cluster, Engine, Role, refusal};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
@@ -32,12 +33,24 @@ pub async fn run(files: &Files, cluster: &Cluster, output: Output) -> Result<Sta
             .await
             .with_context(|| format!("{}: {}", object.origin, object.title()))
         {
-            Ok(planned) => plans.extend(planned),
+            Ok(planned) => plans.push(planned),
             Err(error) => {
                 output::warn(&error);
                 has_failed = true;
             }
         }
+    }
+    // A policy may come to cover a Topic only through the other's change.
+    let is_changed = |kind, least| {
+        plans
+            .iter()
+            .any(|it| it.object.starts_with(kind) && (it.change == "changed" || it.change == least))
+    };
+    if is_changed("RetentionPolicy ", "new") && is_changed("Topic ", "changed") {
+        output::note(
+            "error: policies and Topics are priced apart, and both change here, so together they may cost more; apply one kind first",
+        );
+        has_failed = true;
     }
     let destroys = plans.iter().any(|it| it.destroys);
     output.show(&json!({"items": plans}), || {
@@ -52,7 +65,7 @@ pub async fn run(files: &Files, cluster: &Cluster, output: Output) -> Result<Sta
     Ok(if destroys && !has_failed { Status::WouldDestroy } else { Status::failed_if(has_failed) })
 }
 
-async fn plan(object: &Object, cluster: &Cluster) -> Result<Option<Planned>> {
+async fn plan(object: &Object, cluster: &Cluster) -> Result<Planned> {
     let (client, namespace) = (cluster.client.clone(), &object.namespace);
     let (api, title) = match object.spec {
         Spec::Topic(..) => {
@@ -70,8 +83,7 @@ async fn plan(object: &Object, cluster: &Cluster) -> Result<Option<Planned>> {
         Spec::Policy => {
             (Api::all_with(client, &ApiResource::erase::<RetentionPolicy>(&())), object.title())
         }
-        // No change of an engine removes a record.
-        Spec::Engine => return Ok(None),
+        Spec::Engine => return plan_engine(object, cluster).await,
     };
     let live = api.get_opt(&object.name).await.map_err(refusal)?.map(|it| json!(it));
     let options = PostParams { dry_run: true, field_manager: Some(pricing::PLANNER.into()) };
@@ -89,7 +101,7 @@ async fn plan(object: &Object, cluster: &Cluster) -> Result<Option<Planned>> {
         serde_json::from_slice(&body.collect_bytes().await.map_err(refusal)?).unwrap_or_default();
     let mut planned = Planned { object: title, change: "new", destroys: false, notes: Vec::new() };
     if head.status == 404 && reply["details"]["kind"] == "namespaces" {
-        return Ok(Some(planned));
+        return Ok(planned);
     }
     ensure!(
         head.status.is_success(),
@@ -113,7 +125,42 @@ async fn plan(object: &Object, cluster: &Cluster) -> Result<Option<Planned>> {
     };
     planned.destroys = price == pricing::DESTROYS;
     live.iter().for_each(|live| planned.compare(live, &reply));
-    Ok(Some(planned))
+    Ok(planned)
+}
+
+/// Most changes of an engine restart it, and so empty its `ephemeral` topics.
+async fn plan_engine(object: &Object, cluster: &Cluster) -> Result<Planned> {
+    let (namespace, name) = (&object.namespace, &object.name);
+    let mut planned = Planned {
+        object: format!("TopicEngine {namespace}/{name}"),
+        change: "new",
+        destroys: false,
+        notes: Vec::new(),
+    };
+    let api = Api::<TopicEngine>::namespaced(cluster.client.clone(), namespace);
+    let Some(live) = api.get_opt(name).await.map_err(refusal)? else { return Ok(planned) };
+    let wanted = Option::<TopicEngineSpec>::deserialize(&object.value["spec"])?.unwrap_or_default();
+    planned.change = if wanted == live.spec { "unchanged" } else { "changed" };
+    let of_pod = |spec: &TopicEngineSpec| {
+        let mut spec = spec.clone();
+        (spec.storage, spec.open_prefixes, spec.update_strategy) = Default::default();
+        spec
+    };
+    if of_pod(&wanted) != of_pod(&live.spec) {
+        planned.notes.push("it needs a restart".into());
+        let engine = Engine::of(cluster.client.clone(), live, Role::Viewer);
+        for topic in engine.topics().await? {
+            let state = engine.state(&topic).await?;
+            if state.config.durability == Durability::Ephemeral && state.count > 0 {
+                planned.notes.push(format!(
+                    "not held: that would destroy the {} records of ephemeral topic {topic}",
+                    state.count
+                ));
+                planned.destroys = true;
+            }
+        }
+    }
+    Ok(planned)
 }
 
 impl Planned {

@@ -7,12 +7,13 @@ use anyhow::{Context, Result, anyhow};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use tokio::sync::watch;
 use tokio::task::block_in_place;
 use topics_protocol::{ApiError, ErrorCode, Seq};
 
 use crate::human;
 use crate::input::{self, Numbered, Values};
-use crate::output::{Output, Progress, Status};
+use crate::output::{self, Output, Progress, Status};
 use crate::reach::{Engine, Place, Role};
 
 const BATCH_RECORDS: usize = 1000;
@@ -72,7 +73,7 @@ pub struct Write<'a> {
     pub create: bool,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 struct Published {
     count: u64,
     first_seq: Option<Seq>,
@@ -84,18 +85,25 @@ struct Publisher<'a> {
     engine: Engine,
     /// What the numbers count: lines or arguments.
     unit: &'static str,
-    published: Published,
+    published: watch::Sender<Published>,
     expected: Option<u64>,
     progress: Progress,
 }
 
 pub async fn run(arguments: Arguments, place: &Place, output: Output) -> Result<Status> {
     let engine = place.holder(&arguments.topic, Role::Admin).await?;
+    // Any answer will do: after this, silence leaves a batch in doubt.
+    if let Err(error) = engine.state(&arguments.topic).await
+        && Engine::code(&error).is_none()
+    {
+        return Err(error);
+    }
     let (label, unit) = (
         engine.label(&arguments.topic),
         if arguments.json.is_empty() { "line" } else { "argument" },
     );
-    let (published, progress) = (Published::default(), Progress::start());
+    let (published, progress) = (watch::Sender::default(), Progress::start());
+    tokio::spawn(report_interruption(published.subscribe()));
     let mut publisher =
         Publisher { arguments: &arguments, engine, unit, published, expected: None, progress };
     let outcome = match arguments.file.as_deref().filter(|it| it.as_os_str() != "-") {
@@ -107,6 +115,7 @@ pub async fn run(arguments: Arguments, place: &Place, output: Output) -> Result<
     };
     let Publisher { published, progress, .. } = publisher;
     drop(progress);
+    let published = published.borrow().clone();
     let seqs = published
         .first_seq
         .zip(published.last_seq)
@@ -118,6 +127,17 @@ pub async fn run(arguments: Arguments, place: &Place, output: Output) -> Result<
     );
     outcome.map_err(|error| anyhow!("{error:#}; {summary}"))?;
     output.result(&published, summary)
+}
+
+/// A task of its own, since the command may be blocked on its input.
+async fn report_interruption(published: watch::Receiver<Published>) {
+    if tokio::signal::ctrl_c().await.is_ok() {
+        let count = published.borrow().count;
+        output::note(format!(
+            "interrupted: the first {count} records are published, and up to {BATCH_RECORDS} more may be"
+        ));
+        std::process::exit(130);
+    }
 }
 
 impl Publisher<'_> {
@@ -241,12 +261,12 @@ impl Publisher<'_> {
                 outcome => break outcome?,
             }
         };
-        let published = &mut self.published;
-        (published.first_seq, published.last_seq) =
-            (published.first_seq.or(Some(first_seq)), Some(last_seq));
-        published.count += batch.len() as u64;
+        self.published.send_modify(|it| {
+            (it.first_seq, it.last_seq) = (it.first_seq.or(Some(first_seq)), Some(last_seq));
+            it.count += batch.len() as u64;
+        });
         let of = self.expected.map(|count| format!(" of {count}")).unwrap_or_default();
-        self.progress.show(format_args!("published {}{of} records", published.count));
+        self.progress.show(format_args!("published {}{of} records", self.published.borrow().count));
         Ok(())
     }
 }

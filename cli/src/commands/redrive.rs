@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde::de::IgnoredAny;
 use serde_json::json;
 use serde_json::value::{RawValue, to_raw_value};
-use topics_protocol::{Durability, Seq};
+use topics_protocol::{Discard, Durability, GroupState, Seq, TopicState, TopicType};
 
 use super::publish::{NewRecord, Write};
 use crate::human;
@@ -72,10 +72,14 @@ pub async fn run(arguments: Arguments, place: &Place, output: Output) -> Result<
     };
 
     let (mut first_pass, mut counts) = (letters(), BTreeMap::<String, u64>::new());
+    let mut sizes = BTreeMap::<String, u64>::new();
     while let Some(page) = first_pass.next().await? {
-        page.into_iter()
-            .filter_map(|it| it.target)
-            .for_each(|it| *counts.entry(it).or_default() += 1);
+        for Letter { target, record, .. } in page {
+            let Some(target) = target else { continue };
+            *sizes.entry(target.clone()).or_default() +=
+                (record.data.get().len() + record.meta.map_or(0, |it| it.get().len())) as u64;
+            *counts.entry(target).or_default() += 1;
+        }
     }
     if first_pass.of_groups > 0 {
         let count = human::count(first_pass.of_groups, "dead letter");
@@ -86,12 +90,8 @@ pub async fn run(arguments: Arguments, place: &Place, output: Output) -> Result<
     let mut targets = BTreeMap::new();
     for name in counts.keys() {
         let holder = place.holder(name, Role::Admin).await?;
-        let config = holder.state(name).await?.config;
         ensure!(*name != arguments.topic, "{label} cannot take its own dead letters");
-        ensure!(
-            config.class() != Durability::Ephemeral,
-            "{name} keeps nothing across a restart, so it could lose them"
-        );
+        check_keeps(&holder, name, counts[name], sizes[name]).await?;
         targets.insert(name, holder);
     }
     let listed = Vec::from_iter(
@@ -125,6 +125,32 @@ pub async fn run(arguments: Arguments, place: &Place, output: Output) -> Result<
         &json!({"moved": moved}),
         format!("{label}: moved {}", human::count(moved, "dead letter")),
     )
+}
+
+/// The letters are deleted, so their target must neither drop them nor drop other work for them.
+async fn check_keeps(holder: &Engine, name: &str, records: u64, bytes: u64) -> Result<()> {
+    let TopicState { config, count, bytes: held_bytes, .. } = holder.state(name).await?;
+    ensure!(
+        config.class() != Durability::Ephemeral,
+        "{name} keeps nothing across a restart, so it could lose them"
+    );
+    let unread = match config.kind {
+        TopicType::Queue => count,
+        _ => holder
+            .list::<GroupState>(&format!("{name}/groups"), "groups")
+            .await?
+            .iter()
+            .map(|it| it.lag)
+            .max()
+            .unwrap_or(0),
+    };
+    let unread_bytes = held_bytes.div_ceil(count.max(1)).saturating_mul(unread).min(held_bytes);
+    let fits = |wanted: u64, cap| cap == 0 || wanted <= cap || config.discard == Discard::Reject;
+    ensure!(
+        fits(unread + records, config.cap_records) && fits(unread_bytes + bytes, config.cap_bytes),
+        "{name} would evict unread records to take {records} more; raise its cap, or use --limit"
+    );
+    Ok(())
 }
 
 async fn move_run(

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
@@ -77,8 +77,20 @@ impl<'a> Survey<'a> {
         while let Some((answer, engine)) = answers.next().await {
             for mut look in answer.map_err(|error| seen.failures.push(error)).unwrap_or_default() {
                 let key = (look.namespace.clone(), look.engine.clone(), look.state.topic.clone());
-                (look.status, look.message) = status(engine, &key.2, declared.get(&key));
+                (look.status, look.message) =
+                    status(engine, &key.2, declared.remove(&key).as_ref());
                 seen.looks.push(look);
+            }
+        }
+        for ((namespace, _, name), topic) in
+            declared.iter().filter(|(key, _)| self.only.is_none_or(|it| it == key.2))
+        {
+            let ready = topic.status.as_ref().and_then(|it| it.condition("Ready"));
+            let why = ready.map_or("the operator has not seen it".into(), |it| {
+                format!("{}: {}", it.reason, it.message)
+            });
+            if ready.is_none_or(|it| it.status != "True") {
+                seen.failures.push(anyhow!("Topic {namespace}/{name} is not being served: {why}"));
             }
         }
         seen.looks

@@ -1,5 +1,8 @@
-use anyhow::Result;
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
 use serde_json::json;
+use serde_json::value::RawValue;
 use topics_protocol::{Seq, Tombstone, TopicType};
 
 use crate::human;
@@ -26,25 +29,35 @@ pub struct Arguments {
     #[arg(long, group = "start", value_parser = human::parse_moment, value_name = "WHEN")]
     since: Option<u64>,
 
+    /// End with this seq
+    #[arg(long, value_name = "SEQ", conflicts_with = "follow")]
+    to_seq: Option<u64>,
+
     /// Go on printing records as they are written
     #[arg(short, long)]
     follow: bool,
 }
 
 pub async fn run(arguments: Arguments, place: &Place, output: Output) -> Result<Status> {
-    let Arguments { topic, last, from_seq, since, follow } = arguments;
+    let Arguments { topic, last, from_seq, since, to_seq, follow } = arguments;
     let engine = place.holder(&topic, Role::Viewer).await?;
     let state = engine.state(&topic).await?;
     if state.kind == TopicType::Events && !follow {
         output::note("An events topic keeps nothing; -f shows what is published from now on.");
         return Ok(Status::Done);
     }
+    ensure!(
+        from_seq <= Some(state.head_seq.0),
+        "--from-seq is above the topic's last seq, {}",
+        state.head_seq
+    );
     let mut request = match (from_seq, since) {
         (Some(seq), _) => json!({"from_seq": seq}),
         (_, Some(ts)) => json!({"from_ts": ts}),
         _ => json!({"last": last}),
     };
-    let mut end: Option<Seq> = None;
+    let mut end = to_seq.map(Seq);
+    request["to_seq"] = json!(end);
     loop {
         request["limit"] = 1000.into();
         let page = patiently(async || engine.read(&topic, request.clone()).await).await?;
@@ -76,10 +89,13 @@ fn lines(record: &Record, output: Output) -> Result<Vec<String>> {
     Ok(match output.0 {
         Some(Format::Json) => vec![serde_json::to_string(record)?],
         Some(Format::Yaml) => {
-            // JSON is YAML too, and can hold numbers and depths that a parsed value cannot.
-            let json = serde_json::to_string(record)?;
-            let text = serde_json::from_str(&json).map_or(Ok(json), |it| output::yaml(&it))?;
-            ["---"].into_iter().chain(text.lines()).map(str::to_owned).collect()
+            // Each field stays JSON, which is YAML too, so that no number is rounded.
+            let fields: BTreeMap<String, Box<RawValue>> =
+                serde_json::from_str(&serde_json::to_string(record)?)?;
+            ["---".into()]
+                .into_iter()
+                .chain(fields.iter().map(|(name, value)| format!("{name}: {value}")))
+                .collect()
         }
         None => {
             let tag = record.tag.as_ref().map(|tag| format!("  tag={}", json!(tag)));

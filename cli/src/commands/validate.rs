@@ -12,9 +12,17 @@ pub fn run(files: &Files, namespace: Option<&str>, output: Output) -> Result<Sta
     if output.0.is_none() {
         problems.iter().for_each(|problem| output::note(format!("error: {problem}")));
     }
-    let verdict = problems.is_empty().then(|| format!("{}: valid", human::count(count, "object")));
-    output.show(&json!({"valid": problems.is_empty(), "problems": problems}), || {
-        Vec::from_iter(verdict)
-    })?;
+    let skipped = Vec::from_iter(manifests.skipped.iter().map(String::as_str));
+    let aside = if skipped.is_empty() {
+        String::new()
+    } else {
+        format!(" (skipped: {})", skipped.join(", "))
+    };
+    let verdict =
+        problems.is_empty().then(|| format!("{}: valid{aside}", human::count(count, "object")));
+    output.show(
+        &json!({"valid": problems.is_empty(), "problems": problems, "skipped": skipped}),
+        || Vec::from_iter(verdict),
+    )?;
     Ok(Status::failed_if(!problems.is_empty()))
 }

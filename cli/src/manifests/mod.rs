@@ -78,6 +78,36 @@ fn documents(text: &str) -> Result<Vec<Value>, serde_yaml::Error> {
     json.or_else(|_| serde_yaml::Deserializer::from_str(text).map(Value::deserialize).collect())
 }
 
+/// kubectl reads YAML 1.1, in which these words are booleans unless quoted. The parser does not say
+/// which values were, so a word counts as quoted if it is anywhere in the file.
+fn read_booleans(value: &mut Value, text: &str) {
+    match value {
+        Value::Mapping(fields) => fields.values_mut().for_each(|it| read_booleans(it, text)),
+        Value::Sequence(items) => items.iter_mut().for_each(|it| read_booleans(it, text)),
+        Value::String(word) => {
+            let is_among = |words: &str| words.split(' ').any(|it| it == word);
+            let (is_true, is_false) =
+                (is_among("y Y yes Yes YES on On ON"), is_among("n N no No NO off Off OFF"));
+            if (is_true || is_false)
+                && !['"', '\''].iter().any(|it| text.contains(&format!("{it}{word}{it}")))
+            {
+                *value = Value::Bool(is_true);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// A slip in the group must not make one of our kinds pass for someone else's.
+fn is_ours(api_version: &str, kind: &str) -> bool {
+    let (group, has_our_kind) = (
+        api_version.split_once('/').map(|it| it.0),
+        ["Topic", "TopicEngine", "RetentionPolicy"].contains(&kind),
+    );
+    group == Some(GROUP)
+        || has_our_kind && group.is_none_or(|it| strsim::levenshtein(it, GROUP) <= 3)
+}
+
 impl Reader<'_> {
     fn note(&mut self, outcome: Result<()>) {
         self.found.problems.extend(outcome.err().map(|error| topics_service::describe(&error)));
@@ -113,6 +143,7 @@ impl Reader<'_> {
         };
         for (mut document, number) in documents(&text)?.into_iter().zip(1..) {
             let origin = format!("{path:?}, document {number}");
+            read_booleans(&mut document, &text);
             let merged = document.apply_merge().map_err(Into::into);
             let added = merged.and_then(|()| self.add(&document, &origin));
             self.note(added.context(origin));
@@ -132,7 +163,7 @@ impl Reader<'_> {
                 let added = self.add(item, origin);
                 self.note(added.context(origin.to_owned()));
             }
-        } else if api_version.split('/').next() == Some(GROUP) {
+        } else if is_ours(api_version, kind) {
             let name =
                 document["metadata"]["name"].as_str().context("metadata.name must be a string")?;
             let object = Object::check(document, origin, self.namespace, &mut self.schemas);

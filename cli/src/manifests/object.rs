@@ -56,6 +56,7 @@ impl Object {
             namespace.len() <= 63 && is_label(&namespace),
             "{namespace:?} cannot be a namespace"
         );
+        check_labels(&value["metadata"]["labels"])?;
         let spec = match &*kind {
             "Topic" => {
                 let spec: TopicSpec = typed(&value)?;
@@ -82,6 +83,27 @@ impl Object {
 fn is_label(text: &str) -> bool {
     let inner = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
     !text.is_empty() && text.bytes().all(inner) && text.trim_matches('-') == text
+}
+
+fn check_labels(labels: &Value) -> Result<()> {
+    let is_word = |text: &str| {
+        let is_sign = |letter| "-_.".contains(letter);
+        text.len() <= 63
+            && text.trim_matches(is_sign) == text
+            && text.chars().all(|it| it.is_ascii_alphanumeric() || is_sign(it))
+    };
+    for (key, value) in labels.as_object().into_iter().flatten() {
+        let (prefix, name) = key.split_once('/').unwrap_or(("a", key));
+        let is_sound = prefix.split('.').all(is_label)
+            && !name.is_empty()
+            && is_word(name)
+            && value.as_str().is_some_and(is_word);
+        ensure!(
+            is_sound,
+            "metadata.labels: {key:?}: {value} is not a label; use strings of up to 63 letters, digits, dashes, dots and underscores"
+        );
+    }
+    Ok(())
 }
 
 /// The API server takes a null for a field that is left out.

@@ -95,7 +95,7 @@ impl Engine {
         Ok(Engine { namespace: String::new(), name: String::new(), way })
     }
 
-    pub(super) fn of(cluster: kube::Client, object: TopicEngine, role: Role) -> Engine {
+    pub fn of(cluster: kube::Client, object: TopicEngine, role: Role) -> Engine {
         let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
         let way = Way::Pod(InCluster { cluster, object, role, client: Mutex::default() }).into();
         Engine { namespace, name, way }

@@ -93,6 +93,8 @@ fn redrive_returns_each_job_as_it_was_and_leaves_what_is_not_for_a_queue() {
         .json(json!({"type": "queue", "cap_records": 150, "discard": "reject"}))
         .ok();
     local.cli("redrive dead -y").fails("stopped after 100");
+    local.call("PUT /v0/topics/a").json(json!({"type": "queue", "cap_records": 249})).ok();
+    local.cli("redrive dead -y").fails("a would evict unread records to take 150 more");
     local.call("PUT /v0/topics/a").json(terms("queue")).ok();
     let ran = local.cli("redrive dead -y");
     assert!(

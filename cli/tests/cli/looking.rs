@@ -108,6 +108,8 @@ fn tail_starts_where_it_is_told_pages_and_prints_text_as_text() {
     ] {
         assert_eq!(seqs(words), Vec::from_iter(first..=2500), "{words}");
     }
+    assert_eq!(seqs(" --from-seq 5 --to-seq 1200"), Vec::from_iter(6..=1200));
+    local.cli("tail t --from-seq 2501").fails("last seq, 2500");
     assert_eq!(seqs(" --since 2999-01-01T00:00:00Z"), [0; 0]);
 
     let body = "{\"records\":[{\"tag\":\"\\u001b[2J\\n\",\"data\":{\n\"a\":\"\u{9b}2J\u{202e}\",\"n\":1e400}}]}";

@@ -3,7 +3,7 @@ use std::io::Write;
 use serde_json::{Value, json};
 use topics_testkit::until;
 
-use crate::harness::{Local, run, utf16};
+use crate::harness::{Local, utf16};
 
 #[test]
 fn arguments_and_every_ordinary_form_of_a_file_give_the_same_records() {
@@ -100,7 +100,9 @@ fn a_pipe_is_published_as_it_flows() {
         writeln!(publish.stdin.as_mut().unwrap(), "{count}\n").unwrap();
         until("the record", || local.get("t")["count"] == count);
     }
-    assert!(publish.wait_with_output().unwrap().status.success());
     local.kill();
-    run(&mut local.command("publish t 3"), "").fails("may or may not be stored");
+    local.cli("publish t 3").fails("127.0.0.1");
+    writeln!(publish.stdin.as_mut().unwrap(), "3").unwrap();
+    let said = String::from_utf8(publish.wait_with_output().unwrap().stderr).unwrap();
+    assert!(said.contains("may or may not be stored"), "{said}");
 }

@@ -30,7 +30,7 @@ fn the_examples_and_a_repository_of_every_kind_are_valid() {
         command("validate -R -f examples").current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/..")),
         "",
     );
-    assert!(examples.ok().ends_with("valid\n"));
+    assert!(examples.ok().ends_with("valid (skipped: Deployment, Namespace)\n"));
     let engine = json!({"storage": {"size": 1e10}, "resources": {"limits": {"cpu": 1, "memory": "1Gi"}}, "backup": {"url": "s3://b/p", "schedule": "@daily"}});
     let objects = [
         object("TopicEngine", "shop/big", engine),
@@ -49,6 +49,23 @@ fn the_examples_and_a_repository_of_every_kind_are_valid() {
     ];
     assert_eq!(validate(&objects, " -n shop").ok(), "5 objects: valid\n");
     validate(&objects, "").fails("Topic dead is not declared");
+}
+
+#[test]
+fn a_manifest_is_read_as_kubectl_would_read_it() {
+    let check = |version: &str, rest: &str| {
+        run(
+            &mut command("validate -f -"),
+            format!("apiVersion: {version}\nkind: Topic\nmetadata:\n  name: t\n{rest}"),
+        )
+    };
+    let ours = "topics.dev/v1alpha1";
+    check(ours, "  labels: {pii: 'no'}\nspec: {type: queue, queue: {leasesDurable: yes}}").ok();
+    check(ours, "  labels: {pii: no}").fails("metadata.labels");
+    check(ours, "  labels: {bad key: a}").fails("metadata.labels");
+    for version in ["topic.dev/v1alpha1", "v1alpha1", "topics.dev/v1"] {
+        check(version, "").fails("apiVersion must be");
+    }
 }
 
 #[test]

@@ -101,6 +101,8 @@ pub struct GroupState {
     pub last_seen_ts: Option<u64>,
     /// When its oldest unsettled record is expected to go, if one is at risk.
     pub seconds_to_loss: Option<f64>,
+    /// How far that record is on its way out, from 0 to 1: its age over the TTL, or what follows it over a cap.
+    pub retention_used: Option<f64>,
     #[serde(flatten)]
     pub config: GroupConfig,
 }

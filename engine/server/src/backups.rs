@@ -118,11 +118,14 @@ pub(crate) async fn on_schedule(app: Arc<App>) {
         let store = block_in_place(|| anyhow::Ok(Image::take(&disk()?, |_| false)?.store))?;
         app.settings.backup.location()?.last_taken_ms(store).await
     };
-    match last_taken.await {
+    let last_taken = last_taken.await;
+    // If none can be listed, none can be counted on, so one is tried soon.
+    let mut is_whole = last_taken.is_ok();
+    match last_taken {
         Ok(last) => app.backups.last_taken_ms.store(last.unwrap_or(0), Relaxed),
         Err(error) => tracing::warn!(error = describe(&error), "cannot list the backups"),
     }
-    let (mut changes, mut is_whole) = (app.backups.state.subscribe(), true);
+    let mut changes = app.backups.state.subscribe();
     while let Some(next_ms) = app.settings.backup.due_after(SystemClock.now_ms()) {
         let wait = Duration::from_millis(next_ms.saturating_sub(SystemClock.now_ms()));
         // A failed prune is not tried again at once: each try would add a backup, and age the rest out.

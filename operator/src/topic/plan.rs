@@ -33,7 +33,7 @@ pub struct Plan {
     /// For a change that was found harmless, in case that stops being so.
     pub max_drop: Option<u64>,
     pub hold: Option<Hold>,
-    /// What goes, because it was approved or nothing is held.
+    /// What goes with no hold.
     destroys: Option<String>,
 }
 
@@ -131,6 +131,10 @@ pub async fn plan(
     let Some(cost) = hold::cost(state, &groups, to, &would_drop) else {
         return Ok(Plan {
             max_drop: Some(hold::harmless(state, &groups).max(would_drop.records)),
+            destroys: (would_drop.records > 0).then(|| {
+                let (risks, records, count) = (hold::risks(&state.config, to).join(" and "), would_drop.records, state.count);
+                format!("{risks} would destroy {records} of {count} records, which no group is waiting for")
+            }),
             ..plan
         });
     };

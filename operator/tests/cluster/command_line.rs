@@ -67,7 +67,9 @@ fn kubernetes_decides_who_may_look_and_who_may_change() {
 
     shop.apply(resource("TopicEngine", "down", json!({"image": "localhost/absent:1"})));
     shop.until("topicengine/down", "Stalled", "ImageUnavailable");
-    assert!(shop.expect("list", "", 1, "ImageUnavailable").contains("orders"));
+    shop.apply(resource("Topic", "waiting", json!({"engine": "absent"})));
+    let said = shop.expect("list", "", 1, "ImageUnavailable");
+    assert!(said.contains("orders") && said.contains("/waiting is not being served"), "{said}");
     assert!(
         shop.topics("groups -A", "")
             .1
@@ -93,6 +95,28 @@ fn plan_prices_a_change_approve_lets_it_through_and_an_orphan_can_be_removed() {
     plan(json!({}), 3, r#"group "billing" and its cursor would be forgotten"#);
     plan(json!({"type": "queue"}), 1, "cannot be changed");
     shop.expect("plan -f -", &resource("Topic", "fresh", json!({})).to_string(), 0, "fresh: new");
+    shop.apply_topic("live", json!({"durability": "ephemeral"}));
+    shop.expect("publish live 1 2 3 4", "", 0, "");
+    let capped = resource(
+        "Topic",
+        "live",
+        json!({"durability": "ephemeral", "retention": {"capRecords": 3}}),
+    );
+    shop.expect(
+        "plan -f -",
+        &capped.to_string(),
+        3,
+        "not held: capRecords none to 3 would destroy 1 of 4",
+    );
+    let engine = |spec| resource("TopicEngine", "default", spec).to_string();
+    shop.expect("plan -f -", &engine(json!({"openPrefixes": ["a:"]})), 0, "default: changed");
+    shop.expect(
+        "plan -f -",
+        &engine(json!({"priorityClassName": "high"})),
+        3,
+        "4 records of ephemeral topic live",
+    );
+    shop.expect("purge live --yes", "", 0, "");
     let selector = json!({"matchLabels": {"kubernetes.io/metadata.name": shop.0}});
     let policy = resource(
         "RetentionPolicy",
@@ -100,6 +124,12 @@ fn plan_prices_a_change_approve_lets_it_through_and_an_orphan_can_be_removed() {
         json!({"namespaceSelector": selector, "limits": {"capRecords": 1}}),
     );
     shop.expect("plan -f -", &policy.to_string(), 3, "would destroy 5 of 6");
+    shop.expect(
+        "plan -f -",
+        &format!("{policy}{}", resource("Topic", "orders", orders(50))),
+        1,
+        "priced apart",
+    );
     assert_eq!(shop.get("topic/orders")["metadata"]["generation"], 1);
 
     shop.expect("approve orders", "y\n", 1, "no held change");

@@ -36,13 +36,15 @@ pub(super) fn process(families: &mut Families, app: &App) {
             "When the newest whole backup was taken, or 0.",
             taken_ms,
         );
+        let due_ts = match taken_ms {
+            0 if app.backups.has_failed() => Some(app.started_ts),
+            0 => app.settings.backup.due_after(app.started_ts),
+            _ => app.settings.backup.due_after(taken_ms),
+        };
         time(
             "topics_backup_due_timestamp_seconds",
-            "The schedule's first time after the newest whole backup or, with none, after the start.",
-            app.settings
-                .backup
-                .due_after(if taken_ms > 0 { taken_ms } else { app.started_ts })
-                .unwrap_or(0),
+            "When the next backup is or was due.",
+            due_ts.unwrap_or(0),
         );
         families.add(
             "topics_backup_failures_total",

@@ -48,6 +48,11 @@ pub(super) fn groups(families: &mut Families, groups: &[GroupState]) {
         "Until its oldest unsettled record goes, if one is at risk.",
         |it| it.seconds_to_loss,
     );
+    per_group(
+        "topics_group_retention_used_ratio",
+        "How far that record is on its way out.",
+        |it| it.retention_used,
+    );
 }
 
 type Figures = (TopicState, Counters);

@@ -1,4 +1,5 @@
 use serde_json::json;
+use topics_testkit::until;
 
 use crate::harness::{Engine, records};
 
@@ -64,6 +65,20 @@ fn a_groups_loss_keeps_its_time_through_any_restart_and_its_tombstone_names_it()
     assert!(told_at("slow") >= slow && told_at("").is_none());
     engine.diff("t", json!({"from_seq": 1}));
     assert!(told_at("") >= slow);
+}
+
+#[test]
+fn one_stuck_record_counts_by_how_far_it_is_on_its_way_out() {
+    let engine = Engine::start();
+    engine.put("t", json!({"cap_records": 10}));
+    engine.append("t", 1..=8);
+    engine.post("t/claim", json!({"node": "w", "group": "g", "max": 8})).ok();
+    engine.post("t/ack", json!({"node": "w", "group": "g", "seqs": [1, 3, 4, 5, 6, 7, 8]})).ok();
+    let used = || engine.metric(r#"topics_group_retention_used_ratio{topic="t",group="g"}"#);
+    assert_eq!(used(), Some(0.7));
+    engine.put("t", json!({"ttl_ms": 600_000}));
+    until("some age", || used() > Some(0.0));
+    assert!(used() < Some(0.5));
 }
 
 #[test]

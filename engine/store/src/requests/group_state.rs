@@ -10,6 +10,7 @@ use crate::{GroupError, Read, Store};
 #[derive(Default)]
 struct Risk {
     by_cap_ms: Option<u64>,
+    caps_used: Option<f64>,
     /// With a TTL: the cursor before that record, whose time is still to be read, and the TTL.
     by_ttl: Option<(Seq, u64)>,
 }
@@ -44,6 +45,10 @@ impl Store {
             let expires_ms = risk.by_ttl.and_then(|(cursor, ttl_ms)| {
                 Some(self.time_after(name, cursor)?.saturating_add(ttl_ms).saturating_sub(now_ms))
             });
+            let ttl_used = expires_ms
+                .zip(risk.by_ttl)
+                .map(|(left_ms, (_, ttl_ms))| 1.0 - left_ms as f64 / ttl_ms as f64);
+            state.retention_used = ttl_used.into_iter().chain(risk.caps_used).reduce(f64::max);
             let soonest_ms = expires_ms.into_iter().chain(risk.by_cap_ms).min();
             state.seconds_to_loss = soonest_ms.map(|ms| ms as f64 / 1000.0);
             state
@@ -103,7 +108,10 @@ fn risk(topic: &Topic, group: &Group, now_ms: u64) -> Risk {
         until_over(config.cap_records, |it| it.records),
         until_over(config.cap_bytes, |it| it.bytes),
     ];
+    let used = [(held.records, config.cap_records), (held.bytes, config.cap_bytes)];
+    let used = used.into_iter().filter(|(_, cap)| *cap > 0 && config.discard == Discard::Old);
     Risk {
+        caps_used: used.map(|(held, cap)| held as f64 / cap as f64).reduce(f64::max),
         by_cap_ms: caps.into_iter().flatten().min(),
         by_ttl: (config.ttl_ms > 0).then_some((cursor, config.ttl_ms)),
     }
