@@ -1,9 +1,9 @@
 # shellcheck shell=bash disable=SC2034 # scripts/bench reads what is set here.
-# Starts, loads and stops the two servers for scripts/bench: one at a time on core 0, with the
+# Starts, loads and stops the servers for scripts/bench: one at a time on core 0, with the
 # load on core 1.
 
 RECORD='{"order":1234567,"customer":"c-00981723","sku":"SKU-4471-BLUE","quantity":2,"cents":12990,"region":"eu-west-1"}'
-SERVER='' SIDECAR=''
+SERVER='' SIDECAR='' PORT='' NATS_PORT=${BENCH_NATS_PORT:-14222}
 export no_proxy=127.0.0.1
 
 prepare() {
@@ -12,6 +12,7 @@ prepare() {
   need_apt wrk:wrk curl:curl jq:jq
   need_conda valkey valkey-server=9
   scripts/build
+  cargo build --quiet --release --locked -p topics-bench
   WORK=$(mktemp -d -p "${BENCH_DIR:-/var/tmp}")
   trap 'stop_server KILL; rm -rf "$WORK"' EXIT
   taskset -cp 1 $$ >/dev/null
@@ -21,6 +22,7 @@ prepare() {
 }
 
 start_server() {
+  : >"$WORK/server.log"
   taskset -c 0 "$@" >"$WORK/server.log" 2>&1 &
   SERVER=$!
 }
@@ -49,6 +51,14 @@ fresh_directory() { rm -rf "${WORK:?}/$1" && mkdir "$WORK/$1" && sync -f "$WORK"
 
 batch_body() { jq -cn --argjson data "$RECORD" --argjson size "$1" '{records: [range($size) | {data: $data}]}'; }
 
+append_script() { printf 'wrk.method = "POST"\nwrk.body = [==[%s]==]\n' "$(batch_body "$1")" >"$WORK/load.lua"; }
+
+# load NAME NUMBER...: one of the loads in bench/, on PORT or else on the engine.
+load() { RECORD=$RECORD "$TARGET_DIR/release/topics-bench" "$1" "${PORT:-$(cat "$WORK/port")}" "${@:2}"; }
+
+# The sum over its series.
+metric() { curl -sSf "http://127.0.0.1:$(cat "$WORK/port")/v0/metrics" | awk -F'[{ ]' -v name="$1" '$1 == name {sum += $NF} END {printf "%.0f", sum}'; }
+
 topics_url() { echo "http://127.0.0.1:$(cat "$WORK/port")/v0/topics/bench"; }
 topics_call() { curl -sS --fail "$(topics_url)$1" "${@:2}"; }
 topics_count() { topics_call "" | jq .count; }
@@ -67,19 +77,15 @@ topics_fresh() {
   topics_call "" -X PUT --json "{\"durability\":\"$1\",\"type\":\"${2:-log}\"}" >/dev/null
 }
 
-# topics_fill RECORDS [tagged]: tagged records belong to 1,000 tenants in turn.
 topics_fill() {
-  local change=.
-  [ -z "${2:-}" ] || change='.records |= [to_entries[] | .value + {tag: "tenant-\(.key)"}]'
-  batch_body 1000 | jq -c "$change" >"$WORK/batch.json"
+  batch_body 1000 >"$WORK/batch.json"
   seq $(($1 / 1000)) | sed "s|.*|url = $(topics_url)?return_seqs=false|" |
     curl -sS --fail --fail-early --json "@$WORK/batch.json" --config - >/dev/null
 }
 
 # Leaves the log just short of a flush, so that a restart has the most to replay.
 topics_fill_log() {
-  until curl -sS "http://127.0.0.1:$(cat "$WORK/port")/v0/metrics" |
-    awk '$1 == "topics_wal_bytes" {exit !($2 >= 23 * 2^20 && $2 < 24 * 2^20)}'; do
+  until [ $(($(metric topics_wal_bytes) >> 20)) = 23 ]; do
     topics_fill 5000
   done
 }
@@ -131,3 +137,13 @@ valkey_fill() {
 valkey_compacted() { valkey INFO persistence | grep '^aof_rewrite_in_progress:0'; }
 
 run_valkey_benchmark() { RATE=$(valkey-benchmark -h 127.0.0.1 -p "$VALKEY_PORT" --csv "$@" | awk -F'","' 'END {print $(NF - 6)}'); }
+
+jetstream_start() {
+  start_server nats-server --addr 127.0.0.1 --port "$NATS_PORT" --jetstream --store_dir "$WORK/jetstream"
+  until_serving grep -q 'Server is ready' "$WORK/server.log"
+}
+
+jetstream_fresh() {
+  fresh_directory jetstream
+  jetstream_start
+}

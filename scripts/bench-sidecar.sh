@@ -51,7 +51,7 @@ sidecar_mib() { awk '/^VmRSS/ {printf "%.1f", $2 / 1024}' "/proc/$SIDECAR/status
 pod_appends() {
   local url
   pod_fresh
-  printf 'wrk.method = "POST"\nwrk.body = [==[%s]==]\n' "$(batch_body "$2")" >"$WORK/load.lua"
+  append_script "$2"
   printf 'function done(_, latency) print("median", latency:percentile(50) / 1000) end\n' >>"$WORK/load.lua"
   url=$SIDECAR_URL
   if [ "$1" = direct ]; then

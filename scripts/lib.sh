@@ -27,7 +27,7 @@ need_apt() {
 # need_unpacked PACKAGE: puts a Debian package's programs on the PATH. Installing it would start a server.
 need_unpacked() {
   local prefix=$TOOLS_DIR/$1
-  export PATH=$prefix/usr/bin:$PATH
+  export PATH=$prefix/usr/bin:$prefix/usr/sbin:$PATH
   [ ! -e "$prefix/unpacked" ] || return 0
   command -v apt-get >/dev/null && mkdir -p "$prefix" || return 1
   [ "$(id -u)" != 0 ] || apt-get update -qq

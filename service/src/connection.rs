@@ -19,6 +19,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{sleep, timeout};
 
 use crate::Server;
+use crate::express::{self, Express};
 use crate::tls::Certified;
 
 /// At a stop, how long a stream has to end by itself. One whose client has stalled never would.
@@ -40,17 +41,19 @@ pub struct Slot {
 
 pub(crate) async fn converse<Io>(
     open: impl Future<Output = io::Result<(Io, Option<Certified>)>>,
-    server: Server,
+    server: Server<impl Express>,
     slot: Option<OwnedSemaphorePermit>,
 ) where
     Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
-    let Server { router, stop, idle_timeout, max_header_bytes } = server;
+    let Server { router, express, stop, idle_timeout, max_header_bytes } = server;
     let opened = tokio::select! {
         opened = timeout(idle_timeout, open) => opened,
         () = stop.requested() => return,
     };
     let Ok(Ok((io, certified))) = opened else { return };
+    let lane = express::converse(io, &express, certified.is_some(), (&stop, idle_timeout));
+    let Some(io) = lane.await else { return };
     let mut builder = Builder::new(TokioExecutor::new());
     builder
         .http1()

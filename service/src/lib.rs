@@ -2,6 +2,7 @@
 
 mod body;
 mod connection;
+pub mod express;
 mod failure;
 mod files;
 pub mod metrics;

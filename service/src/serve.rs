@@ -15,6 +15,7 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::Stop;
 use crate::connection::converse;
+use crate::express::Express;
 use crate::tls::Certified;
 
 /// Longer than clients keep an idle connection, so that they are the ones to close it.
@@ -54,8 +55,9 @@ pub async fn serve(listener: TcpListener, router: Router, stop: Stop) {
 /// What [`serve`] does, with more to choose.
 #[derive(Clone)]
 #[non_exhaustive]
-pub struct Server {
+pub struct Server<E = ()> {
     pub router: Router,
+    pub express: E,
     pub stop: Stop,
     /// How long a connection may send no whole request, or take no data.
     pub idle_timeout: Duration,
@@ -65,7 +67,19 @@ pub struct Server {
 
 impl Server {
     pub fn new(router: Router, stop: Stop) -> Self {
-        Server { router, stop, idle_timeout: IDLE_TIMEOUT, max_header_bytes: MAX_HEADER_BYTES }
+        Server::with_express(router, (), stop)
+    }
+}
+
+impl<E: Express> Server<E> {
+    pub fn with_express(router: Router, express: E, stop: Stop) -> Self {
+        Server {
+            router,
+            express,
+            stop,
+            idle_timeout: IDLE_TIMEOUT,
+            max_header_bytes: MAX_HEADER_BYTES,
+        }
     }
 
     pub async fn serve(self, listener: TcpListener) {

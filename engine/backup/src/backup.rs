@@ -1,6 +1,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
+use crc_fast::CrcAlgorithm::Crc32Iscsi;
+use crc_fast::Digest;
 use futures::TryStreamExt;
 use object_store::path::Path;
 use object_store::{ObjectStoreExt, PutPayload};
@@ -118,13 +120,13 @@ impl Upload<'_> {
         // A backup that cannot be restored must not count, and so push out those that can.
         block_in_place(|| part.check()).context(DAMAGED)?;
         let path = self.id.path_of(&part.name, part.stamp);
-        let (objects, mut checksum) = (&self.location.objects, 0);
+        let (objects, mut checksum) = (&self.location.objects, Digest::new(Crc32Iscsi));
         let mut read = |offset: u64| {
             (self.progress)(self.copied_bytes + offset, self.total_bytes);
             let mut bytes = vec![0; PART_BYTES.min(part.size_bytes - offset) as usize];
             block_in_place(|| file.read_at(offset, &mut bytes))
                 .with_context(|| format!("cannot read {}", part.name))?;
-            checksum = crc32c::crc32c_append(checksum, &bytes);
+            checksum.update(&bytes);
             anyhow::Ok(PutPayload::from(bytes))
         };
         if part.size_bytes <= PART_BYTES {
@@ -146,6 +148,6 @@ impl Upload<'_> {
         self.copied_bytes += part.size_bytes;
         (self.progress)(self.copied_bytes, self.total_bytes);
         self.present.insert((path, part.size_bytes));
-        Ok(Some(checksum))
+        Ok(Some(checksum.finalize() as u32))
     }
 }

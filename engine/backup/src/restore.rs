@@ -1,6 +1,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
+use crc_fast::CrcAlgorithm::Crc32Iscsi;
+use crc_fast::Digest;
 use futures::TryStreamExt;
 use object_store::ObjectStoreExt;
 use tokio::task::block_in_place;
@@ -76,16 +78,17 @@ impl Location {
             object => object?,
         };
         let (mut pieces, target) = (object.into_stream(), directory.disk.create(&file.name)?);
-        let (mut offset, mut checksum) = (0, 0);
+        let (mut offset, mut checksum) = (0, Digest::new(Crc32Iscsi));
         while let Some(piece) = pieces.try_next().await? {
             ensure!(offset + piece.len() as u64 <= file.size_bytes, "it is longer than it was");
             target.write_at(offset, &piece)?;
-            (offset, checksum) =
-                (offset + piece.len() as u64, crc32c::crc32c_append(checksum, &piece));
+            offset += piece.len() as u64;
+            checksum.update(&piece);
             progress(offset);
         }
         ensure!(
-            file.crc32c.is_none_or(|it| (it, file.size_bytes) == (checksum, offset)),
+            file.crc32c
+                .is_none_or(|it| (it, file.size_bytes) == (checksum.finalize() as u32, offset)),
             "it is damaged; choose another with --backup, or add --repair"
         );
         Ok(block_in_place(|| target.sync())?)

@@ -25,6 +25,14 @@ pub(crate) struct Caller {
 }
 
 impl Caller {
+    /// With its request's place among those in flight.
+    pub fn admit(app: &Arc<App>, grant: Arc<Grant>) -> Result<(Caller, Counted), ApiError> {
+        let (store, max) =
+            (app.ready()?.clone(), app.access.per_key(app.settings.max_inflight_per_key));
+        let in_flight = grant.requests.enter("max_inflight_per_key", max)?;
+        Ok((Caller { app: app.clone(), store, grant }, in_flight))
+    }
+
     pub fn check_topic(&self, name: &str, scope: Scope) -> Result<(), ApiError> {
         self.grant.require_somewhere(scope)?;
         check_name("topic", name)?;

@@ -30,8 +30,8 @@ pub struct Engine {
 
 impl Engine {
     pub async fn bind(mut settings: Settings) -> Result<Engine> {
-        crate::memory::give_back_large_buffers();
         settings.fit_to_memory();
+        crate::memory::give_back_large_buffers(settings.memory_budget_bytes());
         settings.backup.check()?;
         let (access, tls) = (Access::new(&settings)?, settings.tls.follow()?);
         let stop = Stop::on_signal().context("cannot listen for signals")?;
@@ -69,7 +69,11 @@ impl Engine {
         let Engine { app, disk, address, listener, tls, metrics_listener } = self;
         let stop = app.stop.clone();
         // The ports answer during recovery, so that probes can tell slow from dead.
-        let mut server = Server::new(routes::api(app.clone()), stop.clone());
+        let mut server = Server::with_express(
+            routes::api(app.clone()),
+            routes::Appends(app.clone()),
+            stop.clone(),
+        );
         server.idle_timeout = app.settings.idle_timeout();
         server.max_header_bytes = app.settings.max_header_bytes();
         let serving = match tls {
@@ -96,6 +100,7 @@ impl Engine {
         app.is_unclean_start.store(block_in_place(|| files::mark_running(data_dir)), Relaxed);
         let workers = Workers::start(store.clone()).context("cannot start the store's threads")?;
 
+        tokio::spawn(store.clone().relay());
         let prepared = block_in_place(|| prepare(&store));
         if prepared.is_ok() {
             app.store.get_or_init(|| store.clone());

@@ -157,7 +157,7 @@ fn up_to(max: u64) -> clap::builder::RangedU64ValueParser {
 }
 
 impl Settings {
-    fn memory_budget_bytes(&self) -> u64 {
+    pub(crate) fn memory_budget_bytes(&self) -> u64 {
         // The last quarter is for connections, code and the page cache.
         let from_cgroup = || cgroup_limit_bytes().map(|limit| limit / 4 * 3);
         self.memory_bytes.or_else(from_cgroup).unwrap_or(DEFAULT_MEMORY_BYTES)

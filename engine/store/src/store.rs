@@ -1,5 +1,5 @@
 use std::ops::{Deref, DerefMut};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::sync::atomic::AtomicU64;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -41,6 +41,8 @@ pub struct Store {
     pub(crate) clock: Arc<dyn Clock>,
     pub(crate) reader: DataReader,
     pub(crate) progress: watch::Sender<Progress>,
+    /// A copy of `progress`, once [`Store::relay`] runs.
+    pub(crate) relayed: OnceLock<watch::Sender<Progress>>,
     pub(crate) signals: Signals,
 }
 
@@ -140,7 +142,19 @@ impl Store {
     }
 
     pub(crate) fn ticket(&self, milestone: Milestone) -> Ticket {
-        Ticket::new(milestone, &self.progress)
+        Ticket::new(milestone, self.relayed.get().unwrap_or(&self.progress))
+    }
+
+    /// Spawn this, to have tickets woken from inside the runtime. A sync then crosses threads once,
+    /// where it would cross for each waiter and, on a shared core, switch to it and back.
+    pub async fn relay(self: Arc<Self>) {
+        let (mut progress, relayed) = (self.progress.subscribe(), self.relayed.get_or_init(Default::default));
+        loop {
+            relayed.send_replace(progress.borrow_and_update().clone());
+            if progress.changed().await.is_err() {
+                return;
+            }
+        }
     }
 
     /// A ticket for all that has been logged so far.

@@ -16,6 +16,7 @@ use crate::{StorageError, Store};
 const WRITE_PAUSE: Duration = Duration::from_millis(1);
 /// Half of the 100 ms that `disk` promises; the sync itself has the other half.
 const DISK_SYNC_DELAY: Duration = Duration::from_millis(50);
+const SMALL_SYNC_BYTES: u64 = 8 << 10;
 const LAST_FORWARDING: Duration = Duration::from_secs(2);
 const TICK: Duration = Duration::from_secs(1);
 
@@ -91,6 +92,11 @@ fn sync(store: &Store) {
         let deadline = if waiting { last_began } else { Instant::now() } + DISK_SYNC_DELAY;
         if !wait(store, &store.signals.sync, Some(deadline), wanted(Urgency::Now)) {
             return;
+        }
+        // Where it shares a core, the requests that are already in hand join a small sync. A large
+        // one is better begun, so that the drive works while they are read.
+        if store.state.lock().log.unsynced_bytes() < SMALL_SYNC_BYTES {
+            thread::yield_now();
         }
         last_began = Instant::now();
         if store.commit().is_err() {

@@ -55,12 +55,22 @@ impl Access {
         request: &Parts,
         token: Option<&str>,
     ) -> Result<Arc<Grant>, ApiError> {
+        let header = request.headers.get(AUTHORIZATION).map(|value| value.as_bytes());
+        self.identify(header, request.extensions.get::<Certified>().is_some(), token)
+    }
+
+    pub fn identify(
+        &self,
+        header: Option<&[u8]>,
+        is_certified: bool,
+        token: Option<&str>,
+    ) -> Result<Arc<Grant>, ApiError> {
         if !self.is_checked() {
             return Ok(self.anyone.clone());
-        } else if request.extensions.get::<Certified>().is_some() {
+        } else if is_certified {
             return Ok(self.operator.clone());
         }
-        let header = request.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
+        let header = header.and_then(|value| str::from_utf8(value).ok());
         let bearer = header.and_then(|header| header.split_once(' '));
         let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
         let Some(secret) = bearer.map(|(_, secret)| secret).or(token).map(str::trim) else {

@@ -16,7 +16,7 @@ pub(super) fn text(bytes: &[u8]) -> Result<&str, ApiError> {
     if !misread.is_empty() {
         return Err(ApiError::invalid(format!("the body {misread}")));
     }
-    let text = str::from_utf8(bytes).map_err(|error| {
+    let text = simdutf8::compat::from_utf8(bytes).map_err(|error| {
         let line = 1 + bytes[..error.valid_up_to()].iter().filter(|byte| **byte == b'\n').count();
         ApiError::invalid(format!("the body is not UTF-8, at line {line}"))
     })?;

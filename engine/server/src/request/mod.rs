@@ -94,15 +94,8 @@ impl Drop for Call {
 impl Call {
     fn admit(request: Request, app: &Arc<App>, token: Option<&str>) -> Result<Self, Failure> {
         let (started, (head, body)) = (Instant::now(), request.into_parts());
-        let admitted = app.access.authenticate(&head, token).and_then(|grant| {
-            let max = app.access.per_key(app.settings.max_inflight_per_key);
-            Ok((app.ready()?.clone(), grant.requests.enter("max_inflight_per_key", max)?, grant))
-        });
-        match admitted {
-            Ok((store, _in_flight, grant)) => {
-                let caller = Caller { app: app.clone(), store, grant };
-                Ok(Call { caller, head, body, started, _in_flight })
-            }
+        match app.access.authenticate(&head, token).and_then(|grant| Caller::admit(app, grant)) {
+            Ok((caller, _in_flight)) => Ok(Call { caller, head, body, started, _in_flight }),
             Err(error) => {
                 discard(&head.headers, body);
                 Err(error.into())

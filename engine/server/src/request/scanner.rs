@@ -3,22 +3,25 @@
 
 const ONES: u64 = u64::from_le_bytes([1; 8]);
 
+#[derive(Clone, Copy)]
 pub(super) struct Scanner<'a> {
     text: &'a str,
     at: usize,
+    /// Whether the last value had whitespace outside its strings.
+    pub was_spaced: bool,
 }
 
 impl<'a> Scanner<'a> {
     pub fn new(text: &'a str) -> Self {
-        Scanner { text, at: 0 }
+        Scanner { text, at: 0, was_spaced: false }
     }
 
-    #[inline]
+    #[inline(always)]
     fn byte(&self) -> Option<u8> {
         self.text.as_bytes().get(self.at).copied()
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_if(&mut self, wanted: impl FnOnce(u8) -> bool) -> bool {
         let found = self.byte().is_some_and(wanted);
         self.at += usize::from(found);
@@ -26,26 +29,32 @@ impl<'a> Scanner<'a> {
     }
 
     /// The next byte that is not whitespace.
-    #[inline]
+    #[inline(always)]
     pub fn peek(&mut self) -> Option<u8> {
         loop {
-            match self.byte()? {
-                b' ' | b'\t' | b'\n' | b'\r' => self.at += 1,
-                byte => return Some(byte),
+            let byte = self.byte()?;
+            if byte > b' ' || !matches!(byte, b' ' | b'\t' | b'\n' | b'\r') {
+                return Some(byte);
             }
+            (self.at, self.was_spaced) = (self.at + 1, true);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn token(&mut self) -> Option<u8> {
         let byte = self.peek()?;
         self.at += 1;
         Some(byte)
     }
 
-    #[inline]
+    #[inline(always)]
     fn expect(&mut self, wanted: u8) -> Option<()> {
         (self.token()? == wanted).then_some(())
+    }
+
+    /// A guess for a list that starts here, which saves growing it.
+    pub fn expected_items(&self) -> usize {
+        ((self.text.len() - self.at) / 100).clamp(1, 256)
     }
 
     /// Reads a list that is not empty, with `item` for each item.
@@ -62,6 +71,7 @@ impl<'a> Scanner<'a> {
         })
     }
 
+    #[inline(always)]
     fn separated(
         &mut self,
         open: u8,
@@ -79,7 +89,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// The content of a string that has no escapes.
-    #[inline]
+    #[inline(always)]
     pub fn plain_string(&mut self) -> Option<&'a str> {
         self.expect(b'"')?;
         let start = self.at;
@@ -88,7 +98,17 @@ impl<'a> Scanner<'a> {
 
     /// The text of any value nested less than 64 deep.
     pub fn value(&mut self) -> Option<&'a str> {
+        // A copy, so that the position stays in a register.
+        let mut local = *self;
+        let value = local.scan_value();
+        *self = local;
+        value
+    }
+
+    #[inline(always)]
+    fn scan_value(&mut self) -> Option<&'a str> {
         self.peek()?;
+        self.was_spaced = false;
         let start = self.at;
         // A 1, then a bit for each open container: 1 for an object, 0 for a list.
         let mut open = 1u64;
@@ -120,7 +140,7 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn key_if_in(&mut self, open: u64) -> Option<()> {
         if open & 1 == 1 {
             self.expect(b'"')?;
@@ -130,11 +150,12 @@ impl<'a> Scanner<'a> {
         Some(())
     }
 
+    #[inline(always)]
     fn literal(&mut self, rest: &str) -> Option<()> {
         self.text.get(self.at..)?.starts_with(rest).then(|| self.at += rest.len())
     }
 
-    #[inline]
+    #[inline(always)]
     fn digits(&mut self) -> bool {
         let start = self.at;
         while self.byte().is_some_and(|byte| byte.is_ascii_digit()) {
@@ -143,7 +164,7 @@ impl<'a> Scanner<'a> {
         self.at > start
     }
 
-    #[inline]
+    #[inline(always)]
     fn number_rest(&mut self, first: u8) -> Option<()> {
         self.at -= usize::from(first != b'-');
         let valid = (self.take_if(|byte| byte == b'0') || self.digits())
@@ -155,7 +176,7 @@ impl<'a> Scanner<'a> {
         valid.then_some(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn string_rest(&mut self) -> Option<()> {
         loop {
             let escape_is_valid = match self.string_stop()? {
@@ -171,7 +192,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Moves past the next quote, backslash or control character, and returns it.
-    #[inline]
+    #[inline(always)]
     fn string_stop(&mut self) -> Option<u8> {
         let bytes = self.text.as_bytes();
         // Eight bytes at a time: subtracting n sets the top bit of the first byte that is below n.
@@ -202,7 +223,12 @@ mod tests {
 
     fn agree(text: &str) {
         let mut scanner = Scanner::new(text);
-        let ours = scanner.value().filter(|_| scanner.peek().is_none());
+        let (ours, mut compact) = (scanner.value(), Vec::new());
+        if let Some(value) = ours {
+            super::super::payload::compact(value.as_bytes(), &mut compact);
+            assert_eq!(scanner.was_spaced, compact != value.as_bytes(), "{text:?}");
+        }
+        let ours = ours.filter(|_| scanner.peek().is_none());
         let valid = serde_json::from_str::<IgnoredAny>(text).is_ok();
         assert_eq!(ours, valid.then(|| text.trim_ascii()), "{text:?}");
     }

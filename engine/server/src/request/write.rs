@@ -98,7 +98,7 @@ impl Encoder<'_> {
         let depth_limit = || Limit(InvalidRequest, "max_json_depth", MAX_DEPTH);
 
         let mut data = fields.data.0.as_bytes();
-        if !payload::is_plain(data) {
+        if !fields.is_plain && !payload::is_plain(data) {
             depth_limit()
                 .check(payload::compact(data, &mut self.data).depth, about("depth", ".data"))?;
             data = &self.data;

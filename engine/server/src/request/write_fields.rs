@@ -32,6 +32,9 @@ pub(super) struct RecordFields<'a> {
     pub meta: Option<Raw<'a>>,
     pub tag: Option<Text<'a>>,
     pub node: Option<Text<'a>>,
+    /// Whether `data` is already known to need no measuring and no compacting.
+    #[serde(skip)]
+    pub is_plain: bool,
 }
 
 #[derive(Debug, Default)]

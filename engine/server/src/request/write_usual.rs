@@ -17,7 +17,7 @@ pub(super) fn fields(text: &str, max_records: u64) -> Option<Fields<'_>> {
 }
 
 fn records<'a>(scanner: &mut Scanner<'a>, max: u64) -> Option<(Vec<RecordFields<'a>>, u64)> {
-    let mut records = Vec::new();
+    let mut records = Vec::with_capacity(scanner.expected_items());
     scanner.list(|scanner| {
         records.push(record(scanner)?);
         (records.len() as u64 <= max).then_some(())
@@ -28,14 +28,15 @@ fn records<'a>(scanner: &mut Scanner<'a>, max: u64) -> Option<(Vec<RecordFields<
 
 fn record<'a>(scanner: &mut Scanner<'a>) -> Option<RecordFields<'a>> {
     let (mut data, mut meta, mut tag, mut node) = (None, None, None, None);
+    let mut is_plain = false;
     scanner.object(|scanner, key| match key {
-        "data" => once(&mut data, Raw(scanner.value()?)),
+        "data" => once(&mut data, Raw(scanner.value()?)).map(|()| is_plain = !scanner.was_spaced),
         "meta" if scanner.peek()? == b'{' => once(&mut meta, Raw(scanner.value()?)),
         "tag" => once(&mut tag, string(scanner)?),
         "node" => once(&mut node, string(scanner)?),
         _ => None,
     })?;
-    Some(RecordFields { data: data?, meta, tag, node })
+    Some(RecordFields { data: data?, meta, tag, node, is_plain })
 }
 
 fn string<'a>(scanner: &mut Scanner<'a>) -> Option<Text<'a>> {
@@ -80,7 +81,10 @@ mod tests {
                     let full =
                         json::parse(&changed, FieldsSeed { max_records: 2, in_message: false })
                             .unwrap();
-                    assert_eq!(format!("{quick:?}"), format!("{full:?}"));
+                    assert_eq!(
+                        format!("{quick:?}").replace("is_plain: true", "is_plain: false"),
+                        format!("{full:?}")
+                    );
                     taken += 1;
                 }
             }

@@ -4,6 +4,7 @@ mod append;
 mod backup;
 mod delete;
 mod diff;
+mod express;
 mod groups;
 mod policy;
 mod pool;
@@ -26,6 +27,7 @@ use axum::response::Response;
 use axum::routing::get;
 use topics_service::with_fallbacks;
 
+pub(crate) use self::express::Appends;
 use crate::app::App;
 use crate::openapi::{self, Operation};
 

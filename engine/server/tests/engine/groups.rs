@@ -177,6 +177,7 @@ fn workers_settle_for_their_group_alone_and_a_failing_record_becomes_a_dead_lett
 
     send("nack", json!([1]));
     until("the dead letter", || group(&engine, "g")["cursor"] == 2);
+    engine.until_exists("dead");
     let meta = &engine.diff("dead", json!({"wait_ms": 30_000}))["records"][0]["meta"];
     assert_eq!(
         pick(meta, "$dead_letter_from $dead_letter_group $dead_letter_src_seq"),

@@ -127,6 +127,11 @@ impl Engine {
         until("a reader", || !self.state(topic)["last_read_ts"].is_null());
     }
 
+    /// A topic that the engine makes by itself shows only once that is synced.
+    pub fn until_exists(&self, topic: &str) {
+        until("the topic", || self.call(&format!("GET /v0/topics/{topic}")).send().status == 200);
+    }
+
     /// All the records and all the tombstones, from the start.
     pub fn read_all(&self, topic: &str) -> (Vec<Value>, Vec<Value>) {
         let (mut records, mut tombstones, mut cursor) = (Vec::new(), Vec::new(), json!(0));

@@ -72,6 +72,7 @@ fn a_waiting_claim_wakes_for_a_write_and_for_a_lapse_until_the_job_is_a_dead_let
         engine.append("q", ["next"]);
         assert_eq!(each(&third.join().unwrap()["claimed"], "data"), json!(["next"]));
     });
+    engine.until_exists("dead");
     let dead = &engine.diff("dead", json!({"include_tags": true, "wait_ms": 30_000}))["records"][0];
     let meta = json!({"z": 1, "$dead_letter_from": "q", "$dead_letter_src_seq": "1", "$dead_letter_deliveries": "2"});
     assert_eq!(pick(dead, "data $tag meta"), json!(["poison", "t", meta]));

@@ -164,7 +164,7 @@ impl DataReader {
             }
             _ => read.during("read", &name)?,
         }
-        if crc32c::crc32c(&bytes) != piece.checksum {
+        if crc_fast::crc32_iscsi(&bytes) != piece.checksum {
             let problem = format!("the checksum at byte {} does not match", piece.offset);
             return Err(unreadable(extent, span, &problem));
         }

@@ -62,7 +62,7 @@ impl DataWriter {
     }
 
     fn put(&mut self, bytes: &[u8]) -> Result<Piece, StorageError> {
-        let (length, checksum) = (bytes.len() as u32, crc32c::crc32c(bytes));
+        let (length, checksum) = (bytes.len() as u32, crc_fast::crc32_iscsi(bytes));
         let piece = Piece { offset: self.offset(), length, checksum };
         self.buffer.extend_from_slice(bytes);
         if self.buffer.len() >= BUFFER_BYTES {

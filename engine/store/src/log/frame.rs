@@ -27,7 +27,7 @@ fn header_checksum(fields: &[u8], store: StoreId, position: Position) -> u32 {
     output.put_slice(fields);
     output.put_u64_le(store.0);
     output.put_u64_le(position.0);
-    crc32c::crc32c(&covered)
+    crc_fast::crc32_iscsi(&covered)
 }
 
 impl Header {
@@ -68,7 +68,7 @@ pub(super) fn seal(
         let frame_bytes = HEADER_BYTES + (&buffer[..]).get_u32_le() as usize;
         let (frame, rest) = buffer.split_at_mut(frame_bytes);
         let (header, body) = frame.split_at_mut(HEADER_BYTES);
-        (&mut header[4..]).put_u32_le(crc32c::crc32c(body));
+        (&mut header[4..]).put_u32_le(crc_fast::crc32_iscsi(body));
         (&mut header[8..]).put_u64_le(synced.0);
         let checksum = header_checksum(&header[..16], store, position);
         (&mut header[16..]).put_u32_le(checksum);

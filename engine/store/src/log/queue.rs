@@ -76,6 +76,10 @@ impl LogQueue {
         self.needs_writer
     }
 
+    pub fn unsynced_bytes(&self) -> u64 {
+        self.end.since(self.synced)
+    }
+
     pub fn unflushed_bytes(&self) -> u64 {
         self.end.since(self.flushed)
     }

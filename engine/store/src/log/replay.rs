@@ -103,7 +103,7 @@ impl Reached {
             let header = header.and_then(|bytes| Header::parse(bytes, store, self.end));
             let Some(header) = header else { return Ok(()) };
             let body = window.get(offset + HEADER_BYTES as u64, header.body_bytes)?;
-            let body = body.filter(|body| crc32c::crc32c(body) == header.body_checksum);
+            let body = body.filter(|body| crc_fast::crc32_iscsi(body) == header.body_checksum);
             let Some(mut body) = body else { return Ok(()) };
 
             self.end = self.end.plus(HEADER_BYTES + body.len());

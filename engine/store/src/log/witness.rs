@@ -12,7 +12,7 @@ fn encode(store: StoreId, synced: Position) -> Vec<u8> {
     let mut bytes = Vec::new();
     bytes.put_u64_le(synced.0);
     bytes.put_u64_le(store.0);
-    bytes.put_u32_le(crc32c::crc32c(&bytes));
+    bytes.put_u32_le(crc_fast::crc32_iscsi(&bytes));
     bytes
 }
 

@@ -203,7 +203,7 @@ impl Manifest {
             .for_each(|(dest, arrivals)| put(Entry::Arrived { dest, arrivals }));
         self.sessions.iter().for_each(|session| put(Entry::Session(session.lock().stored.clone())));
         self.receipts.iter().for_each(|receipt| put(Entry::Receipt(*receipt)));
-        let checksum = crc32c::crc32c(&output[MAGIC.len() + 4..]);
+        let checksum = crc_fast::crc32_iscsi(&output[MAGIC.len() + 4..]);
         (&mut output[MAGIC.len()..]).put_u32_le(checksum);
         output
     }

@@ -26,7 +26,7 @@ fn corrupt(problem: impl Into<String>) -> StorageError {
 fn unwrap(bytes: &[u8]) -> Result<&[u8], StorageError> {
     let input = bytes.strip_prefix(MAGIC).filter(|rest| rest.len() >= 8);
     let mut input = input.ok_or_else(|| corrupt("it is not a topics manifest"))?;
-    if input.get_u32_le() != crc32c::crc32c(input) {
+    if input.get_u32_le() != crc_fast::crc32_iscsi(input) {
         return Err(corrupt("the checksum does not match"));
     }
     match input.get_u32_le() {

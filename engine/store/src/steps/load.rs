@@ -79,6 +79,7 @@ impl Loaded {
             leases_issued: 0.into(),
             reader: DataReader::new(disk.clone(), options.cache_bytes),
             progress: watch::Sender::new(progress),
+            relayed: Default::default(),
             signals: Default::default(),
             options,
             disk,

@@ -134,7 +134,7 @@ fn a_newer_format_is_refused_by_name() {
     let mut rig = Rig::new();
     let mut manifest = rig.disk.files("MANIFEST").remove("MANIFEST").unwrap();
     manifest[12..16].copy_from_slice(&99u32.to_le_bytes());
-    let checksum = crc32c::crc32c(&manifest[12..]);
+    let checksum = crc_fast::crc32_iscsi(&manifest[12..]);
     manifest[8..12].copy_from_slice(&checksum.to_le_bytes());
     rig.disk.put("MANIFEST", &manifest);
     assert!(matches!(rig.reopen(), Err(StorageError::NewerFormat { found: 99, .. })));

@@ -1,0 +1,33 @@
+//! The loads of `scripts/bench` that wrk and valkey-benchmark cannot make. Each takes a port on
+//! loopback and some numbers, checks the replies, and prints its figures on one line.
+
+mod jetstream;
+mod latency;
+mod queues;
+mod wire;
+
+use anyhow::{Context, Result, bail};
+
+fn main() -> Result<()> {
+    let (mut words, record) =
+        (std::env::args().skip(1), std::env::var("RECORD").context("RECORD")?);
+    let name = words.next().unwrap_or_default();
+    let numbers = words.map(|word| word.parse()).collect::<Result<Vec<usize>, _>>()?;
+    let figures = match (&*name, &numbers[..]) {
+        ("lone", &[port, count]) => latency::lone(port, &record, count)?,
+        ("paced", &[port, rate, seconds]) => latency::paced(port, &record, rate, seconds)?,
+        ("watchers", &[port, watchers, writes]) => {
+            latency::watchers(port, &record, watchers, writes)?
+        }
+        ("fill", &[port, records]) => latency::fill(port, &record, records)?,
+        ("queue", &[port, seconds]) => queues::topics(port, &record, seconds)?,
+        ("valkey-queue", &[port, seconds]) => queues::valkey(port, &record, seconds)?,
+        ("jetstream-append", &[port, batch, connections, seconds]) => {
+            jetstream::append(port, &record, batch, connections, seconds)?
+        }
+        ("jetstream-read", &[port]) => jetstream::read(port, &record)?,
+        _ => bail!("unknown load; scripts/bench runs this"),
+    };
+    println!("{}", Vec::from_iter(figures.iter().map(|it| format!("{it:.3}"))).join(" "));
+    Ok(())
+}

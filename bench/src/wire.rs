@@ -1,0 +1,79 @@
+//! Bare sockets, so that the client costs as little as it can.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+pub struct Wire {
+    pub socket: BufReader<TcpStream>,
+    line: String,
+    bytes: Vec<u8>,
+}
+
+impl Wire {
+    pub fn open(port: usize) -> Result<Wire> {
+        let socket = TcpStream::connect(("127.0.0.1", u16::try_from(port)?))?;
+        socket.set_nodelay(true)?;
+        socket.set_read_timeout(Some(Duration::from_secs(30)))?;
+        Ok(Wire {
+            socket: BufReader::with_capacity(64 << 10, socket),
+            line: String::new(),
+            bytes: Vec::new(),
+        })
+    }
+
+    pub fn many(port: usize, count: usize) -> Result<Vec<Wire>> {
+        (0..count).map(|_| Wire::open(port)).collect()
+    }
+
+    pub fn send(&mut self, text: &str) -> Result<()> {
+        Ok(self.socket.get_mut().write_all(text.as_bytes())?)
+    }
+
+    pub fn line(&mut self) -> Result<&str> {
+        self.line.clear();
+        ensure!(self.socket.read_line(&mut self.line)? > 0, "the server closed the connection");
+        Ok(self.line.trim_end())
+    }
+
+    pub fn bytes(&mut self, count: usize) -> Result<&[u8]> {
+        self.bytes.resize(count, 0);
+        self.socket.read_exact(&mut self.bytes)?;
+        Ok(&self.bytes)
+    }
+
+    /// The body of an HTTP success.
+    pub fn reply(&mut self) -> Result<&[u8]> {
+        let (is_success, mut length) = (self.line()?.starts_with("HTTP/1.1 20"), 0);
+        while !self.line()?.is_empty() {
+            if let Some(digits) = self.line.strip_prefix("content-length: ") {
+                length = digits.trim_end().parse()?;
+            }
+        }
+        let body = self.bytes(length)?;
+        ensure!(is_success, "a request failed: {}", String::from_utf8_lossy(body));
+        Ok(body)
+    }
+
+    pub fn call(&mut self, request: &str) -> Result<&[u8]> {
+        self.send(request)?;
+        self.reply()
+    }
+}
+
+/// A request to the topic `bench`.
+pub fn post(path: &str, body: &str) -> String {
+    let length = body.len();
+    format!(
+        "POST /v0/topics/bench{path} HTTP/1.1\r\nHost: b\r\nContent-Type: application/json\r\nContent-Length: {length}\r\n\r\n{body}"
+    )
+}
+
+pub fn append(record: &str, count: usize) -> String {
+    post(
+        "?return_seqs=false",
+        &format!(r#"{{"records":[{}]}}"#, vec![format!(r#"{{"data":{record}}}"#); count].join(",")),
+    )
+}

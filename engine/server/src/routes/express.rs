@@ -1,0 +1,87 @@
+//! The usual append, round the router. Whatever would be refused before its body is read is left to
+//! the router, and from there on both ways run the same code.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use topics_protocol::relay::Attempt;
+use topics_service::express::{Express, Head};
+
+use super::append::{AppendReply, Written, write};
+use crate::access::Scope;
+use crate::admission::Counted;
+use crate::app::App;
+use crate::caller::Caller;
+use crate::reply::Reply;
+use crate::request::JsonBody;
+
+#[derive(Clone)]
+pub(crate) struct Appends(pub Arc<App>);
+
+pub(crate) struct Admitted {
+    caller: Caller,
+    _in_flight: Counted,
+    started: Instant,
+    topic: String,
+    return_seqs: bool,
+    key: Option<Vec<u8>>,
+    attempt: Option<Attempt>,
+}
+
+impl Express for Appends {
+    type Admitted = Admitted;
+
+    fn admit(&self, head: &Head<'_>, is_certified: bool) -> Option<Admitted> {
+        let rest = head.target.strip_prefix("/v0/topics/")?;
+        let (topic, return_seqs) =
+            rest.strip_suffix("?return_seqs=false").map_or((rest, true), |it| (it, false));
+        let grant = self.0.access.identify(head.authorization, is_certified, None).ok()?;
+        let (caller, _in_flight) = Caller::admit(&self.0, grant).ok()?;
+        // A name holds none of `/`, `?` and `%`.
+        caller.check_topic(topic, Scope::Write).ok()?;
+        let attempt = match head.attempt {
+            Some(value) => Some(str::from_utf8(value).ok()?.parse().ok()?),
+            None => None,
+        };
+        let (started, topic, key) =
+            (Instant::now(), topic.into(), head.idempotency_key.map(Vec::from));
+        (head.body_bytes() as u64 <= self.0.settings.limits.max_body_bytes).then_some(Admitted {
+            caller,
+            _in_flight,
+            started,
+            topic,
+            return_seqs,
+            key,
+            attempt,
+        })
+    }
+
+    async fn answer(
+        &self,
+        admitted: Admitted,
+        body: Bytes,
+        json: &mut Vec<u8>,
+    ) -> Option<Response> {
+        let Admitted { caller, started, topic, return_seqs, key, attempt, .. } = &admitted;
+        let outcome = async {
+            let body = JsonBody::uncounted(body);
+            let appended =
+                write(caller, topic, Written::Body(&body, key.as_deref()), *attempt).await?;
+            drop(body);
+            let (fields, created) =
+                (AppendReply::new(topic, &appended, Some(*return_seqs)), appended.created);
+            let reply = Reply::since(*started).created(created).after(appended.ticket).await?;
+            if created {
+                return reply.json(&fields).map(Some);
+            }
+            *json = reply.object(std::mem::take(json), &fields)?;
+            Ok(None)
+        };
+        let response = outcome.await.unwrap_or_else(|failure| Some(failure.into_response()));
+        self.0.responses.count(response.as_ref().map_or(StatusCode::OK, Response::status));
+        response
+    }
+}
