@@ -28,7 +28,8 @@ pub(crate) fn cgroup_limit_bytes() -> Option<u64> {
 pub(crate) fn give_back_large_buffers(budget_bytes: u64) {
     let kept_bytes = (budget_bytes / 32).clamp(4 << 20, 32 << 20) as i32;
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    for (setting, bytes) in [(libc::M_MMAP_THRESHOLD, 288 << 10), (libc::M_TRIM_THRESHOLD, kept_bytes)]
+    for (setting, bytes) in
+        [(libc::M_MMAP_THRESHOLD, 288 << 10), (libc::M_TRIM_THRESHOLD, kept_bytes)]
     {
         #[expect(unsafe_code, reason = "mallopt takes two integers, and the allocator's own lock")]
         unsafe {

@@ -1,6 +1,6 @@
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, OnceLock};
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::watch;
@@ -148,7 +148,8 @@ impl Store {
     /// Spawn this, to have tickets woken from inside the runtime. A sync then crosses threads once,
     /// where it would cross for each waiter and, on a shared core, switch to it and back.
     pub async fn relay(self: Arc<Self>) {
-        let (mut progress, relayed) = (self.progress.subscribe(), self.relayed.get_or_init(Default::default));
+        let (mut progress, relayed) =
+            (self.progress.subscribe(), self.relayed.get_or_init(Default::default));
         loop {
             relayed.send_replace(progress.borrow_and_update().clone());
             if progress.changed().await.is_err() {
