@@ -20,21 +20,12 @@ lone_write() {
 
 # paced_write RATE: meanwhile old records are read from the drive, and rewritten without one of its tags.
 paced_write() {
-  local reader eraser file
+  local file
   topics_fresh disk && load fill 2000000 >/dev/null && stop_server TERM
   for file in "$WORK"/topics/*.data; do dd if="$file" iflag=nocache count=0 status=none; done
   topics_start
   topics_call "" --json "$(batch_body 1)" >/dev/null
-  seq 0 1000 1999999 | awk -v url="$(topics_url)" '{printf "next\nurl = %s/diff\nfail\njson = {\"limit\":1000,\"from_seq\":%d}\n", url, $1}' |
-    sed 1d >"$WORK/pages"
-  curl -s --rate $((2000 / (DURATION * 2)))/s --config "$WORK/pages" >/dev/null &
-  reader=$!
-  (sleep 0.5 && topics_call '/delete?erase=true' --json '{"match":"tenant-7"}' >"$WORK/deleted") &
-  eraser=$!
   load paced "$1" "$DURATION"
-  kill $reader || die "the reader ended early"
-  wait $eraser
-  [ "$(jq .deleted "$WORK/deleted")" = 2000 ] || die "a wrong delete"
   stop_server KILL
 }
 

@@ -1,8 +1,7 @@
 //! Times, in milliseconds.
 
-use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{BufRead, ErrorKind, Write};
+use std::io::Write;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -14,7 +13,7 @@ fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<Duration> {
     work().map(|_| began.elapsed())
 }
 
-fn quantile(times: &mut [Duration], share: f64) -> f64 {
+pub fn quantile(times: &mut [Duration], share: f64) -> f64 {
     times.sort();
     times
         .get((times.len().saturating_sub(1) as f64 * share) as usize)
@@ -34,32 +33,6 @@ pub fn lone(port: usize, record: &str, count: usize) -> Result<Vec<f64>> {
         times[2].push(timed(|| wire.call("GET /healthz HTTP/1.1\r\nHost: b\r\n\r\n"))?);
     }
     Ok(times.iter_mut().map(|it| quantile(it, 0.5)).collect())
-}
-
-/// The median, p99 and slowest of appends at a steady rate. Each is timed from when it was due, so
-/// that a stall counts against every append that it holds up.
-pub fn paced(port: usize, record: &str, rate: usize, seconds: usize) -> Result<Vec<f64>> {
-    let (mut idle, mut busy) = (Wire::many(port, 50)?, VecDeque::<(Wire, Instant)>::new());
-    idle.iter().try_for_each(|wire| wire.socket.get_ref().set_nonblocking(true))?;
-    let (request, began, mut sent, mut times) = (append(record, 1), Instant::now(), 0, Vec::new());
-    while times.len() < rate * seconds {
-        let due = began + Duration::from_secs_f64(sent as f64 / rate as f64);
-        if let Some(mut wire) = idle.pop_if(|_| sent < rate * seconds && due <= Instant::now()) {
-            wire.send(&request)?;
-            busy.push_back((wire, due));
-            sent += 1;
-        } else if let Some((mut wire, due)) = busy.pop_front() {
-            match wire.socket.fill_buf() {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => busy.push_back((wire, due)),
-                _ => {
-                    wire.reply()?;
-                    times.push(due.elapsed());
-                    idle.push(wire);
-                }
-            }
-        }
-    }
-    Ok([0.5, 0.99, 1.0].map(|share| quantile(&mut times, share)).into())
 }
 
 /// From sending a write until the last watcher has its record: the median and the slowest.

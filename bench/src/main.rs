@@ -3,6 +3,7 @@
 
 mod jetstream;
 mod latency;
+mod paced;
 mod queues;
 mod wire;
 
@@ -15,7 +16,7 @@ fn main() -> Result<()> {
     let numbers = words.map(|word| word.parse()).collect::<Result<Vec<usize>, _>>()?;
     let figures = match (&*name, &numbers[..]) {
         ("lone", &[port, count]) => latency::lone(port, &record, count)?,
-        ("paced", &[port, rate, seconds]) => latency::paced(port, &record, rate, seconds)?,
+        ("paced", &[port, rate, seconds]) => paced::appends(port, &record, rate, seconds)?,
         ("watchers", &[port, watchers, writes]) => {
             latency::watchers(port, &record, watchers, writes)?
         }

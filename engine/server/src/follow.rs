@@ -14,7 +14,7 @@ use topics_protocol::{ApiError, Consistency, Seq, WatchOptions};
 use topics_store::{Listener, Page, Read, ReadError, Ticket};
 
 use crate::caller::Caller;
-use crate::render::{self, Parts};
+use crate::render::{Parts, RecordList};
 
 /// How soon a topic that could not be read is tried again.
 const RETRY: Duration = Duration::from_secs(5);
@@ -149,10 +149,8 @@ impl Follower {
             meta: options.include_meta,
             tag: options.include_tags,
         };
-        let mut records = br#"{"records":["#.to_vec();
-        let page = store.read(&topic, read, |seq, ts, record| {
-            render::put_record(&mut records, parts, seq, ts, record);
-        });
+        let mut records = RecordList::new(parts);
+        let page = store.read(&topic, read, |seq, ts, record| records.push(seq, ts, record));
 
         let mut needs_sync = false;
         let (notices, wait) = match page {
@@ -200,12 +198,12 @@ fn object(fields: &Value) -> Vec<u8> {
 }
 
 impl Followed {
-    /// Moves the cursor over a page. `records` is an open object that holds them in an open list.
+    /// Moves the cursor over a page.
     fn tell(
         &mut self,
         topic: &str,
         page: &Page,
-        mut records: Vec<u8>,
+        records: RecordList,
     ) -> Vec<(Notice, Option<Seq>)> {
         let (mut notices, mut from_seq) = (Vec::new(), self.cursor);
         let Page { next_cursor: to_seq, head_seq, .. } = *page;
@@ -216,7 +214,7 @@ impl Followed {
             notices.push((Notice::Tombstone(object(&fields)), Some(from_seq)));
         }
         if page.records > 0 {
-            render::close_list(&mut records);
+            let mut records = records.close();
             // Writing into memory cannot fail, and a topic's name needs no escapes.
             let _ = write!(
                 records,

@@ -5,12 +5,12 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::{Instant, sleep_until};
 use topics_protocol::{DiffRequest, Seq, Tombstone, Window};
-use topics_store::{Clock, Page, Read, ReadError, Record, SystemClock};
+use topics_store::{Clock, Page, Read, ReadError, SystemClock};
 
 use crate::access::Scope;
 use crate::caller::Caller;
 use crate::openapi::Operation;
-use crate::render::{self, Parts};
+use crate::render::{Parts, RecordList};
 use crate::reply::Outcome;
 use crate::request::Call;
 use crate::shapes::WithRecords;
@@ -61,10 +61,9 @@ async fn diff(mut call: Call) -> Outcome {
         (read.cursor, window.from_ts, window.last) = (listener.cursor(), None, None);
     }
 
-    let mut body = br#"{"records":["#.to_vec();
     let parts = Parts { data: true, meta: request.include_meta(), tag: request.include_tags() };
-    let put = |seq, ts, record: Record<'_>| render::put_record(&mut body, parts, seq, ts, record);
-    let page = poll(&call, topic, (read, window), request.wait(), put).await;
+    let mut records = RecordList::new(parts);
+    let page = poll(&call, topic, (read, window), request.wait(), &mut records).await;
     let page = page.map_err(|error| call.read_failure(topic, error))?;
     // The grant may have gone during the wait.
     call.grant.require_in(Scope::Read, topic, request.group.as_deref())?;
@@ -72,7 +71,7 @@ async fn diff(mut call: Call) -> Outcome {
         listener.reach(page.next_cursor);
         call.store.expect_back(topic, listener);
     }
-    render::close_list(&mut body);
+    let body = records.close();
     let Page { next_cursor: next_from_seq, head_seq, earliest_seq, tombstone, lag, .. } = page;
     let caught_up = page.caught_up();
     let rest =
@@ -87,7 +86,7 @@ async fn poll(
     topic: &str,
     (mut read, mut window): (Read<'_>, Window),
     wait: Duration,
-    mut put: impl FnMut(Seq, u64, Record<'_>),
+    records: &mut RecordList,
 ) -> Result<Page, ReadError> {
     let deadline = Instant::now() + wait;
     loop {
@@ -100,7 +99,7 @@ async fn poll(
         } else {
             read.through = None;
         }
-        let mut page = caller.store.read(topic, read, &mut put)?;
+        let mut page = caller.store.read(topic, read, |seq, ts, record| records.push(seq, ts, record))?;
         let is_over = is_closed && page.caught_up() || Instant::now() >= deadline;
         if page.records > 0 || page.tombstone.is_some() || is_over {
             return Ok(page);

@@ -101,7 +101,8 @@ impl DataReader {
         Ok(block)
     }
 
-    /// Gives `visit` each block of `source` that reaches above `cursor`, until it returns false.
+    /// Gives `visit` each block of `source` that reaches above `cursor`, until it returns false. Only
+    /// the block where it stops stays cached, so that a scan pushes nothing out, and reuses warm memory.
     pub fn visit(
         &self,
         source: &Source,
@@ -115,9 +116,16 @@ impl DataReader {
         let index = self.index(extent)?;
         let first = index.blocks.partition_point(|(span, _)| span.last_seq <= cursor);
         for &(span, piece) in &index.blocks[first..] {
-            if !visit(&self.block(extent, span, piece)?) {
+            let cached = self.cached_block(extent, piece);
+            let read = || self.read(extent, span, piece).map(|bytes| Block { span, bytes });
+            let (was_cached, block) = (cached.is_some(), cached.map_or_else(read, Ok)?);
+            if !visit(&block) {
+                if !was_cached {
+                    self.cache.insert(key(extent, piece), Cached::Block(block));
+                }
                 return Ok(false);
             }
+            self.cache.remove(&key(extent, piece));
         }
         Ok(true)
     }

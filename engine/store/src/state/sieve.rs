@@ -45,6 +45,7 @@ impl Seqs {
     }
 
     /// Whether all the seqs above `cursor`, up to `through`, are here.
+    #[inline]
     pub fn cover(&self, cursor: Seq, through: Seq) -> bool {
         through <= cursor || self.0.contains_range(cursor.next().0..=through.0)
     }
