@@ -24,6 +24,11 @@ need_apt() {
     DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+need_rust() {
+  command -v cargo >/dev/null || die "Rust 1.95 or later is needed; see https://rustup.rs"
+  need_apt cc:build-essential
+}
+
 # need_unpacked PACKAGE: puts a Debian package's programs on the PATH. Installing it would start a server.
 need_unpacked() {
   local prefix=$TOOLS_DIR/$1
@@ -41,7 +46,8 @@ need_conda() {
   export PATH=$prefix/bin:$PATH
   [ "$(cat "$prefix/installed" 2>/dev/null)" != "$*" ] || return 0
   if ! command -v micromamba >/dev/null; then
-    echo "micromamba is needed to install $*; see https://mamba.readthedocs.io" >&2
+    echo "micromamba is needed to install $*. Get it with:  bash <(curl -L https://micro.mamba.pm)" >&2
+    echo "or another way from https://mamba.readthedocs.io, and run this again in a new shell." >&2
     return 1
   fi
   rm -rf "$prefix"
