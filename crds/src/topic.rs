@@ -159,7 +159,7 @@ impl TopicSpec {
     }
 
     /// The whole config, so that a line removed from the manifest removes its setting.
-    pub fn to_config(&self, name: &str) -> Result<TopicConfig, SpecError> {
+    pub(crate) fn to_config(&self, name: &str) -> Result<TopicConfig, SpecError> {
         let Retention { ttl, cap_records, cap_bytes, discard } =
             self.retention.clone().unwrap_or_default();
         let mut config = TopicConfig::of(self.durability.unwrap_or(Durability::Fsync));

@@ -1,33 +1,22 @@
 use std::fmt::Debug;
-use std::sync::Arc;
-use std::time::Duration;
 
-use futures::{Stream, StreamExt};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Namespace;
-use kube::api::{ListParams, PostParams};
-use kube::runtime::controller::{self, Action};
+use kube::api::ListParams;
 use kube::runtime::events::{Event, EventType, Recorder};
-use kube::runtime::watcher;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 use tokio::sync::watch;
+use topics_crds::Topic;
 
 use crate::metrics::Caches;
-use crate::names::{self, MANAGED_BY, MANAGER};
+use crate::names::{self, MANAGER};
 use crate::policy::Policies;
 use crate::retention::Retention;
 use crate::seen::Seen;
 use crate::settings::Settings;
-use crate::status::{Phase, Verdict};
 use crate::trust::Trust;
-
-/// How often a healthy object is checked for drift.
-pub const RESYNC: Duration = Duration::from_secs(30);
-/// How soon an object that is waiting for something is looked at again.
-pub const RETRY: Duration = Duration::from_secs(3);
 
 pub trait Object:
     Resource<DynamicType = (), Scope = NamespaceResourceScope>
@@ -57,39 +46,6 @@ pub struct Context {
     pub policies: Policies,
     pub retention: Retention,
     pub caches: watch::Sender<Caches>,
-}
-
-/// The object of this name, made from `make` if there is none. It never changes one that exists.
-pub async fn get_or_create<K: Object>(
-    api: &Api<K>,
-    name: &str,
-    make: impl FnOnce() -> anyhow::Result<Value>,
-) -> anyhow::Result<K> {
-    if let Some(found) = api.get_opt(name).await? {
-        return Ok(found);
-    }
-    let parameters = PostParams { field_manager: Some(MANAGER.into()), dry_run: false };
-    match api.create(&parameters, &serde_json::from_value(make()?)?).await {
-        Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(api.get(name).await?),
-        created => Ok(created?),
-    }
-}
-
-/// Stalls on an object that only has the name of one of ours.
-pub fn check_ours<K: Object>(object: &K) -> Result<(), Verdict> {
-    if is_ours(object) {
-        return Ok(());
-    }
-    let message = format!(
-        "{} {} exists and is not the operator's; rename one",
-        K::kind(&()),
-        object.name_any()
-    );
-    Err(Phase::Stalled.because("NameTaken", message))
-}
-
-pub fn is_ours(object: &impl Object) -> bool {
-    object.labels().get(MANAGED_BY).is_some_and(|manager| manager == MANAGER)
 }
 
 impl Context {
@@ -145,6 +101,10 @@ impl Context {
         self.trust.engines().at(&names::engine_url(namespace, name))
     }
 
+    pub fn engine_of(&self, topic: &Topic) -> topics_protocol::client::Client {
+        self.engine(&topic.namespace().unwrap_or_default(), topic.spec.engine_name())
+    }
+
     /// Events are a courtesy, so a failure to write one fails nothing.
     pub async fn event(
         &self,
@@ -168,33 +128,4 @@ impl Context {
             tracing::warn!(%error, "cannot record an event");
         }
     }
-}
-
-pub fn retry_later<K: Resource<DynamicType = ()>>(
-    object: Arc<K>,
-    error: &kube::Error,
-    _: Arc<Context>,
-) -> Action {
-    let (kind, namespace, name) = (K::kind(&()), object.namespace(), object.name_any());
-    tracing::warn!(%kind, namespace, name, %error, "cannot write to the object");
-    Action::requeue(RETRY)
-}
-
-/// Runs a controller, logging what its watches run into. They retry by themselves.
-pub async fn drive<T>(
-    controller: impl Stream<Item = Result<T, controller::Error<kube::Error, watcher::Error>>>,
-) {
-    let mut outcomes = std::pin::pin!(controller);
-    while let Some(outcome) = outcomes.next().await {
-        if let Err(controller::Error::QueueError(error)) = outcome {
-            tracing::warn!(%error, "a watch failed");
-        }
-    }
-}
-
-/// One item for each change, to have a controller look at everything again.
-pub fn changes<T: Send + Sync>(of: &watch::Sender<T>) -> impl Stream<Item = ()> + use<T> {
-    futures::stream::unfold(of.subscribe(), async |mut it| {
-        it.changed().await.ok().map(|()| ((), it))
-    })
 }

@@ -8,7 +8,8 @@ use kube_lease_manager::LeaseManagerBuilder;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use topics_service::Stop;
 
-use crate::context::{Context, RETRY};
+use crate::context::Context;
+use crate::controller::RETRY;
 
 const LEASE_SECONDS: u64 = 15;
 /// It is renewed this long before it ends.

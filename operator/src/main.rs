@@ -1,10 +1,12 @@
 //! The topics operator: turns Topics into running engines, and injects the sidecar.
 
 mod context;
+mod controller;
 mod engine;
 mod leader;
 mod metrics;
 mod names;
+mod owned;
 mod policy;
 mod retention;
 mod seen;

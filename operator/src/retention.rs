@@ -14,9 +14,10 @@ use kube::{Api, ResourceExt};
 use tokio::sync::watch;
 use topics_crds::{APPROVE, PolicyDetails, RetentionPolicy, Terms, Topic};
 
-use crate::context::{Context, RETRY, drive, retry_later};
+use crate::context::Context;
+use crate::controller::{RETRY, drive, retry_later};
 use crate::seen::Seen;
-use crate::status::{Phase, Verdict};
+use crate::status::{Phase, Verdict, reason};
 
 type Labels = BTreeMap<String, String>;
 type Policy = Seen<RetentionPolicy>;
@@ -132,7 +133,7 @@ async fn reconcile(policy: Arc<Policy>, context: Arc<Context>) -> kube::Result<A
     let mut held = Vec::new();
     let verdict = match terms(&policy) {
         Err(problem) => {
-            Phase::Stalled.because("InvalidSpec", format!("it has no effect: {problem}"))
+            Phase::Stalled.because(reason::INVALID_SPEC, format!("it has no effect: {problem}"))
         }
         Ok(terms) => {
             let topics = context.list_everywhere::<Seen<Topic>>(&ListParams::default()).await?;
@@ -164,5 +165,5 @@ fn verdict(terms: &Terms, held: &[String]) -> Verdict {
     let message = format!(
         "it is held on {count} Topics, such as {first}, whose status gives the cost. To approve it for all, set its annotation {APPROVE}: {token}"
     );
-    Phase::Stalled.because("ChangeHeld", message)
+    Phase::Stalled.because(reason::CHANGE_HELD, message)
 }

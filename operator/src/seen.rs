@@ -9,7 +9,7 @@ use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, json};
 
-use crate::status::{Phase, Verdict};
+use crate::status::{Phase, Verdict, reason};
 
 /// An object, less any field of its spec that cannot be read.
 #[derive(Clone, Debug)]
@@ -23,8 +23,8 @@ impl<K: Resource> Seen<K> {
     pub fn check(&self) -> Result<(), Verdict> {
         match &self.problem {
             _ if self.is_paused() => Err(Phase::Paused
-                .because("Paused", format!("remove the annotation {PAUSED} to resume"))),
-            Some(problem) => Err(Phase::Stalled.because("InvalidSpec", problem)),
+                .because(reason::PAUSED, format!("remove the annotation {PAUSED} to resume"))),
+            Some(problem) => Err(Phase::Stalled.because(reason::INVALID_SPEC, problem)),
             None => Ok(()),
         }
     }

@@ -14,8 +14,9 @@ use tokio::time::timeout;
 use topics_crds::{Topic, TopicEngine};
 use topics_service::tls;
 
-use crate::context::{Object, get_or_create};
+use crate::context::Object;
 use crate::names;
+use crate::owned::get_or_create;
 
 const NAME: &str = "helm-test";
 /// Inside Helm's own five minutes.

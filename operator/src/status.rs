@@ -11,7 +11,16 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use topics_crds::Status;
 
-use crate::context::{Context, RESYNC, RETRY};
+use crate::context::Context;
+use crate::controller::{RESYNC, RETRY};
+
+/// The reasons that more than one module gives, or acts on.
+pub mod reason {
+    pub const PAUSED: &str = "Paused";
+    pub const INVALID_SPEC: &str = "InvalidSpec";
+    pub const ENGINE_UNAVAILABLE: &str = "EngineUnavailable";
+    pub const CHANGE_HELD: &str = "ChangeHeld";
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Phase {
@@ -90,7 +99,8 @@ impl Context {
         api: Api<K>,
         object: &K,
         before: Option<&Status<D>>,
-        (verdict, details): (Verdict, D),
+        verdict: Verdict,
+        details: D,
     ) -> kube::Result<Action> {
         let before = before.cloned().unwrap_or_default();
         let generation = object.meta().generation.unwrap_or_default();

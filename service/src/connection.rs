@@ -52,7 +52,7 @@ pub(crate) async fn converse<Io>(
         () = stop.requested() => return,
     };
     let Ok(Ok((io, certified))) = opened else { return };
-    let lane = express::converse(io, &express, certified.is_some(), (&stop, idle_timeout));
+    let lane = express::serve_until_other(io, &express, certified.is_some(), &stop, idle_timeout);
     let Some(io) = lane.await else { return };
     let mut builder = Builder::new(TokioExecutor::new());
     builder

@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
-use crate::{ApiError, ErrorCode, ErrorEnvelope, TopicConfig, TopicState};
+use crate::{ApiError, ErrorCode, ErrorEnvelope, MAX_PAGE_SIZE, TopicConfig, TopicState};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Longer than the longest long-poll.
@@ -110,7 +110,7 @@ impl<Connector: Connect + Clone + Send + Sync + 'static> Client<Connector> {
     ) -> Result<Vec<T>, ClientError> {
         let (mut items, mut cursor) = (Vec::new(), String::new());
         loop {
-            let path = format!("{path}&page_size=1000&cursor={}", escape(&cursor));
+            let path = format!("{path}&page_size={MAX_PAGE_SIZE}&cursor={}", escape(&cursor));
             let mut page: Value = self.call(Method::GET, &path, None::<&()>).await?;
             let listed = page.get_mut(field).map(Value::take).unwrap_or_default();
             let unreadable = |error: serde_json::Error| ClientError::Transport {

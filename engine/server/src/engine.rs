@@ -100,7 +100,7 @@ impl Engine {
         app.is_unclean_start.store(block_in_place(|| files::mark_running(data_dir)), Relaxed);
         let workers = Workers::start(store.clone()).context("cannot start the store's threads")?;
 
-        tokio::spawn(store.clone().relay());
+        tokio::spawn(store.clone().wake_tickets());
         let prepared = block_in_place(|| prepare(&store));
         if prepared.is_ok() {
             app.store.get_or_init(|| store.clone());

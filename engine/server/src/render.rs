@@ -66,7 +66,8 @@ struct Stamp {
 
 impl RecordList {
     pub fn new(parts: Parts) -> Self {
-        let stamp = Stamp { tens_and_ts: None, text: [0; STAMP_BYTES], length: 0, last_digit_at: 0 };
+        let stamp =
+            Stamp { tens_and_ts: None, text: [0; STAMP_BYTES], length: 0, last_digit_at: 0 };
         RecordList { body: br#"{"records":["#.to_vec(), parts, stamp }
     }
 

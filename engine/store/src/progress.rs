@@ -1,12 +1,14 @@
 //! How callers wait. The store publishes; dropping a waiting future undoes nothing.
 
 use std::pin::pin;
+use std::sync::Arc;
 
 use futures::future::select;
 use tokio::sync::watch;
 
-use crate::StorageError;
 use crate::log::Position;
+use crate::state::State;
+use crate::{StorageError, Store};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Progress {
@@ -65,6 +67,43 @@ impl Ticket {
         let reached = progress.wait_for(|progress| milestone.outcome(progress).is_some()).await;
         let outcome = reached.ok().and_then(|progress| milestone.outcome(&progress));
         outcome.unwrap_or(Err(StorageError::Closed))
+    }
+}
+
+impl Store {
+    pub(crate) fn ticket(&self, milestone: Milestone) -> Ticket {
+        Ticket::new(milestone, self.relayed.get().unwrap_or(&self.progress))
+    }
+
+    /// Spawn this, to have tickets woken from inside the runtime. A sync then crosses threads once,
+    /// where it would cross for each waiter and, on a shared core, switch to it and back.
+    pub async fn wake_tickets(self: Arc<Self>) {
+        let (mut progress, relayed) =
+            (self.progress.subscribe(), self.relayed.get_or_init(Default::default));
+        loop {
+            relayed.send_replace(progress.borrow_and_update().clone());
+            if progress.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// A ticket for all that has been logged so far.
+    pub(crate) fn sync_ticket(&self, state: &mut State) -> Ticket {
+        let position = state.log.want_sync();
+        match position > state.log.synced {
+            true => self.ticket(Milestone::Synced(position)),
+            false => Ticket::DUE,
+        }
+    }
+
+    /// Due when all that any reader has seen so far is synced.
+    pub fn synced(&self) -> Ticket {
+        self.sync_ticket(&mut self.lock())
+    }
+
+    pub(crate) fn ticket_at(&self, position: Option<Position>) -> Ticket {
+        position.map_or(Ticket::DUE, |position| self.ticket(Milestone::Synced(position)))
     }
 }
 

@@ -7,10 +7,10 @@ use tokio::sync::watch;
 
 use crate::data::{DataFile, DataReader, Files};
 use crate::log::{LogWriter, StoreId, Urgency};
-use crate::progress::{Milestone, Progress};
+use crate::progress::Progress;
 use crate::state::{Access, Miss, State, TopicId};
 use crate::steps::{Erasure, Scrub};
-use crate::{Clock, Disk, Options, StorageError, Ticket};
+use crate::{Clock, Disk, Options, StorageError};
 
 /// How often a caller drops the lock to read what eviction needs, before it reads under the lock.
 /// Each of its three goals needs at most two indexes and two blocks, unless writers move the cut.
@@ -41,7 +41,7 @@ pub struct Store {
     pub(crate) clock: Arc<dyn Clock>,
     pub(crate) reader: DataReader,
     pub(crate) progress: watch::Sender<Progress>,
-    /// A copy of `progress`, once [`Store::relay`] runs.
+    /// A copy of `progress`, once [`Store::wake_tickets`] runs.
     pub(crate) relayed: OnceLock<watch::Sender<Progress>>,
     pub(crate) signals: Signals,
 }
@@ -139,37 +139,6 @@ impl Store {
             next = last.next();
             ids.into_iter().for_each(|id| visit(&mut state, id));
         }
-    }
-
-    pub(crate) fn ticket(&self, milestone: Milestone) -> Ticket {
-        Ticket::new(milestone, self.relayed.get().unwrap_or(&self.progress))
-    }
-
-    /// Spawn this, to have tickets woken from inside the runtime. A sync then crosses threads once,
-    /// where it would cross for each waiter and, on a shared core, switch to it and back.
-    pub async fn relay(self: Arc<Self>) {
-        let (mut progress, relayed) =
-            (self.progress.subscribe(), self.relayed.get_or_init(Default::default));
-        loop {
-            relayed.send_replace(progress.borrow_and_update().clone());
-            if progress.changed().await.is_err() {
-                return;
-            }
-        }
-    }
-
-    /// A ticket for all that has been logged so far.
-    pub(crate) fn sync_ticket(&self, state: &mut State) -> Ticket {
-        let position = state.log.want_sync();
-        match position > state.log.synced {
-            true => self.ticket(Milestone::Synced(position)),
-            false => Ticket::DUE,
-        }
-    }
-
-    /// Due when all that any reader has seen so far is synced.
-    pub fn synced(&self) -> Ticket {
-        self.sync_ticket(&mut self.lock())
     }
 
     /// Stops all writing for good. What a failed write or sync left on disk is unknown, so it is

@@ -5,8 +5,8 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use topics_crds::{Size, TopicEngine, TopicEngineSpec};
 
-use crate::context::is_ours;
 use crate::names;
+use crate::owned::is_ours;
 use crate::status::{Phase, Verdict};
 
 pub struct Wanted {

@@ -29,13 +29,13 @@ use topics_protocol::volume::VolumeState;
 
 pub use self::health::is_down;
 use self::storage::Storage;
-use crate::context::{
-    Context, Object, Scope, check_ours, drive, get_or_create, is_ours, retry_later,
-};
+use crate::context::{Context, Object, Scope};
+use crate::controller::{drive, retry_later};
 use crate::names::{self, DIRECTORY, MANAGED_BY, MANAGER};
+use crate::owned::{check_ours, get_or_create, is_ours};
 use crate::policy::compose::open_prefixes;
 use crate::seen::Seen;
-use crate::status::{Phase, Verdict};
+use crate::status::{Phase, Verdict, reason};
 
 const CONCURRENCY: u16 = 8;
 const ENGINE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -64,7 +64,7 @@ async fn reconcile(engine: Arc<Seen<TopicEngine>>, context: Arc<Context>) -> kub
     }
     let (api, is_starting) =
         (context.api(&engine.namespace().unwrap_or_default()), verdict.reason == health::STARTING);
-    let action = context.report(api, &*engine, engine.status.as_ref(), (verdict, details)).await?;
+    let action = context.report(api, &*engine, engine.status.as_ref(), verdict, details).await?;
     Ok(if is_starting { Action::requeue(WHILE_STARTING) } else { action })
 }
 
@@ -78,7 +78,7 @@ async fn converge(
         (engine.namespace().unwrap_or_default(), names::of_engine(&engine.name_any()));
     let spec = engine.spec.clone().or(context.settings.engine_defaults.clone());
     let wanted = spec.check_schedule().and_then(|()| claim::Wanted::of(engine, &spec));
-    let wanted = wanted.map_err(|problem| Phase::Stalled.because("InvalidSpec", problem))?;
+    let wanted = wanted.map_err(|problem| Phase::Stalled.because(reason::INVALID_SPEC, problem))?;
     let client = context.engine(&namespace, &engine.name_any());
     let volume =
         timeout(ENGINE_TIMEOUT, client.call::<VolumeState>(Method::GET, "/v0/volume", None::<&()>))

@@ -16,8 +16,9 @@ use super::health::{
     CLAIM_UNBOUND, CLASS_MISSING, MOVING, RESTORE_FAILED, RESTORING, STARTING, UNSCHEDULABLE,
 };
 use super::recovery::{self, Decision, Known};
-use crate::context::{Context, get_or_create, is_ours};
+use crate::context::Context;
 use crate::names;
+use crate::owned::{get_or_create, is_ours};
 use crate::status::{Phase, Verdict};
 
 pub struct Storage<'a> {

@@ -7,8 +7,9 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
-use crate::context::{Context, check_ours, get_or_create};
+use crate::context::Context;
 use crate::names::{MANAGED_BY, MANAGER, STORES};
+use crate::owned::{check_ours, get_or_create};
 
 impl Context {
     /// Each store's id, by its engine's name.

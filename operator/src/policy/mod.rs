@@ -20,7 +20,8 @@ use tokio::time::timeout;
 use topics_crds::{Topic, TopicEngine};
 use topics_protocol::policy::{Policy, digest};
 
-use crate::context::{Context, RESYNC, Scope, changes, drive, retry_later};
+use crate::context::{Context, Scope};
+use crate::controller::{RESYNC, changes, drive, retry_later};
 use crate::seen::Seen;
 
 type Engine = Seen<TopicEngine>;

@@ -12,7 +12,8 @@ use serde_json::json;
 use tokio::time::timeout;
 use topics_crds::{DeletionPolicy, Topic, TopicEngine};
 
-use crate::context::{Context, RETRY};
+use crate::context::Context;
+use crate::controller::RETRY;
 use crate::engine::is_down;
 use crate::seen::Seen;
 
@@ -73,15 +74,15 @@ async fn delete_records(topic: &Seen<Topic>, context: &Context) -> kube::Result<
     let definition = Api::<CustomResourceDefinition>::all(context.client.clone())
         .get_metadata_opt(Topic::crd_name())
         .await?;
-    // A cache may still show an object that has gone, and whose name has been declared again.
-    let live = context.api::<Seen<Topic>>(&namespace).get_opt(&name).await?;
-    if definition.is_none_or(|it| it.metadata.deletion_timestamp.is_some())
-        || live.is_none_or(|it| it.resource_version() != topic.resource_version())
-    {
+    if definition.is_none_or(|it| it.metadata.deletion_timestamp.is_some()) {
         return Ok(true);
     }
-    let (client, path) =
-        (context.engine(&namespace, topic.spec.engine_name()), format!("/v0/topics/{name}"));
+    // A cache may still show an object that has gone, and whose name has been declared again.
+    let live = context.api::<Seen<Topic>>(&namespace).get_opt(&name).await?;
+    if live.is_none_or(|it| it.resource_version() != topic.resource_version()) {
+        return Ok(false);
+    }
+    let (client, path) = (context.engine_of(topic), format!("/v0/topics/{name}"));
     // It may be up, with a store that is not its own.
     let engine =
         context.api::<Seen<TopicEngine>>(&namespace).get_opt(topic.spec.engine_name()).await?;

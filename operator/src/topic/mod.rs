@@ -1,6 +1,7 @@
 //! The Topic controller: applies each Topic's spec to its engine, and reads it back.
 
 mod apply;
+mod ceilings;
 mod deletion;
 mod hold;
 mod neighbours;
@@ -23,12 +24,15 @@ use topics_protocol::ErrorCode;
 use topics_protocol::client::ClientError;
 
 use self::apply::{Applied, apply, read};
+use self::ceilings::impose_ceilings;
 pub use self::plan::preview;
-use self::plan::{Wanted, impose_ceilings, plan};
-use crate::context::{Context, RESYNC, Scope, changes, drive, get_or_create, retry_later};
+use self::plan::{Wanted, plan};
+use crate::context::{Context, Scope};
+use crate::controller::{RESYNC, changes, drive, retry_later};
 use crate::engine::is_down;
+use crate::owned::get_or_create;
 use crate::seen::Seen;
-use crate::status::{Phase, Verdict};
+use crate::status::{Phase, Verdict, reason};
 
 const ENGINE_MISSING: &str = "EngineMissing";
 const ENGINE_NOT_READY: &str = "EngineNotReady";
@@ -68,15 +72,15 @@ async fn reconcile(topic: Arc<Seen<Topic>>, context: Arc<Context>) -> kube::Resu
     // What cannot be looked at now stays as it was last seen.
     let mut details = topic.status.clone().unwrap_or_default().details;
     let verdict = converge(&topic, &context, &mut details).await.unwrap_or_else(Verdict::from);
-    if matches!(&*verdict.reason, "Paused" | "InvalidSpec" | REFUSED) {
+    if matches!(&*verdict.reason, reason::PAUSED | reason::INVALID_SPEC | REFUSED) {
         details.hold = None;
         if let Ok(Err(error)) = timeout(ENGINE_TIMEOUT, impose_ceilings(&context, &topic)).await {
             tracing::warn!(name = topic.name_any(), %error, "cannot impose the approved ceilings");
         }
     }
-    let (api, awaits_engine) =
-        (context.api(&topic.namespace().unwrap_or_default()), verdict.reason == ENGINE_NOT_READY);
-    let action = context.report(api, &*topic, topic.status.as_ref(), (verdict, details)).await?;
+    let api = context.api(&topic.namespace().unwrap_or_default());
+    let awaits_engine = verdict.reason == ENGINE_NOT_READY;
+    let action = context.report(api, &*topic, topic.status.as_ref(), verdict, details).await?;
     // Its engine's next status brings it back sooner.
     Ok(if awaits_engine { Action::requeue(RESYNC) } else { action })
 }
@@ -99,7 +103,7 @@ async fn converge(
     }
     let policies = context.covering(topic, None).await?;
     let unavailable = |cause: String| match status.is("Ready") {
-        true => Phase::Reconciling.because("EngineUnavailable", cause),
+        true => Phase::Reconciling.because(reason::ENGINE_UNAVAILABLE, cause),
         false => held_up_by(engine_name, &status),
     };
     let applied = match timeout(
@@ -114,7 +118,11 @@ async fn converge(
             )));
         }
         Ok(Ok(applied)) => applied,
-        Ok(Err(error)) => return Ok(refusal(error.downcast()?).unwrap_or_else(unavailable)),
+        Ok(Err(error)) => {
+            // A verdict, or an error from Kubernetes, ends the reconcile here.
+            let error: ClientError = error.downcast()?;
+            return Ok(judge(error, unavailable));
+        }
     };
     match applied {
         Applied::TargetMissing(target) => {
@@ -128,7 +136,7 @@ async fn converge(
         Applied::Already => {}
     }
     if let Some(hold) = &details.hold {
-        return Ok(Phase::Stalled.because("ChangeHeld", hold::message(hold)));
+        return Ok(Phase::Stalled.because(reason::CHANGE_HELD, hold::message(hold)));
     }
     if let Err(cause) = context.policies.until_in_force(topic).await {
         return Ok(Phase::Reconciling.because(
@@ -149,7 +157,7 @@ async fn enforce(
     details: &mut TopicDetails,
 ) -> Result<Applied> {
     let (name, wanted) = (topic.name_any(), Wanted::of(topic, policies)?);
-    let client = context.engine(&topic.namespace().unwrap_or_default(), topic.spec.engine_name());
+    let client = context.engine_of(topic);
     let found = read(&client, &name).await?;
     if found.state.is_none() {
         neighbours::check_not_retained(topic, context, engines).await?;
@@ -168,20 +176,20 @@ async fn enforce(
     Ok(applied)
 }
 
-/// The verdict, unless the engine is only unavailable.
-fn refusal(error: ClientError) -> Result<Verdict, String> {
-    let ClientError::Api(error) = error else { return Err(error.to_string()) };
+/// Tells an engine that refuses from one that is only unavailable.
+fn judge(error: ClientError, unavailable: impl FnOnce(String) -> Verdict) -> Verdict {
+    let ClientError::Api(error) = error else { return unavailable(error.to_string()) };
     let detail = error.detail.clone().unwrap_or_default();
     match error.code.status().as_u16() {
         _ if error.code == ErrorCode::RouterCycle => {
             let cycle = detail["cycle"].as_array().into_iter().flatten();
-            Ok(neighbours::route_cycle_of(&Vec::from_iter(cycle.filter_map(|it| it.as_str()))))
+            neighbours::route_cycle_of(&Vec::from_iter(cycle.filter_map(|it| it.as_str())))
         }
         409 if detail["would_drop"].is_object() => {
-            Ok(Phase::Reconciling.because("Repricing", "the change's cost grew as it was made"))
+            Phase::Reconciling.because("Repricing", "the change's cost grew as it was made")
         }
-        400 | 409 | 429 | 507 => Ok(Phase::Stalled.because(REFUSED, error.message)),
-        _ => Err(error.message),
+        400 | 409 | 429 | 507 => Phase::Stalled.because(REFUSED, error.message),
+        _ => unavailable(error.message),
     }
 }
 

@@ -9,7 +9,7 @@ use crate::context::Context;
 use crate::engine::is_down;
 use crate::names;
 use crate::seen::Seen;
-use crate::status::{Phase, Verdict};
+use crate::status::{Phase, Verdict, reason};
 
 const RETAINED: &str = "RetainedElsewhere";
 
@@ -43,7 +43,7 @@ pub async fn check_not_retained(
             if is_up { context.engine(&namespace, other).topic(&name).await.ok() } else { None };
         let unknown = || {
             Phase::Reconciling.because(
-                "EngineUnavailable",
+                reason::ENGINE_UNAVAILABLE,
                 format!("engine {other} is down, and may hold a topic of this name"),
             )
         };

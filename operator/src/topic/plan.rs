@@ -12,13 +12,14 @@ use topics_crds::{
     approves, govern, is_stricter,
 };
 use topics_protocol::client::{Client, ClientError};
-use topics_protocol::{TopicConfig, TopicType, WouldDrop};
+use topics_protocol::{TopicConfig, WouldDrop};
 
 use super::apply::{Found, read};
+use super::ceilings::approved_ceiling;
 use super::hold;
 use crate::context::Context;
 use crate::seen::Seen;
-use crate::status::{Phase, Verdict};
+use crate::status::{Phase, Verdict, reason};
 
 pub struct Wanted<'a> {
     topic: &'a Topic,
@@ -33,15 +34,15 @@ pub struct Plan {
     /// For a change that was found harmless, in case that stops being so.
     pub max_drop: Option<u64>,
     pub hold: Option<Hold>,
-    /// What goes with no hold.
+    /// What the change destroys, when it is not held.
     destroys: Option<String>,
 }
 
 impl<'a> Wanted<'a> {
     pub fn of(topic: &'a Topic, policies: &'a [Terms]) -> Result<Self, Verdict> {
         let declared = topic.spec.declare(&topic.name_any());
-        let mut declaration =
-            declared.map_err(|error| Phase::Stalled.because("InvalidSpec", error.to_string()))?;
+        let mut declaration = declared
+            .map_err(|error| Phase::Stalled.because(reason::INVALID_SPEC, error.to_string()))?;
         let origins = govern(&topic.spec, &mut declaration.config, policies);
         Ok(Wanted { topic, policies, declaration, origins })
     }
@@ -81,32 +82,6 @@ impl<'a> Wanted<'a> {
     }
 }
 
-fn approved_ceiling(policies: &[Terms], limit: Limit) -> u64 {
-    let ceilings = policies.iter().filter(|it| it.is_approved).map(|it| it.ceiling(limit));
-    ceilings.filter(|it| *it > 0).min().unwrap_or(0)
-}
-
-/// For a Topic that is paused or cannot be applied, which would otherwise be a veto.
-pub async fn impose_ceilings(context: &Context, topic: &Topic) -> Result<()> {
-    let (name, policies) = (topic.name_any(), context.covering(topic, None).await?);
-    let client = context.engine(&topic.namespace().unwrap_or_default(), topic.spec.engine_name());
-    if policies.iter().any(|it| it.is_approved)
-        && let Some(state) = client.topic(&name).await?.filter(|it| it.kind != TopicType::Events)
-    {
-        let mut config = state.config.clone();
-        for limit in Limit::ALL {
-            let ceiling = approved_ceiling(&policies, limit);
-            if is_stricter(ceiling, limit.get(&config)) {
-                limit.set(&mut config, ceiling);
-            }
-        }
-        if config != state.config {
-            client.put_topic(&name, &config).await?;
-        }
-    }
-    Ok(())
-}
-
 pub async fn plan(
     context: &Context,
     client: &Client,
@@ -125,18 +100,20 @@ pub async fn plan(
     };
     let DryRun { would_drop } =
         client.call(Method::PUT, &format!("/v0/topics/{name}?dry_run=true"), Some(to)).await?;
-    let (now, is_declared) =
-        (Timestamp::now(), |group: &str| wanted.declaration.groups.contains_key(group));
+    let now = Timestamp::now();
+    let is_declared = |group: &str| wanted.declaration.groups.contains_key(group);
     let groups = hold::counted(&found.groups, is_declared, now.as_millisecond() as u64);
     let Some(cost) = hold::cost(state, &groups, to, &would_drop) else {
-        return Ok(Plan {
-            max_drop: Some(hold::harmless(state, &groups).max(would_drop.records)),
-            destroys: (would_drop.records > 0).then(|| {
-                let (risks, records, count) = (hold::risks(&state.config, to).join(" and "), would_drop.records, state.count);
-                format!("{risks} would destroy {records} of {count} records, which no group is waiting for")
-            }),
-            ..plan
+        // Harmless, so it needs no approval.
+        let (records, count) = (would_drop.records, state.count);
+        let risks = hold::risks(&state.config, to).join(" and ");
+        plan.max_drop = Some(hold::harmless(state, &groups).max(records));
+        plan.destroys = (records > 0).then(|| {
+            format!(
+                "{risks} would destroy {records} of {count} records, which no group is waiting for"
+            )
         });
+        return Ok(plan);
     };
     let meanwhile = hold::meanwhile(&state.config, to, |limit| wanted.approved(limit));
     let token = hold::token(&topic.namespace().unwrap_or_default(), &name, &meanwhile, to);

@@ -11,7 +11,8 @@ use serde_json::json;
 use tokio::time::sleep;
 use topics_service::describe;
 
-use crate::context::{Context, RETRY};
+use crate::context::Context;
+use crate::controller::RETRY;
 
 pub async fn establish(context: &Context) {
     while let Err(error) = publish(context).await {

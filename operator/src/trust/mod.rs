@@ -22,7 +22,9 @@ use topics_service::{describe, tls};
 
 use self::authority::Authority;
 pub use self::bundle::establish;
-use crate::context::{Context, RESYNC, get_or_create};
+use crate::context::Context;
+use crate::controller::RESYNC;
+use crate::owned::get_or_create;
 use crate::settings::Settings;
 
 const READ_EVERY: Duration = Duration::from_secs(3);

@@ -10,8 +10,9 @@ use serde_json::{Value, json};
 
 use super::authority::{Authority, text};
 use super::rotation::{RENEW_AT, is_due, later};
-use crate::context::{Context, Object, check_ours, get_or_create};
+use crate::context::{Context, Object};
 use crate::names::{CA_CONFIG_MAP, CA_FILE, MANAGED_BY, MANAGER, TLS_SECRET};
+use crate::owned::{check_ours, get_or_create};
 
 /// A certificate lasts 11 to 12 months, so the operator can be away for half a year.
 const RENEW_AFTER: SignedDuration = SignedDuration::from_hours(120 * 24);

@@ -18,14 +18,8 @@ pub struct Head<'a> {
     pub authorization: Option<&'a [u8]>,
     pub idempotency_key: Option<&'a [u8]>,
     pub attempt: Option<&'a [u8]>,
-    /// Of the head, and of the body.
-    pub(super) sizes: (usize, usize),
-}
-
-impl Head<'_> {
-    pub fn body_bytes(&self) -> usize {
-        self.sizes.1
-    }
+    pub body_bytes: usize,
+    pub(super) head_bytes: usize,
 }
 
 pub(super) enum Parsed<'a> {
@@ -44,8 +38,8 @@ pub(super) fn parse(input: &[u8]) -> Parsed<'_> {
     match request.parse_with_uninit_headers(&input[..input.len().min(MAX_HEAD_BYTES)], &mut headers)
     {
         Ok(Status::Complete(head_bytes)) => match plain(&request, head_bytes) {
-            Some(head) if head_bytes + head.sizes.1 > input.len() => {
-                Parsed::Lacks(head_bytes + head.sizes.1 - input.len())
+            Some(head) if head_bytes + head.body_bytes > input.len() => {
+                Parsed::Lacks(head_bytes + head.body_bytes - input.len())
             }
             head => head.map_or(Parsed::Other, Parsed::Whole),
         },
@@ -72,13 +66,64 @@ fn plain<'a>(request: &Request<'_, 'a>, head_bytes: usize) -> Option<Head<'a>> {
             () if is("expect") || is("upgrade") || is("origin") => return None,
             () => continue,
         };
-        field.replace(value).is_none().then_some(())?;
+        let is_repeated = field.replace(value).is_some();
+        if is_repeated {
+            return None;
+        }
     }
     let digits =
         length.filter(|it| (1..=5).contains(&it.len()) && it.iter().all(u8::is_ascii_digit))?;
     let body_bytes = digits.iter().fold(0, |sum, digit| sum * 10 + usize::from(digit - b'0'));
     let is_json = matches!(media_type?.strip_prefix(b"application/json")?, [] | [b';', ..])
         && media_type?.is_ascii();
-    (head.target, head.sizes) = (request.path?, (head_bytes, body_bytes));
+    (head.target, head.head_bytes, head.body_bytes) = (request.path?, head_bytes, body_bytes);
     (request.version == Some(1) && is_json && body_bytes <= MAX_BODY_BYTES).then_some(head)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PLAIN: &str =
+        "POST /t HTTP/1.1\r\nContent-Type: application/json\r\nContent-Length: 2\r\n\r\n{}";
+
+    #[test]
+    fn a_plain_request_is_taken_once_it_is_whole() {
+        for cut in 0..PLAIN.len() {
+            assert!(matches!(parse(&PLAIN.as_bytes()[..cut]), Parsed::Lacks(1..)), "{cut}");
+        }
+        let twice = PLAIN.repeat(2);
+        let Parsed::Whole(head) = parse(twice.as_bytes()) else { panic!("not taken") };
+        assert_eq!((head.target, head.head_bytes, head.body_bytes), ("/t", PLAIN.len() - 2, 2));
+    }
+
+    #[test]
+    fn whatever_could_be_framed_or_answered_in_another_way_is_left_to_hyper() {
+        let long = format!("X: {}", "x".repeat(MAX_HEAD_BYTES));
+        let added = [
+            "Content-Length: 2",
+            "Transfer-Encoding: chunked",
+            "Content-Encoding: gzip",
+            "Connection: close",
+            "Expect: 100-continue",
+            "Upgrade: h2c",
+            "Origin: https://app.example",
+            "Authorization: a\r\nAuthorization: b",
+            " folded",
+            &long,
+        ];
+        let added = added.map(|line| PLAIN.replace("\r\n\r\n", &format!("\r\n{line}\r\n\r\n")));
+        let changed = [
+            ("POST", "PUT"),
+            ("1.1", "1.0"),
+            (": 2", ": +2"),
+            (": 2", ": 2, 2"),
+            (": 2", ": 32769"),
+            ("Content-Length", "Length"),
+            ("json", "json5"),
+        ];
+        for request in changed.map(|(old, new)| PLAIN.replace(old, new)).iter().chain(&added) {
+            assert!(matches!(parse(request.as_bytes()), Parsed::Other), "{request}");
+        }
+    }
 }

@@ -24,6 +24,12 @@ const READ_BYTES: usize = 4 << 10;
 /// How long the rest of a request may take. After that, hyper's limits and errors apply to it.
 const PATIENCE: Duration = Duration::from_millis(200);
 
+pub enum Answer {
+    /// A 200, whose JSON is in the buffer that was passed.
+    Json,
+    Other(Response),
+}
+
 pub trait Express: Clone + Send + Sync + 'static {
     /// What `admit` found out.
     type Admitted: Send;
@@ -31,13 +37,12 @@ pub trait Express: Clone + Send + Sync + 'static {
     /// `None` leaves the request to the router, so nothing may have been done.
     fn admit(&self, head: &Head<'_>, is_certified: bool) -> Option<Self::Admitted>;
 
-    /// Puts the JSON of a 200 in `json`, or else returns the whole response.
     fn answer(
         &self,
         admitted: Self::Admitted,
         body: Bytes,
         json: &mut Vec<u8>,
-    ) -> impl Future<Output = Option<Response>> + Send;
+    ) -> impl Future<Output = Answer> + Send;
 }
 
 /// For a server that has no such route.
@@ -48,17 +53,18 @@ impl Express for () {
         None
     }
 
-    async fn answer(&self, (): (), _: Bytes, _: &mut Vec<u8>) -> Option<Response> {
-        None
+    async fn answer(&self, (): (), _: Bytes, _: &mut Vec<u8>) -> Answer {
+        Answer::Json
     }
 }
 
-/// Returns the connection if it is to go on.
-pub(crate) async fn converse<Io: AsyncRead + AsyncWrite + Unpin>(
+/// Returns the connection for hyper, or `None` once it has ended.
+pub(crate) async fn serve_until_other<Io: AsyncRead + AsyncWrite + Unpin>(
     mut io: Io,
     express: &impl Express,
     is_certified: bool,
-    (stop, idle_timeout): (&Stop, Duration),
+    stop: &Stop,
+    idle_timeout: Duration,
 ) -> Option<Replay<Io>> {
     let (mut input, mut output, mut json) = (BytesMut::new(), Output::default(), Vec::new());
     let (mut stopped, mut idle, mut last_used) =
@@ -68,17 +74,25 @@ pub(crate) async fn converse<Io: AsyncRead + AsyncWrite + Unpin>(
             input.reserve(READ_BYTES);
             tokio::select! {
                 biased;
-                read = io.read_buf(&mut input) => read.is_ok_and(|count| count > 0).then_some(())?,
+                read = io.read_buf(&mut input) => if !matches!(read, Ok(1..)) {
+                    return None;
+                },
                 () = &mut stopped => return None,
                 // Moved only when it fires, since a timer is dear to set for each request.
-                () = &mut idle => idle.as_mut().reset(Some(last_used + idle_timeout).filter(|at| *at > Instant::now())?),
+                () = &mut idle => {
+                    if last_used.elapsed() >= idle_timeout {
+                        return None;
+                    }
+                    idle.as_mut().reset(last_used + idle_timeout);
+                }
             }
         }
         last_used = Instant::now();
         let admitted = loop {
             match head::parse(&input) {
                 Parsed::Whole(head) => {
-                    break express.admit(&head, is_certified).zip(Some(head.sizes));
+                    let admitted = express.admit(&head, is_certified);
+                    break admitted.map(|it| (it, head.head_bytes, head.body_bytes));
                 }
                 Parsed::Other => break None,
                 Parsed::Lacks(bytes) => input.reserve(bytes.clamp(READ_BYTES, MAX_REQUEST_BYTES)),
@@ -90,24 +104,26 @@ pub(crate) async fn converse<Io: AsyncRead + AsyncWrite + Unpin>(
                 break None;
             }
         };
-        let Some((admitted, (head_bytes, body_bytes))) = admitted else {
+        let Some((admitted, head_bytes, body_bytes)) = admitted else {
             return Some(Replay::new(input.freeze(), io));
         };
         input.advance(head_bytes);
         json.clear();
-        let response =
-            express.answer(admitted, input.split_to(body_bytes).freeze(), &mut json).await;
+        let answer = express.answer(admitted, input.split_to(body_bytes).freeze(), &mut json).await;
         let is_last = stop.is_requested();
-        match response {
-            None => output.put(
+        match answer {
+            Answer::Json => output.put(
                 b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\n",
                 &json,
                 last_used,
                 is_last,
             ),
-            Some(response) => Box::pin(output.put_response(response, is_last)).await?,
+            Answer::Other(response) => Box::pin(output.put_response(response, is_last)).await?,
         }
-        io.write_all(&output.bytes).await.and(io.flush().await).ok().filter(|()| !is_last)?;
+        io.write_all(&output.bytes).await.and(io.flush().await).ok()?;
+        if is_last {
+            return None;
+        }
     }
 }
 

@@ -99,7 +99,8 @@ async fn poll(
         } else {
             read.through = None;
         }
-        let mut page = caller.store.read(topic, read, |seq, ts, record| records.push(seq, ts, record))?;
+        let mut page =
+            caller.store.read(topic, read, |seq, ts, record| records.push(seq, ts, record))?;
         let is_over = is_closed && page.caught_up() || Instant::now() >= deadline;
         if page.records > 0 || page.tombstone.is_some() || is_over {
             return Ok(page);

@@ -1,16 +1,17 @@
-//! The usual append, round the router. Whatever would be refused before its body is read is left to
-//! the router, and from there on both ways run the same code.
+//! The usual append, round the router. A request with anything wrong in its head is left to the
+//! router, and from there on both ways run the same code.
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
+use axum::response::IntoResponse;
 use bytes::Bytes;
 use topics_protocol::relay::Attempt;
-use topics_service::express::{Express, Head};
+use topics_service::express::{Answer, Express, Head};
 
-use super::append::{AppendReply, Written, write};
+use super::append::AppendReply;
+use super::write::{Sent, write};
 use crate::access::Scope;
 use crate::admission::Counted;
 use crate::app::App;
@@ -46,42 +47,42 @@ impl Express for Appends {
             Some(value) => Some(str::from_utf8(value).ok()?.parse().ok()?),
             None => None,
         };
-        let (started, topic, key) =
-            (Instant::now(), topic.into(), head.idempotency_key.map(Vec::from));
-        (head.body_bytes() as u64 <= self.0.settings.limits.max_body_bytes).then_some(Admitted {
+        if head.body_bytes as u64 > self.0.settings.limits.max_body_bytes {
+            return None;
+        }
+        let (started, key) = (Instant::now(), head.idempotency_key.map(Vec::from));
+        Some(Admitted {
             caller,
             _in_flight,
             started,
-            topic,
+            topic: topic.into(),
             return_seqs,
             key,
             attempt,
         })
     }
 
-    async fn answer(
-        &self,
-        admitted: Admitted,
-        body: Bytes,
-        json: &mut Vec<u8>,
-    ) -> Option<Response> {
+    async fn answer(&self, admitted: Admitted, body: Bytes, json: &mut Vec<u8>) -> Answer {
         let Admitted { caller, started, topic, return_seqs, key, attempt, .. } = &admitted;
         let outcome = async {
             let body = JsonBody::uncounted(body);
             let appended =
-                write(caller, topic, Written::Body(&body, key.as_deref()), *attempt).await?;
+                write(caller, topic, Sent::Body(&body, key.as_deref()), *attempt).await?;
             drop(body);
-            let (fields, created) =
-                (AppendReply::new(topic, &appended, Some(*return_seqs)), appended.created);
+            let fields = AppendReply::new(topic, &appended, Some(*return_seqs));
+            let created = appended.created;
             let reply = Reply::since(*started).created(created).after(appended.ticket).await?;
             if created {
-                return reply.json(&fields).map(Some);
+                return reply.json(&fields).map(Answer::Other);
             }
             *json = reply.object(std::mem::take(json), &fields)?;
-            Ok(None)
+            Ok(Answer::Json)
         };
-        let response = outcome.await.unwrap_or_else(|failure| Some(failure.into_response()));
-        self.0.responses.count(response.as_ref().map_or(StatusCode::OK, Response::status));
-        response
+        let answer = outcome.await.unwrap_or_else(|failure| Answer::Other(failure.into_response()));
+        self.0.responses.count(match &answer {
+            Answer::Json => StatusCode::OK,
+            Answer::Other(response) => response.status(),
+        });
+        answer
     }
 }

@@ -17,6 +17,7 @@ mod topics;
 mod volume;
 mod watch;
 mod work;
+mod write;
 
 use std::sync::Arc;
 

@@ -16,8 +16,9 @@ use tokio::time::sleep;
 use topics_protocol::ApiError;
 use topics_protocol::relay::START_HEADER;
 
-use super::append::{AppendReply, Written, write};
+use super::append::AppendReply;
 use super::subscription::{Subscription, check_width};
+use super::write::{Sent, write};
 use crate::access::Scope;
 use crate::caller::Caller;
 use crate::follow::{Follower, Notice, Update};
@@ -289,7 +290,7 @@ async fn publish(
         (Reply::since(Instant::now()), body.parse()?);
     caller.check_topic(&topic, Scope::Write)?;
     let attempt = attempt.as_deref().map(str::parse).transpose()?;
-    let appended = write(caller, &topic, Written::Message(body), attempt).await?;
+    let appended = write(caller, &topic, Sent::Message(body), attempt).await?;
     Ok(Box::pin(async move {
         let fields = AppendReply::new(&topic, &appended, return_seqs);
         let ack = timed

@@ -10,6 +10,7 @@ mod damage;
 mod deletes;
 mod durability;
 mod events;
+mod express;
 mod groups;
 mod guides;
 mod harness;

@@ -119,6 +119,9 @@ impl Disk for OsDisk {
         let lock = self.lock.as_ref().ok_or(io::ErrorKind::ReadOnlyFilesystem)?;
         match bytes {
             0 => lock.set_len(0),
+            #[cfg(not(target_os = "linux"))]
+            _ => Err(io::ErrorKind::Unsupported.into()),
+            #[cfg(target_os = "linux")]
             _ => Ok(rustix::fs::fallocate(lock, rustix::fs::FallocateFlags::KEEP_SIZE, 0, bytes)?),
         }
     }

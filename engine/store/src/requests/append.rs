@@ -1,8 +1,8 @@
 use topics_protocol::relay::Attempt;
-use topics_protocol::{Discard, Durability, Seq, TopicConfig, TopicType};
+use topics_protocol::{Discard, Durability, Seq, TopicConfig};
 
-use crate::log::{Op, Position, Urgency};
-use crate::progress::Milestone;
+use super::limits::check_caps;
+use crate::log::{Op, Urgency};
 use crate::records::Totals;
 use crate::state::{Access, KeyHash, Receipt, State, Topic, TopicId};
 use crate::store::Locked;
@@ -109,11 +109,12 @@ impl Store {
             self.check_total(state, config, append.batch)?;
         }
 
-        let found = topic.map(|topic| topic.id).ok_or_else(|| config.clone());
+        // Cloned, since `config` may borrow the state, which the next steps change.
+        let id_or_config = topic.map(|topic| topic.id).ok_or_else(|| config.clone());
         if needs_disk {
             self.check_space_or_flush(state, append.batch.encoded.len() as u64)?;
         }
-        let (id, created) = match found {
+        let (id, created) = match id_or_config {
             Ok(id) => (id, false),
             Err(config) => {
                 self.check_config(state, None, &config)?;
@@ -189,73 +190,6 @@ impl Store {
         }))
     }
 
-    fn ticket_at(&self, position: Option<Position>) -> Ticket {
-        position.map_or(Ticket::DUE, |position| self.ticket(Milestone::Synced(position)))
-    }
-
-    /// The engine's own bounds.
-    fn check_room(
-        &self,
-        state: &State,
-        config: &TopicConfig,
-        batch: &Batch,
-        keyed: bool,
-    ) -> Result<(), AppendError> {
-        let max = self.options.max_idempotency_keys;
-        if keyed && state.catalog.footprint().keys >= max {
-            return Err(AppendError::Throttled { limit: "max_idempotency_keys", max });
-        }
-        if config.class() == Durability::Ephemeral {
-            return self.check_ram(state, config, batch);
-        }
-        let max = 2 * self.options.flush_bytes;
-        match &state.upkeep.flush_error {
-            _ if state.log.unflushed_bytes() < max => Ok(()),
-            Some(error) => Err(error.clone().into()),
-            None => Err(self.backlog(state)),
-        }
-    }
-
-    pub(crate) fn backlog(&self, state: &State) -> AppendError {
-        let flushed = self.ticket(Milestone::Flushed(state.log.flushed.plus(1)));
-        AppendError::Backlog { flushed, max: 2 * self.options.flush_bytes }
-    }
-
-    pub(crate) fn check_ram(
-        &self,
-        state: &State,
-        config: &TopicConfig,
-        batch: &Batch,
-    ) -> Result<(), AppendError> {
-        let (held, added) = (state.catalog.footprint(), batch.encoded.len());
-        let (limit, wanted, max) = match (config.kind, config.durability) {
-            // A small event always goes through: its topic then holds a few blocks at most.
-            (TopicType::Events, _) if added > self.options.block_bytes => {
-                ("max_event_bytes", held.event_bytes, self.options.event_bytes)
-            }
-            (_, Durability::Ephemeral) => (
-                "max_ephemeral_bytes",
-                held.ephemeral_bytes + added as u64,
-                self.options.ephemeral_bytes,
-            ),
-            _ => return Ok(()),
-        };
-        if wanted > max { Err(AppendError::Throttled { limit, max }) } else { Ok(()) }
-    }
-
-    pub(crate) fn check_total(
-        &self,
-        state: &State,
-        config: &TopicConfig,
-        batch: &Batch,
-    ) -> Result<(), AppendError> {
-        let (held, max) = (state.catalog.footprint().live_bytes, self.options.max_total_bytes);
-        match max > 0 && held + batch.totals.bytes > max && config.kind != TopicType::Events {
-            true => Err(AppendError::Throttled { limit: "max_total_bytes", max }),
-            false => Ok(()),
-        }
-    }
-
     pub(crate) fn add_batch(
         &self,
         state: &mut State,
@@ -301,8 +235,13 @@ impl Store {
         });
         match (companion, receipt) {
             (companion, receipt) if durability == Durability::Ephemeral => {
-                [op].into_iter().chain(receipt).for_each(|op| state.apply(&op));
-                companion.into_iter().for_each(|(op, own)| _ = state.record(&[op], own));
+                state.apply(&op);
+                if let Some(receipt) = receipt {
+                    state.apply(&receipt);
+                }
+                if let Some((companion, own)) = companion {
+                    state.record(&[companion], own);
+                }
             }
             // Only the store's own appends have a companion, and those are never tried twice.
             (Some((companion, own)), _) => _ = state.record(&[op, companion], urgency.max(own)),
@@ -321,21 +260,5 @@ impl Store {
         }
         let (head_seq, ticket) = (last_seq, self.ticket_at(visible_at));
         Some(Appended { first_seq, last_seq, head_seq, created, deduped: false, delivered, ticket })
-    }
-}
-
-fn check_caps(config: &TopicConfig, held: Totals, added: Totals) -> Result<(), AppendError> {
-    let exceeded = |totals: Totals| {
-        let caps = [
-            ("cap_records", config.cap_records, totals.records),
-            ("cap_bytes", config.cap_bytes, totals.bytes),
-        ];
-        let rejects = config.discard == Discard::Reject;
-        caps.into_iter().find(|&(_, max, wanted)| rejects && max > 0 && wanted > max)
-    };
-    match (exceeded(added), exceeded(held + added)) {
-        (Some((limit, max, _)), _) => Err(AppendError::NeverFits { limit, max }),
-        (_, Some((limit, max, _))) => Err(AppendError::Full { limit, max }),
-        _ => Ok(()),
     }
 }

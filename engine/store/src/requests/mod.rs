@@ -7,6 +7,7 @@ mod group_state;
 mod groups;
 mod in_transit;
 mod inspect;
+mod limits;
 mod listen;
 mod queue;
 mod read;

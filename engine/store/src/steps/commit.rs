@@ -1,6 +1,6 @@
 use std::time::Instant;
 
-use crate::log::{LogWriter, write_witness};
+use crate::log::LogWriter;
 use crate::state::State;
 use crate::{StorageError, Store};
 
@@ -41,15 +41,6 @@ impl Store {
         };
         writer.write(|| self.give_up_spare()).inspect_err(|error| self.fail(error))?;
         Ok(seen)
-    }
-
-    /// A failure only leaves the older word standing, and the next sweep tries again.
-    pub(super) fn witness_sync(&self) {
-        let synced = self.progress.borrow().synced;
-        if synced > self.lock().log.witnessed && write_witness(&*self.disk, self.id, synced).is_ok()
-        {
-            self.lock().log.witnessed = synced;
-        }
     }
 
     /// Stops cleanly: refuses further writes, gives back every reservation, and flushes.

@@ -1,4 +1,5 @@
 use crate::Store;
+use crate::log::write_witness;
 use crate::state::Access;
 
 impl Store {
@@ -38,5 +39,14 @@ impl Store {
         self.witness_sync();
         self.remove_unused_files();
         self.measure_space();
+    }
+
+    /// A failure only leaves the older word standing, and the next sweep tries again.
+    fn witness_sync(&self) {
+        let synced = self.progress.borrow().synced;
+        if synced > self.lock().log.witnessed && write_witness(&*self.disk, self.id, synced).is_ok()
+        {
+            self.lock().log.witnessed = synced;
+        }
     }
 }

@@ -1,0 +1,46 @@
+//! What the controllers' loops have in common.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{Stream, StreamExt};
+use kube::runtime::controller::{self, Action};
+use kube::runtime::watcher;
+use kube::{Resource, ResourceExt};
+use tokio::sync::watch;
+
+use crate::context::Context;
+
+/// How often a healthy object is checked for drift.
+pub const RESYNC: Duration = Duration::from_secs(30);
+/// How soon an object that is waiting for something is looked at again.
+pub const RETRY: Duration = Duration::from_secs(3);
+
+pub fn retry_later<K: Resource<DynamicType = ()>>(
+    object: Arc<K>,
+    error: &kube::Error,
+    _: Arc<Context>,
+) -> Action {
+    let (kind, namespace, name) = (K::kind(&()), object.namespace(), object.name_any());
+    tracing::warn!(%kind, namespace, name, %error, "cannot write to the object");
+    Action::requeue(RETRY)
+}
+
+/// Runs a controller, logging what its watches run into. They retry by themselves.
+pub async fn drive<T>(
+    controller: impl Stream<Item = Result<T, controller::Error<kube::Error, watcher::Error>>>,
+) {
+    let mut outcomes = std::pin::pin!(controller);
+    while let Some(outcome) = outcomes.next().await {
+        if let Err(controller::Error::QueueError(error)) = outcome {
+            tracing::warn!(%error, "a watch failed");
+        }
+    }
+}
+
+/// One item for each change, to have a controller look at everything again.
+pub fn changes<T: Send + Sync>(of: &watch::Sender<T>) -> impl Stream<Item = ()> + use<T> {
+    futures::stream::unfold(of.subscribe(), async |mut it| {
+        it.changed().await.ok().map(|()| ((), it))
+    })
+}
