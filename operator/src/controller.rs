@@ -44,3 +44,11 @@ pub fn changes<T: Send + Sync>(of: &watch::Sender<T>) -> impl Stream<Item = ()> 
         it.changed().await.ok().map(|()| ((), it))
     })
 }
+
+/// A list comes in pages, and kube drops the reconcile of a new object that is not on the last one.
+pub fn reminders() -> impl Stream<Item = ()> {
+    futures::stream::unfold((), async |()| {
+        tokio::time::sleep(4 * RESYNC).await;
+        Some(((), ()))
+    })
+}

@@ -1,10 +1,12 @@
 //! One replica at a time runs the controllers.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
 use k8s_openapi::api::coordination::v1::Lease;
-use kube_lease_manager::LeaseManagerBuilder;
+use kube_lease_manager::{LeaseManager, LeaseManagerBuilder};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use topics_service::Stop;
 
@@ -14,23 +16,20 @@ use crate::controller::RETRY;
 const LEASE_SECONDS: u64 = 15;
 /// It is renewed this long before it ends.
 const RENEW_SECONDS: u64 = 10;
+const RENEW_AGAIN: Duration = Duration::from_secs(1);
 /// Less than what is left of a lease that was due for renewal.
 const CONFIRM_WITHIN: Duration = Duration::from_secs(8);
 
 /// Runs `work` whenever this replica leads, until `stop`. Then it hands over at once.
 pub async fn lead<F: Future<Output = ()>>(
-    context: &Context,
+    context: &Arc<Context>,
     stop: &Stop,
     work: impl Fn() -> F,
 ) -> Result<()> {
     let identity = std::env::var("HOSTNAME").context("HOSTNAME must name this replica")?;
-    let manager = LeaseManagerBuilder::new(context.client.clone(), &context.settings.name)
-        .with_namespace(&context.settings.namespace)
-        .with_identity(&identity)
-        .with_duration(LEASE_SECONDS)
-        .with_grace(RENEW_SECONDS);
-    let (mut is_leader, renewing) =
-        manager.build().await.context("cannot get or create the Lease")?.watch().await;
+    let manager = Arc::new(manager(context, &identity).await?);
+    let (tell, mut is_leader) = watch::channel(false);
+    let renewing = tokio::spawn(renew(context.clone(), identity.clone(), manager.clone(), tell));
     let terms = async {
         loop {
             is_leader.wait_for(|it| *it).await?;
@@ -48,9 +47,38 @@ pub async fn lead<F: Future<Output = ()>>(
         }
     };
     let outcome = tokio::select! { failed = terms => failed, () = stop.requested() => Ok(()) };
-    drop(is_leader);
-    let _ = timeout(RETRY, renewing).await;
+    renewing.abort();
+    let _ = timeout(RETRY, manager.release()).await;
     outcome
+}
+
+/// It creates the Lease if there is none.
+async fn manager(context: &Context, identity: &str) -> Result<LeaseManager> {
+    let builder = LeaseManagerBuilder::new(context.client.clone(), &context.settings.name)
+        .with_namespace(&context.settings.namespace)
+        .with_identity(identity)
+        .with_duration(LEASE_SECONDS)
+        .with_grace(RENEW_SECONDS);
+    builder.build().await.context("cannot get or create the Lease")
+}
+
+/// The manager's own loop backs off for longer than a lease lasts, and never replaces a deleted Lease.
+async fn renew(
+    context: Arc<Context>,
+    identity: String,
+    lease: Arc<LeaseManager>,
+    tell: watch::Sender<bool>,
+) {
+    loop {
+        match lease.changed().await {
+            Ok(is_leader) => _ = tell.send_replace(is_leader),
+            Err(error) => {
+                tracing::warn!(%error, "cannot take or renew the Lease");
+                sleep(RENEW_AGAIN).await;
+                let _ = timeout(RETRY, manager(&context, &identity)).await;
+            }
+        }
+    }
 }
 
 /// The manager says nothing while it cannot reach the API server, but engines may still be

@@ -19,15 +19,21 @@ mod webhook;
 
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
 use clap::Parser;
 use futures::future::join_all;
+use kube::client::ClientBuilder;
 use topics_service::{Stop, bind, serve};
+use tower::timeout::TimeoutLayer;
 
 use crate::context::Context;
 use crate::self_test::SelfTest;
 use crate::settings::Settings;
+
+/// For the start of a reply, retries included. kube sets no bound, and an object's next reconcile waits for this one.
+const API_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[tokio::main(worker_threads = 2)]
 async fn main() -> ExitCode {
@@ -41,7 +47,9 @@ async fn main() -> ExitCode {
 /// Every replica serves the webhooks.
 async fn run(settings: Settings) -> Result<()> {
     let stop = Stop::on_signal()?;
-    let client = kube::Client::try_default().await.context("cannot find the Kubernetes API")?;
+    let config = kube::Config::infer().await.context("cannot find the Kubernetes API")?;
+    let client =
+        ClientBuilder::try_from(config)?.with_layer(&TimeoutLayer::new(API_TIMEOUT)).build();
     let context = Arc::new(Context::new(client, settings).await?);
     let listener = bind("::", context.settings.metrics_port).await?;
     tokio::spawn(serve(listener, metrics::router(context.clone()), stop.clone()));

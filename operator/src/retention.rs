@@ -125,6 +125,8 @@ pub async fn controller(context: Arc<Context>) {
         };
         controller = controller.watches(context.api_in(scope), Default::default(), policies);
     }
+    // Each reconcile holds a list of every Topic.
+    let controller = controller.with_config(kube::runtime::Config::default().concurrency(1));
     drive(controller.run(reconcile, retry_later, context.clone())).await;
 }
 
@@ -150,7 +152,8 @@ async fn reconcile(policy: Arc<Policy>, context: Arc<Context>) -> kube::Result<A
             Api::all(context.client.clone()),
             &*policy,
             policy.status.as_ref(),
-            (verdict, details),
+            verdict,
+            details,
         )
         .await?;
     // A Topic that is no longer held does not say whose hold that was.

@@ -10,11 +10,12 @@ use kube::api::{DeleteParams, Patch, PatchParams};
 use kube::runtime::wait::await_condition;
 use kube::{Api, Client};
 use serde_json::{Value, json};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use topics_crds::{Topic, TopicEngine};
 use topics_service::tls;
 
 use crate::context::Object;
+use crate::controller::RETRY;
 use crate::names;
 use crate::owned::get_or_create;
 
@@ -61,7 +62,13 @@ impl SelfTest {
         let is_ready = |topic: Option<&Topic>| {
             topic.and_then(|it| it.status.as_ref()).is_some_and(|it| it.is("Ready"))
         };
-        if timeout(PATIENCE, await_condition(topics.clone(), NAME, is_ready)).await.is_err() {
+        let ready = async {
+            // It gives up at the first error of its watch.
+            while await_condition(topics.clone(), NAME, is_ready).await.is_err() {
+                sleep(RETRY).await;
+            }
+        };
+        if timeout(PATIENCE, ready).await.is_err() {
             let status = topics.get(NAME).await?.status.unwrap_or_default();
             bail!(
                 "the Topic is not Ready: {}",

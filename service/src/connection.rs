@@ -24,6 +24,8 @@ use crate::tls::Certified;
 
 /// At a stop, how long a stream has to end by itself. One whose client has stalled never would.
 const STREAM_GRACE: Duration = Duration::from_millis(500);
+const MAX_STREAMS: u32 = 200;
+const SMALL_WINDOW_BYTES: u32 = 64 << 10;
 
 /// Each request that is being handled holds a reference to this.
 #[derive(Default)]
@@ -46,7 +48,8 @@ pub(crate) async fn converse<Io>(
 ) where
     Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
-    let Server { router, express, stop, idle_timeout, max_header_bytes } = server;
+    let Server { router, express, stop, idle_timeout, max_header_bytes, leaves_bodies_waiting } =
+        server;
     let opened = tokio::select! {
         opened = timeout(idle_timeout, open) => opened,
         () = stop.requested() => return,
@@ -64,7 +67,12 @@ pub(crate) async fn converse<Io>(
         .keep_alive_interval(idle_timeout)
         .keep_alive_timeout(idle_timeout / 4)
         .max_header_list_size(max_header_bytes as u32)
+        .max_concurrent_streams(MAX_STREAMS)
         .enable_connect_protocol();
+    if leaves_bodies_waiting {
+        (builder.http2().initial_stream_window_size(SMALL_WINDOW_BYTES))
+            .initial_connection_window_size(MAX_STREAMS * SMALL_WINDOW_BYTES);
+    }
 
     let (router, seen) = (TowerToHyperService::new(router), Arc::<Seen>::default());
     let slot = Slot { _permit: slot.into() };

@@ -63,6 +63,9 @@ pub struct Server<E = ()> {
     pub idle_timeout: Duration,
     /// It also bounds what a connection buffers.
     pub max_header_bytes: usize,
+    /// Whether a request may wait before its body is read. On HTTP/2, such requests must not use up
+    /// the window that the others need in order to finish.
+    pub leaves_bodies_waiting: bool,
 }
 
 impl Server {
@@ -79,6 +82,7 @@ impl<E: Express> Server<E> {
             stop,
             idle_timeout: IDLE_TIMEOUT,
             max_header_bytes: MAX_HEADER_BYTES,
+            leaves_bodies_waiting: false,
         }
     }
 

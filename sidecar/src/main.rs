@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
-use topics_service::{Stop, announce_port, bind, serve};
+use topics_service::{Server, Stop, announce_port, bind, serve};
 
 use crate::budget::Budget;
 use crate::directory::Directory;
@@ -73,6 +73,8 @@ async fn run(settings: Settings) -> Result<()> {
         announce_port(address, path)?;
     }
     tracing::info!(%address, "ready");
-    serve(listener, routes::router(sidecar), stop).await;
+    let mut server = Server::new(routes::router(sidecar), stop);
+    server.leaves_bodies_waiting = true;
+    server.serve(listener).await;
     Ok(())
 }

@@ -38,6 +38,8 @@ impl Cluster {
             .await
             .context("cannot use the kubeconfig; --url reaches an engine without one")?;
         (config.connect_timeout, config.read_timeout) = (Some(CONNECT_TIMEOUT), Some(READ_TIMEOUT));
+        // By default, idle time counts against a read, and a 503 is retried in silence for minutes.
+        (config.reset_reader_on_write, config.default_retry) = (true, false);
         Ok(Cluster {
             namespace: target.namespace.clone().unwrap_or_else(|| config.default_namespace.clone()),
             is_namespace_given: target.namespace.is_some(),

@@ -79,7 +79,9 @@ impl Location {
     /// The whole backups, oldest first.
     pub async fn backups(&self) -> Result<Vec<BackupId>> {
         let mut ids = Vec::new();
-        for store in self.objects.list_with_delimiter(None).await?.common_prefixes {
+        let folders = self.objects.list_with_delimiter(None).await?.common_prefixes;
+        // Others, such as lost+found, may not be readable.
+        for store in folders.into_iter().filter(|it| u64::from_str_radix(it.as_ref(), 16).is_ok()) {
             for object in self.objects.list_with_delimiter(Some(&store)).await?.objects {
                 ids.extend(
                     BackupId::of(&object.location).filter(|it| it.1 == ".json").map(|it| it.0),

@@ -11,6 +11,7 @@ mod index;
 mod location;
 mod prune;
 mod restore;
+mod s3;
 
 pub use backup::Done;
 pub use index::BackupId;

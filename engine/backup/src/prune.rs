@@ -1,4 +1,6 @@
 use std::collections::BTreeSet;
+use std::path::Path;
+use std::{fs, io};
 
 use anyhow::Result;
 use futures::TryStreamExt;
@@ -34,6 +36,25 @@ impl Location {
         for path in paths.iter().filter(|path| is_part(path) && !needed.contains(path)) {
             self.objects.delete(path).await?;
         }
+        if let Some(directory) = &self.directory {
+            remove_drafts(&directory.join(folder(store).as_ref()), 2)?;
+        }
         Ok(old.len() as u64)
     }
+}
+
+/// A file is written as `name#1` and then renamed. No listing shows one that a kill left behind.
+fn remove_drafts(folder: &Path, depth: u8) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if entry.file_type()?.is_dir() {
+            if depth > 1 {
+                remove_drafts(&entry.path(), depth - 1)?;
+            }
+        } else if name.rsplit_once('#').is_some_and(|(_, number)| number.parse::<u32>().is_ok()) {
+            fs::remove_file(entry.path())?;
+        }
+    }
+    Ok(())
 }

@@ -96,6 +96,12 @@ impl Socket {
         self.put(Message::Ping(Bytes::new())).await
     }
 
+    /// Waits until a pong has left, or a peer that pings and never reads would pile them up.
+    pub async fn flush(&mut self) -> Result<(), Gone> {
+        let sent = timeout(self.app.settings.idle_timeout(), self.stream.flush()).await;
+        sent.ok().and_then(Result::ok).ok_or(Gone)
+    }
+
     async fn put(&mut self, message: Message) -> Result<(), Gone> {
         let sent = timeout(self.app.settings.idle_timeout(), self.stream.send(message)).await;
         sent.ok().and_then(Result::ok).ok_or(Gone)

@@ -4,7 +4,7 @@ use anyhow::Result;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim as Claim};
 use kube::{Api, ResourceExt};
-use serde_json::json;
+use serde_json::{Value, json};
 use topics_crds::Size;
 use topics_protocol::volume::VolumeState;
 
@@ -23,6 +23,7 @@ pub async fn gather(
         .as_str()
         .and_then(|it| Size(it.into()).to_bytes().ok());
     let mut warnings = of_volume(volume, capacity);
+    warnings.extend(unfinished_growth(&claim));
     if let Some(name) = claim["spec"]["volumeName"].as_str() {
         let found = Api::<PersistentVolume>::all(context.client.clone()).get_opt(name).await?;
         if json!(found)["spec"]["persistentVolumeReclaimPolicy"] == "Delete" {
@@ -39,6 +40,16 @@ pub async fn gather(
         }),
     );
     Ok(warnings)
+}
+
+/// A resize that Kubernetes accepts may still fail, which shows only on the claim.
+fn unfinished_growth(claim: &Value) -> Option<String> {
+    let (wanted, has) = (&claim["spec"]["resources"]["requests"], &claim["status"]["capacity"]);
+    let bytes = |of: &Value| Size(of["storage"].as_str()?.into()).to_bytes().ok();
+    (bytes(has)? < bytes(wanted)?).then(|| {
+        let name = claim["metadata"]["name"].as_str().unwrap_or_default();
+        format!("the volume has not grown to its new size; kubectl describe pvc/{name} says why")
+    })
 }
 
 /// No figure that moves with writes goes in, so that the status stays still.
@@ -63,6 +74,16 @@ fn of_volume(volume: &VolumeState, capacity: Option<u64>) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_volume_that_is_smaller_than_its_claim_asks_is_warned_of() {
+        let warns = |capacity: Option<&str>| {
+            let spec = json!({"resources": {"requests": {"storage": "2048Mi"}}});
+            let status = json!({"capacity": {"storage": capacity}});
+            unfinished_growth(&json!({"spec": spec, "status": status})).is_some()
+        };
+        assert_eq!([None, Some("1Gi"), Some("2Gi")].map(warns), [false, true, false]);
+    }
 
     #[test]
     fn caps_are_held_to_the_volume_and_ephemeral_ones_to_memory() {

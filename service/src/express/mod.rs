@@ -3,20 +3,20 @@
 //! route takes. At the first that is not, or at any doubt, hyper gets it from that request on.
 
 mod head;
+mod output;
 mod replay;
 
-use std::io::Write;
-use std::pin::pin;
-use std::time::{Duration, SystemTime};
+use std::pin::{Pin, pin};
+use std::time::Duration;
 
 use axum::response::Response;
 use bytes::{Buf, Bytes, BytesMut};
-use http_body_util::BodyExt;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep, timeout};
 
 pub use self::head::Head;
 use self::head::{MAX_REQUEST_BYTES, Parsed};
+use self::output::Output;
 pub(crate) use self::replay::Replay;
 use crate::Stop;
 
@@ -109,7 +109,9 @@ pub(crate) async fn serve_until_other<Io: AsyncRead + AsyncWrite + Unpin>(
         };
         input.advance(head_bytes);
         json.clear();
-        let answer = express.answer(admitted, input.split_to(body_bytes).freeze(), &mut json).await;
+        let body = input.split_to(body_bytes).freeze();
+        let answering = express.answer(admitted, body, &mut json);
+        let answer = unless_gone(pin!(answering), &mut io, &mut input).await?;
         let is_last = stop.is_requested();
         match answer {
             Answer::Json => output.put(
@@ -127,34 +129,48 @@ pub(crate) async fn serve_until_other<Io: AsyncRead + AsyncWrite + Unpin>(
     }
 }
 
-#[derive(Default)]
-struct Output {
-    bytes: Vec<u8>,
-    /// The header, and when it was made.
-    date: Option<(String, Instant)>,
+/// As with hyper, a write that is waiting for room is dropped if its client goes.
+async fn unless_gone(
+    mut answering: Pin<&mut impl Future<Output = Answer>>,
+    io: &mut (impl AsyncRead + Unpin),
+    input: &mut BytesMut,
+) -> Option<Answer> {
+    loop {
+        tokio::select! {
+            biased;
+            answer = &mut answering => return Some(answer),
+            read = io.read_buf(input), if input.is_empty() => if !matches!(read, Ok(1..)) {
+                return None;
+            },
+        }
+    }
 }
 
-impl Output {
-    fn put(&mut self, start: &[u8], body: &[u8], now: Instant, is_last: bool) {
-        self.date.take_if(|(_, made)| now.saturating_duration_since(*made).as_secs() > 0);
-        let make = || (format!("date: {}\r\n", httpdate::fmt_http_date(SystemTime::now())), now);
-        let (date, mut digits) = (&self.date.get_or_insert_with(make).0, itoa::Buffer::new());
-        let close = if is_last { "connection: close\r\n" } else { "" };
-        self.bytes.clear();
-        self.bytes.extend_from_slice(start);
-        for part in [date, close, "content-length: ", digits.format(body.len()), "\r\n\r\n"] {
-            self.bytes.extend_from_slice(part.as_bytes());
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Clone)]
+    struct NeverAnswers;
+
+    impl Express for NeverAnswers {
+        type Admitted = ();
+
+        fn admit(&self, _: &Head<'_>, _: bool) -> Option<()> {
+            Some(())
         }
-        self.bytes.extend_from_slice(body);
+
+        async fn answer(&self, (): (), _: Bytes, _: &mut Vec<u8>) -> Answer {
+            std::future::pending().await
+        }
     }
 
-    async fn put_response(&mut self, response: Response, is_last: bool) -> Option<()> {
-        let (head, body) = response.into_parts();
-        let mut start = format!("HTTP/1.1 {}\r\n", head.status).into_bytes();
-        for (name, value) in &head.headers {
-            write!(start, "{name}: {}\r\n", value.to_str().ok()?).ok()?;
-        }
-        self.put(&start, &body.collect().await.ok()?.to_bytes(), Instant::now(), is_last);
-        Some(())
+    #[tokio::test]
+    async fn a_request_is_dropped_when_its_client_goes() {
+        let request =
+            b"POST / HTTP/1.1\r\ncontent-type: application/json\r\ncontent-length: 2\r\n\r\n{}";
+        let (io, stop) = (tokio::io::join(&request[..], tokio::io::sink()), Stop::default());
+        let served = serve_until_other(io, &NeverAnswers, false, &stop, Duration::from_secs(600));
+        assert!(timeout(Duration::from_secs(60), served).await.unwrap().is_none());
     }
 }

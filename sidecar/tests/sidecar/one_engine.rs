@@ -2,11 +2,13 @@
 
 use std::{fs, thread};
 
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
 use serde_json::json;
 use tempfile::TempDir;
 use topics_testkit::{Call, Events, Process, Socket, until};
 
-use crate::harness::{Engine, sidecar};
+use crate::harness::{Engine, record, sidecar};
 
 /// With topic `t`. It takes the keys `admin` and `app`.
 fn engine() -> (Engine, u16) {
@@ -121,5 +123,22 @@ fn bad_flags_are_refused_at_once() {
         ("--wait-ms=1", "--engine"),
     ] {
         assert!(sidecar(&Vec::from_iter(flags.split(' '))).refusal().contains(cause), "{flags}");
+    }
+}
+
+#[test]
+fn large_appends_on_one_http2_connection_take_turns_in_the_buffer() {
+    let engine = Engine::holding(&["t"]);
+    let sidecar = sidecar(&["--engine", &engine.url(), "--buffer-bytes=2097152"]);
+    let url = format!("http://127.0.0.1:{}/v0/topics/t", sidecar.port());
+    let client = Client::builder(TokioExecutor::new()).http2_only(true).build_http();
+    let body = record("x".repeat(900_000)).to_string();
+    let append = |_| {
+        let request = hyper::Request::post(&url).header("content-type", "application/json");
+        client.request(request.body(body.clone()).unwrap())
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    for reply in runtime.block_on(async { futures::future::join_all((0..40).map(append)).await }) {
+        assert_eq!(reply.unwrap().status(), 200);
     }
 }

@@ -119,7 +119,7 @@ impl Conversation {
                 },
                 received = self.socket.receive(), if self.unanswered.len() < MAX_UNANSWERED => match received {
                     Received::Message(message) => self.answer(message).await,
-                    Received::Nothing => Ok(()),
+                    Received::Nothing => self.socket.flush().await,
                     Received::End(code, reason) => break (code, reason),
                 },
                 // A peer that has vanished shows only when something is sent to it.

@@ -224,6 +224,23 @@ fn bad_locations_are_refused_at_once() {
             .unwrap_err();
         assert!(said.contains(cause), "{said}");
     }
+    for (name, value) in [
+        ("AWS_ENDPOINT_URL", "127.0.0.1:1"),
+        ("AWS_ENDPOINT_URL", "http://127.0.0.1:1/a b"),
+        ("AWS_ACCESS_KEY_ID", "a\nb"),
+        ("AWS_SESSION_TOKEN", "a\nb"),
+        ("AWS_REGION", "eu west"),
+    ] {
+        let variables = [
+            ("AWS_ENDPOINT_URL", "http://127.0.0.1:1"),
+            ("AWS_ACCESS_KEY_ID", "a"),
+            ("AWS_SECRET_ACCESS_KEY", "b"),
+            (name, value),
+        ];
+        let variables = variables.map(|(name, value)| (name, value.into())).into();
+        let said = Vault { url: "s3://bucket".into(), variables }.run(&engine.directory, "backup");
+        assert!(said.as_ref().unwrap_err().contains(name), "{said:?}");
+    }
     let blank = TempDir::new().unwrap();
     assert!(
         outcome(&mut command(&blank, "restore --from absent")).unwrap_err().contains("\"absent\"")
@@ -232,4 +249,16 @@ fn bad_locations_are_refused_at_once() {
     assert!(
         Engine::in_directory(blank, &[]).append("t", [1])["first_seq"].as_u64() > Some(1 << 40)
     );
+}
+
+#[test]
+fn a_backup_removes_the_draft_that_a_killed_one_left() {
+    let (engine, directory) = (Engine::start(), TempDir::new().unwrap());
+    let vault = Vault::at(&directory);
+    vault.run(&engine.directory, "backup").unwrap();
+    let id = vault.list()[0].split_whitespace().next().unwrap().to_owned();
+    let draft = directory.path().join(id).join("piece#1");
+    fs::write(&draft, "records").unwrap();
+    vault.run(&engine.directory, "backup").unwrap();
+    assert!(!draft.exists() && vault.list().len() == 2);
 }

@@ -61,3 +61,19 @@ fn only_an_allowed_origin_gets_a_stream_or_a_readable_reply() {
         }
     }
 }
+
+#[test]
+fn a_socket_that_pings_and_never_reads_is_made_to_wait() {
+    let engine = Engine::start();
+    let mut socket = TcpStream::connect(("127.0.0.1", engine.port())).unwrap();
+    let handshake = "GET /v0/ws HTTP/1.1\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\
+        Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: MDEyMzQ1Njc4OWFiY2RlZg==\r\n\r\n";
+    socket.write_all(handshake.as_bytes()).unwrap();
+    let mut status = [0; 12];
+    socket.read_exact(&mut status).unwrap();
+    assert_eq!(&status, b"HTTP/1.1 101");
+    socket.set_write_timeout(Some(Duration::from_secs(2))).unwrap();
+    let mebibyte = [&[0x89, 0x80 | 122][..], &[0; 126]].concat().repeat(8192);
+    let refusal = (0..200).find_map(|_| socket.write_all(&mebibyte).err());
+    assert_eq!(refusal.map(|it| it.kind()), Some(std::io::ErrorKind::WouldBlock));
+}

@@ -80,6 +80,10 @@ fn kill_the_leader_as_it_works(shop: &Namespace) {
     });
     until("the rest", || shop.kubectl("get topics").matches("Applied").count() == 102);
     assert_ne!(leader(), killed);
+    system("delete lease/topics-operator");
+    until("a new Lease", || {
+        system("get leases -o name").contains("topics-operator") && !leader().is_empty()
+    });
     until_operator_has(2, "default");
 }
 

@@ -1,0 +1,40 @@
+//! A reply's bytes.
+
+use std::io::Write;
+use std::time::SystemTime;
+
+use axum::response::Response;
+use http_body_util::BodyExt;
+use tokio::time::Instant;
+
+#[derive(Default)]
+pub(super) struct Output {
+    pub bytes: Vec<u8>,
+    /// The header, and when it was made.
+    date: Option<(String, Instant)>,
+}
+
+impl Output {
+    pub fn put(&mut self, start: &[u8], body: &[u8], now: Instant, is_last: bool) {
+        self.date.take_if(|(_, made)| now.saturating_duration_since(*made).as_secs() > 0);
+        let make = || (format!("date: {}\r\n", httpdate::fmt_http_date(SystemTime::now())), now);
+        let (date, mut digits) = (&self.date.get_or_insert_with(make).0, itoa::Buffer::new());
+        let close = if is_last { "connection: close\r\n" } else { "" };
+        self.bytes.clear();
+        self.bytes.extend_from_slice(start);
+        for part in [date, close, "content-length: ", digits.format(body.len()), "\r\n\r\n"] {
+            self.bytes.extend_from_slice(part.as_bytes());
+        }
+        self.bytes.extend_from_slice(body);
+    }
+
+    pub async fn put_response(&mut self, response: Response, is_last: bool) -> Option<()> {
+        let (head, body) = response.into_parts();
+        let mut start = format!("HTTP/1.1 {}\r\n", head.status).into_bytes();
+        for (name, value) in &head.headers {
+            write!(start, "{name}: {}\r\n", value.to_str().ok()?).ok()?;
+        }
+        self.put(&start, &body.collect().await.ok()?.to_bytes(), Instant::now(), is_last);
+        Some(())
+    }
+}
