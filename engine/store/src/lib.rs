@@ -5,6 +5,7 @@
 //! calls them in the background, and a test can call them in any order it likes.
 
 mod codec;
+mod courtesy;
 mod data;
 mod error;
 #[cfg(any(fuzzing, test))]

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Condvar;
 
+use crate::courtesy::Courtesy;
 use crate::log::Urgency;
 use crate::state::State;
 use crate::store::Signals;
@@ -18,6 +19,7 @@ const WRITE_PAUSE: Duration = Duration::from_millis(1);
 const DISK_SYNC_DELAY: Duration = Duration::from_millis(50);
 const SMALL_SYNC_BYTES: u64 = 8 << 10;
 const LAST_FORWARDING: Duration = Duration::from_secs(2);
+const MAX_PATIENCE: Duration = Duration::from_secs(30);
 const TICK: Duration = Duration::from_secs(1);
 
 /// A store's background threads. Without [`Workers::stop`], the stop is as unclean as a crash.
@@ -128,6 +130,9 @@ fn forward(store: &Store) {
 fn upkeep(store: &Store) {
     let mut next_sweep = Instant::now() + TICK;
     let (mut got_on, mut held_up) = (false, false);
+    // An erasure has half of its time to run in, and gives up at most a fifth of that.
+    let mut courtesy =
+        Courtesy::new(Duration::from_millis(store.options.erase_within_ms / 10).min(MAX_PATIENCE));
     while wait(store, &store.signals.upkeep, Some(next_sweep), |state| {
         got_on || state.upkeep.erase_requested && !held_up
     }) {
@@ -136,10 +141,13 @@ fn upkeep(store: &Store) {
             store.scrub();
             next_sweep = Instant::now() + TICK;
         }
-        let rewritten = store.rewrite().inspect_err(|error| {
+        let rewritten = store.rewrite_through(|copy| courtesy.run(copy)).inspect_err(|error| {
             tracing::error!(%error, "a rewrite failed; the old files are kept");
         });
         got_on = matches!(rewritten, Ok(true));
+        if !got_on {
+            courtesy.caught_up();
+        }
         // Then a request to erase waits for the tick, or this would spin.
         held_up = rewritten.is_err() || store.rewriting.lock().is_some();
     }

@@ -33,6 +33,14 @@ impl Store {
     /// Rewrites up to about one flush's worth, and says whether it got anywhere. The old files go at
     /// the next flush.
     pub fn rewrite(&self) -> Result<bool, StorageError> {
+        self.rewrite_through(|copy| copy())
+    }
+
+    /// `run` is given the copying, which is the long part, whenever nothing but an erasure waits for it.
+    pub(crate) fn rewrite_through(
+        &self,
+        run: impl FnOnce(&mut (dyn FnMut() + Send)),
+    ) -> Result<bool, StorageError> {
         let mut erasure = self.rewriting.lock();
         if erasure.is_none() {
             *erasure = self.begin_erasure()?;
@@ -42,7 +50,7 @@ impl Store {
         }
         let none = BTreeSet::new();
         let doomed = erasure.as_ref().map_or(&none, |erasure| &erasure.doomed_files);
-        let (jobs, dead_bytes) = self.plan_rewrites(doomed);
+        let (mut jobs, dead_bytes) = self.plan_rewrites(doomed);
         if let Some(emptied) =
             erasure.as_ref().filter(|_| !jobs.iter().any(|job| job.touches(doomed)))
         {
@@ -54,7 +62,15 @@ impl Store {
             return Ok(finished);
         }
 
-        let copied_bytes = match self.copy(jobs) {
+        let mut copied = Ok(0);
+        let can_wait = !jobs.is_empty() && !self.is_short_of_space(&self.lock());
+        let mut copy = || copied = self.copy(std::mem::take(&mut jobs));
+        match can_wait {
+            true => run(&mut copy),
+            false => copy(),
+        }
+        self.measure_space();
+        let copied_bytes = match copied {
             // What earlier rewrites have copied is freed by a flush.
             Err(StorageError::Full { .. }) if self.lock().upkeep.freed_bytes > 0 => {
                 return self.flush().map(|()| true);
@@ -93,9 +109,7 @@ impl Store {
                 Err(error) => tracing::warn!(%error, "an unreadable extent is left as it is"),
             }
         }
-        let installed = packer.install();
-        self.measure_space();
-        installed.and(no_room.filter(|_| copied_bytes == 0).map_or(Ok(copied_bytes), Err))
+        packer.install().and(no_room.filter(|_| copied_bytes == 0).map_or(Ok(copied_bytes), Err))
     }
 
     /// `bytes` is an estimate, so there must be room for half as much again.
