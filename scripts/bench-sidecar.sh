@@ -34,6 +34,7 @@ pod_fresh() {
     --tls-cert-file "$WORK/engine.crt" --tls-key-file "$WORK/engine.key" --operator-ca-file "$WORK/ca.crt"
   until_serving test -e "$WORK/port"
   ENGINE_URL=https://127.0.0.1:$(cat "$WORK/port")
+  until_serving as_operator /v0/volume -X PUT --json '{}'
   until_serving as_operator /v0/topics/bench -X PUT
   modulus=$(openssl rsa -in "$WORK/signing.key" -noout -modulus | cut -d= -f2 | basenc --base16 -d | base64url)
   jq -n --arg n "$modulus" --arg url "$ENGINE_URL" '{namespace: "bench", engine: "e", signing_keys: [{kty: "RSA", kid: "1", n: $n, e: "AQAB"}],
