@@ -40,7 +40,8 @@ pub enum Command {
         url: String,
 
         /// How many backups to keep; 0 keeps all
-        #[arg(long, env = "TOPICS_BACKUP_KEEP", default_value_t = 24)]
+        // Not the schedule's default: the engine that shares this location may keep more.
+        #[arg(long, env = "TOPICS_BACKUP_KEEP", default_value_t = 0)]
         keep: u64,
     },
 

@@ -111,6 +111,17 @@ fn a_backup_in_a_directory_restores_and_readers_past_it_are_told() {
 }
 
 #[test]
+fn a_backup_by_hand_prunes_only_when_asked() {
+    let (engine, directory) = (Engine::start(), TempDir::new().unwrap());
+    let vault = Vault::at(&directory);
+    // One more than a schedule keeps by default.
+    for _ in 0..25 {
+        vault.run(&engine.directory, "backup").unwrap();
+    }
+    assert_eq!(vault.list().len(), 25);
+}
+
+#[test]
 fn an_interrupted_or_damaged_backup_or_restore_never_passes_for_a_whole_one() {
     let (mut engine, directory, target) =
         (Engine::start(), TempDir::new().unwrap(), TempDir::new().unwrap());
