@@ -27,7 +27,8 @@ pub(crate) fn configure(
     )]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let mut builder = AmazonS3Builder::from_env();
-    for file in credentials.map(std::fs::read_dir).transpose()?.into_iter().flatten() {
+    let list = |path| std::fs::read_dir(path).with_context(|| format!("cannot read {path:?}"));
+    for file in credentials.map(list).transpose()?.into_iter().flatten() {
         let path = file?.path();
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
         if let Some(key) = name.parse().ok().filter(|_| name.starts_with("aws_")) {

@@ -21,6 +21,13 @@ pub struct Place {
     data_dir: PathBuf,
 }
 
+#[derive(Args)]
+pub struct Credentials {
+    /// A directory of files named as the AWS_ variables that they stand for
+    #[arg(long, env = "TOPICS_BACKUP_CREDENTIALS_DIR")]
+    credentials_dir: Option<PathBuf>,
+}
+
 #[derive(Subcommand)]
 #[non_exhaustive]
 pub enum Command {
@@ -38,6 +45,9 @@ pub enum Command {
         /// s3://bucket/path, or a directory
         #[arg(long, visible_alias = "to", env = "TOPICS_BACKUP_URL")]
         url: String,
+
+        #[command(flatten)]
+        credentials: Credentials,
 
         /// How many backups to keep; 0 keeps all
         // Not the schedule's default: the engine that shares this location may keep more.
@@ -62,6 +72,9 @@ pub struct Restore {
         required_unless_present = "empty"
     )]
     url: Option<String>,
+
+    #[command(flatten)]
+    credentials: Credentials,
 
     /// A backup's id, or the start of one [default: the newest]
     #[arg(long, value_name = "ID")]
@@ -123,6 +136,12 @@ impl Place {
     }
 }
 
+impl Credentials {
+    fn open(&self, url: &str, create: bool) -> Result<Location> {
+        Location::open_with(url, create, self.credentials_dir.as_deref())
+    }
+}
+
 fn print_findings(report: &Report) {
     for Finding { topic, error, records, .. } in &report.findings {
         match topic {
@@ -175,11 +194,13 @@ impl Command {
                     say!("There is nothing to repair.");
                 }
             }
-            Command::Backup { place, url, keep } => {
+            Command::Backup { place, url, credentials, keep } => {
                 let disk = OsDisk::open_for_backup(&place.existing()?.data_dir)
                     .with_context(|| place.cannot("back up"))?;
-                let done =
-                    Location::open(&url, true)?.back_up(&disk, keep, &mut progress("copied")).await;
+                let done = credentials
+                    .open(&url, true)?
+                    .back_up(&disk, keep, &mut progress("copied"))
+                    .await;
                 let Done { id, size_bytes, copied_bytes, pruned, .. } =
                     done.with_context(|| format!("cannot back up to {url:?}"))?;
                 let pruned = pruned?;
@@ -205,14 +226,15 @@ impl Restore {
         };
         let unreadable = || format!("cannot restore from {url:?}");
         if self.list {
-            let ids = Location::open(url, false)?.backups().await.with_context(unreadable)?;
+            let ids =
+                self.credentials.open(url, false)?.backups().await.with_context(unreadable)?;
             ids.iter().for_each(|id| say!("{id}"));
             return Ok(());
         }
         // First, so that no engine starts afresh on this directory if anything below fails.
         let directory = self.place.open()?;
         directory.begin_restore().with_context(cannot)?;
-        let location = Location::open(url, false)?;
+        let location = self.credentials.open(url, false)?;
         let id = location
             .choose(self.backup.as_deref().unwrap_or_default())
             .await

@@ -82,4 +82,13 @@ fn a_backup_in_s3_restores_and_readers_past_it_are_told() {
     back_up_lose_and_restore(&vault(SECRET));
     let said = vault("wrong-secret").run(&Engine::start().directory, "backup").unwrap_err();
     assert!(said.contains("403") && !said.contains("wrong-secret"), "{said}");
+
+    // As in an engine's pod, where a Secret is mounted.
+    let (mut mounted, files) = (vault(SECRET), TempDir::new().unwrap());
+    for (name, value) in mounted.variables.drain(..) {
+        std::fs::write(files.path().join(name), value).unwrap();
+    }
+    mounted.variables.push(("TOPICS_BACKUP_CREDENTIALS_DIR", files.path().display().to_string()));
+    mounted.run(&Engine::start().directory, "backup").unwrap();
+    assert_eq!(mounted.run(&TempDir::new().unwrap(), "restore --list").unwrap().lines().count(), 4);
 }
