@@ -18,16 +18,9 @@ pub struct Location {
 impl Location {
     /// `url` is `s3://bucket/path`, `file:///path` or a path. It makes no request, and creates a
     /// missing directory only if `create`.
-    pub fn open(url: &str, create: bool) -> Result<Self> {
-        Location::open_with(url, create, None)
-    }
-
+    ///
     /// Each file in `credentials` stands for the `AWS_` variable of its name, as in a mounted Secret.
-    pub fn open_with(
-        url: &str,
-        create: bool,
-        credentials: Option<&std::path::Path>,
-    ) -> Result<Self> {
+    pub fn open(url: &str, create: bool, credentials: Option<&std::path::Path>) -> Result<Self> {
         let (scheme, rest) = url.split_once("://").unwrap_or(("file", url));
         let objects: Arc<dyn ObjectStore> = match (scheme, rest) {
             ("s3", rest) => {

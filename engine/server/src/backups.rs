@@ -76,12 +76,8 @@ impl BackupSettings {
 
     fn location(&self) -> Result<Location> {
         let url = self.backup_url.as_deref().unwrap_or_default();
-        Location::open_with(
-            url,
-            true,
-            self.backup_credentials_dir.as_deref().filter(|it| it.is_dir()),
-        )
-        .context("TOPICS_BACKUP_URL")
+        Location::open(url, true, self.backup_credentials_dir.as_deref().filter(|it| it.is_dir()))
+            .context("TOPICS_BACKUP_URL")
     }
 }
 

@@ -138,7 +138,7 @@ impl Place {
 
 impl Credentials {
     fn open(&self, url: &str, create: bool) -> Result<Location> {
-        Location::open_with(url, create, self.credentials_dir.as_deref())
+        Location::open(url, create, self.credentials_dir.as_deref())
     }
 }
 

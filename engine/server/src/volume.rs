@@ -91,7 +91,7 @@ async fn start(app: &App, directory: &Directory, order: &StartOrder) -> Result<(
 /// False if the source has no such backup.
 async fn restore(directory: &Directory, source: &Source) -> Result<bool> {
     let credentials = Some(Path::new(&source.credentials_dir)).filter(|it| it.is_dir());
-    let location = Location::open_with(&source.url, false, credentials)?;
+    let location = Location::open(&source.url, false, credentials)?;
     if !location.backups().await?.iter().any(|id| id.to_string().starts_with(&source.backup)) {
         return Ok(false);
     }
