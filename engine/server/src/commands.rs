@@ -98,6 +98,10 @@ macro_rules! say {
     ($($words:tt)*) => { _ = writeln!(std::io::stdout(), $($words)*) };
 }
 
+fn topics(report: &Report) -> String {
+    format!("{} topic{}", report.topics, if report.topics == 1 { "" } else { "s" })
+}
+
 fn mib(bytes: u64) -> String {
     format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
 }
@@ -180,8 +184,8 @@ impl Command {
                     "it is damaged: restore a backup, or run topics-engine repair"
                 );
                 say!(
-                    "Sound: {} topics, the log, and {} of data.",
-                    report.topics,
+                    "Sound: {}, the log, and {} of data.",
+                    topics(&report),
                     mib(report.checked_bytes)
                 );
             }
@@ -251,10 +255,7 @@ impl Restore {
             "backup {id} is damaged: choose another with --backup, or add --repair"
         );
         print_repairs(&report);
-        say!(
-            "Restored {} topics from backup {id}. Each goes on above a restored gap.",
-            report.topics
-        );
+        say!("Restored {} from backup {id}. Each goes on above a restored gap.", topics(&report));
         Ok(())
     }
 }
