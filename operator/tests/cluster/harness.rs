@@ -139,6 +139,12 @@ impl Namespace {
         self.get("pod/topics-default-0")["status"]["containerStatuses"][0]["containerID"].clone()
     }
 
+    /// Where the engine's volume is on the node.
+    pub fn volume_path(&self) -> String {
+        let name = self.kubectl("get pvc/topics-default -o jsonpath={.spec.volumeName}");
+        self.kubectl(&format!("get pv/{name} -o jsonpath={{.spec.local.path}}"))
+    }
+
     /// Null if there is no such object.
     pub fn get(&self, object: &str) -> Value {
         let text = self.kubectl(&format!("get {object} --ignore-not-found -o json"));

@@ -17,6 +17,7 @@ mod main_job;
 mod monitoring;
 mod prometheus;
 mod readers;
+mod repair;
 mod restarts;
 mod topics;
 mod volumes;
