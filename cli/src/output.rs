@@ -48,15 +48,15 @@ impl Output {
         self.show(value, || vec![line]).map(|()| Status::Done)
     }
 
-    /// As kubectl prints a list.
+    /// As kubectl prints a list, with a note in place of an empty table.
     pub fn items(
         self,
         items: &[impl Serialize],
-        what: &str,
+        if_empty: Option<String>,
         lines: impl FnOnce() -> Vec<String>,
     ) -> Result<()> {
         if items.is_empty() && self.0.is_none() {
-            note(format!("No {what} found."));
+            if_empty.into_iter().for_each(note);
             return Ok(());
         }
         self.show(&json!({"items": items}), lines)

@@ -61,7 +61,7 @@ pub async fn run(
     let row = |it: &Finding| {
         vec![format!("{:?}", it.grade).to_lowercase(), it.check.into(), it.message.clone()]
     };
-    output.items(&findings, "findings", || table(findings.iter().map(row)))?;
+    output.items(&findings, None, || table(findings.iter().map(row)))?;
     Ok(Status::failed_if(
         findings.iter().any(|it| matches!(it.grade, Grade::Failed | Grade::Unknown)),
     ))
@@ -142,9 +142,16 @@ async fn storage(cluster: &Cluster, everywhere: bool) -> Result<Findings> {
             .get_opt(&names::of_engine(&engine.name_any()))
             .await
             .map_err(refusal)?
-            .and_then(|it| it.spec)
-            .unwrap_or_default();
-        let (engine, class) = (title(engine), claim.storage_class_name.unwrap_or_default());
+            .and_then(|it| it.spec);
+        let engine = title(engine);
+        let Some(claim) = claim else {
+            findings.push((
+                Grade::Failed,
+                format!("TopicEngine {engine} has no claim; its status says why"),
+            ));
+            continue;
+        };
+        let class = claim.storage_class_name.unwrap_or_default();
         let Some(volume) = claim.volume_name else {
             let exists = classes.iter().any(|it| it.name_any() == class);
             let cause = if exists {

@@ -53,8 +53,7 @@ pub async fn list(
     output: Output,
 ) -> Result<Status> {
     let seen = Survey::of(place, all_namespaces, None).await?.take().await?;
-    output.items(&seen.looks, "topics", || topic_table(&seen.looks, all_namespaces))?;
-    Ok(seen.report_failures())
+    seen.list(output, &seen.looks, "topics", || topic_table(&seen.looks, all_namespaces))
 }
 
 pub async fn groups(
@@ -64,8 +63,7 @@ pub async fn groups(
 ) -> Result<Status> {
     let seen = Survey::of(place, scope.all_namespaces, topic.as_deref()).await?.take().await?;
     let groups = groups_of(&seen.looks);
-    output.items(&groups, "groups", || group_table(&groups, scope.all_namespaces))?;
-    Ok(seen.report_failures())
+    seen.list(output, &groups, "groups", || group_table(&groups, scope.all_namespaces))
 }
 
 pub async fn gaps(
@@ -77,8 +75,7 @@ pub async fn gaps(
     survey.with_gaps = true;
     let seen = survey.take().await?;
     let gaps = gaps_of(&seen.looks);
-    output.items(&gaps, "gaps", || gap_table(&gaps, scope.all_namespaces))?;
-    Ok(seen.report_failures())
+    seen.list(output, &gaps, "gaps", || gap_table(&gaps, scope.all_namespaces))
 }
 
 pub async fn describe(

@@ -65,10 +65,9 @@ async fn list(everywhere: bool, place: &Place, output: Output) -> Result<Status>
         ]
     };
     let names = "NAMESPACE,NAME,ENGINE,RECORDS,SIZE,LAST-WRITE";
-    output.items(&seen.looks, "orphans", || {
+    seen.list(output, &seen.looks, "orphans", || {
         table_of(names, everywhere, seen.looks.iter().map(row))
-    })?;
-    Ok(seen.report_failures())
+    })
 }
 
 async fn remove(topic: &str, consent: &Consent, place: &Place, output: Output) -> Result<Status> {

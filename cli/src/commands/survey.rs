@@ -10,6 +10,7 @@ use topics_crds::Topic;
 use topics_protocol::{Activity, ErrorCode, GroupState, TopicState, TopicType};
 use topics_store::Gap;
 
+use crate::output::{Output, Status, warn};
 use crate::reach::{Engine, Place, Role};
 
 /// Each is a port-forward of its own.
@@ -144,10 +145,24 @@ fn status(engine: &Engine, name: &str, topic: Option<&Topic>) -> (String, String
 }
 
 impl Seen {
+    /// Lists what was found, and then what could not be looked at.
+    pub fn list(
+        &self,
+        output: Output,
+        items: &[impl Serialize],
+        what: &str,
+        lines: impl FnOnce() -> Vec<String>,
+    ) -> Result<Status> {
+        // "No gaps found" would be false comfort when an engine did not answer.
+        let none = self.failures.is_empty().then(|| format!("No {what} found."));
+        output.items(items, none, lines)?;
+        Ok(self.report_failures())
+    }
+
     /// Call it after showing what there is.
-    pub fn report_failures(&self) -> crate::output::Status {
-        self.failures.iter().for_each(crate::output::warn);
-        crate::output::Status::failed_if(!self.failures.is_empty())
+    pub fn report_failures(&self) -> Status {
+        self.failures.iter().for_each(warn);
+        Status::failed_if(!self.failures.is_empty())
     }
 }
 

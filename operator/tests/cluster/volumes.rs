@@ -80,11 +80,8 @@ fn a_lost_volume_serves_nothing_until_it_is_restored_or_given_up_and_readers_are
         let before = bucket.newest(&first);
         until("a backup", || bucket.newest(&first) > before);
     }
-    let volume = shop.get("pvc/topics-default")["spec"]["volumeName"].take();
-    let path =
-        shop.get(&format!("pv/{}", volume.as_str().unwrap()))["spec"]["local"]["path"].take();
-    let cursor = write();
-    run(&format!("find {} -mindepth 1 -delete", path.as_str().unwrap())).unwrap();
+    let (path, cursor) = (shop.volume_path(), write());
+    run(&format!("find {path} -mindepth 1 -delete")).unwrap();
     shop.kill_engine();
 
     assert!(
@@ -112,6 +109,8 @@ fn a_lost_volume_serves_nothing_until_it_is_restored_or_given_up_and_readers_are
     until("the claim to go", || shop.get("pvc/topics-default").is_null());
     assert!(shop.until("topicengine/default", "Stalled", "VolumeLost").contains("has gone"));
     assert_eq!(shop.get("pvc/topics-default"), Value::Null);
+    assert!(!shop.expect("gaps", "", 1, "has gone").contains("No gaps"));
+    shop.expect("doctor", "", 1, "has no claim");
     recover(&shop, &second, "empty");
     write();
     assert_eq!(
