@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::block_in_place;
@@ -100,6 +100,8 @@ async fn restore(directory: &Directory, source: &Source) -> Result<bool> {
     directory.begin_restore()?;
     location.fetch(id, directory, false, &mut |_, _| {}).await?;
     let report = block_in_place(|| directory.finish_restore(false, &mut |_, _| {}))?;
-    ensure!(report.findings.is_empty(), "backup {id} is damaged; choose another");
+    if let Some(found) = report.findings.first() {
+        bail!("backup {id} is damaged, so choose another: {}", found.error);
+    }
     Ok(true)
 }

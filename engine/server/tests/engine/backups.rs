@@ -111,6 +111,29 @@ fn a_backup_in_a_directory_restores_and_readers_past_it_are_told() {
 }
 
 #[test]
+fn what_a_lost_store_left_on_its_volume_does_not_make_its_backup_look_damaged() {
+    let (mut engine, directory) = (Engine::start(), TempDir::new().unwrap());
+    let vault = Vault::at(&directory);
+    engine.append("t", ["backed up"]);
+    vault.run(&engine.directory, "backup").unwrap();
+    let witness = engine.directory.path().join("SYNCED");
+    // Twice, since the first word may be only of what the backup holds.
+    for _ in 0..2 {
+        let before = fs::read(&witness).unwrap_or_default();
+        engine.append("t", ["lost"]);
+        until("the witness", || fs::read(&witness).unwrap_or_default() != before);
+    }
+    engine.process.stop();
+    let others = files_in(engine.directory.path()).into_iter().filter(|it| *it != witness);
+    others.for_each(|path| fs::remove_file(path).unwrap());
+
+    vault.run(&engine.directory, "restore").unwrap();
+    engine.start_again();
+    let (records, tombstones) = engine.read_all("t");
+    assert_eq!((records.len(), &tombstones[0]["reason"]), (1, &json!("restored")));
+}
+
+#[test]
 fn a_backup_by_hand_prunes_only_when_asked() {
     let (engine, directory) = (Engine::start(), TempDir::new().unwrap());
     let vault = Vault::at(&directory);

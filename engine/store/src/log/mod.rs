@@ -17,7 +17,7 @@ pub(crate) use op::Op;
 pub(crate) use queue::{LogQueue, Urgency};
 pub(crate) use replay::{Replayed, replay};
 pub(crate) use salvage::salvage;
-pub(crate) use witness::{read_witness, write_witness};
+pub(crate) use witness::{WITNESS, read_witness, write_witness};
 pub(crate) use writer::LogWriter;
 
 use crate::platform::Numbered;

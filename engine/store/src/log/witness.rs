@@ -6,7 +6,7 @@ use bytes::{Buf, BufMut};
 use super::{Position, StoreId};
 use crate::Disk;
 
-const WITNESS: &str = "SYNCED";
+pub(crate) const WITNESS: &str = "SYNCED";
 
 fn encode(store: StoreId, synced: Position) -> Vec<u8> {
     let mut bytes = Vec::new();

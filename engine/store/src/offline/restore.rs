@@ -4,7 +4,7 @@ use super::{Directory, Progress, Report};
 use crate::StorageError;
 use crate::data::DATA_FILES;
 use crate::error::During;
-use crate::log::{Op, Position, SEGMENTS, StoreId};
+use crate::log::{Op, Position, SEGMENTS, StoreId, WITNESS};
 use crate::manifest::MANIFEST;
 use crate::state::{Catalog, TopicId, seq_ceiling};
 use crate::steps::{RESTORING, initialize, random_id};
@@ -64,6 +64,8 @@ impl Directory {
             }
             self.disk.create(RESTORING).during("create", RESTORING)?;
         }
+        // One that outlived its store would say that the backup's shorter log had lost its end.
+        old.extend(names.into_iter().filter(|name| name == WITNESS));
         old.iter().try_for_each(|name| self.disk.remove(name).during("remove", name))?;
         self.disk.sync().during("sync", "the data directory")
     }
