@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::ExponentialBuilder;
 use futures::{Stream, StreamExt};
 use kube::runtime::controller::{self, Action};
-use kube::runtime::watcher;
+use kube::runtime::watcher::{self, ExponentialBackoff};
 use kube::{Resource, ResourceExt};
 use tokio::sync::watch;
 
@@ -24,6 +25,17 @@ pub fn retry_later<K: Resource<DynamicType = ()>>(
     let (kind, namespace, name) = (K::kind(&()), object.namespace(), object.name_any());
     tracing::warn!(%kind, namespace, name, %error, "cannot write to the object");
     Action::requeue(RETRY)
+}
+
+/// The pause after a watch fails: under 4 s. It stops all of a controller's watches, and after an
+/// outage each fails once more in turn, so kube's own, of up to a minute, adds up to minutes.
+pub fn watch_backoff() -> ExponentialBackoff {
+    ExponentialBuilder::new()
+        .with_min_delay(Duration::from_secs(1))
+        .with_max_delay(Duration::from_secs(2))
+        .with_jitter()
+        .without_max_times()
+        .into()
 }
 
 /// Runs a controller, logging what its watches run into. They retry by themselves.
@@ -51,4 +63,15 @@ pub fn reminders() -> impl Stream<Item = ()> {
         tokio::time::sleep(4 * RESYNC).await;
         Some(((), ()))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failing_watch_is_never_given_up_nor_hammered_nor_left_for_long() {
+        let allowed = Duration::from_secs(1)..=Duration::from_secs(4);
+        assert_eq!(watch_backoff().take(1000).filter(|it| allowed.contains(it)).count(), 1000);
+    }
 }

@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use topics_crds::{APPROVE, PolicyDetails, RetentionPolicy, Terms, Topic};
 
 use crate::context::Context;
-use crate::controller::{RETRY, drive, retry_later};
+use crate::controller::{RETRY, drive, retry_later, watch_backoff};
 use crate::seen::Seen;
 use crate::status::{Phase, Verdict, reason};
 
@@ -41,12 +41,12 @@ pub async fn follow(context: &Context) {
         (reflector::store(), reflector::store());
     let all = watcher::Config::default;
     let policy_events = watcher(Api::<Policy>::all(context.client.clone()), all())
-        .default_backoff()
+        .backoff(watch_backoff())
         .reflect(for_policies);
     let namespace_events =
         watcher(Api::<PartialObjectMeta<Namespace>>::all(context.client.clone()), all())
             .modify(|it| (it.metadata.managed_fields, it.metadata.annotations) = (None, None))
-            .default_backoff()
+            .backoff(watch_backoff())
             .reflect(for_namespaces);
     let events = stream::select(
         policy_events.map(|it| it.map(drop)),
@@ -118,7 +118,8 @@ fn held_by(topic: &Topic) -> &[String] {
 
 pub async fn controller(context: Arc<Context>) {
     let mut controller =
-        Controller::new(Api::<Policy>::all(context.client.clone()), Default::default());
+        Controller::new(Api::<Policy>::all(context.client.clone()), Default::default())
+            .trigger_backoff(watch_backoff());
     for scope in context.scopes() {
         let policies = |topic: Seen<Topic>| {
             Vec::from_iter(held_by(&topic).iter().map(|name| ObjectRef::new(name)))

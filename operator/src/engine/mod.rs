@@ -30,7 +30,7 @@ use topics_protocol::volume::VolumeState;
 pub use self::health::is_down;
 use self::storage::Storage;
 use crate::context::{Context, Object, Scope};
-use crate::controller::{drive, reminders, retry_later};
+use crate::controller::{drive, reminders, retry_later, watch_backoff};
 use crate::names::{self, DIRECTORY, MANAGED_BY, MANAGER};
 use crate::owned::{check_ours, get_or_create, is_ours};
 use crate::policy::compose::open_prefixes;
@@ -48,6 +48,7 @@ pub async fn controller(context: Arc<Context>, scope: Scope<'_>) {
         .owns(context.api_in::<StatefulSet>(scope), ours())
         .owns(context.api_in::<Service>(scope), ours())
         .reconcile_all_on(reminders())
+        .trigger_backoff(watch_backoff())
         .with_config(Config::default().concurrency(CONCURRENCY));
     context.caches.send_modify(|it| it.engines.push(controller.store()));
     drive(controller.run(reconcile, retry_later, context)).await;

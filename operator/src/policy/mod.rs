@@ -21,7 +21,7 @@ use topics_crds::{Topic, TopicEngine};
 use topics_protocol::policy::{Policy, digest};
 
 use crate::context::{Context, Scope};
-use crate::controller::{RESYNC, changes, drive, retry_later};
+use crate::controller::{RESYNC, changes, drive, retry_later, watch_backoff};
 use crate::seen::Seen;
 
 type Engine = Seen<TopicEngine>;
@@ -91,6 +91,7 @@ pub async fn controller(context: Arc<Context>, scope: Scope<'_>) {
         .watches(context.api_in::<Seen<Topic>>(scope), watch(), move |it| beside(&engines, &it))
         .watches(context.api_in::<Engine>(scope), watch(), move |it| beside(&also_engines, &it))
         .reconcile_all_on(changes(&context.policies.signing_keys))
+        .trigger_backoff(watch_backoff())
         .with_config(Config::default().concurrency(CONCURRENCY));
     let is_kept = |it: &ObjectRef<Engine>| {
         scope.is_some() && it.namespace.as_deref() != scope || known.get(it).is_some()

@@ -28,7 +28,7 @@ use self::ceilings::impose_ceilings;
 pub use self::plan::preview;
 use self::plan::{Wanted, plan};
 use crate::context::{Context, Scope};
-use crate::controller::{RESYNC, changes, drive, reminders, retry_later};
+use crate::controller::{RESYNC, changes, drive, reminders, retry_later, watch_backoff};
 use crate::engine::is_down;
 use crate::owned::get_or_create;
 use crate::seen::Seen;
@@ -62,6 +62,7 @@ pub async fn controller(context: Arc<Context>, scope: Scope<'_>) {
         .watches(context.api_in(scope), watch(), topics_on)
         .reconcile_all_on(changes(&context.retention))
         .reconcile_all_on(reminders())
+        .trigger_backoff(watch_backoff())
         .with_config(Config::default().concurrency(CONCURRENCY));
     drive(controller.run(reconcile, retry_later, context)).await;
 }
