@@ -96,6 +96,21 @@ impl ApiError {
         self.detail.as_ref().is_some_and(|detail| detail["begun"] == false)
     }
 
+    /// Puts the topic's name in the detail of a 404 for a topic or a group, unless that already
+    /// names a topic. It changes no other error.
+    pub fn about(self, topic: &str) -> Self {
+        match self.code {
+            ErrorCode::TopicNotFound if self.detail.is_none() => {
+                self.with_detail(json!({"topic": topic}))
+            }
+            ErrorCode::GroupNotFound => {
+                let group = self.detail.as_ref().map(|detail| detail["group"].clone());
+                self.with_detail(json!({"topic": topic, "group": group}))
+            }
+            _ => self,
+        }
+    }
+
     /// Names the limit that was met, and its value.
     pub fn with_limit(self, limit: &str, max: u64) -> Self {
         self.with_detail(json!({"limit": limit, "max": max}))

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 use topics_protocol::{ApiError, ConfigRequest, ErrorCode, Seq, TopicConfig, check_name};
-use topics_store::{GroupError, InTransit, ReadError, Store};
+use topics_store::{GroupError, InTransit, Store};
 
 use crate::access::{Grant, Scope};
 use crate::admission::Counted;
@@ -48,10 +48,12 @@ impl Caller {
         nodes.iter().try_for_each(|node| check_node(Some(node), limits, || "node".into()))
     }
 
-    pub fn read_failure(&self, topic: &str, error: ReadError) -> ApiError {
-        match error {
-            ReadError::TopicNotFound => self.missing(topic),
-            other => other.into(),
+    /// What the store refused, with what only this request knows: the topic that it was about.
+    pub fn failure(&self, topic: &str, error: impl Into<ApiError>) -> ApiError {
+        let error = error.into();
+        match error.code {
+            ErrorCode::TopicNotFound if error.detail.is_none() => self.missing(topic),
+            _ => error.about(topic),
         }
     }
 
@@ -61,6 +63,7 @@ impl Caller {
             false => "; declare it with a Topic manifest",
         };
         ApiError::new(ErrorCode::TopicNotFound, format!("topic {topic:?} does not exist{advice}"))
+            .about(topic)
     }
 
     /// Resolves a config that the caller may set.
@@ -88,7 +91,8 @@ impl Caller {
             // The cursor is from some other history, which the read will say with a tombstone.
             Err(GroupError::AboveHead { .. }) => self.store.use_group(topic, group, held, false),
             used => used,
-        }?;
+        }
+        .map_err(|error| self.failure(topic, error))?;
         wait_for_disk(ticket).await.map(|_| cursor)
     }
 

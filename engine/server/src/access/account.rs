@@ -108,5 +108,5 @@ fn undeclared(policy: &Policy, name: &str) -> ApiError {
             policy.namespace
         ),
     };
-    ApiError::new(ErrorCode::TopicNotFound, message)
+    ApiError::new(ErrorCode::TopicNotFound, message).about(name)
 }

@@ -66,17 +66,29 @@ fn explain(error: &serde_json::Error, path: &str) -> ApiError {
     }
 }
 
-/// Refuses a name, and points to the nearest of the `known` ones.
+/// Refuses a name. It points to the nearest of the `known` ones if that is close, and else lists them.
 pub(crate) fn unknown(what: &str, name: &str, known: &[&str]) -> ApiError {
     let name = excerpt(name);
-    let lowercase = name.to_lowercase();
-    let likeness = |real: &str| {
-        let holds = real.contains(&lowercase) || lowercase.contains(real);
-        strsim::jaro_winkler(&lowercase, real) + f64::from(u8::from(holds))
+    let nearest = nearest(&name, known);
+    let hint = match nearest {
+        Some(real) => format!("did you mean {real:?}?"),
+        None if known.is_empty() => "this route takes none".into(),
+        None => format!("the valid ones are {}", known.join(", ")),
     };
-    let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-    let hint =
-        nearest.map_or("this route takes none".into(), |real| format!("did you mean {real:?}?"));
     ApiError::invalid(format!("unknown {what} {name:?}; {hint}"))
-        .with_detail(json!({"field": name, "nearest": nearest}))
+        .with_detail(json!({"field": name, "nearest": nearest, "valid": known}))
+}
+
+/// A name is close if it is a typo or two away, or if one of the two is a part of the other.
+fn nearest<'a>(name: &str, known: &[&'a str]) -> Option<&'a str> {
+    const SHORTEST_PART: usize = 3;
+    let plain = |name: &str| name.to_lowercase().replace(['_', '-'], "");
+    let name = plain(name);
+    let typos_if_close = |real: &str| {
+        let (typos, shorter) = (strsim::osa_distance(&name, real), name.len().min(real.len()));
+        let is_part = shorter >= SHORTEST_PART && (real.contains(&name) || name.contains(real));
+        (is_part || typos <= (shorter / 3).min(2)).then_some(typos)
+    };
+    let close = known.iter().filter_map(|real| Some((typos_if_close(&plain(real))?, *real)));
+    close.min().map(|(_, real)| real)
 }

@@ -72,7 +72,7 @@ async fn records(mut call: Call) -> Outcome {
     call.let_routers_finish([call.store.arrivals(&topic, None), call.store.departures(&topic)])
         .await;
     let done = block_in_place(|| call.store.remove(&topic, &remove));
-    let done = done.map_err(|error| call.read_failure(&topic, error))?;
+    let done = done.map_err(|error| call.failure(&topic, error))?;
     let TopicState { earliest_seq, head_seq, count, bytes, .. } = done.state;
     let fields =
         RecordsDeleted { topic, deleted: done.records, earliest_seq, head_seq, count, bytes };

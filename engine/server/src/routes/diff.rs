@@ -64,7 +64,7 @@ async fn diff(mut call: Call) -> Outcome {
     let parts = Parts { data: true, meta: request.include_meta(), tag: request.include_tags() };
     let mut records = RecordList::new(parts);
     let page = poll(&call, topic, (read, window), request.wait(), &mut records).await;
-    let page = page.map_err(|error| call.read_failure(topic, error))?;
+    let page = page.map_err(|error| call.failure(topic, error))?;
     // The grant may have gone during the wait.
     call.grant.require_in(Scope::Read, topic, request.group.as_deref())?;
     if let Some(listener) = listener.filter(|_| !page.caught_up()) {

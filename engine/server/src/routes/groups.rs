@@ -9,7 +9,6 @@ use topics_protocol::{
     ApiError, CommitRequest, GroupRequest, GroupState, PendingJob, SeekRequest, Seq, Start,
     check_name,
 };
-use topics_store::GroupError;
 
 use crate::access::Scope;
 use crate::caller::Caller;
@@ -89,16 +88,17 @@ struct PendingList {
 
 /// A topic that is missing, or cannot have groups, is reported before anything about the body.
 fn check_log(call: &Call, topic: &str) -> Result<(), ApiError> {
-    call.store.groups(topic, "", None, 0).map(drop).map_err(|error| match error {
-        GroupError::TopicNotFound => call.missing(topic),
-        other => other.into(),
-    })
+    call.store.groups(topic, "", None, 0).map(drop).map_err(|error| call.failure(topic, error))
 }
 
 async fn names(call: &mut Call, scope: Scope) -> Result<(String, String), ApiError> {
     let (topic, group): (String, String) = call.path().await?;
     call.check_topic(&topic, scope).and(check_name("group", &group))?;
     check_log(call, &topic).map(|()| (topic, group))
+}
+
+fn group_state(call: &Caller, topic: &str, group: &str) -> Result<GroupState, ApiError> {
+    call.store.group(topic, group).map_err(|error| call.failure(topic, error))
 }
 
 /// What routers were sent before this request is not among the topic's later records.
@@ -114,8 +114,11 @@ async fn put(mut call: Call) -> Outcome {
     let (config, start) = call.body().await?.parse::<GroupRequest>()?.resolve(&topic)?;
     config.dead_letter.iter().try_for_each(|name| call.grant.require_other(Scope::Admin, name))?;
     let_copies_arrive(&call, &topic, start).await;
-    let (created, ticket) = call.store.put_group(&topic, &group, config, start)?;
-    let fields = GroupPut { created, state: call.store.group(&topic, &group)? };
+    let (created, ticket) = call
+        .store
+        .put_group(&topic, &group, config, start)
+        .map_err(|error| call.failure(&topic, error))?;
+    let fields = GroupPut { created, state: group_state(&call, &topic, &group)? };
     call.reply().created(created).after(ticket).await?.json(&fields)
 }
 
@@ -123,13 +126,14 @@ async fn state(mut call: Call) -> Outcome {
     let (topic, group) = names(&mut call, Scope::Read).await?;
     call.query(&[])?;
     call.let_routers_finish([call.store.arrivals(&topic, None)]).await;
-    call.reply().json(&call.store.group(&topic, &group)?)
+    call.reply().json(&group_state(&call, &topic, &group)?)
 }
 
 async fn delete(mut call: Call) -> Outcome {
     let (topic, group) = names(&mut call, Scope::Steer).await?;
     call.query(&[])?;
-    let (deleted, ticket) = call.store.delete_group(&topic, &group)?;
+    let (deleted, ticket) =
+        call.store.delete_group(&topic, &group).map_err(|error| call.failure(&topic, error))?;
     call.reply().after(ticket).await?.json(&GroupDeleted { topic, group, deleted })
 }
 
@@ -138,8 +142,11 @@ async fn commit(mut call: Call) -> Outcome {
     call.query(&[])?;
     let request: CommitRequest = call.body().await?.parse()?;
     call.grant.require_in(Scope::Read, &topic, Some(&group))?;
-    let (_, ticket) = call.store.use_group(&topic, &group, request.seq(), true)?;
-    let state = call.store.group(&topic, &group)?;
+    let (_, ticket) = call
+        .store
+        .use_group(&topic, &group, request.seq(), true)
+        .map_err(|error| call.failure(&topic, error))?;
+    let state = group_state(&call, &topic, &group)?;
     call.reply().after(ticket).await?.json(&state)
 }
 
@@ -148,8 +155,11 @@ async fn seek(mut call: Call) -> Outcome {
     call.query(&[])?;
     let start = call.body().await?.parse::<SeekRequest>()?.start()?;
     let_copies_arrive(&call, &topic, start).await;
-    let ticket = call.store.seek_group(&topic, &group, start)?;
-    let state = call.store.group(&topic, &group)?;
+    let ticket = call
+        .store
+        .seek_group(&topic, &group, start)
+        .map_err(|error| call.failure(&topic, error))?;
+    let state = group_state(&call, &topic, &group)?;
     call.reply().after(ticket).await?.json(&state)
 }
 
@@ -157,7 +167,10 @@ async fn pending(mut call: Call) -> Outcome {
     let (topic, group) = names(&mut call, Scope::Read).await?;
     let query = call.query(PENDING_QUERY)?;
     let (cursor, page) = (Seq(query.number("cursor")?.unwrap_or(0)), Listing::of(&query)?);
-    let mut pending = call.store.pending(&topic, &group, cursor, page.limit())?;
+    let mut pending = call
+        .store
+        .pending(&topic, &group, cursor, page.limit())
+        .map_err(|error| call.failure(&topic, error))?;
     let next_cursor = page.cut(&mut pending, |job| job.seq.to_string());
     call.reply().json(&PendingList { topic, group, pending, next_cursor })
 }
@@ -168,7 +181,8 @@ async fn list(mut call: Call) -> Outcome {
     let query = call.query(&LISTING)?;
     let page = Listing::of(&query)?;
     let mut groups =
-        block_in_place(|| call.store.groups(&topic, page.prefix, page.after, page.limit()))?;
+        block_in_place(|| call.store.groups(&topic, page.prefix, page.after, page.limit()))
+            .map_err(|error| call.failure(&topic, error))?;
     let next_cursor = page.cut(&mut groups, |state| state.group.clone());
     call.reply().json(&GroupList { topic, groups, next_cursor })
 }

@@ -119,10 +119,12 @@ async fn claim(mut call: Call) -> Outcome {
         }
         // The grant may have gone during a wait.
         target.check(&call.grant, group)?;
-        let mut claimed = store.claim(pool, claim, |delivery, record| {
-            render::open_job(&mut body, delivery, record);
-            body.extend_from_slice(b"},");
-        })?;
+        let mut claimed = store
+            .claim(pool, claim, |delivery, record| {
+                render::open_job(&mut body, delivery, record);
+                body.extend_from_slice(b"},");
+            })
+            .map_err(|error| call.failure(topic, error))?;
         if claimed.count > 0 || claimed.tombstone.is_some() || Instant::now() >= deadline {
             break claimed;
         }
@@ -180,8 +182,10 @@ async fn settle(
 
     let seqs = request.seqs()?;
     call.let_routers_finish(pool.group.is_none().then(|| call.store.departures(pool.topic))).await;
-    let Settled { done, skipped, due_ms, cancels, queue, ticket, .. } =
-        call.store.settle(pool, &request.node, &seqs, how)?;
+    let Settled { done, skipped, due_ms, cancels, queue, ticket, .. } = call
+        .store
+        .settle(pool, &request.node, &seqs, how)
+        .map_err(|error| call.failure(pool.topic, error))?;
     let done = match how {
         Settle::Ack => Done::Ack { acked: done.len() },
         Settle::Nack { .. } => Done::Nack { nacked: done.len() },
@@ -207,7 +211,10 @@ async fn cancel(mut call: Call) -> Outcome {
     let pool = Pool { topic: &target.topic, group: request.group.as_deref() };
     target.check(&call.grant, pool.group)?;
     let seqs = request.seqs()?;
-    let skipped = call.store.cancel(pool, &seqs, request.reason()?)?;
+    let skipped = call
+        .store
+        .cancel(pool, &seqs, request.reason()?)
+        .map_err(|error| call.failure(pool.topic, error))?;
     call.reply().json(&CancelReply {
         topic: pool.topic,
         notified: seqs.len() - skipped.len(),

@@ -1,6 +1,7 @@
 use axum::http::Method;
 use schemars::JsonSchema;
 use serde::Serialize;
+use serde_json::json;
 use topics_protocol::{
     ApiError, ErrorCode, RouterConfig, RouterRequest, RouterState, check_router_name,
 };
@@ -103,8 +104,10 @@ async fn put(mut call: Call) -> Outcome {
 
 async fn state(mut call: Call) -> Outcome {
     let name = router_name(&mut call, Scope::Read).await?;
-    let missing =
-        || ApiError::new(ErrorCode::RouterNotFound, format!("router {name:?} does not exist"));
+    let missing = || {
+        ApiError::new(ErrorCode::RouterNotFound, format!("router {name:?} does not exist"))
+            .with_detail(json!({"router": name}))
+    };
     let state = call.store.router(&name).ok_or_else(missing)?;
     if !covers(&call.grant, Scope::Read, &name, &state.config) {
         return Err(RouterError::Forbidden.into());

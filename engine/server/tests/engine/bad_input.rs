@@ -203,3 +203,43 @@ fn a_missing_topic_is_reported_before_the_body() {
         assert!(message.contains("declare it"));
     });
 }
+
+#[test]
+fn an_unknown_field_gets_a_suggestion_only_if_one_is_close() {
+    let engine = Engine::start();
+    let hint = |field: &str| {
+        let write = engine.post("t", json!({"records": [{"data": 1, field: 1}]}));
+        write.fails(400, "invalid_request").split_once("; ").unwrap().1.to_owned()
+    };
+    assert_eq!(hint("priority"), "the valid ones are data, meta, tag, node");
+    assert_eq!(hint("key"), hint("priority"));
+    assert_eq!(
+        [hint("dtaa"), hint("Node")],
+        [r#"did you mean "data"?"#, r#"did you mean "node"?"#]
+    );
+}
+
+#[test]
+fn a_404_names_what_is_missing() {
+    let engine = Engine::start();
+    engine.put("t", json!({}));
+    let (topic, group) = (json!({"topic": "x"}), json!({"topic": "t", "group": "g"}));
+    let router = json!({"source": "t", "dest": "x", "create_dest": false});
+    for (line, body, detail) in [
+        ("GET /v0/topics/x", json!({}), &topic),
+        ("POST /v0/topics/x", json!({"records": [{"data": 1}], "create": false}), &topic),
+        ("POST /v0/topics/x/diff", json!({}), &topic),
+        ("POST /v0/topics/x/claim", json!({"node": "n"}), &topic),
+        ("GET /v0/topics/x/groups/g", json!({}), &topic),
+        ("POST /v0/watch", json!({"topics": {"t": {}, "x": {}}}), &topic),
+        ("PUT /v0/routers/r", router, &topic),
+        ("GET /v0/topics/t/groups/g", json!({}), &group),
+        ("GET /v0/topics/t/groups/g/pending", json!({}), &group),
+        ("POST /v0/topics/t/groups/g/seek", json!({"from_seq": 0}), &group),
+        ("POST /v0/topics/t/ack", json!({"node": "n", "group": "g", "seqs": [1]}), &group),
+        ("GET /v0/routers/r", json!({}), &json!({"router": "r"})),
+    ] {
+        let reply = engine.call(line).json(body).send();
+        assert_eq!((reply.status, &reply.json["error"]["detail"]), (404, detail), "{line}");
+    }
+}

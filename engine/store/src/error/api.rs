@@ -108,7 +108,8 @@ impl From<GroupError> for ApiError {
         let message = error.to_string();
         match error {
             GroupError::TopicNotFound => ApiError::new(ErrorCode::TopicNotFound, message),
-            GroupError::NotFound(_) => ApiError::new(ErrorCode::GroupNotFound, message),
+            GroupError::NotFound(group) => ApiError::new(ErrorCode::GroupNotFound, message)
+                .with_detail(json!({"group": group})),
             GroupError::OnQueue => ApiError::new(ErrorCode::TopicExistsIncompatible, message),
             GroupError::AboveHead { .. } => ApiError::invalid(message),
             GroupError::TooMany { max } => {
@@ -125,7 +126,9 @@ impl From<RouterError> for ApiError {
         let message = error.to_string();
         match error {
             RouterError::SameEnds | RouterError::AboveHead { .. } => ApiError::invalid(message),
-            RouterError::DestNotFound(_) => ApiError::new(ErrorCode::TopicNotFound, message),
+            RouterError::DestNotFound(dest) => {
+                ApiError::new(ErrorCode::TopicNotFound, message).about(&dest)
+            }
             RouterError::Cycle(cycle) => {
                 ApiError::new(ErrorCode::RouterCycle, message).with_detail(json!({"cycle": cycle}))
             }
