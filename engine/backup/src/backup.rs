@@ -7,8 +7,8 @@ use futures::TryStreamExt;
 use object_store::path::Path;
 use object_store::{ObjectStoreExt, PutPayload};
 use tokio::task::block_in_place;
+use topics_store::Disk;
 use topics_store::offline::{Image, Part};
-use topics_store::{Clock, Disk, SystemClock};
 
 use crate::index::{File, Index, VERSION, folder};
 use crate::{BackupId, Location, Progress};
@@ -56,12 +56,12 @@ impl Location {
         // Later than every other even if the clock has stepped back, or pruning would take this one.
         let next_ms =
             present.iter().filter_map(|(path, _)| Some(BackupId::of(path)?.0.taken_ms + 1));
-        let id = BackupId { store, taken_ms: next_ms.fold(SystemClock.now_ms(), u64::max) };
+        let id = BackupId { store, taken_ms: next_ms.fold(self.clock.now_ms(), u64::max) };
         let mut upload =
             Upload { location: self, id, present, copied_bytes: 0, total_bytes: 0, progress };
         upload.catch_up(disk).await?;
 
-        let taken_ms = SystemClock.now_ms();
+        let taken_ms = self.clock.now_ms();
         let image = block_in_place(|| Image::take(disk, |part| upload.lacks(part)))?;
         block_in_place(|| image.check_log()).context(DAMAGED)?;
         upload.expect(image.state.iter().chain(&image.data).filter(|part| part.file.is_some()));

@@ -6,6 +6,7 @@ use object_store::ObjectStore;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
+use topics_store::{Clock, SystemClock};
 
 /// Where backups are kept.
 #[derive(Clone)]
@@ -13,6 +14,7 @@ pub struct Location {
     pub(crate) objects: Arc<dyn ObjectStore>,
     /// Unless it is in S3.
     pub(crate) directory: Option<PathBuf>,
+    pub(crate) clock: Arc<dyn Clock>,
 }
 
 impl Location {
@@ -46,6 +48,12 @@ impl Location {
                 bail!("a backup goes to s3://bucket/path or a directory, not to {scheme:?}")
             }
         };
-        Ok(Location { objects, directory: (scheme == "file").then(|| rest.into()) })
+        let directory = (scheme == "file").then(|| rest.into());
+        Ok(Location { objects, directory, clock: Arc::new(SystemClock) })
+    }
+
+    /// Backups are then named for this clock's time, in place of the machine's.
+    pub fn with_clock(self, clock: Arc<dyn Clock>) -> Self {
+        Location { clock, ..self }
     }
 }

@@ -5,13 +5,14 @@ use std::time::Instant;
 use tokio::sync::Mutex;
 use topics_protocol::{ApiError, ErrorCode};
 use topics_service::Stop;
-use topics_store::{Clock, Store, SystemClock};
+use topics_store::Store;
 
 use crate::Settings;
 use crate::access::Access;
 use crate::admission::Count;
 use crate::backups::Backups;
 use crate::budget::Budget;
+use crate::clock;
 use crate::fairness::Windows;
 use crate::metrics::Responses;
 use crate::volume::Volume;
@@ -51,7 +52,7 @@ impl App {
             store: OnceLock::new(),
             stop,
             started: Instant::now(),
-            started_ts: SystemClock.now_ms(),
+            started_ts: clock::now_ms(),
             is_unclean_start: AtomicBool::default(),
             scraping: Mutex::default(),
             responses: Responses::default(),

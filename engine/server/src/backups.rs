@@ -15,10 +15,11 @@ use tokio::time::timeout;
 use topics_backup::{Done, Location};
 use topics_protocol::backup::{BackupState, Run};
 use topics_service::describe;
+use topics_store::OsDisk;
 use topics_store::offline::Image;
-use topics_store::{Clock, OsDisk, SystemClock};
 
 use crate::app::App;
+use crate::clock;
 
 /// A failed backup is tried again this soon, if the schedule does not come first.
 const RETRY: Duration = Duration::from_secs(60);
@@ -77,6 +78,7 @@ impl BackupSettings {
     fn location(&self) -> Result<Location> {
         let url = self.backup_url.as_deref().unwrap_or_default();
         Location::open(url, true, self.backup_credentials_dir.as_deref().filter(|it| it.is_dir()))
+            .map(|location| location.with_clock(clock::shared().clone()))
             .context("TOPICS_BACKUP_URL")
     }
 }
@@ -96,7 +98,7 @@ impl Backups {
     pub fn ask(&self) -> BackupState {
         let mut asked = BackupState::default();
         self.state.send_modify(|state| {
-            state.asked_ts = Some(SystemClock.now_ms());
+            state.asked_ts = Some(clock::now_ms());
             asked = state.clone();
         });
         asked
@@ -122,8 +124,8 @@ pub(crate) async fn on_schedule(app: Arc<App>) {
         Err(error) => tracing::warn!(error = describe(&error), "cannot list the backups"),
     }
     let mut changes = app.backups.state.subscribe();
-    while let Some(next_ms) = app.settings.backup.due_after(SystemClock.now_ms()) {
-        let wait = Duration::from_millis(next_ms.saturating_sub(SystemClock.now_ms()));
+    while let Some(next_ms) = app.settings.backup.due_after(clock::now_ms()) {
+        let wait = Duration::from_millis(next_ms.saturating_sub(clock::now_ms()));
         // A failed prune is not tried again at once: each try would add a backup, and age the rest out.
         let wait = if is_whole { wait } else { wait.min(RETRY) };
         let _ = timeout(wait, changes.wait_for(|state| state.asked_ts.is_some())).await;
@@ -136,7 +138,7 @@ async fn run(app: &App) -> bool {
     let App { backups, settings, .. } = app;
     backups.state.send_modify(|state| {
         let asked_ts = state.asked_ts.take().unwrap_or(0);
-        state.running.insert(Run::default()).began_ts = SystemClock.now_ms().max(asked_ts);
+        state.running.insert(Run::default()).began_ts = clock::now_ms().max(asked_ts);
     });
     let outcome = async {
         let (disk, keep) =

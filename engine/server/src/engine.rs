@@ -12,11 +12,11 @@ use tokio::sync::watch;
 use tokio::task::{block_in_place, spawn_blocking};
 use topics_service::{Server, Stop, announce_port, bind, serve};
 use topics_store::offline::Directory;
-use topics_store::{OsDisk, Store, SystemClock, Workers};
+use topics_store::{OsDisk, Store, Workers};
 
 use crate::access::Access;
 use crate::app::App;
-use crate::{Settings, files, routes};
+use crate::{Settings, clock, files, routes};
 
 /// An engine that holds its directory and its ports. It needs tokio's multi-thread runtime.
 pub struct Engine {
@@ -30,6 +30,7 @@ pub struct Engine {
 
 impl Engine {
     pub async fn bind(mut settings: Settings) -> Result<Engine> {
+        clock::resume(&settings.data_dir);
         settings.fit_to_memory();
         crate::memory::give_back_large_buffers(settings.memory_budget_bytes());
         settings.backup.check()?;
@@ -85,7 +86,7 @@ impl Engine {
         }
 
         let (disk, clock, options) =
-            (Arc::new(disk), Arc::new(SystemClock), app.settings.store_options());
+            (Arc::new(disk), clock::shared().clone(), app.settings.store_options());
         let directory = Directory { disk, clock, options };
         tokio::select! {
             biased;
@@ -101,6 +102,7 @@ impl Engine {
         let workers = Workers::start(store.clone()).context("cannot start the store's threads")?;
 
         tokio::spawn(store.clone().wake_tickets());
+        tokio::spawn(clock::follow(data_dir.clone()));
         let prepared = block_in_place(|| prepare(&store));
         if prepared.is_ok() {
             app.store.get_or_init(|| store.clone());

@@ -6,6 +6,7 @@ mod app;
 mod backups;
 mod budget;
 mod caller;
+mod clock;
 mod commands;
 mod engine;
 mod fairness;

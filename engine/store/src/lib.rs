@@ -29,7 +29,7 @@ pub use error::{
     SessionError, StorageError,
 };
 pub use options::Options;
-pub use platform::{Clock, Disk, DiskFile, OsDisk, Space, SystemClock};
+pub use platform::{Clock, Disk, DiskFile, OsDisk, Space, SteadyClock, SystemClock, UptimeClock};
 pub use progress::{Change, Ticket};
 pub use records::{Batch, Record};
 pub use requests::{

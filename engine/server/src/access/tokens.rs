@@ -4,15 +4,14 @@ use std::sync::Arc;
 
 use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::jwk::Jwk;
-use jsonwebtoken::{
-    AlgorithmFamily, DecodingKey, Validation, decode, decode_header, get_current_timestamp,
-};
+use jsonwebtoken::{AlgorithmFamily, DecodingKey, Validation, decode, decode_header};
 use quick_cache::sync::Cache;
 use serde::Deserialize;
 use topics_protocol::ApiError;
 use topics_protocol::policy::{Policy, audience};
 
 use super::{Grant, signatures, unauthorized};
+use crate::clock;
 
 /// A signature takes longer to check than an append takes, so the outcome is kept.
 const CACHED_TOKENS: usize = 8192;
@@ -31,6 +30,8 @@ pub(super) struct Tokens {
 struct Claims {
     sub: String,
     exp: u64,
+    #[serde(default)]
+    nbf: u64,
 }
 
 impl Tokens {
@@ -56,17 +57,18 @@ impl Tokens {
         hash: [u8; 32],
         grant: impl FnOnce(&str, &str, u64) -> Arc<Grant>,
     ) -> Result<Arc<Grant>, ApiError> {
+        let now_seconds = clock::now_ms() / 1000;
         let (grant, expiry) = self.checked.get_or_insert_with(&hash, || {
-            let Claims { sub, exp } = self.verify(token)?;
+            let Claims { sub, exp, nbf } = self.verify(token)?;
+            if nbf > now_seconds + SKEW_SECONDS {
+                return Err(refuse("is not valid yet; check this node's clock"));
+            }
             let account =
                 sub.strip_prefix("system:serviceaccount:").and_then(|it| it.split_once(':'));
             let (namespace, name) = account.ok_or_else(|| refuse("is not a service account's"))?;
-            Ok::<_, ApiError>((
-                grant(namespace, name, exp.saturating_sub(get_current_timestamp())),
-                exp,
-            ))
+            Ok::<_, ApiError>((grant(namespace, name, exp.saturating_sub(now_seconds)), exp))
         })?;
-        if get_current_timestamp() < expiry { Ok(grant) } else { Err(refuse("has expired")) }
+        if now_seconds < expiry { Ok(grant) } else { Err(refuse("has expired")) }
     }
 
     fn verify(&self, token: &str) -> Result<Claims, ApiError> {
@@ -79,11 +81,10 @@ impl Tokens {
         let mut validation = Validation::new(header.alg);
         validation.set_audience(&[&self.audience]);
         validation.set_required_spec_claims(&["aud", "exp", "sub"]);
-        (validation.validate_nbf, validation.leeway) = (true, SKEW_SECONDS);
+        // The times are checked by the caller, against the engine's clock and not the machine's.
+        validation.validate_exp = false;
         decode(token, key, &validation).map(|token| token.claims).map_err(|error| {
             match error.kind() {
-                ErrorKind::ExpiredSignature => refuse("has expired"),
-                ErrorKind::ImmatureSignature => refuse("is not valid yet; check this node's clock"),
                 ErrorKind::InvalidAudience => {
                     refuse(&format!("is not for the audience {}", self.audience))
                 }

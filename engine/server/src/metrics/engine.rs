@@ -6,6 +6,7 @@ use topics_service::metrics::{Families, label, seconds, unlabelled};
 use topics_store::Store;
 
 use crate::app::App;
+use crate::clock;
 
 pub(super) fn process(families: &mut Families, app: &App) {
     let ready = u64::from(app.ready().is_ok());
@@ -14,6 +15,11 @@ pub(super) fn process(families: &mut Families, app: &App) {
         "topics_streams",
         "Open streams and WebSockets.",
         [unlabelled(app.streams.open())],
+    );
+    families.add(
+        "topics_clock_step_seconds",
+        "How far the machine's clock is ahead of the engine's, during a step that is being ignored.",
+        [(Vec::new(), clock::shared().step_ms() as f64 / 1000.0)],
     );
     let responses = app.responses.0.iter().map(|counter| counter.load(Relaxed)).enumerate();
     families.add(

@@ -11,9 +11,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use axum::http::StatusCode;
 use topics_protocol::{GroupState, RouterConfig};
 use topics_service::metrics::{Families, label};
-use topics_store::{Clock, Store, SystemClock};
+use topics_store::Store;
 
 use crate::app::App;
+use crate::clock;
 
 /// Longer than any alert looks back.
 const RECENT_MS: u64 = 3_600_000;
@@ -44,8 +45,7 @@ pub(crate) fn gather(app: &App, keep: impl Fn(&str) -> bool) -> Families {
     let kept = |name: &str, it: &RouterConfig| keep(name) && keep(&it.source) && keep(&it.dest);
     topics::routers(&mut families, &store.routers("", None, usize::MAX, kept));
 
-    let (max, since_ts) =
-        (app.settings.max_scraped, SystemClock.now_ms().saturating_sub(RECENT_MS));
+    let (max, since_ts) = (app.settings.max_scraped, clock::now_ms().saturating_sub(RECENT_MS));
     let mut names = store.names("", None, usize::MAX, keep);
     let groups_of = |name: &Arc<str>| store.groups(name, "", None, usize::MAX).unwrap_or_default();
     let mut groups = Vec::from_iter(names.iter().flat_map(groups_of));

@@ -5,10 +5,11 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::{Instant, sleep_until};
 use topics_protocol::{DiffRequest, Seq, Tombstone, Window};
-use topics_store::{Clock, Page, Read, ReadError, SystemClock};
+use topics_store::{Page, Read, ReadError};
 
 use crate::access::Scope;
 use crate::caller::Caller;
+use crate::clock;
 use crate::openapi::Operation;
 use crate::render::{Parts, RecordList};
 use crate::reply::Outcome;
@@ -117,7 +118,7 @@ async fn poll(
             }
         };
         let closes_in =
-            window.to_ts.map(|ts| Duration::from_millis(ts.saturating_sub(SystemClock.now_ms())));
+            window.to_ts.map(|ts| Duration::from_millis(ts.saturating_sub(clock::now_ms())));
         let closes_in = closes_in.map_or(wait, |time| time.clamp(MIN_PAUSE.min(wait), wait));
         tokio::select! {
             biased;

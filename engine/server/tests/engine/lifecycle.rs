@@ -104,3 +104,22 @@ fn bad_settings_refuse_to_start_without_showing_a_secret() {
         assert!(said.contains(cause) && !said.contains("hunter2"), "{said}");
     }
 }
+
+/// The file says that the machine started a year before its clock says, as after a step forward.
+#[test]
+#[cfg(target_os = "linux")]
+fn an_engine_that_restarts_during_a_step_of_the_clock_goes_on_from_its_own_time() {
+    const YEAR_MS: u64 = 365 * 86_400_000;
+    let mut engine = Engine::start();
+    let file = engine.directory.path().join("CLOCK");
+    let text = topics_testkit::eventually("the file", || fs::read_to_string(&file).ok());
+    let (boot_id, boot_ms) = text.trim().split_once('\n').unwrap();
+    let earlier_ms = boot_ms.parse::<u64>().unwrap() - YEAR_MS;
+    let mut step_with = |boot_id| {
+        engine.process.stop();
+        fs::write(&file, format!("{boot_id}\n{earlier_ms}\n")).unwrap();
+        engine.start_again();
+        (engine.metric("topics_clock_step_seconds").unwrap() / 86_400.0).round()
+    };
+    assert_eq!([step_with(boot_id), step_with("another boot")], [365.0, 0.0]);
+}

@@ -1,16 +1,19 @@
 //! All that the store asks of the machine, so that a test can stand in for it.
 
 mod os;
+mod steady;
 mod view;
 
 use std::io;
 use std::sync::Arc;
 
-pub use os::{OsDisk, SystemClock};
+pub use os::{OsDisk, SystemClock, UptimeClock};
+pub use steady::SteadyClock;
 pub(crate) use view::{View, Viewed};
 
 pub trait Clock: Send + Sync {
-    /// Milliseconds since the epoch. It may step either way.
+    /// Milliseconds since the epoch. It may step either way, and the store believes it at once: see
+    /// [`SteadyClock`].
     fn now_ms(&self) -> u64;
 }
 

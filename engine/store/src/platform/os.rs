@@ -15,6 +15,22 @@ impl Clock for SystemClock {
     }
 }
 
+/// Milliseconds since the machine started. It never steps, and it counts the time spent suspended.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct UptimeClock;
+
+impl Clock for UptimeClock {
+    fn now_ms(&self) -> u64 {
+        #[cfg(target_os = "linux")]
+        let clock = rustix::time::ClockId::Boottime;
+        #[cfg(not(target_os = "linux"))]
+        let clock = rustix::time::ClockId::Monotonic;
+        let uptime = rustix::time::clock_gettime(clock);
+        uptime.tv_sec as u64 * 1000 + uptime.tv_nsec as u64 / 1_000_000
+    }
+}
+
 type ColdRead = fn(&mut dyn FnMut() -> io::Result<()>) -> io::Result<()>;
 
 /// A real directory.

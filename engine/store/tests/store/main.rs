@@ -4,6 +4,7 @@
 mod against_model;
 mod attempts;
 mod bounds;
+mod clock;
 mod commits;
 mod damage;
 mod deletes;

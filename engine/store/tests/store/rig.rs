@@ -80,14 +80,15 @@ impl Rig {
         (options.block_bytes, options.cache_bytes) = (200, 16 << 10);
         change(&mut options);
         let clock = Arc::new(TestClock::new());
-        let store = Store::open(Arc::new(disk.clone()), clock.clone(), options.clone()).unwrap();
+        let store =
+            Store::open(Arc::new(disk.clone()), clock.of_engine(), options.clone()).unwrap();
         Rig { disk, clock, options, store }
     }
 
     /// Drops the store as SIGKILL would, and opens it again.
     pub fn reopen(&mut self) -> Result<(), StorageError> {
         let disk = Arc::new(self.disk.clone());
-        self.store = Store::open(disk, self.clock.clone(), self.options.clone())?;
+        self.store = Store::open(disk, self.clock.of_engine(), self.options.clone())?;
         Ok(())
     }
 

@@ -2,26 +2,48 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use topics_store::{Clock, Disk, DiskFile, Space};
+use topics_store::{Clock, Disk, DiskFile, Space, SteadyClock};
 
-pub struct TestClock(AtomicU64);
+/// The true time, and how far the machine's clock is off it.
+pub struct TestClock {
+    true_ms: AtomicU64,
+    error_ms: AtomicI64,
+}
 
 impl TestClock {
     pub fn new() -> Self {
-        TestClock(1_800_000_000_000.into())
+        TestClock { true_ms: 1_800_000_000_000.into(), error_ms: 0.into() }
     }
 
     pub fn advance(&self, ms: i64) {
-        self.0.fetch_add(ms as u64, Relaxed);
+        self.true_ms.fetch_add(ms as u64, Relaxed);
+    }
+
+    /// Puts the machine's clock this far off, while no time passes.
+    pub fn set_error(&self, ms: i64) {
+        self.error_ms.store(ms, Relaxed);
+    }
+
+    /// The clock of an engine on this machine, whose first start was at the right time.
+    pub fn of_engine(self: &Arc<Self>) -> Arc<dyn Clock> {
+        Arc::new(SteadyClock::new(Arc::new(MachineClock(self.clone())), self.clone(), Some(0)))
     }
 }
 
 impl Clock for TestClock {
     fn now_ms(&self) -> u64 {
-        self.0.load(Relaxed)
+        self.true_ms.load(Relaxed)
+    }
+}
+
+struct MachineClock(Arc<TestClock>);
+
+impl Clock for MachineClock {
+    fn now_ms(&self) -> u64 {
+        self.0.now_ms().saturating_add_signed(self.0.error_ms.load(Relaxed))
     }
 }
 

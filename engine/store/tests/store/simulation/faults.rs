@@ -3,28 +3,55 @@
 use std::sync::mpsc::channel;
 use std::thread;
 
+use topics_protocol::Seq;
 use topics_store::{Clock, Disk, StorageError};
 
 use super::audit::{audit_all, read_all};
 use super::workload::{self, LOGS};
 use super::{Run, VOLUME_BYTES};
+use crate::clock::YEAR_MS;
 use crate::simulated::TestDisk;
 
 impl Run {
     pub fn background(&mut self) {
         let store = &self.rig.store;
-        match self.rng.u32(..30) {
+        match self.rng.u32(..31) {
             ..5 => _ = store.forward(),
             5..10 => _ = store.write_log(),
             10..17 => _ = store.commit(),
             17..21 => _ = store.flush(),
             21..24 => _ = store.rewrite(),
             24..27 => self.requests_during_a_step(),
+            27 => self.requests_with_a_wrong_clock(),
             _ => {
                 self.latest_ms = self.latest_ms.max(self.rig.clock.now_ms());
                 self.rig.clock.advance([200, 200, 60_000, -30_000][self.rng.usize(..4)]);
                 store.sweep();
             }
+        }
+    }
+
+    /// For a moment, the machine's clock is a year off. The engine may be killed meanwhile.
+    fn requests_with_a_wrong_clock(&mut self) {
+        let live = |run: &Run| run.rig.store.topic("disk").unwrap().count;
+        let live_before = live(self);
+        self.rig.clock.set_error(if self.rng.bool() { YEAR_MS } else { -YEAR_MS });
+        self.rig.store.sweep();
+        assert_eq!(live(self), live_before, "records expired early");
+        if self.rng.u32(..4) == 0 {
+            self.recover();
+        }
+        for _ in 0..6 {
+            workload::request(&self.rig, &mut self.rng, &mut self.ledger);
+        }
+        self.rig.clock.set_error(0);
+
+        let latest_ms = self.latest_ms.max(self.rig.clock.now_ms());
+        for topic in LOGS {
+            let written_ms = self.rig.store.topic(topic).unwrap().last_write_ts;
+            assert!(written_ms <= Some(latest_ms), "{topic} has a time to come");
+            let pending = self.rig.store.pending(topic, "g", Seq::ZERO, usize::MAX).unwrap();
+            assert!(pending.iter().all(|job| job.deadline <= latest_ms + 1000), "a lease lasts");
         }
     }
 
