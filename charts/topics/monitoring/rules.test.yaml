@@ -49,6 +49,28 @@ tests:
           - exp_labels: {severity: warning, namespace: shop, topic: orders, group: slow}
             exp_annotations: {summary: "Group slow of shop/orders starts losing records in 10m 0s.", runbook_url: "docs/monitoring.md#topicgroupatrisk"}
 
+  - name: a queue is at risk, and then loses jobs, with no worker claiming
+    interval: 1m
+    input_series:
+      - {series: 'topics_queue_seconds_to_loss{namespace="shop", topic="emails"}', values: 600x9}
+      - {series: 'topics_queue_retention_used_ratio{namespace="shop", topic="emails"}', values: 0.1 0.1 0.9x7}
+      - {series: 'topics_queue_last_loss_timestamp_seconds{namespace="shop", topic="emails"}', values: 0x4 290x30}
+      - {series: 'topics_queue_last_loss_timestamp_seconds{namespace="shop", topic="calm"}', values: 0x30}
+    alert_rule_test:
+      - {alertname: TopicQueueAtRisk, eval_time: 2m, exp_alerts: []}
+      - alertname: TopicQueueAtRisk
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop, topic: emails}
+            exp_annotations: {summary: "Queue shop/emails starts losing jobs in 10m 0s.", runbook_url: "docs/monitoring.md#topicqueueatrisk"}
+      - {alertname: TopicQueueLostJobs, eval_time: 4m, exp_alerts: []}
+      - alertname: TopicQueueLostJobs
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: shop, topic: emails}
+            exp_annotations: {summary: "Queue shop/emails lost jobs that were not finished.", runbook_url: "docs/monitoring.md#topicqueuelostjobs"}
+      - {alertname: TopicQueueLostJobs, eval_time: 21m, exp_alerts: []}
+
   - name: new dead letters fire, across a restart too, and old ones do not
     interval: 1m
     input_series:

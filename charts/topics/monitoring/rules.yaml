@@ -29,6 +29,23 @@ groups:
           summary: "Group {{ $labels.group }} of {{ $labels.namespace }}/{{ $labels.topic }} starts losing records in {{ $value | humanizeDuration }}."
           runbook_url: docs/monitoring.md#topicgroupatrisk
 
+      - alert: TopicQueueLostJobs
+        expr: time() - max by (namespace, topic) (max_over_time(topics_queue_last_loss_timestamp_seconds[15m]) > 0) < 900
+        labels: {severity: critical}
+        annotations:
+          summary: "Queue {{ $labels.namespace }}/{{ $labels.topic }} lost jobs that were not finished."
+          runbook_url: docs/monitoring.md#topicqueuelostjobs
+
+      - alert: TopicQueueAtRisk
+        expr: |
+          max by (namespace, topic) (topics_queue_seconds_to_loss) < 3600
+          and max by (namespace, topic) (topics_queue_retention_used_ratio) > 0.5
+        for: 30s
+        labels: {severity: warning}
+        annotations:
+          summary: "Queue {{ $labels.namespace }}/{{ $labels.topic }} starts losing jobs in {{ $value | humanizeDuration }}."
+          runbook_url: docs/monitoring.md#topicqueueatrisk
+
       - record: topic_group:topics_dead_letters:max
         expr: max by (namespace, topic, group) (topics_dead_letters_total or topics_group_dead_letters_total)
 

@@ -152,7 +152,8 @@ pub fn topic_table(looks: &[Look], with_namespace: bool) -> Vec<String> {
     let row = |look: &Look| {
         let (Look { state, groups, .. }, [records, size, oldest]) = (look, holdings(look));
         let lag = groups.iter().map(|it| it.lag).max().or(state.queue.map(|it| it.ready));
-        let lost = groups.iter().map(|it| (it.lost_records, it.gaps)).max();
+        let of_queue = state.queue_loss.map(|it| (it.lost_records, it.gaps));
+        let lost = groups.iter().map(|it| (it.lost_records, it.gaps)).max().or(of_queue);
         vec![
             look.namespace.clone(),
             state.topic.clone(),
@@ -257,6 +258,9 @@ fn fields(look: &Look) -> Vec<String> {
                 format!("{} ready, {} in flight, {} dead", it.ready, it.in_flight, it.dead_lettered)
             }),
         ),
+        ("Lost jobs", state.queue_loss.map(|it| losses(it.lost_records, it.gaps))),
+        ("Last loss", look.last_loss_ts().map(|ts| human::ago(Some(ts)) + " ago")),
+        ("Time to loss", look.seconds_to_loss().map(|seconds| to_loss(Some(seconds)))),
         ("Dead letter", config.dead_letter.clone()),
     ];
     table(fields.into_iter().filter_map(|(name, value)| {

@@ -167,7 +167,15 @@ impl Seen {
 }
 
 impl Look {
+    /// Of the queue, or of the group that is nearest to a loss.
     pub fn seconds_to_loss(&self) -> Option<f64> {
-        self.groups.iter().filter_map(|it| it.seconds_to_loss).reduce(f64::min)
+        let of_queue = self.state.queue_loss.and_then(|it| it.seconds_to_loss);
+        self.groups.iter().filter_map(|it| it.seconds_to_loss).chain(of_queue).reduce(f64::min)
+    }
+
+    /// Of the queue, or of the group that lost something last.
+    pub fn last_loss_ts(&self) -> Option<u64> {
+        let of_queue = self.state.queue_loss.and_then(|it| it.last_loss_ts);
+        self.groups.iter().filter_map(|it| it.last_loss_ts).chain(of_queue).max()
     }
 }

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::json;
-use topics_protocol::GroupState;
 
 use super::list::{Everywhere, group_table, groups_of, topic_table};
 use super::survey::{Seen, Survey};
@@ -39,7 +38,7 @@ pub async fn run(arguments: Arguments, place: &Place, output: Output) -> Result<
             .unwrap_or_else(|error| Seen { failures: vec![error], ..Seen::default() });
         seen.looks.sort_by_key(|it| {
             Reverse((
-                it.groups.iter().map(urgency).max().unwrap_or_default(),
+                urgency(it.last_loss_ts(), it.seconds_to_loss()),
                 it.activity.records_per_second as u64,
             ))
         });
@@ -58,15 +57,18 @@ pub async fn run(arguments: Arguments, place: &Place, output: Output) -> Result<
     }
 }
 
-fn urgency(group: &GroupState) -> (bool, Option<Reverse<u64>>) {
-    let is_losing = group.last_loss_ts > Some(human::now_ms().saturating_sub(RECENT_MS));
-    (is_losing, group.seconds_to_loss.map(|it| Reverse(it as u64)))
+fn urgency(
+    last_loss_ts: Option<u64>,
+    seconds_to_loss: Option<f64>,
+) -> (bool, Option<Reverse<u64>>) {
+    let is_losing = last_loss_ts > Some(human::now_ms().saturating_sub(RECENT_MS));
+    (is_losing, seconds_to_loss.map(|it| Reverse(it as u64)))
 }
 
 /// Groups get half of the height if they need it.
 fn view(seen: &Seen, everywhere: bool, height: usize) -> Vec<String> {
     let mut groups = groups_of(&seen.looks);
-    groups.sort_by_key(|it| Reverse(urgency(it.item)));
+    groups.sort_by_key(|it| Reverse(urgency(it.item.last_loss_ts, it.item.seconds_to_loss)));
     let counts = [
         human::count(seen.looks.len() as u64, "topic"),
         human::count(groups.len() as u64, "group"),

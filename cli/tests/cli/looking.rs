@@ -185,3 +185,22 @@ fn kubectl_and_shells_get_completions() {
     let script = run(&mut command("completion bash"), "").ok() + "\ncomplete -p kubectl-topics";
     assert!(Command::new("bash").arg("-c").arg(script).output().unwrap().status.success());
 }
+
+#[test]
+fn a_queue_shows_its_loss_before_any_worker_has_claimed() {
+    let local =
+        Local::with(&[("calm", json!({})), ("jobs", json!({"type": "queue", "cap_records": 10}))]);
+    local.append("calm", 1..=900);
+    local.append("jobs", 1..=25);
+    assert_eq!(
+        cells(&local.cli("list").ok(), "jobs", ["LAG", "TO-LOSS", "LOST"]),
+        ["10", "0s", "15"]
+    );
+    let described = local.cli("describe jobs").ok();
+    assert!(
+        described.lines().any(|it| it.starts_with("Lost jobs:") && it.ends_with(" 15")),
+        "{described}"
+    );
+    let top = local.cli("top --count 1").ok();
+    assert!(top.find("jobs") < top.find("calm"), "{top}");
+}

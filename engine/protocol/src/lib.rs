@@ -29,7 +29,9 @@ pub use error::{ApiError, ErrorCode, ErrorEnvelope, excerpt};
 pub use group::{CommitRequest, GroupConfig, GroupRequest, GroupState, PendingJob, SeekRequest};
 pub use name::{NAME_PATTERN, ROUTER_NAME_PATTERN, check_name, check_router_name};
 pub use object::Object;
-pub use queue::{CancelRequest, ClaimRequest, LEASE_RANGE_MS, LeaseId, QueueState, SettleRequest};
+pub use queue::{
+    CancelRequest, ClaimRequest, LEASE_RANGE_MS, LeaseId, QueueLoss, QueueState, SettleRequest,
+};
 pub use read::{DiffRequest, Window};
 pub use router::{Guarantee, RouterConfig, RouterRequest, RouterState};
 pub use seq::Seq;

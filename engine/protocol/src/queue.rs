@@ -49,6 +49,24 @@ pub struct QueueState {
     pub dead_lettered: u64,
 }
 
+/// What a queue has lost, and how near it is to losing more. A group's state has the same fields.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct QueueLoss {
+    /// The jobs that went before they were acked.
+    pub lost_records: u64,
+    /// How often it began to lose. A crash counts here, with no known jobs.
+    pub gaps: u64,
+    pub last_loss_ts: Option<u64>,
+    /// When its oldest job is expected to go, if one is at risk.
+    pub seconds_to_loss: Option<f64>,
+    /// How far that job is on its way out, from 0 to 1.
+    pub retention_used: Option<f64>,
+}
+
+// Neither JSON nor the engine can make one of its numbers NaN.
+impl Eq for QueueLoss {}
+
 /// The body of `claim`, and the query of `work`.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

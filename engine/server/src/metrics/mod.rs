@@ -82,9 +82,11 @@ fn group_urgency(group: &GroupState, since_ts: u64) -> impl Ord + use<> {
 fn topic_urgency(store: &Store, name: &str, since_ts: u64) -> impl Ord + use<> {
     store.topic(name).zip(store.counters(name)).map(|(state, counters)| {
         let was_told = counters.last_tombstones.values().any(|(_, ts)| *ts > since_ts);
+        let loss = state.queue_loss.unwrap_or_default();
         (
-            was_told,
+            was_told || loss.last_loss_ts > Some(since_ts),
             counters.last_refusal_ts > Some(since_ts),
+            loss.seconds_to_loss.map(|seconds| Reverse(seconds as u64)),
             state.queue.is_some_and(|it| it.dead_lettered > 0),
         )
     })

@@ -1,6 +1,6 @@
 //! The figures of each topic, group and router.
 
-use topics_protocol::{GroupState, QueueState, Reason, RouterState, TopicState};
+use topics_protocol::{GroupState, QueueLoss, QueueState, Reason, RouterState, TopicState};
 use topics_service::metrics::{Families, label, seconds};
 use topics_store::Counters;
 
@@ -87,7 +87,36 @@ pub(super) fn topics(families: &mut Families, topics: &[Figures]) {
     per_queue("topics_topic_queue_ready", "Jobs that a claim could get now.", |it| it.ready);
     per_queue("topics_topic_queue_in_flight", "Jobs under a lease.", |it| it.in_flight);
     per_queue("topics_dead_letters_total", "Jobs moved to the dead letter.", |it| it.dead_lettered);
+    queue_losses(families, topics);
     losses(families, topics);
+}
+
+fn queue_losses(families: &mut Families, topics: &[Figures]) {
+    let mut per_queue = |name, help, value: fn(QueueLoss) -> Option<f64>| {
+        let sample = |(state, _): &Figures| {
+            Some((vec![label("topic", &state.topic)], value(state.queue_loss?)?))
+        };
+        families.add(name, help, topics.iter().filter_map(sample));
+    };
+    per_queue("topics_queue_lost_records_total", "Jobs that went before they were acked.", |it| {
+        Some(it.lost_records as f64)
+    });
+    per_queue("topics_queue_gaps_total", "Times that the queue began to lose.", |it| {
+        Some(it.gaps as f64)
+    });
+    per_queue(
+        "topics_queue_last_loss_timestamp_seconds",
+        "When the queue last lost anything, or 0. Kept across restarts.",
+        |it| Some(seconds(it.last_loss_ts.unwrap_or(0))),
+    );
+    per_queue(
+        "topics_queue_seconds_to_loss",
+        "Until its oldest job goes, if one is at risk.",
+        |it| it.seconds_to_loss,
+    );
+    per_queue("topics_queue_retention_used_ratio", "How far that job is on its way out.", |it| {
+        it.retention_used
+    });
 }
 
 fn losses(families: &mut Families, topics: &[Figures]) {

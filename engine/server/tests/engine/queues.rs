@@ -51,7 +51,10 @@ fn a_job_is_leased_to_one_worker_and_only_that_lease_settles_it() {
     );
     assert_eq!(
         pick(&engine.state("q"), "count queue"),
-        json!([2, {"ready": 0, "in_flight": 1, "dead_lettered": 0}])
+        json!([2, {
+            "ready": 0, "in_flight": 1, "dead_lettered": 0,
+            "lost_records": 0, "gaps": 0, "last_loss_ts": null, "seconds_to_loss": null, "retention_used": null,
+        }])
     );
     assert_eq!(engine.metric(r#"topics_topic_queue_in_flight{topic="q"}"#), Some(1.0));
     assert_eq!(engine.read_all("q").1, [] as [Value; 0], "an ack is silent");
@@ -171,4 +174,28 @@ fn bad_queue_requests_settle_nothing() {
         .call("PUT /v0/topics/q")
         .json(json!({"type": "queue", "dead_letter": "ram"}))
         .fails(400, "invalid_request");
+}
+
+#[test]
+fn lost_jobs_are_counted_with_no_claim_and_the_count_outlives_a_restart() {
+    let mut engine = Engine::start();
+    engine.put(
+        "q",
+        json!({"type": "queue", "durability": "fsync", "cap_records": 4, "ttl_ms": 3_600_000}),
+    );
+    let loss =
+        |engine: &Engine| pick(&engine.state("q")["queue"], "lost_records gaps retention_used");
+    assert_eq!(loss(&engine), json!([0, 0, null]));
+    engine.append("q", 1..=2);
+    assert_eq!(loss(&engine), json!([0, 0, 0.5]));
+    assert!(engine.metric(r#"topics_queue_seconds_to_loss{topic="q"}"#).unwrap() < 3600.0);
+    engine.append("q", 3..=7);
+    assert_eq!(loss(&engine), json!([3, 1, 1.0]));
+    engine.append("q", [8]);
+    assert_eq!(loss(&engine), json!([4, 1, 1.0]));
+    engine.restart();
+    let metric =
+        |name: &str| engine.metric(&format!(r#"topics_queue_{name}{{topic="q"}}"#)).unwrap();
+    assert_eq!((metric("lost_records_total"), metric("gaps_total")), (4.0, 1.0));
+    assert!(metric("last_loss_timestamp_seconds") > 0.0);
 }

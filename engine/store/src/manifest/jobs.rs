@@ -51,7 +51,7 @@ impl GroupEntry {
             name: name.clone(),
             config,
             queue,
-            lost: group.lost,
+            lost: group.queue.lost,
             last_seen_ts: group.last_seen_ts,
         }
     }
@@ -59,7 +59,7 @@ impl GroupEntry {
     pub fn restore(&self) -> Group {
         let mut group = Group::default();
         (group.config, group.queue) = (self.config.0.clone(), self.queue.restore());
-        (group.lost, group.last_seen_ts) = (self.lost, self.last_seen_ts);
+        (group.queue.lost, group.last_seen_ts) = (self.lost, self.last_seen_ts);
         group
     }
 }

@@ -16,13 +16,13 @@ use topics_protocol::{Reason, Seq};
 use self::jobs::{GroupEntry, QueueEntry};
 #[cfg(any(fuzzing, test))]
 pub(crate) use self::read::decode;
-pub(crate) use self::read::{list_extents, load, read};
+pub(crate) use self::read::{is_of_older_format, list_extents, load, read};
 use crate::data::{DataFile, Extent, Placement};
 use crate::error::During;
 use crate::log::{Position, StoreId};
 use crate::state::{
-    Arrivals, Catalog, Gap, Grave, KeyEntry, Marks, Receipt, Router, Seqs, SharedSession, Sieve,
-    StoredConfig, StoredSession, Topic, TopicId,
+    Arrivals, Catalog, Gap, Grave, KeyEntry, Lost, Marks, Receipt, Router, Seqs, SharedSession,
+    Sieve, StoredConfig, StoredSession, Topic, TopicId,
 };
 use crate::{Disk, StorageError, codec};
 
@@ -30,7 +30,7 @@ pub(crate) const MANIFEST: &str = "MANIFEST";
 const DRAFT: &str = "MANIFEST.draft";
 const MAGIC: &[u8] = b"topicsMF";
 /// Covers the log and the data files too.
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Header {
@@ -87,6 +87,9 @@ enum Entry<'a> {
     },
     Session(StoredSession),
     Receipt(Receipt),
+    // From format 2 on.
+    /// Belongs to the last topic, which is a queue.
+    QueueLost(Lost),
 }
 
 pub(crate) struct Manifest {
@@ -111,7 +114,7 @@ pub(crate) struct TopicEntry {
     gaps: Vec<Gap>,
     pub extents: Vec<Arc<Extent>>,
     keys: Vec<KeyEntry>,
-    queue: Option<QueueEntry>,
+    queue: Option<(QueueEntry, Lost)>,
     groups: Vec<GroupEntry>,
 }
 
@@ -134,7 +137,7 @@ impl TopicEntry {
             gaps: if topic.is_events() { Vec::new() } else { topic.gaps.all().to_vec() },
             extents,
             keys,
-            queue: topic.is_queue().then(|| QueueEntry::of(&topic.queue)),
+            queue: topic.is_queue().then(|| (QueueEntry::of(&topic.queue), topic.queue.lost)),
             groups: topic.groups.all().map(GroupEntry::of).collect(),
         }
     }
@@ -165,8 +168,7 @@ impl Manifest {
 
     fn encode(&self) -> Vec<u8> {
         let mut output = MAGIC.to_vec();
-        output.put_u32_le(0);
-        output.put_u32_le(FORMAT_VERSION);
+        output.put_u64_le(0);
         codec::encode_into(&mut output, &self.header);
         let mut put = |entry: Entry<'_>| codec::encode_into(&mut output, &entry);
         for file in self.files() {
@@ -193,7 +195,10 @@ impl Manifest {
                 put(Entry::Extent { file: extent.file.number, placement: extent.placement });
             }
             topic.keys.iter().for_each(|key| put(Entry::Key(*key)));
-            topic.queue.iter().for_each(|queue| put(Entry::Queue(queue.clone())));
+            if let Some((queue, lost)) = &topic.queue {
+                put(Entry::Queue(queue.clone()));
+                put(Entry::QueueLost(*lost));
+            }
             topic.groups.iter().for_each(|group| put(Entry::Group(group.clone())));
         }
         self.routers.iter().for_each(|router| put(Entry::Router(router.clone())));
@@ -203,17 +208,37 @@ impl Manifest {
             .for_each(|(dest, arrivals)| put(Entry::Arrived { dest, arrivals }));
         self.sessions.iter().for_each(|session| put(Entry::Session(session.lock().stored.clone())));
         self.receipts.iter().for_each(|receipt| put(Entry::Receipt(*receipt)));
-        let checksum = crc_fast::crc32_iscsi(&output[MAGIC.len() + 4..]);
-        (&mut output[MAGIC.len()..]).put_u32_le(checksum);
+        seal(&mut output);
         output
     }
 
     /// Writes and syncs it under another name, and returns its size. Until [`publish`], a failure changes nothing.
     pub fn draft(&self, disk: &dyn Disk) -> Result<u64, StorageError> {
-        let (file, bytes) = (disk.create(DRAFT).during("create", DRAFT)?, self.encode());
-        file.write_at(0, &bytes).during("write", DRAFT)?;
-        file.sync().during("sync", DRAFT).map(|()| bytes.len() as u64)
+        let bytes = self.encode();
+        write_draft(disk, &bytes).map(|()| bytes.len() as u64)
     }
+}
+
+/// Fills in the envelope's version and checksum.
+fn seal(bytes: &mut [u8]) {
+    let (checksum, checked) = bytes[MAGIC.len()..].split_at_mut(4);
+    (&mut *checked).put_u32_le(FORMAT_VERSION);
+    checksum.copy_from_slice(&crc_fast::crc32_iscsi(checked).to_le_bytes());
+}
+
+fn write_draft(disk: &dyn Disk, bytes: &[u8]) -> Result<(), StorageError> {
+    let file = disk.create(DRAFT).during("create", DRAFT)?;
+    file.write_at(0, bytes).during("write", DRAFT)?;
+    file.sync().during("sync", DRAFT)
+}
+
+/// Gives a sound manifest of an older format this format's version, which is all that it needs,
+/// since formats only add. An older engine then refuses the directory by name. Otherwise it would
+/// take the new ops in the log for damage, and its repair would drop them.
+pub(crate) fn upgrade(disk: &dyn Disk) -> Result<(), StorageError> {
+    let mut bytes = read(disk)?;
+    seal(&mut bytes);
+    write_draft(disk, &bytes).and_then(|()| publish(disk))
 }
 
 /// Puts the draft in the manifest's place.

@@ -30,9 +30,14 @@ fn unwrap(bytes: &[u8]) -> Result<&[u8], StorageError> {
         return Err(corrupt("the checksum does not match"));
     }
     match input.get_u32_le() {
-        FORMAT_VERSION => Ok(input),
+        1..=FORMAT_VERSION => Ok(input),
         found => Err(StorageError::NewerFormat { found, supported: FORMAT_VERSION }),
     }
+}
+
+pub(crate) fn is_of_older_format(bytes: &[u8]) -> bool {
+    let version = bytes.get(MAGIC.len() + 4..).and_then(|mut rest| rest.try_get_u32_le().ok());
+    version.is_some_and(|version| version < FORMAT_VERSION)
 }
 
 /// Fills an empty catalog from a manifest. Also returns the files that it lists.
@@ -105,6 +110,7 @@ pub(crate) fn decode(
                 update(&|topic| topic.history.install(extent.clone()))?;
             }
             Entry::Queue(queue) => update(&|topic| topic.queue = queue.restore())?,
+            Entry::QueueLost(lost) => update(&|topic| topic.queue.lost = lost)?,
             Entry::Group(group) => {
                 update(&|topic| topic.groups.insert(&group.name, group.restore()))?
             }

@@ -2,8 +2,9 @@ use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
-use topics_protocol::{Activity, Seq, TopicConfig, TopicState};
+use topics_protocol::{Activity, QueueLoss, Seq, TopicConfig, TopicState};
 
+use super::risk::Risk;
 use crate::state::Topic;
 use crate::{Counters, Gap, Store};
 
@@ -50,7 +51,17 @@ impl Store {
     }
 
     pub fn topic(&self, name: &str) -> Option<TopicState> {
-        self.look(name, Topic::describe)
+        let now_ms = self.clock.now_ms();
+        let (mut state, risk) = self.look(name, |topic| {
+            let has_jobs = topic.is_queue() && topic.visible_totals().records > 0;
+            (topic.describe(), Risk::of(topic, has_jobs.then(|| topic.visible_floor()), now_ms))
+        })?;
+        if let Some(loss) = &mut state.queue_loss {
+            let nearness = self.nearness(name, risk, now_ms);
+            loss.seconds_to_loss = nearness.seconds_to_loss;
+            loss.retention_used = nearness.retention_used;
+        }
+        Some(state)
     }
 
     /// It reads the oldest record.
@@ -142,6 +153,13 @@ impl Topic {
         state.last_write_ts = Some(self.marks.last_ts).filter(|ts| *ts > 0);
         state.last_read_ts = self.last_read_ts;
         state.queue = self.is_queue().then(|| self.queue.state(self));
+        state.queue_loss = self.is_queue().then(|| {
+            let (lost, mut loss) = (self.queue.lost, QueueLoss::default());
+            loss.lost_records = lost.records;
+            loss.gaps = lost.gaps;
+            loss.last_loss_ts = Some(lost.last_ts).filter(|ts| *ts > 0);
+            loss
+        });
         if self.is_events() {
             // What it holds is on its way to readers, and not there for anyone else.
             (state.earliest_seq, state.count, state.bytes) = (state.next_seq, 0, 0);

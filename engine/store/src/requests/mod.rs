@@ -13,6 +13,7 @@ mod queue;
 mod read;
 mod remove;
 mod retire;
+mod risk;
 mod routers;
 mod sessions;
 mod window;

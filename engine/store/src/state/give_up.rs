@@ -12,7 +12,7 @@ impl Topic {
             let seqs = self.live_seqs(gap.gap_from.previous(), gap.gap_to);
             let mut groups = std::mem::take(&mut self.groups);
             groups.change_all(|group| {
-                group.share_of(self, gap).into_iter().for_each(|it| group.lose_newest(it))
+                group.share_of(self, gap).into_iter().for_each(|it| group.queue.lose_newest(it))
             });
             groups.forget_jobs(&seqs);
             self.groups = groups;

@@ -23,29 +23,10 @@ pub(crate) enum GroupChange {
     Forget,
 }
 
-/// What a group has lost in its life.
-// The manifest holds these fields by position.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Lost {
-    pub records: u64,
-    pub gaps: u64,
-    /// When it last lost anything, or 0.
-    pub last_ts: u64,
-}
-
-impl Lost {
-    fn add(&mut self, gap: Gap, is_new: bool) {
-        self.gaps += u64::from(is_new);
-        self.records += gap.missed_estimate;
-        self.last_ts = self.last_ts.max(gap.last_ts);
-    }
-}
-
 #[derive(Debug, Default)]
 pub(crate) struct Group {
     pub config: Arc<GroupConfig>,
     pub queue: Queue,
-    pub lost: Lost,
     /// Only the manifest keeps it.
     pub last_seen_ts: Option<u64>,
     /// Whether it is below the floor altogether, and so loses all that is evicted next.
@@ -84,20 +65,6 @@ impl Group {
         pending.map(|(seq, _)| part(seq, seq, 1)).chain(unread).reduce(Gap::then)
     }
 
-    /// Charges an eviction. One that continues a loss that is still untold is no new gap.
-    pub(super) fn lose_oldest(&mut self, gap: Gap) {
-        let continues = self.queue.untold.first().is_some_and(|it| it.gap_to < gap.gap_to);
-        self.lost.add(gap, !continues);
-        self.queue.lose(gap);
-        self.queue.trim(gap.gap_to);
-    }
-
-    /// Charges a gap that no eviction made.
-    pub(super) fn lose_newest(&mut self, gap: Gap) {
-        self.lost.add(gap, true);
-        self.queue.lose(gap);
-    }
-
     pub(super) fn set_jobs(&mut self, topic: &Topic, jobs: &[(Seq, Job)], told: Option<Seq>) {
         // Claims are logged in any order. A replay must not take an unlogged one's jobs as settled.
         let highest = jobs.iter().map(|(seq, _)| *seq).max();
@@ -112,11 +79,12 @@ impl Group {
         match *change {
             GroupChange::Configure(ref config) => self.config = config.0.clone(),
             GroupChange::Seek(cursor) => {
-                *queue = Queue { dead_lettered: queue.dead_lettered, ..Queue::default() };
+                let Queue { dead_lettered, lost, .. } = *queue;
+                *queue = Queue { dead_lettered, lost, ..Queue::default() };
                 queue.leases.fresh_above = cursor;
                 // These are told again if it went back, but were charged when they happened.
                 for gap in topic.gaps.above(cursor) {
-                    queue.lose(gap);
+                    queue.add_untold(gap);
                     queue.trim(topic.marks.floor);
                 }
             }

@@ -52,7 +52,7 @@ impl Groups {
     pub fn charge_debt(&mut self) {
         if let Some(debt) = self.debt.take() {
             let debtors = self.by_name.values_mut().filter(|group| group.overtaken);
-            debtors.for_each(|group| group.lose_oldest(debt));
+            debtors.for_each(|group| group.queue.lose_oldest(debt));
         }
     }
 
@@ -70,7 +70,7 @@ impl Groups {
     }
 
     pub(super) fn lose_newest(&mut self, gap: Gap) {
-        self.change_all(|group| group.lose_newest(gap));
+        self.change_all(|group| group.queue.lose_newest(gap));
     }
 
     pub(super) fn forget_jobs(&mut self, seqs: &Seqs) {
@@ -88,7 +88,7 @@ impl Topic {
         if evicted.gap_to > groups.safe_through {
             groups.change_all(|group| {
                 if let Some(gap) = group.share_of(self, evicted) {
-                    group.lose_oldest(gap);
+                    group.queue.lose_oldest(gap);
                     group.overtaken = group.queue.leases.fresh_above < gap.gap_to;
                 }
             });

@@ -1,5 +1,6 @@
 //! The jobs that workers compete for. A topic of type `queue` has one such, and so has each group.
 
+use serde::{Deserialize, Serialize};
 use topics_protocol::{QueueState, Seq, TopicType};
 
 use super::leases::Leases;
@@ -9,10 +10,29 @@ use crate::progress::Waiters;
 /// Past this many, the newest two are told as one.
 const MAX_UNTOLD: usize = 64;
 
+/// What a queue or a group has lost in its life.
+// The manifest holds these fields by position.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Lost {
+    pub records: u64,
+    pub gaps: u64,
+    /// When it last lost anything, or 0.
+    pub last_ts: u64,
+}
+
+impl Lost {
+    pub(super) fn add(&mut self, gap: Gap, is_new: bool) {
+        self.gaps += u64::from(is_new);
+        self.records += gap.missed_estimate;
+        self.last_ts = self.last_ts.max(gap.last_ts);
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Queue {
     pub leases: Leases,
     pub dead_lettered: u64,
+    pub lost: Lost,
     /// The losses that no claim has reported yet, by their ends.
     pub untold: Vec<Gap>,
     /// Workers wait on this for all but new records, so that an ack wakes no other reader.
@@ -27,7 +47,21 @@ pub(crate) struct Terms {
 }
 
 impl Queue {
-    pub(super) fn lose(&mut self, gap: Gap) {
+    /// Charges an eviction. One that continues a loss that is still untold is no new gap.
+    pub(super) fn lose_oldest(&mut self, gap: Gap) {
+        let continues = self.untold.first().is_some_and(|it| it.gap_to < gap.gap_to);
+        self.lost.add(gap, !continues);
+        self.add_untold(gap);
+        self.trim(gap.gap_to);
+    }
+
+    /// Charges a gap that no eviction made.
+    pub(super) fn lose_newest(&mut self, gap: Gap) {
+        self.lost.add(gap, true);
+        self.add_untold(gap);
+    }
+
+    pub(super) fn add_untold(&mut self, gap: Gap) {
         let untold = &mut self.untold;
         untold.insert(untold.partition_point(|it| it.gap_to < gap.gap_to), gap);
         if untold.len() > MAX_UNTOLD {

@@ -162,7 +162,7 @@ impl Topic {
             let (from, to) = (grave.floor.next(), grave.head.next());
             self.gaps.insert(Gap::new(from, to, reason, grave.records, ts));
             // No job of this topic's was lost.
-            self.queue.untold.clear();
+            self.queue = Queue::default();
             self.marks = Marks { origin: to, floor: to, head: to, ..Marks::default() };
         }
     }
@@ -196,8 +196,12 @@ impl Topic {
         // A replay can be ahead: it has already dropped what was only ever in RAM.
         if through > self.marks.floor {
             for gap in self.gaps_for(self.marks.floor, through, reason, ts) {
-                self.charge_groups(gap.written(written));
-                self.lose(gap.written(written));
+                let gap = gap.written(written);
+                self.charge_groups(gap);
+                self.gaps.insert(gap);
+                if self.is_queue() {
+                    self.queue.lose_oldest(gap);
+                }
             }
             self.marks.live = left;
             self.raise_floor(through);
@@ -230,11 +234,11 @@ impl Topic {
         }
     }
 
-    /// Notes a loss of this topic's own, for readers and for the next claim.
+    /// Notes a loss that no eviction made, for readers and for the next claim.
     pub(super) fn lose(&mut self, gap: Gap) {
         self.gaps.insert(gap);
         if self.is_queue() {
-            self.queue.lose(gap);
+            self.queue.lose_newest(gap);
         }
     }
 

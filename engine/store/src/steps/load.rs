@@ -24,6 +24,7 @@ pub(crate) struct Loaded {
     files: Files,
     pub manifest_files: Vec<Arc<DataFile>>,
     manifest_bytes: u64,
+    pub is_of_older_format: bool,
 }
 
 impl Loaded {
@@ -39,6 +40,7 @@ impl Loaded {
             files,
             manifest_files,
             manifest_bytes: bytes.len() as u64,
+            is_of_older_format: manifest::is_of_older_format(&bytes),
         })
     }
 

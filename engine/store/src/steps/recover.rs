@@ -32,6 +32,13 @@ impl Store {
         }
         let (mut loaded, now_ms) = (Loaded::manifest(&*disk, &options)?, clock.now_ms());
         let log = loaded.replay(&*disk, now_ms)?.resume(&*disk)?;
+        if loaded.is_of_older_format {
+            // On a full volume, the spare makes the room.
+            manifest::upgrade(&*disk).or_else(|_| {
+                let _ = disk.keep_spare(0);
+                manifest::upgrade(&*disk)
+            })?;
+        }
         let listed: BTreeSet<_> = loaded.manifest_files.iter().map(|file| file.number).collect();
         let header = loaded.header;
         let store = loaded.into_store((disk, clock, options), log)?;

@@ -95,6 +95,8 @@ fn format_1_opens_whole() {
         rig.disk.put(file.file_name().to_str().unwrap(), &fs::read(file.path()).unwrap());
     }
     rig.reopen().unwrap();
+    // An older engine must not meet this format's ops in the log.
+    assert_eq!(rig.disk.files("MANIFEST")["MANIFEST"][12..16], 2u32.to_le_bytes());
 
     for (place, keyed_seq) in [("manifest", 1), ("log", 2)] {
         let told = |kind, cursor| {
