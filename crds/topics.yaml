@@ -294,6 +294,9 @@ spec:
                 - pricedAt
                 - token
                 type: object
+              isBeingMade:
+                description: Whether the operator is making the topic, so that its routes and groups start at its first record.
+                type: boolean
               observedGeneration:
                 default: -1
                 description: The generation that the conditions describe; -1 until the operator has looked.
@@ -342,6 +345,9 @@ spec:
                     - value
                     type: object
                 type: object
+              storeId:
+                description: The store on which it was last applied in full. On any other, its readers are told of a loss.
+                type: string
             type: object
         title: Topic
         type: object

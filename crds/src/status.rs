@@ -53,6 +53,14 @@ pub struct TopicDetails {
     /// Stands for the labels and retention that the Topic had when it was last applied in full.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub basis: Option<String>,
+
+    /// The store on which it was last applied in full. On any other, its readers are told of a loss.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub store_id: Option<String>,
+
+    /// Whether the operator is making the topic, so that its routes and groups start at its first record.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_being_made: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -98,6 +106,14 @@ pub struct EngineDetails {
     /// The id of the store on the volume. A volume without it is taken for lost.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub store_id: Option<String>,
+
+    /// When that store took the place of a lost one, or was restored. Topics made since then lost nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recovered_at: Option<Time>,
+
+    /// The orphans that were on the lost volume. Readers are told if one is declared again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lost_orphans: Vec<String>,
 
     /// Whether that store never held a record, and is giving way to one in another storage class.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

@@ -63,6 +63,12 @@ impl From<anyhow::Error> for Verdict {
     }
 }
 
+/// A status keeps whole seconds, and must compare equal when it is read back.
+pub fn now_in_seconds() -> Time {
+    let now = Timestamp::now();
+    Time(Timestamp::from_second(now.as_second()).unwrap_or(now))
+}
+
 fn next_status<D: Default>(
     before: &Status<D>,
     generation: i64,

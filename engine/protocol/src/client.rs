@@ -66,18 +66,20 @@ pub struct Client<Connector = HttpsConnector<HttpConnector>> {
     http: hyper_util::client::legacy::Client<Connector, Full<Bytes>>,
     base_url: String,
     key: Option<String>,
+    header: Option<(&'static str, &'static str)>,
 }
 
 impl Client {
     pub fn new(base_url: &str, tls: ClientConfig) -> Self {
-        Client { http: pool(tls), base_url: String::new(), key: None }.at(base_url)
+        Client { http: pool(tls), base_url: String::new(), key: None, header: None }.at(base_url)
     }
 }
 
 impl<Connector: Connect + Clone + Send + Sync + 'static> Client<Connector> {
     /// With connections that are made some other way, as through a tunnel.
     pub fn through(base_url: &str, connector: Connector) -> Self {
-        Client { http: pool_of(connector), base_url: String::new(), key: None }.at(base_url)
+        Client { http: pool_of(connector), base_url: String::new(), key: None, header: None }
+            .at(base_url)
     }
 
     /// The same pool, pointed at another engine.
@@ -87,6 +89,11 @@ impl<Connector: Connect + Clone + Send + Sync + 'static> Client<Connector> {
 
     pub fn with_key(self, key: &str) -> Self {
         Client { key: Some(key.to_owned()), ..self }
+    }
+
+    /// Sends this header with every request.
+    pub fn with_header(self, name: &'static str, value: &'static str) -> Self {
+        Client { header: Some((name, value)), ..self }
     }
 
     /// The topic's state, or `None` if there is no such topic.
@@ -164,6 +171,9 @@ impl<Connector: Connect + Clone + Send + Sync + 'static> Client<Connector> {
             Request::builder().method(method).uri(url).header(CONTENT_TYPE, "application/json");
         if let Some(key) = &self.key {
             request = request.header(AUTHORIZATION, format!("Bearer {key}"));
+        }
+        if let Some((name, value)) = self.header {
+            request = request.header(name, value);
         }
         let body = body.map(serde_json::to_vec).transpose()?.unwrap_or_default();
         let (head, reply) = self.http.request(request.body(body.into())?).await?.into_parts();

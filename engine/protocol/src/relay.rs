@@ -1,4 +1,4 @@
-//! What a sidecar adds to a request, so that it can safely send it again.
+//! What a sidecar adds to a request, so that it can safely send it again, and what the operator adds.
 
 use std::fmt;
 use std::str::FromStr;
@@ -12,6 +12,10 @@ pub const THROUGH_HEADER: &str = "topics-through-seq";
 /// On a watch, with any value: its response has this header too, with the id that it starts from.
 /// On a WebSocket: a `moved` message tells when a cursor has passed records that are not sent.
 pub const START_HEADER: &str = "topics-start";
+
+/// On the `PUT` of a topic or a group, as `true`: none of this name existed before the last recovery.
+/// It is a header so that an engine which does not know it takes the request all the same.
+pub const IS_NEW_HEADER: &str = "topics-is-new";
 
 /// One try at an append, written `producer/number/answered_below`, then `/again` if it is a resend.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -87,9 +87,11 @@ impl Caller {
     ) -> Result<Seq, ApiError> {
         check_name("group", group)?;
         self.grant.require_in(Scope::Read, topic, Some(group))?;
-        let (cursor, ticket) = match self.store.use_group(topic, group, held, commit) {
+        let use_it =
+            |commit| self.store.use_group_by(&self.grant.creator, topic, group, held, commit);
+        let (cursor, ticket) = match use_it(commit) {
             // The cursor is from some other history, which the read will say with a tombstone.
-            Err(GroupError::AboveHead { .. }) => self.store.use_group(topic, group, held, false),
+            Err(GroupError::AboveHead { .. }) => use_it(false),
             used => used,
         }
         .map_err(|error| self.failure(topic, error))?;

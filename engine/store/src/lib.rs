@@ -35,7 +35,7 @@ pub use records::{Batch, Record};
 pub use requests::{
     Append, Appended, Configure, Configured, Deleted, Page, Read, Remove, Removed, Statistics,
 };
-pub use requests::{Bounds, Claim, Claimed, Delivery, Holding, Pool, Settle, Settled};
+pub use requests::{Bounds, Claim, Claimed, Creator, Delivery, Holding, Pool, Settle, Settled};
 pub use requests::{FoundSession, InTransit, OpenSession, Route, SESSION_TTL_MS};
 pub use state::{Cancel, Counters, Cursors, Gap, Listener};
 pub use store::Store;

@@ -19,7 +19,7 @@ use super::recovery::{self, Decision, Known};
 use crate::context::Context;
 use crate::names;
 use crate::owned::{get_or_create, is_ours};
-use crate::status::{Phase, Verdict};
+use crate::status::{Phase, Verdict, now_in_seconds};
 
 pub struct Storage<'a> {
     context: &'a Context,
@@ -166,6 +166,10 @@ impl<'a> Storage<'a> {
                     .await?;
                 self.details.is_moving &=
                     !volume.is_used && self.details.store_id.as_ref() == Some(&id);
+                if self.details.store_id.as_ref() != Some(&id) && volume.is_used {
+                    self.details.recovered_at = Some(now_in_seconds());
+                    self.details.lost_orphans = self.details.orphans.clone();
+                }
                 self.details.store_id = Some(id);
                 Ok(None)
             }

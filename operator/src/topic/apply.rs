@@ -1,9 +1,14 @@
 //! Brings an engine in line with one Topic. At rest it only reads.
 
+use axum::http::Method;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use topics_crds::{Declaration, ROUTE_PREFIX};
 use topics_protocol::client::{Client, ClientError};
-use topics_protocol::{GroupState, RouterState, TopicState, TopicType};
+use topics_protocol::relay::IS_NEW_HEADER;
+use topics_protocol::{GroupState, Reason, RouterState, Seq, Start, TopicState, TopicType};
+
+use super::past::Past;
 
 pub enum Applied {
     Already,
@@ -22,6 +27,45 @@ pub struct Found {
     routers: Vec<RouterState>,
 }
 
+/// How the topic came to be on this store.
+#[derive(Clone, Copy)]
+pub struct Beginning {
+    pub past: Past,
+    /// The operator has made it, or is about to, and has not yet put all its routes and groups.
+    pub is_being_made: bool,
+}
+
+impl Beginning {
+    /// Where the routes and groups that would start at the head must start instead, so that they
+    /// miss nothing that apps have written while they were not there.
+    async fn cursor(self, client: &Client, name: &str) -> Result<Option<Seq>, ClientError> {
+        #[derive(Deserialize)]
+        struct Gaps {
+            gaps: Vec<Gap>,
+        }
+        #[derive(Deserialize)]
+        struct Gap {
+            gap_from: Seq,
+            reason: Reason,
+        }
+        if self.is_being_made {
+            return Ok(Some(Seq::ZERO));
+        } else if self.past != Past::Lost || client.topic(name).await?.is_none() {
+            return Ok(None);
+        }
+        let path = format!("/v0/topics/{name}/gaps");
+        let Gaps { gaps } = client.call(Method::GET, &path, None::<&()>).await?;
+        let restored = gaps.iter().rfind(|gap| gap.reason == Reason::Restored);
+        Ok(restored.map(|gap| gap.gap_from.previous()))
+    }
+}
+
+/// Whether anything in it starts at wherever the topic's head is when it is put.
+pub fn depends_on_the_head(declared: &Declaration) -> bool {
+    !declared.routers.is_empty()
+        || declared.groups.values().any(|(_, start)| *start == Start::Latest)
+}
+
 #[derive(Debug, PartialEq)]
 enum Step {
     Configure,
@@ -34,9 +78,10 @@ pub async fn apply(
     name: &str,
     declared: &Declaration,
     found: &Found,
+    beginning: Beginning,
     max_drop: Option<u64>,
 ) -> Result<Applied, ClientError> {
-    if steps(name, declared, found, &[]).is_empty() {
+    if steps(name, declared, found, &[], None).is_empty() {
         return Ok(Applied::Already);
     }
     let mut missing = Vec::new();
@@ -47,7 +92,12 @@ pub async fn apply(
     }
     // A new topic waits for its targets, so that it takes no record that its routes would miss.
     if found.state.is_some() || missing.is_empty() {
-        for step in steps(name, declared, found, &missing) {
+        let cursor = beginning.cursor(client, name).await?;
+        let client = match beginning.past {
+            Past::Lost => client.clone(),
+            Past::Here | Past::None => client.clone().with_header(IS_NEW_HEADER, "true"),
+        };
+        for step in steps(name, declared, found, &missing, cursor) {
             match step {
                 Step::Configure => {
                     let guard = max_drop.map(|max| format!("?max_drop={max}")).unwrap_or_default();
@@ -61,7 +111,7 @@ pub async fn apply(
     if let Some(target) = missing.pop() {
         return Ok(Applied::TargetMissing(target));
     }
-    let in_force = steps(name, declared, &read(client, name).await?, &[]).is_empty();
+    let in_force = steps(name, declared, &read(client, name).await?, &[], None).is_empty();
     Ok(if in_force { Applied::Changed } else { Applied::Differs })
 }
 
@@ -75,7 +125,14 @@ pub async fn read(client: &Client, name: &str) -> Result<Found, ClientError> {
     Ok(Found { state: Some(state), groups, routers: client.list(&path, "routers").await? })
 }
 
-fn steps(name: &str, declared: &Declaration, found: &Found, missing: &[String]) -> Vec<Step> {
+/// `cursor` stands in for the head, if there is one.
+fn steps(
+    name: &str,
+    declared: &Declaration,
+    found: &Found,
+    missing: &[String],
+    cursor: Option<Seq>,
+) -> Vec<Step> {
     let group_path = |group: &str| format!("/v0/topics/{name}/groups/{group}");
     let router_path = |router: &str| format!("/v0/routers/{router}");
     let mut steps = Vec::new();
@@ -89,8 +146,7 @@ fn steps(name: &str, declared: &Declaration, found: &Found, missing: &[String]) 
     for (router, config) in declared.routers.iter().filter(|it| !missing.contains(&it.1.dest)) {
         if !found.routers.iter().any(|it| it.router == *router && it.config == *config) {
             let mut body = json!(config);
-            // An app may write to a new topic before its routers are there.
-            body["from_seq"] = json!(found.state.is_none().then_some(0));
+            body["from_seq"] = json!(cursor);
             steps.push(Step::Put(router_path(router), body));
         }
     }
@@ -103,7 +159,8 @@ fn steps(name: &str, declared: &Declaration, found: &Found, missing: &[String]) 
     for (group, (config, start)) in &declared.groups {
         if !found.groups.iter().any(|it| it.group == *group && it.config == *config) {
             let mut body = json!(config);
-            body["start"] = json!(start);
+            let instead = cursor.filter(|_| *start == Start::Latest).map(Start::Above);
+            body["start"] = json!(instead.unwrap_or(*start));
             steps.push(Step::Put(group_path(group), body));
         }
     }
@@ -143,22 +200,28 @@ mod tests {
                 .map(|(name, it)| RouterState::new(name, it.clone()))
                 .collect(),
         };
-        assert_eq!(steps("t", &declared, &found, &[]), []);
+        assert_eq!(steps("t", &declared, &found, &[], None), []);
         let removals = ["/v0/routers/route:t->u", "/v0/topics/t/groups/g"];
         assert_eq!(
-            steps("t", &declare(json!({})), &found, &[]),
+            steps("t", &declare(json!({})), &found, &[], None),
             removals.map(|it| Step::Delete(it.into()))
         );
     }
 
     #[test]
-    fn a_route_copies_all_of_a_new_topic_and_only_the_later_records_of_an_old_one() {
-        let declared = declare(json!({"routes": [{"to": "u"}]}));
-        let from_seq =
-            |state| match steps("t", &declared, &Found { state, ..Found::default() }, &[]).pop() {
-                Some(Step::Put(_, body)) => body["from_seq"].clone(),
-                other => panic!("{other:?}"),
-            };
-        assert_eq!([from_seq(None), from_seq(Some(state_of(&declared)))], [json!(0), json!(null)]);
+    fn routes_and_latest_groups_start_at_the_cursor_even_when_the_topic_is_already_there() {
+        let groups = json!([{"name": "early"}, {"name": "late", "start": "latest"}]);
+        let declared = declare(json!({"routes": [{"to": "u"}], "groups": groups}));
+        let found = Found { state: Some(state_of(&declared)), ..Found::default() };
+        let starts = |cursor| {
+            Value::from_iter(steps("t", &declared, &found, &[], cursor).iter().map(
+                |step| match step {
+                    Step::Put(_, body) => body.get("from_seq").unwrap_or(&body["start"]).clone(),
+                    other => panic!("{other:?}"),
+                },
+            ))
+        };
+        assert_eq!(starts(Some(Seq::ZERO)), json!([0, "earliest", {"from_seq": 0}]));
+        assert_eq!(starts(None), json!([null, "earliest", "latest"]));
     }
 }

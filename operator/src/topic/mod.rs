@@ -5,6 +5,7 @@ mod ceilings;
 mod deletion;
 mod hold;
 mod neighbours;
+mod past;
 mod plan;
 
 use std::sync::Arc;
@@ -19,12 +20,15 @@ use kube::runtime::reflector::ObjectRef;
 use kube::runtime::{Controller, watcher};
 use serde_json::json;
 use tokio::time::timeout;
-use topics_crds::{DEFAULT_ENGINE, EngineStatus, Terms, Topic, TopicDetails, TopicEngine};
+use topics_crds::{
+    DEFAULT_ENGINE, EngineDetails, EngineStatus, Terms, Topic, TopicDetails, TopicEngine,
+};
 use topics_protocol::ErrorCode;
 use topics_protocol::client::ClientError;
 
-use self::apply::{Applied, apply, read};
+use self::apply::{Applied, Beginning, apply, read};
 use self::ceilings::impose_ceilings;
+use self::past::Past;
 pub use self::plan::preview;
 use self::plan::{Wanted, plan};
 use crate::context::{Context, Scope};
@@ -110,7 +114,7 @@ async fn converge(
     };
     let applied = match timeout(
         ENGINE_TIMEOUT,
-        enforce(topic, context, &policies, &engines, details),
+        enforce(topic, context, &policies, (&status.details, &engines), details),
     )
     .await
     {
@@ -155,7 +159,7 @@ async fn enforce(
     topic: &Topic,
     context: &Context,
     policies: &[Terms],
-    engines: &[Seen<TopicEngine>],
+    (engine, engines): (&EngineDetails, &[Seen<TopicEngine>]),
     details: &mut TopicDetails,
 ) -> Result<Applied> {
     let (name, wanted) = (topic.name_any(), Wanted::of(topic, policies)?);
@@ -163,11 +167,23 @@ async fn enforce(
     let found = read(&client, &name).await?;
     if found.state.is_none() {
         neighbours::check_not_retained(topic, context, engines).await?;
+        // An app may write as soon as the topic is there, and this reconcile may get no further.
+        // So the status says first that the routes and groups are to start at the first record.
+        if !details.is_being_made && apply::depends_on_the_head(&wanted.declaration) {
+            details.is_being_made = true;
+            return Err(Phase::Reconciling.because("Creating", "making the topic").into());
+        }
     }
+    let past = Past::of(topic, engine, found.state.is_some());
+    let beginning = Beginning { past, is_being_made: details.is_being_made };
     let plan = plan(context, &client, &wanted, &found).await?;
     let mut declared = wanted.declaration.clone();
     declared.config = plan.config;
-    let applied = apply(&client, &name, &declared, &found, plan.max_drop).await?;
+    let applied = apply(&client, &name, &declared, &found, beginning, plan.max_drop).await?;
+    if matches!(applied, Applied::Already | Applied::Changed) {
+        details.store_id = engine.store_id.clone();
+        details.is_being_made = false;
+    }
     if found.state.is_some() || !matches!(applied, Applied::TargetMissing(_)) {
         details.retention = Some(wanted.in_force(&declared.config));
     }

@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use axum::http::Method;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use serde::Deserialize;
@@ -19,7 +18,7 @@ use super::ceilings::approved_ceiling;
 use super::hold;
 use crate::context::Context;
 use crate::seen::Seen;
-use crate::status::{Phase, Verdict, reason};
+use crate::status::{Phase, Verdict, now_in_seconds, reason};
 
 pub struct Wanted<'a> {
     topic: &'a Topic,
@@ -125,8 +124,7 @@ pub async fn plan(
         Vec::from_iter(waiting.filter_map(|it| Some(wanted.approver(it)?.name.clone())));
     policies.sort();
     policies.dedup();
-    // A status keeps whole seconds.
-    let priced_at = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
+    let priced_at = now_in_seconds();
     (plan.config, plan.hold) = (meanwhile, Some(Hold { token, cost, priced_at, policies }));
     Ok(plan)
 }

@@ -208,3 +208,43 @@ fn size_is_a_minimum_and_growth_is_asked_for_while_the_engine_is_down() {
     apply(json!({"nodeSelector": {"absent": "node"}, "storage": {"size": "200Gi"}}));
     until("the request", || requested() == "200Gi");
 }
+
+#[test]
+#[ignore = "needs the cluster"]
+fn after_a_recovery_every_reader_of_an_old_topic_is_told_and_none_of_a_new_one() {
+    let log = |groups: &[&str]| json!({"groups": Vec::from_iter(groups.iter().map(|name| json!({"name": name, "start": "latest"})))});
+    let mut routed = log(&["billing"]);
+    routed["routes"] = json!([{"to": "copy"}]);
+    let topics = [("copy", json!({})), ("t", routed), ("jobs", json!({"type": "queue"}))];
+    let shop = Namespace::with_records("told", &topics);
+    run(&format!("find {} -mindepth 1 -delete", shop.volume_path())).unwrap();
+    shop.kill_engine();
+    assert!(!shop.until("topicengine/default", "Stalled", "VolumeLost").contains(":restore"));
+    recover(&shop, &store(&shop), "empty");
+    until("the Topics", || {
+        let is_applied =
+            |name| shop.get(&format!("topic/{name}"))["status"]["storeId"] == store(&shop);
+        topics.iter().all(|(name, _)| is_applied(name))
+    });
+
+    assert_eq!(shop.state("t/groups/billing")["gaps"], 1);
+    assert_eq!(shop.state("jobs")["queue"]["gaps"], 1);
+    let told =
+        |path: &str, body| shop.call(path, Some(body)).unwrap()["tombstone"]["reason"].take();
+    let reasons = [
+        told("t/diff", json!({"group": "billing"})),
+        told("t/claim", json!({"group": "billing", "node": "n"})),
+        told("t/claim", json!({"group": "first-use", "node": "n"})),
+        told("jobs/claim", json!({"node": "n"})),
+    ];
+    assert_eq!(reasons, ["restored"; 4]);
+
+    shop.apply_topic("t", log(&["billing", "added"]));
+    shop.apply_topic("new", log(&["billing"]));
+    let reasons = [
+        told("t/diff", json!({"group": "added"})),
+        told("new/diff", json!({"from_seq": 0})),
+        told("new/claim", json!({"group": "billing", "node": "n"})),
+    ];
+    assert_eq!(reasons, [Value::Null, Value::Null, Value::Null]);
+}

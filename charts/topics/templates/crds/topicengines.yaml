@@ -592,6 +592,11 @@ spec:
               isMoving:
                 description: Whether that store never held a record, and is giving way to one in another storage class.
                 type: boolean
+              lostOrphans:
+                description: The orphans that were on the lost volume. Readers are told if one is declared again.
+                items:
+                  type: string
+                type: array
               observedGeneration:
                 default: -1
                 description: The generation that the conditions describe; -1 until the operator has looked.
@@ -607,6 +612,10 @@ spec:
                 items:
                   type: string
                 type: array
+              recoveredAt:
+                description: When that store took the place of a lost one, or was restored. Topics made since then lost nothing.
+                format: date-time
+                type: string
               storeId:
                 description: The id of the store on the volume. A volume without it is taken for lost.
                 type: string

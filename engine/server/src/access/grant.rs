@@ -4,6 +4,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use topics_protocol::policy::{ADMIN_ACCOUNT, Policy};
 use topics_protocol::{ApiError, ErrorCode};
+use topics_store::Creator;
 
 use super::account::Account;
 use super::keys::KeyRights;
@@ -32,14 +33,18 @@ pub(super) enum Rights {
 pub(crate) struct Grant {
     /// Tells one caller from another, across restarts and a token's renewals.
     pub identity: [u8; 32],
+    /// Names the caller, without giving its secret away.
+    pub creator: Creator,
     pub requests: Count,
     pub streams: Count,
     rights: Rights,
 }
 
 impl Grant {
-    pub(super) fn new(identity: [u8; 32], rights: Rights) -> Arc<Grant> {
-        Arc::new(Grant { identity, requests: Count::default(), streams: Count::default(), rights })
+    pub(super) fn new(identity: [u8; 32], name: Option<String>, rights: Rights) -> Arc<Grant> {
+        let (mut creator, (requests, streams)) = (Creator::default(), Default::default());
+        creator.name = name.map(Arc::from);
+        Arc::new(Grant { identity, creator, requests, streams, rights })
     }
 
     pub fn is_operator(&self) -> bool {

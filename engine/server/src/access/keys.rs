@@ -48,7 +48,7 @@ impl Keys {
             let hash = Sha256::digest(secret).into();
             let is_new = keys.find(&hash).is_none();
             ensure!(is_new, "TOPICS_API_KEYS, key {number}: an earlier key has the same secret");
-            keys.0.push(Grant::new(hash, Rights::Key(rights)));
+            keys.0.push(Grant::new(hash, Some(format!("key {number}")), Rights::Key(rights)));
         }
         ensure!(list.is_empty() || !keys.is_empty(), "TOPICS_API_KEYS is set but holds no key");
         Ok(keys)

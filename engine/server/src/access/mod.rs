@@ -35,8 +35,8 @@ impl Access {
         Ok(Access {
             keys: Keys::parse(settings.api_keys.as_deref().unwrap_or_default())?,
             policy: settings.tls.has_operator().then(|| PolicyFile::load(&settings.data_dir)),
-            anyone: Grant::new([0; 32], Rights::Key(KeyRights::default())),
-            operator: Grant::new([1; 32], Rights::Operator),
+            anyone: Grant::new([0; 32], None, Rights::Key(KeyRights::default())),
+            operator: Grant::new([1; 32], Some("the operator".into()), Rights::Operator),
         })
     }
 

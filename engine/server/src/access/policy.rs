@@ -101,9 +101,14 @@ impl PolicyFile {
             let ends_at =
                 Instant::now().checked_add(Duration::from_secs(seconds_left)).filter(|_| is_person);
             let identity = Sha256::digest(format!("service account {namespace} {name}")).into();
+            let shown = Some(format!("service account {namespace}/{name}"));
             let (namespace, name, policy) =
                 (namespace.into(), name.into(), self.current.subscribe());
-            Grant::new(identity, Rights::Account(Account { namespace, name, policy, ends_at }))
+            Grant::new(
+                identity,
+                shown,
+                Rights::Account(Account { namespace, name, policy, ends_at }),
+            )
         })
     }
 }

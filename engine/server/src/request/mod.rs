@@ -24,7 +24,9 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use serde::de::DeserializeOwned;
 use topics_protocol::ApiError;
+use topics_protocol::relay::IS_NEW_HEADER;
 use topics_service::{Failure, discard};
+use topics_store::Creator;
 
 pub(crate) use body::{JsonBody, read as read_body};
 pub(crate) use json::{from_value, unknown};
@@ -126,6 +128,13 @@ impl Call {
         let parse = |value: &HeaderValue| value.to_str().ok()?.parse().ok();
         let invalid = || ApiError::invalid(format!("the header {name} cannot be read"));
         self.head.headers.get(name).map(|value| parse(value).ok_or_else(invalid)).transpose()
+    }
+
+    /// The caller, as the maker of what a `PUT` names.
+    pub fn creator(&self) -> Result<Creator, ApiError> {
+        let mut creator = self.grant.creator.clone();
+        creator.knows_it_is_new = self.header(IS_NEW_HEADER)?.unwrap_or(false);
+        Ok(creator)
     }
 
     pub fn query(&self, known: &[Parameter]) -> Result<Query, ApiError> {

@@ -23,6 +23,7 @@ pub(super) fn operations() -> Vec<Operation> {
     vec![
         Operation::new(Method::PUT, path, put)
             .named("putGroup", "Create a group, or replace its config and keep its place")
+            .header("Topics-Is-New")
             .takes::<GroupRequest>()
             .or_no_body()
             .gives::<GroupPut>()
@@ -116,7 +117,7 @@ async fn put(mut call: Call) -> Outcome {
     let_copies_arrive(&call, &topic, start).await;
     let (created, ticket) = call
         .store
-        .put_group(&topic, &group, config, start)
+        .put_group_by(&call.creator()?, &topic, &group, config, start)
         .map_err(|error| call.failure(&topic, error))?;
     let fields = GroupPut { created, state: group_state(&call, &topic, &group)? };
     call.reply().created(created).after(ticket).await?.json(&fields)
@@ -144,7 +145,7 @@ async fn commit(mut call: Call) -> Outcome {
     call.grant.require_in(Scope::Read, &topic, Some(&group))?;
     let (_, ticket) = call
         .store
-        .use_group(&topic, &group, request.seq(), true)
+        .use_group_by(&call.grant.creator, &topic, &group, request.seq(), true)
         .map_err(|error| call.failure(&topic, error))?;
     let state = group_state(&call, &topic, &group)?;
     call.reply().after(ticket).await?.json(&state)

@@ -87,6 +87,7 @@ async fn put(mut call: Call) -> Outcome {
 
     let mut route = Route::to(config.clone());
     route.backfill_above = backfill_above;
+    route.creator = call.grant.creator.clone();
     // Copies of earlier writes are not among the source's later records.
     call.let_routers_finish([call.store.arrivals(&config.source, None)]).await;
     let put = call

@@ -18,6 +18,7 @@ pub(super) fn operations() -> Vec<Operation> {
         Operation::new(Method::PUT, "/v0/topics/{topic}", put)
             .named("putTopic", "Create a topic, or replace its whole config")
             .query(PUT_QUERY)
+            .header("Topics-Is-New")
             .takes::<ConfigRequest>()
             .or_no_body()
             .gives::<PutReply>()
@@ -57,6 +58,7 @@ async fn put(mut call: Call) -> Outcome {
 
     let mut configure = Configure::to(config.clone());
     (configure.dry_run, configure.max_drop) = (dry_run, max_drop);
+    configure.creator = call.creator()?;
     let done = call.store.configure(topic, configure)?;
     let (created, would_drop) = (done.created, dry_run.then_some(done.would_drop));
     let reply = call.reply().created(created && !dry_run).after(done.ticket).await?;

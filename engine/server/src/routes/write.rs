@@ -74,6 +74,7 @@ async fn try_write(
 
     let mut append = Append::of(&request.batch);
     (append.idempotency_key, append.attempt, append.create_with) = (key, attempt, config.as_ref());
+    append.creator = &caller.grant.creator;
     let mut deadline = None;
     loop {
         let mut outcome = caller.store.append(topic, append);

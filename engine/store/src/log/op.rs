@@ -120,6 +120,11 @@ pub(crate) enum Op<'a> {
     },
     /// The append in this frame was this attempt of a sidecar's.
     Receipt(Receipt),
+    // From format 2 on.
+    /// No topic of this name was lost, whatever a restore or a repair has left unknown.
+    NotLost {
+        name: &'a str,
+    },
 }
 
 impl Op<'_> {

@@ -6,7 +6,7 @@ use crate::log::{Op, Urgency};
 use crate::records::Totals;
 use crate::state::{Access, KeyHash, Receipt, State, Topic, TopicId};
 use crate::store::Locked;
-use crate::{AppendError, Batch, StorageError, Store, Ticket};
+use crate::{AppendError, Batch, Creator, StorageError, Store, Ticket};
 
 /// What an `events` topic holds for a slow reader, beside the latest write.
 const EVENT_BUFFER_BYTES: u64 = 4 << 20;
@@ -20,11 +20,18 @@ pub struct Append<'a> {
     pub attempt: Option<Attempt>,
     /// The config to create a missing topic with. Without one, a missing topic is an error.
     pub create_with: Option<&'a TopicConfig>,
+    pub creator: &'a Creator,
 }
 
 impl<'a> Append<'a> {
     pub fn of(batch: &'a Batch) -> Self {
-        Append { batch, idempotency_key: None, attempt: None, create_with: None }
+        Append {
+            batch,
+            idempotency_key: None,
+            attempt: None,
+            create_with: None,
+            creator: Creator::UNKNOWN,
+        }
     }
 }
 
@@ -118,7 +125,7 @@ impl Store {
             Ok(id) => (id, false),
             Err(config) => {
                 self.check_config(state, None, &config)?;
-                (state.create(name, config, now_ms), true)
+                (state.create(name, config, append.creator, now_ms), true)
             }
         };
         let identity = Identity { key, attempt: append.attempt, created };

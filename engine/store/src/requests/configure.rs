@@ -4,7 +4,7 @@ use crate::log::{Op, Urgency};
 use crate::progress::Milestone;
 use crate::records::Totals;
 use crate::state::{Access, Grave, State, StoredConfig, Topic, TopicId};
-use crate::{ConfigureError, DeleteError, Store, Ticket};
+use crate::{ConfigureError, Creator, DeleteError, Store, Ticket};
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -14,11 +14,12 @@ pub struct Configure {
     pub dry_run: bool,
     /// Refuses a change that would evict more records than this.
     pub max_drop: Option<u64>,
+    pub creator: Creator,
 }
 
 impl Configure {
     pub fn to(config: TopicConfig) -> Self {
-        Configure { config, dry_run: false, max_drop: None }
+        Configure { config, dry_run: false, max_drop: None, creator: Creator::default() }
     }
 }
 
@@ -43,7 +44,7 @@ pub struct Deleted {
 impl Store {
     /// Creates a topic, or replaces its config.
     pub fn configure(&self, name: &str, request: Configure) -> Result<Configured, ConfigureError> {
-        let Configure { config, dry_run, max_drop } = request;
+        let Configure { config, dry_run, max_drop, creator } = request;
         let now_ms = self.clock.now_ms();
         // What the old limits have already taken stays gone, however the new ones read.
         let (mut state, (would_drop, unreadable)) = self.with_reads(|state, access| {
@@ -69,7 +70,7 @@ impl Store {
         }
 
         match topic {
-            None => _ = state.create(name, config, now_ms),
+            None => _ = state.create(name, config, &creator, now_ms),
             Some(topic) if *topic.config == config => {}
             Some(&Topic { id, .. }) => {
                 state.reconfigure(id, config, now_ms);
@@ -134,9 +135,18 @@ impl Store {
 }
 
 impl State {
-    pub(super) fn create(&mut self, name: &str, config: TopicConfig, now_ms: u64) -> TopicId {
+    pub(super) fn create(
+        &mut self,
+        name: &str,
+        config: TopicConfig,
+        creator: &Creator,
+        now_ms: u64,
+    ) -> TopicId {
         let (topic, config) = (self.catalog.next_id, StoredConfig(config.into()));
-        self.record(&[Op::Create { topic, name, config, ts: now_ms }], Urgency::Now);
+        let is_not_lost = creator.knows_it_is_new && self.catalog.graves.unknown_heads.is_some();
+        let mut ops = Vec::from_iter(is_not_lost.then_some(Op::NotLost { name }));
+        ops.push(Op::Create { topic, name, config, ts: now_ms });
+        self.record(&ops, Urgency::Now);
         self.reserve_for_class(topic, now_ms);
         topic
     }

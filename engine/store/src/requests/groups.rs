@@ -5,7 +5,7 @@ use topics_protocol::{GroupConfig, Seq, Start, TopicType, Window};
 use crate::log::{Op, Urgency};
 use crate::state::{GroupChange, State, StoredConfig, Topic, TopicId};
 use crate::store::Locked;
-use crate::{ConfigureError, GroupError, Store, Ticket};
+use crate::{ConfigureError, Creator, Gap, GroupError, Store, Ticket};
 
 impl State {
     /// The topic, if it is one that can have groups.
@@ -18,14 +18,41 @@ impl State {
         }
     }
 
-    fn change_group<const N: usize>(
+    fn change_group(
         &mut self,
         (topic, group): (TopicId, &str),
-        changes: [GroupChange; N],
+        changes: impl IntoIterator<Item = GroupChange>,
         urgency: Urgency,
     ) {
         let head = self.catalog.get(topic).map_or(Seq::ZERO, |topic| topic.marks.head);
-        self.record(&changes.map(|change| Op::Group { topic, head, group, change }), urgency);
+        let ops = changes.into_iter().map(|change| Op::Group { topic, head, group, change });
+        self.record(&Vec::from_iter(ops), urgency);
+    }
+}
+
+struct NewGroup<'a> {
+    config: GroupConfig,
+    cursor: Seq,
+    /// Whether the caller named that place by a seq or a time, and not as one end of the topic.
+    is_exact: bool,
+    creator: &'a Creator,
+}
+
+impl NewGroup<'_> {
+    /// Its cursor, and the gap that it is counted as having lost. A group that is made after a
+    /// recovery may be a lost one coming back. So it starts before the recovery's gap, unless that
+    /// would give it records which it did not ask for.
+    fn place(&self, state: &State, topic: TopicId) -> (Seq, Option<Gap>) {
+        let returning = || {
+            let (unknown_head, _) = state.catalog.graves.unknown_heads?;
+            let topic = state.catalog.get(topic).filter(|_| !self.creator.knows_it_is_new)?;
+            let gap = topic.recovery_gap(unknown_head)?;
+            let before = gap.gap_from.previous();
+            let may_go_back = !self.is_exact && topic.pass_dead(before) >= self.cursor;
+            let cursor = if may_go_back { self.cursor.min(before) } else { self.cursor };
+            (cursor < gap.gap_to).then_some((cursor, Some(gap)))
+        };
+        returning().unwrap_or((self.cursor, None))
     }
 }
 
@@ -44,6 +71,18 @@ impl Store {
         config: GroupConfig,
         start: Start,
     ) -> Result<(bool, Ticket), GroupError> {
+        self.put_group_by(Creator::UNKNOWN, name, group, config, start)
+    }
+
+    /// As [`Self::put_group`], for a caller that is known.
+    pub fn put_group_by(
+        &self,
+        creator: &Creator,
+        name: &str,
+        group: &str,
+        config: GroupConfig,
+        start: Start,
+    ) -> Result<(bool, Ticket), GroupError> {
         let (mut state, cursor) = self.lock_at(name, start)?;
         let topic = state.log_for_groups(name)?;
         let dead_letter = config.dead_letter.as_ref().and_then(|name| state.catalog.named(name));
@@ -54,7 +93,9 @@ impl Store {
         match differs {
             None => {
                 let cursor = check_issued(topic, cursor)?;
-                self.create_group(&mut state, (id, group), config, cursor)?;
+                let is_exact = matches!(start, Start::Above(_) | Start::At(_));
+                let new = NewGroup { config, cursor, is_exact, creator };
+                self.create_group(&mut state, (id, group), new)?;
             }
             Some(true) => {
                 let configure = GroupChange::Configure(StoredConfig(config.into()));
@@ -74,6 +115,18 @@ impl Store {
         held: Seq,
         commit: bool,
     ) -> Result<(Seq, Ticket), GroupError> {
+        self.use_group_by(Creator::UNKNOWN, name, group, held, commit)
+    }
+
+    /// As [`Self::use_group`], for a caller that is known.
+    pub fn use_group_by(
+        &self,
+        creator: &Creator,
+        name: &str,
+        group: &str,
+        held: Seq,
+        commit: bool,
+    ) -> Result<(Seq, Ticket), GroupError> {
         let (mut state, earliest) = self.lock_at(name, Start::Earliest)?;
         let topic = state.log_for_groups(name)?;
         let (id, is_new) = (topic.id, topic.groups.get(group).is_none());
@@ -82,8 +135,10 @@ impl Store {
             check_issued(topic, held)?;
         }
         if is_new {
-            let cursor = if held > Seq::ZERO { held.min(earliest) } else { earliest };
-            self.create_group(&mut state, (id, group), GroupConfig::default(), cursor)?;
+            let is_exact = held > Seq::ZERO;
+            let cursor = if is_exact { held.min(earliest) } else { earliest };
+            let new = NewGroup { config: GroupConfig::default(), cursor, is_exact, creator };
+            self.create_group(&mut state, (id, group), new)?;
         }
         let now_ms = self.clock.now_ms();
         let see = |state: &mut State| {
@@ -133,16 +188,17 @@ impl Store {
         &self,
         state: &mut State,
         group: (TopicId, &str),
-        config: GroupConfig,
-        cursor: Seq,
+        new: NewGroup<'_>,
     ) -> Result<(), GroupError> {
         let max = self.options.max_groups;
         // Readers can make groups, and must not keep a manifest from having its own.
-        if max > 0 && state.catalog.footprint().groups >= max && !config.declared {
+        if max > 0 && state.catalog.footprint().groups >= max && !new.config.declared {
             return Err(GroupError::TooMany { max });
         }
-        let configure = GroupChange::Configure(StoredConfig(config.into()));
-        state.change_group(group, [configure, GroupChange::Seek(cursor)], Urgency::Now);
+        let (cursor, lost) = new.place(state, group.0);
+        let configure = GroupChange::Configure(StoredConfig(new.config.into()));
+        let changes = [configure, GroupChange::Seek(cursor)].into_iter();
+        state.change_group(group, changes.chain(lost.map(GroupChange::Charge)), Urgency::Now);
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 
 mod append;
 mod configure;
+mod creator;
 mod group_state;
 mod groups;
 mod in_transit;
@@ -20,6 +21,7 @@ mod window;
 
 pub use append::{Append, Appended};
 pub use configure::{Configure, Configured, Deleted};
+pub use creator::Creator;
 pub use in_transit::InTransit;
 pub use inspect::Statistics;
 pub use queue::{Claim, Claimed, Delivery, Holding, Pool, Settle, Settled};

@@ -5,7 +5,7 @@ use topics_protocol::{RouterConfig, RouterState, Seq, TopicConfig};
 use super::inspect::page_start;
 use crate::log::{Op, Urgency};
 use crate::state::{Router, State, StoredConfig, Topic};
-use crate::{ConfigureError, RouterError, Store, Ticket};
+use crate::{ConfigureError, Creator, RouterError, Store, Ticket};
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -13,11 +13,12 @@ pub struct Route {
     pub config: RouterConfig,
     /// Where a router that is new to its source starts, in place of the head.
     pub backfill_above: Option<Seq>,
+    pub creator: Creator,
 }
 
 impl Route {
     pub fn to(config: RouterConfig) -> Self {
-        Route { config, backfill_above: None }
+        Route { config, backfill_above: None, creator: Creator::default() }
     }
 }
 
@@ -44,7 +45,7 @@ impl Store {
             }
             _ => {}
         }
-        let Route { config, backfill_above } = route;
+        let Route { config, backfill_above, creator } = route;
         self.check_ends(&state, name, &config)?;
         let head = state.catalog.named(&config.source).map(Topic::visible_head);
         let kept = old.as_ref().filter(|old| old.config.0.source == config.source);
@@ -55,7 +56,7 @@ impl Store {
         let [source, dest] =
             [&config.source, &config.dest].map(|end| match state.catalog.named(end) {
                 Some(topic) => topic.id,
-                None => state.create(end, TopicConfig::default(), now_ms),
+                None => state.create(end, TopicConfig::default(), &creator, now_ms),
             });
         // A source that was just made may continue above a deleted topic of its name.
         let (origin, head) = state

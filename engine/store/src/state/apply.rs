@@ -61,26 +61,30 @@ impl Catalog {
             Op::Reserve { topic, .. } | Op::Jump { topic, .. } => {
                 self.update(topic, |topic| topic.apply(op, at, synced))
             }
-            Op::Route(ref router) => {
-                let has_ends = self.get(router.source).and(self.get(router.dest)).is_some();
-                has_ends.then(|| self.routers.put(router.clone()))
-            }
-            Op::Unroute { router } => self.routers.remove(router),
-            Op::Forward { router, cursor, records, ref origins } => {
-                let dest = self.routers.advance(router, cursor, records);
-                dest.map(|dest| self.routers.note_records(dest, origins))
-            }
-            Op::Watch(ref session) => {
-                self.sessions.insert(session.clone());
-                Some(())
-            }
-            Op::Receipt(receipt) => {
-                self.producers.insert(receipt);
-                Some(())
-            }
-            Op::Unwatch { id } => self.sessions.remove(id),
+            _ => self.apply_beside_topics(op),
         };
         applied.ok_or_else(|| "an entry names something that does not exist".to_owned())
+    }
+
+    /// The ops that change no topic.
+    fn apply_beside_topics(&mut self, op: &Op<'_>) -> Option<()> {
+        match *op {
+            Op::Route(ref router) => {
+                self.get(router.source).and(self.get(router.dest))?;
+                self.routers.put(router.clone());
+            }
+            Op::Unroute { router } => self.routers.remove(router)?,
+            Op::Forward { router, cursor, records, ref origins } => {
+                let dest = self.routers.advance(router, cursor, records)?;
+                self.routers.note_records(dest, origins);
+            }
+            Op::Watch(ref session) => self.sessions.insert(session.clone()),
+            Op::Unwatch { id } => self.sessions.remove(id)?,
+            Op::Receipt(receipt) => self.producers.insert(receipt),
+            Op::NotLost { name } => self.graves.rule_out_loss(name),
+            _ => return None,
+        }
+        Some(())
     }
 
     fn note_delete(&mut self, at: Position, ts: u64) {

@@ -61,6 +61,13 @@ impl Graves {
         }
     }
 
+    /// A new topic of this name still starts above every seq that it could have had, in case the
+    /// caller is wrong. But those count as a deleted topic's, which new readers are not told of.
+    pub fn rule_out_loss(&mut self, name: &str) {
+        let (grave, _) = self.take(name);
+        self.add(name.into(), grave);
+    }
+
     pub fn head_of(&self, name: &str) -> Option<Seq> {
         Some(self.by_age.get(self.by_name.get(name)?)?.1.head)
     }

@@ -21,6 +21,9 @@ pub(crate) enum GroupChange {
         dead_letters: u64,
     },
     Forget,
+    // From format 2 on.
+    /// The group is new here, but may have been lost in this gap, and is counted as having lost it.
+    Charge(Gap),
 }
 
 #[derive(Debug, Default)]
@@ -98,6 +101,7 @@ impl Group {
                 queue.leases.forget_all(seqs);
                 queue.dead_lettered += dead_letters;
             }
+            GroupChange::Charge(gap) => queue.lost.add(gap, true),
             GroupChange::Forget => {}
         }
         queue.waiters.wake();

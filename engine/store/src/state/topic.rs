@@ -4,6 +4,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use topics_protocol::{Durability, Reason, Seq, TopicConfig};
 
+use super::ceiling::time_of_ceiling;
 use super::events::Audience;
 use super::gaps::Gaps;
 use super::groups::Groups;
@@ -148,16 +149,29 @@ impl Topic {
         }
     }
 
-    /// The seqs up to its origin may instead have been lost, which a reader from 0 is told of.
+    /// In a topic that format 1 made after a recovery, the seqs up to its origin were lost instead,
+    /// which a reader from 0 is told of.
     pub fn follows_a_deleted_one(&self) -> bool {
         self.gaps
             .first_above(self.marks.origin.previous())
             .is_some_and(|gap| gap.reason == Reason::Recreated)
     }
 
+    /// The first gap in which a group may have been lost along with the records. `unknown_head` is
+    /// where the last restore or repair put the topics whose heads it did not know.
+    pub fn recovery_gap(&self, unknown_head: Seq) -> Option<Gap> {
+        let own = self.gaps.all().iter().filter(|gap| gap.gap_from > self.marks.origin);
+        own.copied().find(|gap| {
+            gap.reason == Reason::Restored || (gap.gap_from..=gap.gap_to).contains(&unknown_head)
+        })
+    }
+
     /// Continues above a predecessor, skipping a seq so that even a caught-up reader is told.
     pub(super) fn succeed(&mut self, (grave, reason): (Grave, Reason), ts: u64) {
-        if grave.head > Seq::ZERO {
+        if reason != Reason::Recreated {
+            // It may be a lost topic coming back, so the loss is its own, dated at the recovery.
+            self.jump(grave.head.next(), reason, 0, time_of_ceiling(grave.head));
+        } else if grave.head > Seq::ZERO {
             self.jump(grave.floor, reason, 0, ts);
             let (from, to) = (grave.floor.next(), grave.head.next());
             self.gaps.insert(Gap::new(from, to, reason, grave.records, ts));

@@ -16,6 +16,7 @@ mod groups;
 mod model;
 mod queue_model;
 mod queues;
+mod recoveries;
 mod repair;
 mod rig;
 mod router_graphs;
