@@ -107,6 +107,10 @@ pub struct EngineDetails {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub store_id: Option<String>,
 
+    /// Whether the engine has been seen to have a backup of that store.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_backed_up: bool,
+
     /// When that store took the place of a lost one, or was restored. Topics made since then lost nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recovered_at: Option<Time>,

@@ -27,6 +27,8 @@ pub struct VolumeState {
     pub ephemeral_cap_bytes: u64,
     pub max_ephemeral_bytes: u64,
     pub backup_has_failed: bool,
+    /// Whether it knows of a whole backup of this store.
+    pub is_backed_up: bool,
 }
 
 /// The body of `PUT /v0/volume`.

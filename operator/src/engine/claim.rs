@@ -10,7 +10,7 @@ use crate::owned::is_ours;
 use crate::status::{Phase, Verdict};
 
 pub struct Wanted {
-    class: Option<String>,
+    pub class: Option<String>,
     /// Whether the TopicEngine itself names the class. A new default does not concern old volumes.
     class_is_own: bool,
     bytes: u64,
@@ -84,17 +84,6 @@ pub fn deleted(claim: &Claim) -> Verdict {
         volume.unwrap_or_default()
     );
     Phase::Stalled.because("ClaimDeleted", message)
-}
-
-pub fn how_to_move(claim: &Claim) -> Verdict {
-    let (name, class) =
-        (claim.name_any(), claim.spec.as_ref().and_then(|it| it.storage_class_name.as_deref()));
-    let message = format!(
-        "claim {name} stays in class {:?}. To move, stop its writers, wait for a backup, delete pvc/{name} \
-         and pod/{name}-0, and restore as the status will then say; or put spec.storage.className back",
-        class.unwrap_or_default()
-    );
-    Phase::Stalled.because("StorageClassDiffers", message)
 }
 
 #[cfg(test)]

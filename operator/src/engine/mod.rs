@@ -1,5 +1,6 @@
 //! The TopicEngine controller: a claim, a Service and a StatefulSet of one, and the store on them.
 
+mod advice;
 mod claim;
 mod health;
 mod objects;
@@ -88,7 +89,7 @@ async fn converge(
     let volume = volume.ok().and_then(Result::ok);
 
     let mut storage = Storage::find(context, engine, &client, details).await?;
-    let claim_problem = storage.converge_claim(&wanted, volume.as_ref()).await?;
+    let claim_problem = storage.converge_claim(&spec, &wanted, volume.as_ref()).await?;
     let set = apply_all(engine, &spec, context).await;
     // A spec that Kubernetes refuses must not keep a running engine from its store.
     let store_problem = storage.converge_store(&spec, volume.as_ref()).await?;

@@ -16,6 +16,7 @@ pub struct Known<'a> {
     pub id: &'a str,
     /// It was never used, and has been given up.
     pub is_moving: bool,
+    pub is_backed_up: bool,
     /// What the annotation says to do about this very store.
     pub recover: Option<&'a str>,
 }
@@ -35,18 +36,27 @@ impl<'a> Known<'a> {
             .annotations()
             .get(RECOVER)
             .and_then(|it| it.trim().strip_prefix(id)?.strip_prefix(':'));
-        Known { id, is_moving, recover }
+        Known { id, is_moving, is_backed_up: false, recover }
     }
 
     pub fn may_start_anew(self) -> bool {
         self.is_moving || matches!(self.recover, Some("restore" | "empty"))
     }
 
-    pub fn lost(self, cause: &str) -> Verdict {
+    pub fn lost(self, cause: &str, spec: &TopicEngineSpec) -> Verdict {
         let id = self.id;
+        let give_up = format!("{id}:empty to give its records up");
+        let choices = if spec.backup.is_none() && spec.restore_from.is_none() {
+            format!(
+                "{give_up}. No place for backups is set; if there is one, name it in spec.restoreFrom"
+            )
+        } else if self.is_backed_up {
+            format!("{id}:restore for its newest backup, or to {give_up}")
+        } else {
+            format!("{give_up}. No backup of it was ever seen, but {id}:restore looks for one")
+        };
         let message = format!(
-            "{cause}, so nothing is served. Bring store {id} back, or set the annotation {RECOVER} to \
-             {id}:restore for its newest backup, or to {id}:empty to give its records up"
+            "{cause}, so nothing is served. Bring store {id} back, or set the annotation {RECOVER} to {choices}"
         );
         Phase::Stalled.because(VOLUME_LOST, message)
     }
@@ -73,7 +83,7 @@ pub fn decide(known: Option<Known<'_>>, spec: &TopicEngineSpec, volume: &VolumeS
         (Some(found), _) => return Decision::Adopt(found.clone()),
         (None, _) if !volume.is_blank => return Decision::Wait,
         (None, Some(known)) if !known.may_start_anew() => {
-            return Decision::Stall(known.lost("the volume is blank"));
+            return Decision::Stall(known.lost("the volume is blank", spec));
         }
         (None, _) => {}
     }
@@ -96,7 +106,9 @@ pub fn decide(known: Option<Known<'_>>, spec: &TopicEngineSpec, volume: &VolumeS
                 .map(|it| source(&it.url, id, RESTORE_CREDENTIALS));
             order.sources.extend(own.chain(own_elsewhere).chain(given));
             if order.sources.is_empty() {
-                return Decision::Stall(known.lost("the volume is blank, and neither spec.backup nor spec.restoreFrom says where backups are"));
+                return Decision::Stall(
+                    known.lost("the volume is blank, and there is nowhere to restore from", spec),
+                );
             }
         }
         Some(_) => {}
@@ -152,6 +164,19 @@ mod tests {
                 "{known:?} {recover}"
             );
         }
+    }
+
+    #[test]
+    fn the_newest_backup_is_offered_only_when_there_is_one() {
+        let offers = |is_backed_up, spec| {
+            let known = Known { id: "a", is_moving: false, is_backed_up, recover: None };
+            let message = known.lost("", &from_value(spec).unwrap()).message;
+            (message.contains("a:restore"), message.contains("newest backup"))
+        };
+        let with_backups = || json!({"backup": {"url": "b"}});
+        assert_eq!(offers(true, with_backups()), (true, true));
+        assert_eq!(offers(false, with_backups()), (true, false));
+        assert_eq!(offers(false, json!({})), (false, false));
     }
 
     #[test]

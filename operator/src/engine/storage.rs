@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use axum::http::Method;
-use k8s_openapi::api::core::v1::{PersistentVolumeClaim as Claim, Pod};
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim as Claim, Pod};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use kube::{Api, ResourceExt};
@@ -11,6 +11,7 @@ use topics_crds::{EngineDetails, TopicEngine, TopicEngineSpec};
 use topics_protocol::client::Client;
 use topics_protocol::volume::VolumeState;
 
+use super::advice;
 use super::claim::{self, Step, Wanted};
 use super::health::{
     CLAIM_UNBOUND, CLASS_MISSING, MOVING, RESTORE_FAILED, RESTORING, STARTING, UNSCHEDULABLE,
@@ -49,13 +50,16 @@ impl<'a> Storage<'a> {
     }
 
     fn known(&self) -> Option<Known<'_>> {
-        Some(Known::new(self.details.store_id.as_ref()?, self.details.is_moving, self.engine))
+        let known =
+            Known::new(self.details.store_id.as_ref()?, self.details.is_moving, self.engine);
+        Some(Known { is_backed_up: self.details.is_backed_up, ..known })
     }
 
     /// Brings the claim as near to `wanted` as is safe, and says what remains. An error is a
     /// verdict that no pod can help.
     pub async fn converge_claim(
         &mut self,
+        spec: &TopicEngineSpec,
         wanted: &Wanted,
         volume: Option<&VolumeState>,
     ) -> Result<Option<Verdict>> {
@@ -64,12 +68,8 @@ impl<'a> Storage<'a> {
         if let Some(known) =
             self.known().filter(|it| (is_lost || self.claim.is_none()) && !it.may_start_anew())
         {
-            return Err(known
-                .lost(&format!(
-                    "claim {name} {}",
-                    if is_lost { "has lost its volume" } else { "has gone" }
-                ))
-                .into());
+            let what = if is_lost { "has lost its volume" } else { "has gone" };
+            return Err(known.lost(&format!("claim {name} {what}"), spec).into());
         }
         let claim = match self.claim.take() {
             Some(claim) => claim,
@@ -95,12 +95,26 @@ impl<'a> Storage<'a> {
             }
             _ if is_going => {}
             Step::Replace => self.delete(&claim, false).await?,
-            Step::ReportClass => return Ok(Some(claim::how_to_move(&claim))),
+            Step::ReportClass => {
+                let class = claim.spec.and_then(|it| it.storage_class_name).unwrap_or_default();
+                let exists = self.class_exists(wanted.class.as_deref().unwrap_or_default()).await?;
+                return Ok(Some(advice::for_other_class(
+                    &name,
+                    &class,
+                    exists,
+                    spec.backup.is_some(),
+                )));
+            }
             Step::Grow => return self.grow(wanted).await,
             Step::Keep if is_unused => self.details.is_moving = false,
             Step::Keep => {}
         }
         Ok(None)
+    }
+
+    async fn class_exists(&self, class: &str) -> Result<bool> {
+        let classes = Api::<StorageClass>::all(self.context.client.clone());
+        Ok(classes.get_metadata_opt(class).await?.is_some())
     }
 
     async fn grow(&self, wanted: &Wanted) -> Result<Option<Verdict>> {
@@ -166,7 +180,10 @@ impl<'a> Storage<'a> {
                     .await?;
                 self.details.is_moving &=
                     !volume.is_used && self.details.store_id.as_ref() == Some(&id);
-                if self.details.store_id.as_ref() != Some(&id) && volume.is_used {
+                let is_the_same = self.details.store_id.as_ref() == Some(&id);
+                self.details.is_backed_up =
+                    volume.is_backed_up || is_the_same && self.details.is_backed_up;
+                if !is_the_same && volume.is_used {
                     self.details.recovered_at = Some(now_in_seconds());
                     self.details.lost_orphans = self.details.orphans.clone();
                 }
@@ -198,22 +215,22 @@ impl<'a> Storage<'a> {
             return Ok(verdict);
         };
         let (name, spec) = (&self.name, claim.spec.clone().unwrap_or_default());
-        if spec.volume_name.is_some_and(|it| !it.is_empty()) {
-            // The scheduler's words for a volume that only another node has.
+        if let Some(volume) = spec.volume_name.filter(|it| !it.is_empty()) {
+            // The scheduler's words for a volume that some node cannot use.
             if ["volume node affinity", "PersistentVolume's node affinity"]
                 .iter()
                 .any(|it| verdict.message.contains(it))
             {
-                verdict.message += &format!(
-                    ". If its node has gone for good, with all that is not backed up, delete pvc/{name} and pod/{name}-0"
-                );
+                let volumes = Api::<PersistentVolume>::all(self.context.client.clone());
+                let advice =
+                    advice::for_unreachable_volume(name, volumes.get_opt(&volume).await?.as_ref());
+                verdict.message = format!("{}. {advice}", verdict.message.trim_end_matches('.'));
             }
             return Ok(verdict);
         }
-        let classes = Api::<StorageClass>::all(self.context.client.clone());
         Ok(match spec.storage_class_name.filter(|it| !it.is_empty()) {
             None => Phase::Stalled.because(CLASS_MISSING, "the cluster has no default storage class; set spec.storage.className"),
-            Some(class) if classes.get_metadata_opt(&class).await?.is_none() => {
+            Some(class) if !self.class_exists(&class).await? => {
                 Phase::Stalled.because(CLASS_MISSING, format!("there is no storage class {class:?}; create it, or change spec.storage.className"))
             }
             Some(class) => Phase::Reconciling.because(CLAIM_UNBOUND, format!("claim {name} has no volume of class {class:?} yet; {}", verdict.message)),

@@ -31,8 +31,10 @@ pub async fn gather(
         }
     }
     if !health::is_current(set) {
-        warnings
-            .push(format!("a change is waiting for a restart; delete pod/{}-0", set.name_any()));
+        warnings.push(format!(
+            "a change is waiting for a restart, which empties ephemeral topics; delete pod/{}-0",
+            set.name_any()
+        ));
     }
     warnings.extend(
         taken.iter().map(|it| {

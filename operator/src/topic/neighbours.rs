@@ -34,7 +34,7 @@ pub async fn check_not_retained(
                 continue;
             }
             let message = format!(
-                "pvc/{claim} may hold a topic of this name; apply TopicEngine {other} again, or delete the claim"
+                "pvc/{claim} may hold a topic of this name; apply TopicEngine {other} again to see. Deleting the claim ends this too, but gives up every topic on it"
             );
             bail!(Phase::Stalled.because(RETAINED, message));
         };
@@ -50,7 +50,7 @@ pub async fn check_not_retained(
         if told.ok_or_else(unknown)?.is_some() {
             let message = format!(
                 "engine {other} retains a topic of this name. Apply this Topic again with engine: {other}, \
-                 and keep it there or delete it under deletionPolicy: Delete; or choose another name"
+                 and keep it there or destroy its records by deleting it under deletionPolicy: Delete; or choose another name"
             );
             bail!(Phase::Stalled.because(RETAINED, message));
         }

@@ -45,7 +45,8 @@ fn a_broken_engine_says_why_and_recovers_when_its_spec_is_mended() {
     shop.call("t", Some(one_record())).unwrap();
 
     apply(json!({"storage": on("absent"), "resources": resources}));
-    assert!(shop.until("topicengine/big", "Stalled", "StorageClassDiffers").contains("To move"));
+    let advice = shop.until("topicengine/big", "Stalled", "StorageClassDiffers");
+    assert!(advice.contains("does not exist") && !advice.contains("delete"), "{advice}");
     shop.apply_topic("t", json!({"engine": "big", "retention": {"ttl": "1d"}}));
 
     let impossible = json!({"requests": {"memory": "2Gi"}, "limits": {"memory": "1Gi"}});

@@ -589,6 +589,9 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              isBackedUp:
+                description: Whether the engine has been seen to have a backup of that store.
+                type: boolean
               isMoving:
                 description: Whether that store never held a record, and is giving way to one in another storage class.
                 type: boolean

@@ -64,6 +64,7 @@ fn describe(app: &App, store: &Store, is_orphan: impl Fn(&str) -> bool, state: &
     state.replaces = crate::volume::replaces(&app.settings.data_dir);
     state.max_ephemeral_bytes = app.settings.store_options().ephemeral_bytes;
     state.backup_has_failed = app.backups.has_failed();
+    state.is_backed_up = app.backups.last_taken_ms.load(Relaxed) > 0;
     for name in store.names("", None, usize::MAX, |_| true) {
         if state.orphans.len() < MAX_ORPHANS && is_orphan(&name) {
             state.orphans.push(name.to_string());

@@ -1,0 +1,95 @@
+//! The messages that suggest deleting a claim. People follow them under pressure, so each is given
+//! only where following it cannot destroy what could have been kept. All of it is pure.
+
+use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PersistentVolume};
+
+use crate::status::{Phase, Verdict};
+
+/// The last words of the labels by which Kubernetes and the local volume drivers name one node.
+const NODE_LABELS: [&str; 4] = ["hostname", "node", "nodename", "nodeid"];
+
+/// The one node that can use the volume. A zonal disk has a node affinity too, but outlives any node.
+fn only_node_of(volume: &PersistentVolume) -> Option<&str> {
+    let terms =
+        &volume.spec.as_ref()?.node_affinity.as_ref()?.required.as_ref()?.node_selector_terms;
+    let [NodeSelectorTerm { match_expressions, match_fields }] = &terms[..] else { return None };
+    let names_a_node = |rule: &&NodeSelectorRequirement| {
+        let last_word = rule.key.rsplit('/').next().unwrap_or_default().to_lowercase();
+        rule.operator == "In" && (rule.key == "metadata.name" || NODE_LABELS.contains(&&*last_word))
+    };
+    let rule = match_expressions.iter().chain(match_fields).flatten().find(names_a_node)?;
+    match rule.values.as_deref()? {
+        [node] => Some(node),
+        _ => None,
+    }
+}
+
+/// For a pod that no node takes because of its volume's node affinity.
+pub fn for_unreachable_volume(claim: &str, volume: Option<&PersistentVolume>) -> String {
+    match volume.and_then(only_node_of) {
+        Some(node) => format!(
+            "Its volume is on node {node} alone. Only if that node has gone for good, with all that is \
+             not backed up, delete pvc/{claim} and pod/{claim}-0"
+        ),
+        None => "Its records are safe on its volume: keep the claim, and add a node or make room where the \
+                 volume can be attached, such as in its zone"
+            .into(),
+    }
+}
+
+/// For a claim that holds records, in a class other than the one that is asked for.
+pub fn for_other_class(
+    claim: &str,
+    class: &str,
+    wanted_exists: bool,
+    has_backups: bool,
+) -> Verdict {
+    let advice = match (wanted_exists, has_backups) {
+        (false, _) => "The class that is asked for does not exist; correct spec.storage.className".into(),
+        (true, false) => "A move goes through a backup, so set spec.backup first; or put spec.storage.className back".into(),
+        (true, true) => format!(
+            "To move, stop its writers, run kubectl topics backup, delete pvc/{claim} and pod/{claim}-0, \
+             and restore as the status will then say; or put spec.storage.className back"
+        ),
+    };
+    Phase::Stalled
+        .because("StorageClassDiffers", format!("claim {claim} stays in class {class:?}. {advice}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn deleting_the_claim_is_suggested_only_for_a_volume_of_one_node() {
+        for (key, values, is_suggested) in [
+            ("kubernetes.io/hostname", json!(["a"]), true),
+            ("topology.topolvm.io/node", json!(["a"]), true),
+            ("openebs.io/nodename", json!(["a"]), true),
+            ("kubernetes.io/hostname", json!(["a", "b"]), false),
+            ("topology.kubernetes.io/zone", json!(["eu-west-1a"]), false),
+            ("topology.gke.io/zone", json!(["europe-west1-b"]), false),
+        ] {
+            let term =
+                json!({"matchExpressions": [{"key": key, "operator": "In", "values": values}]});
+            let volume =
+                json!({"spec": {"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}});
+            let advice = for_unreachable_volume("c", Some(&from_value(volume).unwrap()));
+            assert_eq!(advice.contains("delete"), is_suggested, "{key} {values}");
+        }
+        assert!(!for_unreachable_volume("c", None).contains("delete"));
+    }
+
+    #[test]
+    fn a_move_is_suggested_only_with_a_class_to_go_to_and_a_backup_to_go_through() {
+        let suggests = |exists, backups| {
+            for_other_class("c", "slow", exists, backups).message.contains("delete")
+        };
+        assert_eq!(
+            [suggests(true, true), suggests(false, true), suggests(true, false)],
+            [true, false, false]
+        );
+    }
+}
