@@ -38,6 +38,10 @@ fn complete(mut definition: Value) -> Value {
     let schema = &mut version["schema"]["openAPIV3Schema"];
     // Without this the API server would keep a null, and not fill in the default.
     remove_below(schema, "nullable");
+    // Here a null must not pass for a field that is left out, which would open the topic.
+    if let Some(access) = schema.pointer_mut("/properties/spec/properties/access") {
+        access["nullable"] = json!(true);
+    }
     schema.as_object_mut().and_then(|schema| schema.remove("required"));
     schema["properties"]["spec"]["default"] = json!({});
     // An object that the operator has not seen must not read as healthy.

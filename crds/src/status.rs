@@ -2,6 +2,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::AccessSpec;
+
 /// What the operator last saw, in the form that kstatus reads.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -46,13 +48,17 @@ pub struct TopicDetails {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retention: Option<RetentionInForce>,
 
-    /// A change that would destroy records, and waits for approval.
+    /// A change that would destroy records or open the topic, and waits for approval.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
 
     /// Stands for the labels and retention that the Topic had when it was last applied in full.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub basis: Option<String>,
+
+    /// The grants in force, if there is a list. They stay if the list is taken away without approval.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub access: Option<Vec<AccessSpec>>,
 
     /// The store on which it was last applied in full. On any other, its readers are told of a loss.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -90,7 +96,7 @@ pub struct InForce {
 pub struct Hold {
     /// The value of the annotation topics.dev/approve that lets it through.
     pub token: String,
-    /// What it would destroy.
+    /// What it would destroy or open.
     pub cost: String,
     /// When that was worked out.
     pub priced_at: Time,

@@ -66,7 +66,9 @@ pub struct TopicSpec {
     #[schemars(length(max = 100), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["to"]))]
     pub routes: Option<Vec<RouteSpec>>,
 
-    /// Who may use it. Without this field, every pod of the namespace may read and write.
+    /// Who may use it. Without this field, every pod of the namespace may read and write. With an
+    /// empty list or null, none may.
+    #[serde(default, deserialize_with = "null_as_empty", skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 100))]
     pub access: Option<Vec<AccessSpec>>,
 
@@ -78,6 +80,13 @@ pub struct TopicSpec {
     /// What deleting this object does to the records. The default is Retain.
     #[schemars(with = "Option<String>", extend("enum" = ["Retain", "Delete"]))]
     pub deletion_policy: Option<DeletionPolicy>,
+}
+
+/// A template that ranges over no grants leaves `access:` with nothing after it, and means nobody.
+fn null_as_empty<'de, D: serde::Deserializer<'de>>(
+    input: D,
+) -> Result<Option<Vec<AccessSpec>>, D::Error> {
+    Option::deserialize(input).map(|list| Some(list.unwrap_or_default()))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

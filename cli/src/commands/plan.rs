@@ -124,6 +124,7 @@ async fn plan(object: &Object, cluster: &Cluster) -> Result<Planned> {
         );
     };
     planned.destroys = price == pricing::DESTROYS;
+    planned.notes.extend(object.has_null_access.then(|| manifests::NULL_ACCESS.into()));
     live.iter().for_each(|live| planned.compare(live, &reply));
     Ok(planned)
 }

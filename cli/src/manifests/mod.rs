@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_yaml::Value;
 
 use self::object::Schemas;
-pub use self::object::{Object, Spec};
+pub use self::object::{NULL_ACCESS, Object, Spec};
 use crate::text::Lines;
 
 const GROUP: &str = "topics.dev";

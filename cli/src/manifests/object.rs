@@ -11,6 +11,10 @@ use topics_crds::{Declaration, RetentionPolicy, TopicEngineSpec, TopicSpec};
 
 const API_VERSION: &str = "topics.dev/v1alpha1";
 
+/// What to say of an object that has a null for its list of grants.
+pub const NULL_ACCESS: &str = "spec.access is null, as when a template ranges over an empty list. That lets no pod in, \
+    but some tools drop a null, and no list lets every pod in: write access: [] or leave it out";
+
 pub struct Object {
     /// The file and document, for messages.
     pub origin: String,
@@ -19,6 +23,8 @@ pub struct Object {
     pub name: String,
     pub spec: Spec,
     pub value: Value,
+    /// Whether it has `access:` with nothing after it. `value` has an empty list there.
+    pub has_null_access: bool,
 }
 
 pub enum Spec {
@@ -40,6 +46,9 @@ impl Object {
         schemas: &mut Schemas,
     ) -> Result<Object> {
         let mut value = serde_json::to_value(document)?;
+        let null_access = value.pointer_mut("/spec/access").filter(|it| it.is_null());
+        let has_null_access =
+            null_access.map(|access| *access = Value::Array(Vec::new())).is_some();
         drop_nulls(&mut value);
         ensure!(value["apiVersion"] == API_VERSION, "apiVersion must be {API_VERSION}");
         let text = |pointer| value.pointer(pointer).and_then(Value::as_str).map(str::to_owned);
@@ -76,7 +85,7 @@ impl Object {
         };
         value.as_object_mut().map(|fields| fields.remove("status"));
         schemas.check(&kind, &value)?;
-        Ok(Object { origin: origin.into(), namespace, name, spec, value })
+        Ok(Object { origin: origin.into(), namespace, name, spec, value, has_null_access })
     }
 }
 

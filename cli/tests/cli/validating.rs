@@ -127,3 +127,16 @@ fn every_problem_is_reported_once_with_its_file_and_field() {
     );
     validate(&[topic("t", json!({})), topic("default/t", json!({}))], "").fails("is also in");
 }
+
+#[test]
+fn a_null_list_of_grants_is_a_problem_and_a_missing_one_is_noted() {
+    let topic = |name, spec| object("Topic", name, spec);
+    validate(&[topic("t", json!({"access": null}))], "").fails("Topic t: spec.access is null");
+    let ran = validate(&[topic("closed", json!({"access": []})), topic("open", json!({}))], "");
+    assert!(
+        ran.err.contains("may use default/open.") && !ran.err.contains("closed"),
+        "{}",
+        ran.err
+    );
+    assert_eq!(ran.ok(), "2 objects: valid\n");
+}

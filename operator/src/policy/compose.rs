@@ -52,7 +52,7 @@ pub fn policy(
     }
     for topic in topics.iter().filter(|topic| topic.metadata.deletion_timestamp.is_none()) {
         if let Some(holdings) = policy.engines.get_mut(topic.spec.engine_name()) {
-            holdings.topics.insert(topic.name_any(), topic.spec.rules(namespace));
+            holdings.topics.insert(topic.name_any(), topic.rules_in_force(namespace));
         }
     }
     policy

@@ -68,7 +68,8 @@ impl Policies {
     pub async fn until_in_force(&self, topic: &Topic) -> Result<(), String> {
         let (name, namespace) = (topic.name_any(), topic.namespace().unwrap_or_default());
         let engine = ObjectRef::new(topic.spec.engine_name()).within(&namespace);
-        let (rules, mut deliveries) = (topic.spec.rules(&namespace), self.deliveries.subscribe());
+        let (rules, mut deliveries) =
+            (topic.rules_in_force(&namespace), self.deliveries.subscribe());
         let failure = || self.deliveries.borrow().get(&engine).and_then(|it| it.failure.clone());
         // An engine that keeps failing must not use up every worker.
         let patience = if failure().is_some() { RETRY * 3 / 2 } else { ENGINE_TIMEOUT };

@@ -2,11 +2,15 @@
 
 use k8s_openapi::jiff::SignedDuration;
 use serde_json::json;
-use topics_crds::{APPROVE, Hold, Limit, approval_token, is_stricter};
+use topics_crds::{APPROVE, Hold, Limit, Topic, approval_token, is_stricter};
 use topics_protocol::{
     Discard, Durability, GroupState, TopicConfig, TopicState, TopicType, WouldDrop,
 };
 
+use crate::status::now_in_seconds;
+
+pub const OPENING: &str =
+    "removing spec.access would let every pod of the namespace read and write the topic";
 /// A group that is not declared counts for this long after it was last seen.
 const SEEN_WITHIN_MS: u64 = 86_400_000;
 /// The cost moves with every write, and the status must not.
@@ -115,6 +119,22 @@ pub fn meanwhile(
         (config.durability, config.durable) = (from.durability, from.durable);
     }
     config
+}
+
+/// Adds the removal of the Topic's list of grants to what is held, if that waits for approval.
+pub fn with_opening(hold: Option<Hold>, topic: &Topic) -> Option<Hold> {
+    let Some(token) = topic.held_opening() else { return hold };
+    Some(match hold {
+        // The annotation takes a list.
+        Some(hold) => Hold {
+            token: format!("{},{token}", hold.token),
+            cost: format!("{}, and {OPENING}", hold.cost),
+            ..hold
+        },
+        None => {
+            Hold { token, cost: OPENING.into(), priced_at: now_in_seconds(), policies: Vec::new() }
+        }
+    })
 }
 
 pub fn steady(before: Option<Hold>, new: Hold) -> Hold {

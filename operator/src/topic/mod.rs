@@ -77,6 +77,8 @@ async fn reconcile(topic: Arc<Seen<Topic>>, context: Arc<Context>) -> kube::Resu
     }
     // What cannot be looked at now stays as it was last seen.
     let mut details = topic.status.clone().unwrap_or_default().details;
+    // Whatever else stalls, since the grants reach the engine by another controller.
+    details.access = topic.access_in_force().map(Vec::from);
     let verdict = converge(&topic, &context, &mut details).await.unwrap_or_else(Verdict::from);
     if matches!(&*verdict.reason, reason::PAUSED | reason::INVALID_SPEC | REFUSED) {
         details.hold = None;
@@ -190,7 +192,8 @@ async fn enforce(
     if plan.hold.is_none() {
         details.basis = Some(wanted.basis());
     }
-    details.hold = plan.hold.map(|new| hold::steady(details.hold.take(), new));
+    details.hold =
+        hold::with_opening(plan.hold, topic).map(|new| hold::steady(details.hold.take(), new));
     Ok(applied)
 }
 

@@ -150,5 +150,11 @@ pub async fn preview(
         }
     };
     let Plan { hold, destroys, .. } = plan(context, &client, &wanted, &found).await?;
-    Ok(hold.as_ref().map(hold::message).or(destroys.map(|cost| format!("not held: {cost}"))))
+    let is_opened = topic.access_in_force().is_none()
+        && topic.status.as_ref().is_some_and(|it| it.details.access.is_some());
+    let not_held = destroys.into_iter().chain(is_opened.then(|| hold::OPENING.into()));
+    let held = hold::with_opening(hold, topic).as_ref().map(hold::message);
+    let notes =
+        Vec::from_iter(held.into_iter().chain(not_held.map(|cost| format!("not held: {cost}"))));
+    Ok((!notes.is_empty()).then(|| notes.join("; ")))
 }

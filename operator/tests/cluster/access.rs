@@ -102,3 +102,44 @@ fn a_grant_to_another_namespace_comes_and_goes_with_its_manifest_on_open_streams
     });
     assert_eq!(shop.get("pod/topics-default-0")["metadata"]["uid"], engine);
 }
+
+#[test]
+#[ignore = "needs the cluster"]
+fn a_closed_topic_opens_neither_for_a_null_nor_without_approval() {
+    let shop = Namespace::new("closed");
+    let (listed, null) = (
+        json!({"access": [{"serviceAccount": "app", "allow": ["read"]}]}),
+        json!({"access": null}),
+    );
+    ["app", "stranger"]
+        .iter()
+        .for_each(|it| _ = shop.kubectl(&format!("create serviceaccount {it}")));
+    let statuses = |topic: &str| {
+        ["app", "stranger"]
+            .map(|it| shop.call_with(&shop.token(it), "GET", &format!("/v0/topics/{topic}")))
+    };
+    shop.try_kubectl("create -f -", &resource("Topic", "born", null.clone()).to_string()).unwrap();
+    shop.until("topic/born", "Ready", "Applied");
+    assert_eq!(statuses("born"), ["403", "403"]);
+
+    shop.apply_topic("t", listed);
+    shop.expect(
+        "plan -f -",
+        &resource("Topic", "t", null.clone()).to_string(),
+        0,
+        "spec.access is null",
+    );
+    shop.expect(
+        "plan -f -",
+        &resource("Topic", "t", json!({})).to_string(),
+        3,
+        "held: removing spec.access",
+    );
+    // kubectl apply turns the null into a removal.
+    shop.apply(resource("Topic", "t", null));
+    assert!(shop.until("topic/t", "Stalled", "ChangeHeld").contains("every pod"));
+    assert_eq!(statuses("t"), ["200", "403"]);
+    shop.expect("approve t --yes", "", 0, "approved");
+    until("the approval", || statuses("t") == ["200", "200"]);
+    shop.until("topic/t", "Ready", "Applied");
+}

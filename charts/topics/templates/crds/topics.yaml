@@ -47,7 +47,9 @@ spec:
             description: The config of the topic with this object's name.
             properties:
               access:
-                description: Who may use it. Without this field, every pod of the namespace may read and write.
+                description: |-
+                  Who may use it. Without this field, every pod of the namespace may read and write. With an
+                  empty list or null, none may.
                 items:
                   properties:
                     allow:
@@ -84,6 +86,7 @@ spec:
                   - serviceAccount
                   type: object
                 maxItems: 100
+                nullable: true
                 type: array
               deletionPolicy:
                 description: What deleting this object does to the records. The default is Retain.
@@ -242,6 +245,44 @@ spec:
               observedGeneration: -1
             description: What the operator last saw, in the form that kstatus reads.
             properties:
+              access:
+                description: The grants in force, if there is a list. They stay if the list is taken away without approval.
+                items:
+                  properties:
+                    allow:
+                      description: Working a queue takes read and write. delete is of records only.
+                      items:
+                        enum:
+                        - read
+                        - write
+                        - delete
+                        type: string
+                      maxItems: 3
+                      minItems: 1
+                      type: array
+                    groups:
+                      description: The groups that it may read as. Without a list, any.
+                      items:
+                        maxLength: 255
+                        pattern: ^[A-Za-z0-9][A-Za-z0-9._:-]{0,254}$
+                        type: string
+                      maxItems: 100
+                      type: array
+                    namespace:
+                      description: Its namespace. The default is the Topic's own.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    serviceAccount:
+                      description: The service account that the pods run as.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                  required:
+                  - allow
+                  - serviceAccount
+                  type: object
+                type: array
               basis:
                 description: Stands for the labels and retention that the Topic had when it was last applied in full.
                 type: string
@@ -275,10 +316,10 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               hold:
-                description: A change that would destroy records, and waits for approval.
+                description: A change that would destroy records or open the topic, and waits for approval.
                 properties:
                   cost:
-                    description: What it would destroy.
+                    description: What it would destroy or open.
                     type: string
                   policies:
                     description: The RetentionPolicies on which it can be approved too.
