@@ -31,7 +31,7 @@ pub fn run(files: &Files, namespace: Option<&str>, output: Output) -> Result<Sta
     let (count, problems) = (manifests.objects.len() as u64, &manifests.problems);
     if output.0.is_none() {
         problems.iter().for_each(|problem| output::note(format!("error: {problem}")));
-        if !open.is_empty() {
+        if problems.is_empty() && !open.is_empty() {
             output::note(describe_open(&open));
         }
     }
