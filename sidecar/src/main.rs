@@ -12,6 +12,7 @@ mod routes;
 mod settings;
 mod socket;
 mod streams;
+mod work;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -25,6 +26,7 @@ use crate::budget::Budget;
 use crate::directory::Directory;
 use crate::metrics::Metrics;
 use crate::settings::Settings;
+use crate::work::WorkStreams;
 
 /// What all requests share.
 struct Sidecar {
@@ -33,6 +35,7 @@ struct Sidecar {
     replies: Budget,
     wait: Duration,
     metrics: Metrics,
+    work_streams: WorkStreams,
     stop: Stop,
 }
 
@@ -57,6 +60,7 @@ async fn run(settings: Settings) -> Result<()> {
         replies: Budget::new(settings.buffer_bytes / 2),
         wait: Duration::from_millis(settings.wait_ms),
         metrics: Metrics::new()?,
+        work_streams: WorkStreams::default(),
         stop: stop.clone(),
     });
     let listener = bind("127.0.0.1", settings.port).await?;

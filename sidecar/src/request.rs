@@ -1,6 +1,7 @@
 //! An app's request, held whole so that it can be sent more than once.
 
 use std::io::Read;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
@@ -13,11 +14,12 @@ use flate2::read::MultiGzDecoder;
 use serde_json::Value;
 use tokio::time::timeout;
 use topics_protocol::ApiError;
-use topics_protocol::relay::{ATTEMPT_HEADER, START_HEADER, THROUGH_HEADER};
+use topics_protocol::relay::{ATTEMPT_HEADER, START_HEADER, THROUGH_HEADER, TOMBSTONE_HEADER};
 use topics_service::discard;
 
 use crate::Sidecar;
 use crate::budget::hold;
+use crate::work::WorkStream;
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 /// As in the engine, for a body that is parsed into values.
@@ -32,6 +34,8 @@ pub struct Request {
     pub is_append: bool,
     /// What to send instead, once this may have been carried out.
     pub resend_as: Option<Box<Request>>,
+    /// If it opens a work stream.
+    pub work: Option<Arc<WorkStream>>,
 }
 
 impl Request {
@@ -65,6 +69,7 @@ impl Request {
                 HeaderName::from_static(ATTEMPT_HEADER),
                 HeaderName::from_static(START_HEADER),
                 HeaderName::from_static(THROUGH_HEADER),
+                HeaderName::from_static(TOMBSTONE_HEADER),
             ]
         } {
             headers.remove(name);
@@ -85,6 +90,7 @@ impl Request {
             body: Bytes::new(),
             is_append: false,
             resend_as: None,
+            work: None,
         }
     }
 

@@ -30,7 +30,8 @@ pub use group::{CommitRequest, GroupConfig, GroupRequest, GroupState, PendingJob
 pub use name::{NAME_PATTERN, ROUTER_NAME_PATTERN, check_name, check_router_name};
 pub use object::Object;
 pub use queue::{
-    CancelRequest, ClaimRequest, LEASE_RANGE_MS, LeaseId, QueueLoss, QueueState, SettleRequest,
+    CancelRequest, ClaimRequest, DrainRequest, LEASE_RANGE_MS, LeaseId, QueueLoss, QueueState,
+    SettleRequest,
 };
 pub use read::{DiffRequest, Window};
 pub use router::{Guarantee, RouterConfig, RouterRequest, RouterState};

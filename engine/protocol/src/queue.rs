@@ -115,6 +115,8 @@ pub struct SettleRequest {
     seqs: Bounded<Whole<u64>, MAX_SEQS>,
     lease_ids: Option<Bounded<LeaseId, MAX_SEQS>>,
     delay_ms: Option<Whole<u64>>,
+    /// On a nack: the jobs were not tried, so this delivery is not counted.
+    release: Option<bool>,
     lease_ms: Option<Whole<u64>>,
 }
 
@@ -128,6 +130,10 @@ impl SettleRequest {
         Ok(seqs.iter().enumerate().map(|(at, seq)| (*seq, leases.map(|it| it[at]))).collect())
     }
 
+    pub fn releases(&self) -> bool {
+        self.release.unwrap_or(false)
+    }
+
     pub fn delay_ms(&self) -> Option<u64> {
         self.delay_ms.map(|delay| delay.0.min(DAY_MS))
     }
@@ -135,6 +141,17 @@ impl SettleRequest {
     pub fn lease_ms(&self) -> Option<u64> {
         self.lease_ms.map(|lease| clamp_lease(lease.0))
     }
+}
+
+/// The body of `drain`.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct DrainRequest {
+    #[schemars(length(min = 1))]
+    pub node: String,
+    #[schemars(pattern(crate::NAME_PATTERN))]
+    pub group: Option<String>,
 }
 
 /// The body of `cancel`.

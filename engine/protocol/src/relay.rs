@@ -13,6 +13,10 @@ pub const THROUGH_HEADER: &str = "topics-through-seq";
 /// On a WebSocket: a `moved` message tells when a cursor has passed records that are not sent.
 pub const START_HEADER: &str = "topics-start";
 
+/// On a claim or a work stream, with any value: the sender confirms each tombstone that it gets, and
+/// one that it does not confirm is given again. A claim's response has it too, with the `gap_to` of
+/// its tombstone. On an ack: the tombstone with this `gap_to` has arrived.
+pub const TOMBSTONE_HEADER: &str = "topics-tombstone";
 /// On the `PUT` of a topic or a group, as `true`: none of this name existed before the last recovery.
 /// It is a header so that an engine which does not know it takes the request all the same.
 pub const IS_NEW_HEADER: &str = "topics-is-new";

@@ -16,6 +16,7 @@ use crate::clock;
 use crate::fairness::Windows;
 use crate::metrics::Responses;
 use crate::volume::Volume;
+use crate::workers::Workers;
 
 /// What all requests share.
 pub(crate) struct App {
@@ -39,6 +40,7 @@ pub(crate) struct App {
     pub volume: Volume,
     pub streams: Count,
     pub windows: Windows,
+    pub workers: Workers,
 }
 
 impl App {
@@ -60,6 +62,7 @@ impl App {
             volume: Volume::default(),
             streams: Count::default(),
             windows: Windows::default(),
+            workers: Workers::default(),
         }
     }
 

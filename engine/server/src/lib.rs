@@ -25,9 +25,11 @@ mod routes;
 mod settings;
 mod shapes;
 mod stream;
+mod supply;
 mod tls;
 mod volume;
 mod websocket;
+mod workers;
 
 pub use commands::Command;
 pub use engine::Engine;

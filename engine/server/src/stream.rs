@@ -33,6 +33,11 @@ pub(crate) trait Source: Send + 'static {
     /// The next events, or none if a heartbeat is due or the engine is stopping. An error is the
     /// stream's last event.
     fn next(&mut self) -> impl Future<Output = Result<Vec<u8>, ApiError>> + Send;
+
+    /// Whether the last events that it gave end the stream.
+    fn has_ended(&self) -> bool {
+        false
+    }
 }
 
 /// A stream that is sure to open.
@@ -89,7 +94,7 @@ impl Stream {
                 Ok(events) => app.pieces.outgoing(events),
                 Err(error) => return Some((event("error", &error_fields(&error)).into(), None)),
             };
-            Some((piece, Some((source, revoked, app, counted))))
+            Some((piece, (!source.has_ended()).then_some((source, revoked, app, counted))))
         });
         let opening = Bytes::from_static(b"retry: 2000\n\n");
         let body = stream::iter([opening]).chain(pieces).map(Ok::<_, Infallible>);

@@ -37,6 +37,6 @@ pub use requests::{
 };
 pub use requests::{Bounds, Claim, Claimed, Creator, Delivery, Holding, Pool, Settle, Settled};
 pub use requests::{FoundSession, InTransit, OpenSession, Route, SESSION_TTL_MS};
-pub use state::{Cancel, Counters, Cursors, Gap, Listener};
+pub use state::{Cancel, Counters, Cursors, Earlier, Gap, Listener};
 pub use store::Store;
 pub use workers::Workers;

@@ -50,7 +50,7 @@ async fn route(sidecar: &Arc<Sidecar>, request: Request) -> Outcome {
     let name = percent_decode_str(segments.get(2).unwrap_or(&"")).decode_utf8_lossy();
     match (&segments[..], method) {
         (["v0", "topics", _, rest @ ..], _) if check_name("topic", &name).is_ok() => {
-            topic(sidecar, Name::Topic(&name), rest.first().copied(), request).await
+            topic(sidecar, &name, rest.first().copied(), request).await
         }
         _ if let Some(engine) =
             sidecar.directory.sole().filter(|_| segments.get(1) != Some(&"watch")) =>
@@ -90,15 +90,21 @@ async fn probe(sidecar: &Sidecar, request: Request) -> Outcome {
 
 async fn topic(
     sidecar: &Arc<Sidecar>,
-    name: Name<'_>,
+    topic: &str,
     action: Option<&str>,
     mut request: Request,
 ) -> Outcome {
+    let name = Name::Topic(topic);
     match (&request.method, action) {
         (&Method::POST, None) => request.is_append = true,
         (&Method::POST, Some("delete")) => return Box::pin(delete(sidecar, name, request)).await,
-        (&Method::GET, Some("watch" | "work")) => {
+        (&Method::POST, Some("claim")) => return Box::pin(sidecar.claim(topic, request)).await,
+        (&Method::POST, Some("drain")) => return Box::pin(sidecar.drain(topic, request)).await,
+        (&Method::GET, Some("watch")) => {
             return Box::pin(streams::of_topic(sidecar, name, request)).await;
+        }
+        (&Method::GET, Some("work")) => {
+            return Box::pin(streams::of_work(sidecar, topic, request)).await;
         }
         (&Method::DELETE, None) => return Box::pin(delete_topic(sidecar, name, request)).await,
         (&Method::PUT, _) if sidecar.directory.engines_are_strangers() => {

@@ -15,7 +15,7 @@ use bytes::Bytes;
 use futures::future::{join_all, try_join_all};
 use futures::stream::{self, BoxStream, SelectAll, StreamExt};
 use serde_json::{Value, json};
-use topics_protocol::relay::START_HEADER;
+use topics_protocol::relay::{START_HEADER, TOMBSTONE_HEADER};
 use topics_protocol::{ApiError, Reason, Seq, Tombstone, event_id, parse_event_id};
 use topics_service::sse::{error_fields, event};
 
@@ -24,6 +24,7 @@ use crate::Sidecar;
 use crate::directory::Name;
 use crate::engine::Engine;
 use crate::request::Request;
+use crate::work::Worker;
 
 /// The tombstone for a reader of an `events` topic who had seen `had`, and whom a restart has put
 /// at `head`. It was present all along as far as it can tell, so it must be told.
@@ -50,7 +51,17 @@ fn prepare(request: &mut Request) {
     }
 }
 
-/// A one-step watch, or a work stream.
+pub async fn of_work(
+    sidecar: &Arc<Sidecar>,
+    topic: &str,
+    mut request: Request,
+) -> Result<Response, ApiError> {
+    request.set(TOMBSTONE_HEADER, 1);
+    request.work = Worker::in_query(topic, &request).map(|worker| sidecar.work_streams.add(worker));
+    of_topic(sidecar, Name::Topic(topic), request).await
+}
+
+/// A stream of one topic.
 pub async fn of_topic(
     sidecar: &Arc<Sidecar>,
     name: Name<'_>,

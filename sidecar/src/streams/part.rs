@@ -12,16 +12,17 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use http_body_util::BodyExt;
 use memchr::{memchr, memmem};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 use topics_protocol::relay::START_HEADER;
-use topics_protocol::{ApiError, ErrorCode, Seq, event_id, parse_event_id};
+use topics_protocol::{ApiError, ErrorCode, Seq, Tombstone, event_id, parse_event_id};
 use topics_service::sse::{error_fields, event, heartbeat};
 
 use super::missed;
 use crate::Sidecar;
 use crate::engine::{Engine, refusal};
 use crate::request::Request;
+use crate::work::{Drain, WorkStream};
 
 pub const LAST_EVENT_ID: &str = "last-event-id";
 /// The shortest that an app can ask for.
@@ -35,14 +36,14 @@ pub enum Piece {
     /// Of the sidecar's own, while the engine is away.
     Heartbeat(Bytes),
     Unavailable(ApiError),
-    /// An error that ends the stream.
+    /// An error or a drain, which ends the stream.
     Last(Bytes),
 }
 
 enum State {
     /// With the start of an event.
     Open(Body, BytesMut),
-    Opening(BoxFuture<'static, Result<Response, ApiError>>),
+    Opening(BoxFuture<'static, Opened>),
 }
 
 pub struct Part {
@@ -73,6 +74,9 @@ impl Part {
         response: Option<Response>,
     ) -> Self {
         let id = response.as_ref().and_then(start_id);
+        // A drain may have reached the engine before this stream did.
+        let response = response
+            .filter(|_| request.work.as_ref().is_none_or(|it| *it.drain.borrow() == Drain::None));
         let state =
             State::Open(response.map(Response::into_body).unwrap_or_default(), BytesMut::new());
         Part { sidecar, engine, request, state, id, events: VecDeque::new() }
@@ -94,7 +98,9 @@ impl Part {
                     Some(Ok(error)) if error["code"] == 503 => self.reopen(),
                     Some(_) => return Piece::Last(event),
                     None if event.starts_with(b"retry:") => {}
+                    None if event.starts_with(b"event: drained\n") => return Piece::Last(event),
                     None => {
+                        self.confirm_if_tombstone(&event).await;
                         self.id =
                             id_of(&event).map(|id| Bytes::copy_from_slice(&id)).or(self.id.take());
                         return Piece::Event(event);
@@ -111,18 +117,34 @@ impl Part {
                 },
                 State::Opening(opening) => match timeout(HEARTBEAT, opening).await {
                     Err(_) => return Piece::Heartbeat(heartbeat().into()),
-                    Ok(Ok(response)) if response.status().is_success() => self.resume(response),
-                    Ok(Err(error)) if error.code == ErrorCode::EngineUnavailable => {
+                    Ok(Opened::Drained(event)) => return Piece::Last(event),
+                    Ok(Opened::Answer(Ok(response))) if response.status().is_success() => {
+                        self.resume(response)
+                    }
+                    Ok(Opened::Answer(Err(error)))
+                        if error.code == ErrorCode::EngineUnavailable =>
+                    {
                         self.reopen();
                         return Piece::Unavailable(error);
                     }
-                    Ok(refused) => {
+                    Ok(Opened::Answer(refused)) => {
                         let error =
                             refused.map_or_else(|error| error, |response| refusal(&response));
                         return Piece::Last(event("error", &error_fields(&error)).into());
                     }
                 },
             }
+        }
+    }
+
+    async fn confirm_if_tombstone(&mut self, event: &[u8]) {
+        if let Some(work) = &self.request.work
+            && let Some(data) = event.strip_prefix(b"event: tombstone\ndata: ")
+            && let Ok(Tombstone { gap_to, .. }) = serde_json::from_slice(data)
+        {
+            self.sidecar
+                .confirm(&self.engine, &self.request, &work.worker, &gap_to.to_string())
+                .await;
         }
     }
 
@@ -135,7 +157,7 @@ impl Part {
         self.events.clear();
         self.state = State::Opening(
             sleep(REOPEN_AFTER)
-                .then(async move |()| sidecar.exchange(&engine, &request).await)
+                .then(async move |()| open_unless_drained(&sidecar, &engine, &request).await)
                 .boxed(),
         );
     }
@@ -156,6 +178,28 @@ impl Part {
         self.id = self.id.take().or(start);
         self.state = State::Open(response.into_body(), BytesMut::new());
     }
+}
+
+enum Opened {
+    Answer(Result<Response, ApiError>),
+    /// With the event that says so.
+    Drained(Bytes),
+}
+
+/// A work stream is not opened again while its node is being drained.
+async fn open_unless_drained(sidecar: &Sidecar, engine: &Arc<Engine>, request: &Request) -> Opened {
+    let Some(WorkStream { worker, drain }) = request.work.as_deref() else {
+        return Opened::Answer(sidecar.exchange(engine, request).await);
+    };
+    let mut drain = drain.subscribe();
+    while drain.wait_for(|it| *it != Drain::Asked).await.is_ok_and(|it| *it == Drain::None) {
+        tokio::select! {
+            biased;
+            _ = drain.changed() => {}
+            answer = sidecar.exchange(engine, request) => return Opened::Answer(answer),
+        }
+    }
+    Opened::Drained(event("drained", &json!({"topic": worker.topic, "node": worker.node})).into())
 }
 
 /// Adds the events that `data` completes, and keeps the rest in `begun`.

@@ -38,6 +38,8 @@ fn table() -> Vec<(&'static str, Value, &'static str)> {
         ("POST topics/jobs/claim", json!({"node": "n"}), "a"),
         ("HEAD topics/jobs/work?node=n", none.clone(), "a"),
         ("POST topics/jobs/ack", held, "a"),
+        ("POST topics/jobs/drain", json!({"node": "n"}), "a"),
+        ("POST topics/t/drain", json!({"node": "n", "group": "other"}), "ra"),
         ("POST topics/t/delete", json!({"before_seq": 2}), "da"),
         ("PUT topics/t", json!({}), ""),
         ("DELETE topics/t", none, ""),

@@ -9,3 +9,4 @@ mod restarts;
 mod several_engines;
 mod tokens;
 mod volumes;
+mod workers;

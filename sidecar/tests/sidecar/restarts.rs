@@ -25,7 +25,7 @@ fn apps_see_nothing_of_stops_and_kills() {
 
 /// A sidecar whose engine's reply to the first request holding `marker` is cut short, after
 /// `meanwhile` has run.
-fn losing_a_reply(
+pub fn losing_a_reply(
     port: u16,
     marker: &'static str,
     meanwhile: impl FnOnce() + Send + 'static,

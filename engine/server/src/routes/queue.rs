@@ -6,8 +6,9 @@ use axum::http::Method;
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::{Instant, sleep, sleep_until};
+use topics_protocol::relay::TOMBSTONE_HEADER;
 use topics_protocol::{ApiError, CancelRequest, ClaimRequest, Seq, SettleRequest, Tombstone};
-use topics_store::{Claim, Claimed, Pool, Settle, Settled};
+use topics_store::{Claim, Claimed, Earlier, Pool, Settle, Settled};
 
 use super::pool::{Target, check_worker};
 use crate::access::Scope;
@@ -26,13 +27,13 @@ pub(super) fn operations() -> Vec<Operation> {
             .gives::<WithJobs<ClaimReply>>(),
         settles(Operation::new(Method::POST, "/v0/topics/{topic}/ack", ack))
             .named("ack", "Finish jobs")
-            .narrowed(having(&[], &["delay_ms", "lease_ms"])),
+            .narrowed(having(&[], &["delay_ms", "lease_ms", "release"])),
         settles(Operation::new(Method::POST, "/v0/topics/{topic}/nack", nack))
             .named("nack", "Give jobs back")
             .narrowed(having(&[], &["lease_ms"])),
         settles(Operation::new(Method::POST, "/v0/topics/{topic}/extend", extend))
             .named("extend", "Keep jobs for lease_ms from now")
-            .narrowed(having(&["lease_ms"], &["delay_ms"])),
+            .narrowed(having(&["lease_ms"], &["delay_ms", "release"])),
         Operation::new(Method::POST, "/v0/topics/{topic}/cancel", cancel)
             .named("cancel", "Ask the present holder of each job to stop")
             .takes::<CancelRequest>()
@@ -83,8 +84,15 @@ struct CancelReply<'a> {
 }
 
 /// Resolves when another claim might get more than the one that gave `claimed`.
-pub(super) async fn worth_retrying(claimed: &mut Claimed) {
-    let (change, due_in) = (claimed.change.take(), claimed.next_due_in);
+pub(super) async fn worth_retrying(claimed: &mut Claimed, wants_jobs: bool) {
+    // Nothing announces that another worker has taken a job, or has stopped waiting for one.
+    const LOOK_AGAIN: Duration = Duration::from_millis(50);
+    if wants_jobs && claimed.queue.ready > 0 && !claimed.leaves_jobs {
+        return tokio::task::yield_now().await;
+    }
+    let look_in = claimed.leaves_jobs.then_some(LOOK_AGAIN);
+    let (change, due_in) =
+        (claimed.change.take(), claimed.next_due_in.into_iter().chain(look_in).min());
     tokio::select! {
         Some(()) = async { change?.happened().await; Some(()) } => {}
         Some(()) = async { sleep(due_in?).await; Some(()) } => {}
@@ -110,8 +118,13 @@ async fn claim(mut call: Call) -> Outcome {
     let mut claim = Claim::by(&request.node);
     (claim.max, claim.lease_ms, claim.follow) =
         (request.max(), request.lease_ms(), !request.wait().is_zero());
+    if call.head.headers.contains_key(TOMBSTONE_HEADER) {
+        (claim.will_confirm, claim.earlier) = (true, Earlier::MaybeLost);
+    }
     let mut body = br#"{"claimed":["#.to_vec();
+    let mut presence = app.workers.join(pool, &request.node);
     let claimed = loop {
+        claim.others_are_waiting = presence.set_waiting(true);
         if !jitter.is_zero() {
             let ready = || store.queue_state(pool).map_or(0, |queue| queue.ready);
             let window = format!("{topic}/{}", group.unwrap_or_default());
@@ -125,28 +138,34 @@ async fn claim(mut call: Call) -> Outcome {
                 body.extend_from_slice(b"},");
             })
             .map_err(|error| call.failure(topic, error))?;
+        claim.earlier = Earlier::Unknown;
         if claimed.count > 0 || claimed.tombstone.is_some() || Instant::now() >= deadline {
             break claimed;
         }
         tokio::select! {
             biased;
             () = app.stop.requested() => break claimed,
-            () = std::future::ready(()), if claimed.queue.ready > 0 => tokio::task::yield_now().await,
-            () = worth_retrying(&mut claimed) => {}
+            () = worth_retrying(&mut claimed, true) => {}
             () = sleep_until(deadline) => break claimed,
         }
     };
 
+    drop(presence);
     render::close_list(&mut body);
     let Claimed { count, queue, tombstone, ticket, .. } = claimed;
     // Refusing now would leave the jobs leased to nobody, so a reply over the budget goes anyway.
     let share = app.bodies.share_for(body.len()).unwrap_or_default();
     let rest = ClaimReply { topic, count, ready: queue.ready, tombstone };
-    call.reply().holding(share).after(ticket).await?.json_after(body, &rest)
+    let mut response = call.reply().holding(share).after(ticket).await?.json_after(body, &rest)?;
+    if let Some(tombstone) = tombstone.filter(|_| claim.will_confirm) {
+        response.headers_mut().insert(TOMBSTONE_HEADER, tombstone.gap_to.0.into());
+    }
+    Ok(response)
 }
 
 async fn ack(call: Call) -> Outcome {
     settle(call, |request| match (request.delay_ms(), request.lease_ms()) {
+        _ if request.releases() => Err("release is for a nack"),
         (None, None) => Ok(Settle::Ack),
         _ => Err("an ack takes neither delay_ms nor lease_ms"),
     })
@@ -155,6 +174,9 @@ async fn ack(call: Call) -> Outcome {
 
 async fn nack(call: Call) -> Outcome {
     settle(call, |request| match request.lease_ms() {
+        None if request.releases() => {
+            Ok(Settle::Release { delay_ms: request.delay_ms().unwrap_or(0) })
+        }
         None => Ok(Settle::Nack { delay_ms: request.delay_ms().unwrap_or(0) }),
         Some(_) => Err("a nack takes delay_ms, not lease_ms"),
     })
@@ -163,6 +185,7 @@ async fn nack(call: Call) -> Outcome {
 
 async fn extend(call: Call) -> Outcome {
     settle(call, |request| match (request.delay_ms(), request.lease_ms()) {
+        _ if request.releases() => Err("release is for a nack"),
         (None, Some(lease_ms)) => Ok(Settle::Extend { lease_ms }),
         _ => Err("an extend needs lease_ms, and takes no delay_ms"),
     })
@@ -181,6 +204,14 @@ async fn settle(
     let how = how(&request).map_err(ApiError::invalid)?;
 
     let seqs = request.seqs()?;
+    if let Some(gap_to) = call.header(TOMBSTONE_HEADER)? {
+        call.store
+            .confirm_tombstone(pool, Seq(gap_to))
+            .map_err(|error| call.failure(pool.topic, error))?;
+    } else {
+        // Before the store wakes the node's streams, or they would take this for a lease that lapsed.
+        call.app.workers.tell(pool, &request.node, |news| news.answers += 1);
+    }
     call.let_routers_finish(pool.group.is_none().then(|| call.store.departures(pool.topic))).await;
     let Settled { done, skipped, due_ms, cancels, queue, ticket, .. } = call
         .store
@@ -188,7 +219,7 @@ async fn settle(
         .map_err(|error| call.failure(pool.topic, error))?;
     let done = match how {
         Settle::Ack => Done::Ack { acked: done.len() },
-        Settle::Nack { .. } => Done::Nack { nacked: done.len() },
+        Settle::Nack { .. } | Settle::Release { .. } => Done::Nack { nacked: done.len() },
         _ => Done::Extend {
             extended: done.len(),
             deadlines: done.iter().map(|seq| (seq.0, due_ms)).collect(),

@@ -1,4 +1,4 @@
-//! `GET /v0/topics/:q/work`: a stream that keeps a worker supplied with jobs.
+//! `GET /v0/topics/:q/work`, a stream that keeps a worker supplied with jobs, and `drain`, which ends it.
 
 use std::collections::BTreeSet;
 use std::io::Write;
@@ -6,22 +6,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::Method;
+use schemars::JsonSchema;
+use serde::Serialize;
 use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until};
-use topics_protocol::{ApiError, ClaimRequest, LeaseId, Seq};
-use topics_store::{Cancel, Claim, Pool, QueueError, Settle, Store};
+use topics_protocol::relay::TOMBSTONE_HEADER;
+use topics_protocol::{ApiError, ClaimRequest, DrainRequest, Seq};
+use topics_service::sse;
+use topics_store::{Cancel, Claim, Claimed, Earlier, Pool, QueueError, Settle, Store};
 
 use super::pool::{Target, check_worker};
 use super::queue::worth_retrying;
 use crate::access::{Grant, Scope};
 use crate::app::App;
 use crate::caller::Caller;
+use crate::clock;
 use crate::openapi::Operation;
 use crate::render;
 use crate::reply::Outcome;
-use crate::request::{Parameter, Streaming};
+use crate::request::{Call, Parameter, Streaming};
 use crate::stream::{HEARTBEAT, Source, Stream};
-use topics_service::sse;
+use crate::supply::Supply;
+use crate::workers::Presence;
 
 /// Room under the engine's lease limit can come from any queue, so it is polled for.
 const LEASE_RETRY: Duration = Duration::from_millis(250);
@@ -34,11 +40,34 @@ const QUERY: &[Parameter] = &[
 ];
 
 pub(super) fn operations() -> Vec<Operation> {
-    let work = Operation::new(Method::GET, "/v0/topics/{topic}/work", work)
-        .named("work", "Stream jobs, keeping up to max in flight")
-        .query(QUERY)
-        .streams();
-    vec![work]
+    vec![
+        Operation::new(Method::GET, "/v0/topics/{topic}/work", work)
+            .named("work", "Stream jobs, keeping up to max in flight")
+            .query(QUERY)
+            .streams(),
+        Operation::new(Method::POST, "/v0/topics/{topic}/drain", drain)
+            .named("drain", "End a node's work streams, and leave it its leases")
+            .takes::<DrainRequest>()
+            .gives::<DrainReply>(),
+    ]
+}
+
+#[derive(Serialize, JsonSchema)]
+struct DrainReply<'a> {
+    topic: &'a str,
+    node: &'a str,
+}
+
+async fn drain(mut call: Call) -> Outcome {
+    let on_queue = call.grant.to_settle();
+    let target = Target::of(&mut call, on_queue, Scope::Read).await?;
+    let request: DrainRequest = target.body(&mut call).await?;
+    let pool = Pool { topic: &target.topic, group: request.group.as_deref() };
+    target.check(&call.grant, pool.group).and(check_worker(&call, &request.node))?;
+    // A mistyped group must not look like a drain that worked.
+    call.store.queue_state(pool).map_err(|error| call.failure(pool.topic, error))?;
+    call.app.workers.tell(pool, &request.node, |news| news.drains += 1);
+    call.reply().json(&DrainReply { topic: pool.topic, node: &request.node })
 }
 
 struct Worker {
@@ -46,9 +75,15 @@ struct Worker {
     store: Arc<Store>,
     topic: String,
     request: ClaimRequest,
-    in_flight: Vec<(Seq, Option<LeaseId>)>,
+    presence: Presence,
+    /// The node's drains before this stream opened.
+    drains: u64,
+    has_ended: bool,
+    supply: Supply,
     /// The leases whose cancel has been sent.
     told: BTreeSet<u128>,
+    will_confirm: bool,
+    earlier: Earlier,
 }
 
 async fn work(Streaming(mut call): Streaming) -> Outcome {
@@ -66,66 +101,111 @@ async fn work(Streaming(mut call): Streaming) -> Outcome {
     if let Some(group) = &request.group {
         call.use_group(&target.topic, group, Seq::ZERO, false).await?;
     }
-    let (topic, group, (in_flight, told)) =
-        (target.topic.clone(), request.group.clone(), Default::default());
-    let allowed = move |grant: &Grant| target.check(grant, group.as_deref());
+    let (topic, group) = (target.topic.clone(), request.group.clone());
     let Caller { app, store, .. } = Caller::clone(&call);
-    stream.open(allowed, || Worker { app, store, topic, request, in_flight, told })
+    let presence = app.workers.join(Pool { topic: &topic, group: group.as_deref() }, &request.node);
+    let drains = presence.news.borrow().drains;
+    let allowed = move |grant: &Grant| target.check(grant, group.as_deref());
+    stream.open(allowed, || Worker {
+        supply: Supply::up_to(request.max()),
+        app,
+        store,
+        topic,
+        request,
+        presence,
+        drains,
+        has_ended: false,
+        told: BTreeSet::new(),
+        will_confirm: call.head.headers.contains_key(TOMBSTONE_HEADER),
+        // This stream may stand in for one that broke before its tombstone arrived.
+        earlier: Earlier::MaybeLost,
+    })
 }
 
 impl Source for Worker {
     async fn next(&mut self) -> Result<Vec<u8>, ApiError> {
-        let supplied = self.supply().await;
-        if supplied.is_err() {
-            // The worker has not gone, and may still finish the jobs that it has.
-            self.in_flight.clear();
-        }
-        Ok(supplied?)
+        let events = self.next_events().await;
+        self.has_ended |= events.is_err();
+        // Until its client has taken these, no job should be left for it.
+        self.presence.set_waiting(false);
+        Ok(events?)
+    }
+
+    fn has_ended(&self) -> bool {
+        self.has_ended
     }
 }
 
 impl Worker {
-    async fn supply(&mut self) -> Result<Vec<u8>, QueueError> {
-        let Worker { app, store, topic, request, in_flight, told } = self;
-        let pool = Pool { topic, group: request.group.as_deref() };
+    fn is_drained(&self) -> bool {
+        self.presence.news.borrow().drains > self.drains
+    }
+
+    async fn next_events(&mut self) -> Result<Vec<u8>, QueueError> {
         let heartbeat_at = Instant::now() + HEARTBEAT;
         loop {
-            let holding = store.retain_in_flight(pool, &request.node, in_flight)?;
-            let mut events = new_cancels(topic, &holding.cancels, told);
-            let mut claim = Claim::by(&request.node);
-            (claim.max, claim.lease_ms, claim.follow) =
-                (request.max() - in_flight.len() as u64, request.lease_ms(), true);
-            let claimed = store.claim(pool, claim, |delivery, record| {
-                in_flight.push((delivery.seq, Some(delivery.lease_id)));
-                // Writing into memory cannot fail, and a topic's name needs no escapes.
-                let _ = write!(events, "event: job\nid: {}\ndata: ", delivery.seq);
-                render::open_job(&mut events, delivery, record);
-                let _ = write!(events, ",\"topic\":\"{topic}\"}}\n\n");
-            });
-            if let Err(QueueError::TooManyLeases { .. }) = claimed {
-                sleep(LEASE_RETRY).await;
-                return Ok(events);
+            self.presence.news.mark_unchanged();
+            if self.is_drained() {
+                self.has_ended = true;
+                return Ok(sse::event(
+                    "drained",
+                    &json!({"topic": self.topic, "node": self.request.node}),
+                ));
             }
-            let mut claimed = claimed?;
-            if let Some(tombstone) = claimed.tombstone {
-                let mut fields = json!(tombstone);
-                fields["topic"] = json!(topic);
-                events.splice(..0, sse::event("tombstone", &fields));
-            }
+            let pool = Pool { topic: &self.topic, group: self.request.group.as_deref() };
+            let holding =
+                self.store.retain_in_flight(pool, &self.request.node, &mut self.supply.leases)?;
+            let wanted = self.supply.wanted(self.presence.news.borrow().answers, Instant::now());
+            let mut events = new_cancels(&self.topic, &holding.cancels, &mut self.told);
+            let mut claimed = match self.claim(wanted, &mut events) {
+                Err(QueueError::TooManyLeases { .. }) => {
+                    sleep(LEASE_RETRY).await;
+                    return Ok(events);
+                }
+                claimed => claimed?,
+            };
             if !events.is_empty() {
                 return Ok(claimed.ticket.due().await.map(|()| events)?);
             }
-            let has_room = (in_flight.len() as u64) < request.max();
+            let paused_until = self.supply.paused_until();
             tokio::select! {
                 biased;
-                () = app.stop.requested() => return Ok(events),
+                () = self.app.stop.requested() => return Ok(events),
                 () = sleep_until(heartbeat_at) => return Ok(events),
-                () = std::future::ready(()), if has_room && claimed.queue.ready > 0 => tokio::task::yield_now().await,
+                Some(()) = async { sleep_until(paused_until?).await; Some(()) } => {}
+                _ = self.presence.news.changed() => {}
                 // This one also covers an ack or a cancel that came just before the claim.
                 () = holding.change.happened() => {}
-                () = worth_retrying(&mut claimed) => {}
+                () = worth_retrying(&mut claimed, wanted > 0) => {}
             }
         }
+    }
+
+    /// Claims up to `wanted` jobs, and adds their events.
+    fn claim(&mut self, wanted: u64, events: &mut Vec<u8>) -> Result<Claimed, QueueError> {
+        let Worker { store, topic, request, supply, .. } = self;
+        let mut claim = Claim::by(&request.node);
+        (claim.max, claim.lease_ms, claim.follow) = (wanted, request.lease_ms(), true);
+        (claim.will_confirm, claim.earlier) = (self.will_confirm, self.earlier);
+        claim.others_are_waiting = self.presence.set_waiting(wanted > 0);
+        claim.has_jobs = !supply.leases.is_empty();
+        let pool = Pool { topic, group: request.group.as_deref() };
+        let (now, now_ms) = (Instant::now(), clock::now_ms());
+        let claimed = store.claim(pool, claim, |delivery, record| {
+            let lease = Duration::from_millis(delivery.deadline_ms.saturating_sub(now_ms));
+            supply.gave((delivery.seq, delivery.lease_id), lease, delivery.is_alone, now);
+            // Writing into memory cannot fail, and a topic's name needs no escapes.
+            let _ = write!(events, "event: job\nid: {}\ndata: ", delivery.seq);
+            render::open_job(events, delivery, record);
+            let _ = write!(events, ",\"topic\":\"{topic}\"}}\n\n");
+        })?;
+        self.earlier = Earlier::Unknown;
+        if let Some(tombstone) = claimed.tombstone {
+            let mut fields = json!(tombstone);
+            fields["topic"] = json!(topic);
+            events.splice(..0, sse::event("tombstone", &fields));
+        }
+        Ok(claimed)
     }
 }
 
@@ -140,15 +220,13 @@ fn new_cancels(topic: &str, cancels: &[Cancel], told: &mut BTreeSet<u128>) -> Ve
 
 impl Drop for Worker {
     /// Others need not wait out the leases of a worker that has gone. When it is the engine that
-    /// stops, the worker is still at its jobs, so it keeps them.
+    /// ends the stream, the worker is still at its jobs, so it keeps them.
     fn drop(&mut self) {
-        if !self.app.stop.is_requested() {
-            let _ = self.store.settle(
-                Pool { topic: &self.topic, group: self.request.group.as_deref() },
-                &self.request.node,
-                &self.in_flight,
-                Settle::Nack { delay_ms: 0 },
-            );
+        let is_still_there = self.has_ended || self.is_drained() || self.app.stop.is_requested();
+        if !is_still_there && !self.supply.leases.is_empty() {
+            let pool = Pool { topic: &self.topic, group: self.request.group.as_deref() };
+            let _ =
+                self.store.settle(pool, &self.request.node, &self.supply.leases, Settle::Abandon);
         }
     }
 }

@@ -28,4 +28,5 @@ mod topics;
 mod watch;
 mod windows;
 mod work;
+mod workers;
 mod writing;

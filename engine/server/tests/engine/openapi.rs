@@ -46,6 +46,7 @@ fn table() -> Vec<(&'static str, &'static str, &'static str, Value)> {
             "r",
             json!({"node": "n", "group": "g", "seqs": [1], "lease_ms": 9000}),
         ),
+        ("drain", "topics/t/drain", "r", json!({"node": "w", "group": "g"})),
         ("cancel", "topics/t/cancel", "w", json!({"group": "g", "seqs": [1]})),
         ("listPending", "topics/t/groups/g/pending", "r", none()),
         ("nack", "topics/t/nack", "r", in_group.clone()),

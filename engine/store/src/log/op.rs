@@ -4,7 +4,7 @@ use topics_protocol::{Reason, Seq};
 use crate::records::Totals;
 use crate::state::{
     Grave, GroupChange, Job, KeyHash, Losses, Origins, Receipt, Router, Seqs, StoredConfig,
-    StoredSession, TopicId,
+    StoredSession, Telling, TopicId,
 };
 
 /// One change to the store's state. Ops record decisions, not requests, so replaying them needs
@@ -77,8 +77,8 @@ pub(crate) enum Op<'a> {
         left: Totals,
         dead_letters: u64,
     },
-    /// These jobs of the queue or a group now stand so, and a claim has reported the losses up to
-    /// `told_through`.
+    /// These jobs of the queue or a group now stand so. In format 1, a claim has also reported the
+    /// losses up to `told_through`.
     Lease {
         topic: TopicId,
         head: Seq,
@@ -124,6 +124,13 @@ pub(crate) enum Op<'a> {
     /// No topic of this name was lost, whatever a restore or a repair has left unknown.
     NotLost {
         name: &'a str,
+    },
+    /// A tombstone of the queue or a group is on its way to a worker, or has arrived.
+    Tell {
+        topic: TopicId,
+        #[serde(borrow)]
+        group: Option<&'a str>,
+        telling: Telling,
     },
 }
 

@@ -90,6 +90,12 @@ enum Entry<'a> {
     // From format 2 on.
     /// Belongs to the last topic, which is a queue.
     QueueLost(Lost),
+    /// Belongs to the last topic, and follows its queue and groups.
+    Unconfirmed {
+        #[serde(borrow)]
+        group: Option<&'a str>,
+        gap: Gap,
+    },
 }
 
 pub(crate) struct Manifest {
@@ -116,6 +122,7 @@ pub(crate) struct TopicEntry {
     keys: Vec<KeyEntry>,
     queue: Option<(QueueEntry, Lost)>,
     groups: Vec<GroupEntry>,
+    unconfirmed: Vec<(Option<Arc<str>>, Gap)>,
 }
 
 impl TopicEntry {
@@ -139,6 +146,11 @@ impl TopicEntry {
             keys,
             queue: topic.is_queue().then(|| (QueueEntry::of(&topic.queue), topic.queue.lost)),
             groups: topic.groups.all().map(GroupEntry::of).collect(),
+            unconfirmed: (topic.all_jobs())
+                .flat_map(|(group, queue)| {
+                    queue.unconfirmed.gaps().map(move |gap| (group.cloned(), gap))
+                })
+                .collect(),
         }
     }
 }
@@ -200,6 +212,9 @@ impl Manifest {
                 put(Entry::QueueLost(*lost));
             }
             topic.groups.iter().for_each(|group| put(Entry::Group(group.clone())));
+            for (group, gap) in &topic.unconfirmed {
+                put(Entry::Unconfirmed { group: group.as_deref(), gap: *gap });
+            }
         }
         self.routers.iter().for_each(|router| put(Entry::Router(router.clone())));
         self.arrivals

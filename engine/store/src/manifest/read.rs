@@ -114,6 +114,9 @@ pub(crate) fn decode(
             Entry::Group(group) => {
                 update(&|topic| topic.groups.insert(&group.name, group.restore()))?
             }
+            Entry::Unconfirmed { group, gap } => {
+                update(&|topic| _ = topic.with_jobs(group, |_, queue| queue.unconfirmed.add(gap)))?
+            }
             Entry::Key(key) => update(&|topic| topic.keys.insert(key))?,
             Entry::Router(router) => catalog.routers.put(router),
             Entry::Arrived { dest, arrivals } => catalog.routers.restore_arrivals(dest, &arrivals),

@@ -58,6 +58,9 @@ impl Catalog {
                     topic.change_group(group, change)
                 })
                 .flatten(),
+            Op::Tell { topic, group, telling } => self
+                .update(topic, |topic| topic.with_jobs(group, |_, it| it.tell(telling)))
+                .flatten(),
             Op::Reserve { topic, .. } | Op::Jump { topic, .. } => {
                 self.update(topic, |topic| topic.apply(op, at, synced))
             }

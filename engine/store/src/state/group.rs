@@ -94,6 +94,7 @@ impl Group {
             GroupChange::Commit(seq) => {
                 queue.leases.fresh_above = queue.leases.fresh_above.max(seq);
                 queue.leases.forget_through(seq);
+                queue.unconfirmed.retain(|gap| gap.gap_to > seq);
                 queue.untold.retain(|gap| gap.gap_to > seq);
                 queue.untold.iter_mut().for_each(|gap| *gap = gap.above(seq));
             }

@@ -33,6 +33,16 @@ pub(crate) struct Job {
     pub holder: Option<Holder>,
 }
 
+impl Job {
+    /// The `due_ms` of a job that was taken from its holder, or given back with no verdict on it.
+    pub const UNANSWERED: u64 = 0;
+
+    /// For a job that is due: whether its last delivery ended with no nack, as when it killed its worker.
+    pub fn ended_unanswered(&self) -> bool {
+        self.deliveries > 0 && (self.holder.is_some() || self.due_ms == Job::UNANSWERED)
+    }
+}
+
 /// A request that a job's holder should stop. It ends with that lease, and is never stored.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -103,8 +113,8 @@ impl Leases {
         self.cancels.values().filter(|cancel| holds(cancel.seq)).cloned().collect()
     }
 
-    pub fn first_due(&self) -> Option<Seq> {
-        self.due.first().copied()
+    pub fn first_due_above(&self, cursor: Seq) -> Option<Seq> {
+        self.due.range(cursor.next()..).next().copied()
     }
 
     pub fn first_parked(&self) -> Option<Seq> {
@@ -168,6 +178,8 @@ impl Leases {
     /// The leased jobs as they would be with no lease.
     pub fn revoked(&self) -> Vec<(Seq, Job)> {
         let leased = self.jobs.iter().filter(|(_, job)| job.holder.is_some());
-        leased.map(|(seq, job)| (*seq, Job { due_ms: 0, holder: None, ..*job })).collect()
+        leased
+            .map(|(seq, job)| (*seq, Job { due_ms: Job::UNANSWERED, holder: None, ..*job }))
+            .collect()
     }
 }

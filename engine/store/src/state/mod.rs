@@ -27,6 +27,7 @@ mod routers;
 mod sessions;
 mod sieve;
 mod topic;
+mod unconfirmed;
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -53,6 +54,8 @@ pub use sessions::Cursors;
 pub(crate) use sessions::{Session, Sessions, SharedSession, StoredSession};
 pub(crate) use sieve::{Seqs, Sieve};
 pub(crate) use topic::{Marks, Pending, Topic, TopicId};
+pub use unconfirmed::Earlier;
+pub(crate) use unconfirmed::{Recipient, Telling};
 
 use crate::StorageError;
 use crate::log::{LogQueue, Op, Position, Urgency};

@@ -1,10 +1,13 @@
 //! The jobs that workers compete for. A topic of type `queue` has one such, and so has each group.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use topics_protocol::{QueueState, Seq, TopicType};
 
 use super::leases::Leases;
-use super::{Gap, Job, Topic};
+use super::unconfirmed::Unconfirmed;
+use super::{Gap, Job, Telling, Topic};
 use crate::progress::Waiters;
 
 /// Past this many, the newest two are told as one.
@@ -35,6 +38,7 @@ pub(crate) struct Queue {
     pub lost: Lost,
     /// The losses that no claim has reported yet, by their ends.
     pub untold: Vec<Gap>,
+    pub unconfirmed: Unconfirmed,
     /// Workers wait on this for all but new records, so that an ack wakes no other reader.
     pub waiters: Waiters,
 }
@@ -91,6 +95,17 @@ impl Queue {
         self.untold.retain(|gap| Some(gap.gap_to) > told);
     }
 
+    pub(super) fn tell(&mut self, telling: Telling) {
+        match telling {
+            Telling::Given(told) => {
+                // The repair of a log can put a new loss below one that was told.
+                self.untold.retain(|gap| gap.gap_from < told.gap_from || gap.gap_to > told.gap_to);
+                self.unconfirmed.add(told);
+            }
+            Telling::Confirmed(gap_to) => self.unconfirmed.retain(|gap| gap.gap_to != gap_to),
+        }
+    }
+
     /// The lowest live job that has never been handed out.
     pub fn next_fresh(&mut self, topic: &Topic) -> Option<Seq> {
         loop {
@@ -128,6 +143,12 @@ impl Topic {
     /// The named group's jobs, or else the topic's own. Its losses may not be up to date.
     pub fn jobs(&self, group: Option<&str>) -> Option<&Queue> {
         group.map_or(Some(&self.queue), |name| Some(&self.groups.get(name)?.queue))
+    }
+
+    /// Each group's jobs, and then the topic's own.
+    pub fn all_jobs(&self) -> impl Iterator<Item = (Option<&Arc<str>>, &Queue)> {
+        let of_groups = self.groups.all().map(|(name, group)| (Some(name), &group.queue));
+        of_groups.chain([(None, &self.queue)])
     }
 
     /// Changes the named group's jobs, or else the topic's own.

@@ -118,9 +118,9 @@ fn record_losses(state: &mut State, now_ms: u64) -> bool {
             tracing::warn!(topic = name, %from, to = %through, "an unclean stop left a gap");
         }
         let (head, is_events) = (topic.marks.head, topic.is_events());
-        let groups = topic.groups.all().map(|(name, group)| (Some(name.clone()), &group.queue));
-        let queues = groups.chain([(None, &topic.queue)]).filter(|_| !topic.config.leases_durable);
-        let revoked = Vec::from_iter(queues.map(|(group, queue)| (group, queue.leases.revoked())));
+        let queues = topic.all_jobs().filter(|_| !topic.config.leases_durable);
+        let revoked =
+            Vec::from_iter(queues.map(|(group, queue)| (group.cloned(), queue.leases.revoked())));
         let revoke = revoked.iter().filter(|(_, jobs)| !jobs.is_empty()).map(|(group, jobs)| {
             let (group, jobs) = (group.as_deref(), jobs.clone());
             Op::Lease { topic: id, head, group, jobs, told_through: None }

@@ -51,6 +51,9 @@ fn steps() -> impl Strategy<Value = Step> {
     ]
 }
 
+/// A tombstone's first and last seq, and its estimate.
+type Told = (u64, u64, u64);
+
 #[derive(Default)]
 struct Group {
     /// The live records that it has not settled. A pending one has the time when it falls due.
@@ -58,6 +61,8 @@ struct Group {
     held: BTreeSet<u64>,
     untold: BTreeSet<u64>,
     lost: u64,
+    /// The last tombstone, until the worker's next request; and whether a crash has come in between.
+    unconfirmed: Option<(Told, bool)>,
     /// After a seek or commit into lost history, a tombstone is as any reader's: safe, but not exact.
     inexact: bool,
 }
@@ -88,6 +93,7 @@ impl Pair {
                 group.inexact |= group.untold.first().is_some_and(|first| *first <= seq(index));
                 group.open.retain(|open, _| *open > seq(index));
                 group.untold.retain(|lost| *lost > seq(index));
+                group.unconfirmed.take_if(|(told, _)| told.1 <= seq(index));
             }
             Step::Seek(group, index) => {
                 let _due =
@@ -95,7 +101,7 @@ impl Pair {
                 let group = &mut self.groups[group];
                 group.open = self.live.range(seq(index) + 1..).map(|seq| (*seq, None)).collect();
                 group.untold = self.evicted.range(seq(index) + 1..).copied().collect();
-                (group.held, group.inexact) = (BTreeSet::new(), true);
+                (group.held, group.inexact, group.unconfirmed) = (BTreeSet::new(), true, None);
             }
             Step::Delete(index) => {
                 let (mut remove, above) = (Remove::default(), seq(index));
@@ -114,6 +120,7 @@ impl Pair {
                 self.rig.cut_power();
                 for group in &mut self.groups {
                     group.held.clear();
+                    group.unconfirmed.iter_mut().for_each(|(_, has_crashed)| *has_crashed = true);
                     group.open.values_mut().flatten().for_each(|due_ms| *due_ms = 0);
                 }
             }
@@ -152,6 +159,10 @@ impl Pair {
         group.held.extend(expected);
 
         let told = claimed.tombstone.map(|it| (it.gap_from.0, it.gap_to.0, it.missed_estimate));
+        let earlier = std::mem::replace(&mut group.unconfirmed, told.map(|told| (told, false)));
+        if let Some((again, true)) = earlier {
+            return assert_eq!(told, Some(again));
+        }
         let lost = std::mem::take(&mut group.untold);
         let exact = lost.first().zip(lost.last()).map(|(from, to)| (*from, *to, lost.len() as u64));
         match (told, exact) {
@@ -176,6 +187,7 @@ impl Pair {
                 .eq(picked.iter().copied().filter(|it| group.open.contains_key(it)))
         );
         group.held.retain(|seq| !picked.contains(seq));
+        group.unconfirmed.take_if(|(_, has_crashed)| !*has_crashed);
         for Seq(seq) in done {
             match how {
                 Settle::Ack => group.open.remove(&seq),

@@ -39,6 +39,8 @@ fn steps() -> impl Strategy<Value = Step> {
             Settle::Ack,
             Settle::Nack { delay_ms: 0 },
             Settle::Nack { delay_ms: 70 },
+            Settle::Release { delay_ms: 0 },
+            Settle::Abandon,
             Settle::Extend { lease_ms: 300 },
         ][..],
     );
@@ -72,6 +74,8 @@ struct Pair {
     head: u64,
     /// Evicted, and not yet reported by a claim.
     lost: Vec<u64>,
+    /// Tombstones whose node has made no request since. A crash forgets who that was.
+    unconfirmed: Vec<(Option<&'static str>, (u64, u64, u64))>,
     dead: Vec<(u64, u64)>,
     dead_lettered: u64,
     issued: Vec<Delivery>,
@@ -109,6 +113,7 @@ impl Pair {
             Step::Crash => {
                 self.rig.cut_power();
                 self.jobs.values_mut().for_each(|job| job.parked = false);
+                self.unconfirmed.iter_mut().for_each(|(node, _)| *node = None);
                 let revoked = self
                     .jobs
                     .values_mut()
@@ -142,9 +147,12 @@ impl Pair {
         );
         due.sort_by_key(|seq| !self.jobs[seq].parked);
         let (mut expected, dead_before) = (Vec::new(), self.dead.len());
+        let mut is_full = false;
         for seq in due {
             let job = self.jobs.get_mut(&seq).unwrap();
-            if expected.len() as u64 == max {
+            let is_alone =
+                job.deliveries + 1 == MAX_DELIVERIES && (job.holder.is_some() || job.due_ms == 0);
+            if is_full || is_alone && !expected.is_empty() {
                 break;
             } else if job.deliveries < MAX_DELIVERIES {
                 let lease =
@@ -157,6 +165,7 @@ impl Pair {
                     parked: false,
                 };
                 expected.push((seq, job.deliveries, job.due_ms));
+                is_full = is_alone || expected.len() as u64 == max;
             } else if self.dead.len() < DEAD_CAP {
                 self.dead.push((seq, job.deliveries));
                 self.dead_lettered += 1;
@@ -170,13 +179,21 @@ impl Pair {
             Vec::from_iter(got.iter().map(|it| (it.seq.0, it.deliveries, it.deadline_ms))),
             expected
         );
-        let lost = std::mem::take(&mut self.lost);
         let told = claimed.tombstone.map(|it| (it.gap_from.0, it.gap_to.0, it.missed_estimate));
-        assert_eq!(
-            told,
-            lost.first().map(|first| (*first, lost[lost.len() - 1], lost.len() as u64))
-        );
+        assert_eq!(told, self.tombstone_for(node));
         self.issued.extend(got);
+    }
+
+    fn tombstone_for(&mut self, node: &'static str) -> Option<(u64, u64, u64)> {
+        self.unconfirmed.retain(|(told, _)| *told != Some(node));
+        if let Some((told, gap)) = self.unconfirmed.iter_mut().find(|(told, _)| told.is_none()) {
+            *told = Some(node);
+            return Some(*gap);
+        }
+        let lost = std::mem::take(&mut self.lost);
+        let gap = (*lost.first()?, *lost.last()?, lost.len() as u64);
+        self.unconfirmed.push((Some(node), gap));
+        Some(gap)
     }
 
     fn settle(&mut self, how: Settle, picks: &[Index], node: &str, fenced: bool) {
@@ -185,6 +202,7 @@ impl Pair {
         let picked = picks.iter().filter(|_| !recent.is_empty()).map(|pick| pick.get(recent));
         let seqs = Vec::from_iter(picked.map(|it| (it.seq, fenced.then_some(it.lease_id))));
         let settled = self.rig.store.settle("q", node, &seqs, how).unwrap();
+        self.unconfirmed.retain(|(told, _)| *told != Some(node));
 
         let holds = |(seq, lease): &&(Seq, Option<LeaseId>)| {
             let holder = self.jobs.get(&seq.0).and_then(|job| job.holder);
@@ -201,6 +219,10 @@ impl Pair {
             match how {
                 Settle::Nack { delay_ms } => (job.due_ms, job.holder) = (now + delay_ms, None),
                 Settle::Extend { lease_ms } => job.due_ms = now + lease_ms,
+                Settle::Abandon => (job.due_ms, job.holder) = (0, None),
+                Settle::Release { .. } => {
+                    *job = Job { deliveries: job.deliveries - 1, ..Job::default() }
+                }
                 _ => _ = self.jobs.remove(&seq.0),
             }
         }
@@ -228,8 +250,8 @@ proptest! {
             (it.cap_records, it.lease_ms, it.leases_durable) = (CAP as u64, LEASE_MS, leases_durable);
             (it.max_deliveries, it.dead_letter) = (MAX_DELIVERIES, Some("dead".into()));
         }));
-        let (jobs, lost, dead, issued) = Default::default();
-        let mut pair = Pair { rig, leases_durable, jobs, head: 0, lost, dead, dead_lettered: 0, issued };
+        let (jobs, lost, unconfirmed, dead, issued) = Default::default();
+        let mut pair = Pair { rig, leases_durable, jobs, head: 0, lost, unconfirmed, dead, dead_lettered: 0, issued };
         steps.into_iter().for_each(|step| pair.run(step));
         pair.check_dead_letters();
         let readable = pair.rig.read_all("q", 0).records.into_iter().map(|record| record.seq);

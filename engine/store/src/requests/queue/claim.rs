@@ -8,7 +8,7 @@ use super::take::{Plan, Taken};
 use crate::data::Source;
 use crate::records::Stamped;
 use crate::state::{Job, TopicId};
-use crate::{Change, Pool, QueueError, Record, StorageError, Store, Ticket};
+use crate::{Change, Earlier, Pool, QueueError, Record, StorageError, Store, Ticket};
 
 /// What one claim reads of data and meta, dead letters included. One job always fits.
 const MAX_CLAIM_BYTES: u64 = 8 << 20;
@@ -22,11 +22,29 @@ pub struct Claim<'a> {
     pub lease_ms: Option<u64>,
     /// Asks for [`Claimed::change`].
     pub follow: bool,
+    /// What became of the tombstones that this node was given before.
+    pub earlier: Earlier,
+    /// Whether the caller will pass a tombstone's end to [`Store::confirm_tombstone`] once it has it.
+    /// Otherwise the node's next request confirms it.
+    pub will_confirm: bool,
+    /// Whether another node is waiting for a job. This one's lapsed jobs are then left for it.
+    pub others_are_waiting: bool,
+    /// Whether the worker is still at earlier jobs, and so cannot take one that must go alone.
+    pub has_jobs: bool,
 }
 
 impl<'a> Claim<'a> {
     pub fn by(node: &'a str) -> Self {
-        Claim { node, max: 1, lease_ms: None, follow: false }
+        Claim {
+            node,
+            max: 1,
+            lease_ms: None,
+            follow: false,
+            earlier: Earlier::Received,
+            will_confirm: false,
+            others_are_waiting: false,
+            has_jobs: false,
+        }
     }
 }
 
@@ -38,6 +56,8 @@ pub struct Delivery {
     pub lease_id: LeaseId,
     pub deadline_ms: u64,
     pub deliveries: u64,
+    /// It may be a job that kills its worker, which must be given no other until this one is over.
+    pub is_alone: bool,
 }
 
 #[derive(Debug)]
@@ -45,12 +65,14 @@ pub struct Delivery {
 pub struct Claimed {
     pub count: u64,
     pub queue: QueueState,
-    /// Jobs that were lost unfinished, and that no earlier claim reported.
+    /// Jobs that were lost unfinished, and that no worker is known to have been told of.
     pub tombstone: Option<Tombstone>,
     /// For a follower: resolves at the next write, ack or nack.
     pub change: Option<Change>,
-    /// When the next lease or delay runs out.
+    /// When the next lease or delay runs out, or a tombstone is due to be given again.
     pub next_due_in: Option<Duration>,
+    /// Whether it left jobs that are ready for other workers, so that trying again at once is no use.
+    pub leaves_jobs: bool,
     pub ticket: Ticket,
 }
 
@@ -63,24 +85,28 @@ impl Store {
         mut deliver: impl FnMut(Delivery, Record<'_>),
     ) -> Result<Claimed, QueueError> {
         let (pool, now_ms) = (pool.into(), self.clock.now_ms());
-        let Plan { topic: id, mut taken, sources, change } =
+        let Plan { topic: id, mut taken, sources, change, leaves_jobs } =
             self.plan_claim(pool, claim, now_ms)?;
         let mut dead = Vec::new();
         let failure = self.read_taken(&sources, &mut taken, |taken, stamped| {
-            let (Taken { seq, job, exhausted, .. }, ts) = (&*taken, stamped.ts);
+            let (Taken { seq, job, exhausted, is_alone, .. }, ts) = (&*taken, stamped.ts);
             if *exhausted {
                 return dead.push(DeadJob::new(pool, *seq, job, stamped.record));
             }
             let lease_id = LeaseId(job.holder.as_ref().map_or(0, |holder| holder.lease));
             let (deadline_ms, deliveries) = (job.due_ms, job.deliveries + 1);
-            deliver(Delivery { seq: *seq, ts, lease_id, deadline_ms, deliveries }, stamped.record);
+            deliver(
+                Delivery { seq: *seq, ts, lease_id, deadline_ms, deliveries, is_alone: *is_alone },
+                stamped.record,
+            );
             taken.delivered = true;
         });
         dead.into_iter().for_each(|dead| self.dead_letter((id, pool), dead, now_ms));
         let any_delivered = taken.iter().any(|taken| taken.delivered);
         let failure = failure.filter(|_| !any_delivered);
-        let claimed = self.confirm((id, pool), taken, failure.is_none(), now_ms)?;
-        failure.map_or(Ok(Claimed { change, ..claimed }), |failure| Err(failure.into()))
+        let claimed = self.finish_claim((id, pool), claim, taken, failure.is_none(), now_ms)?;
+        failure
+            .map_or(Ok(Claimed { change, leaves_jobs, ..claimed }), |failure| Err(failure.into()))
     }
 
     /// Reads jobs until the bytes run out, and marks the rest to be given back. An unreadable one stays set
@@ -115,16 +141,24 @@ impl Store {
         failure
     }
 
-    fn confirm(
+    /// Logs the leases, and adds a tombstone if the claim may `tell` of one.
+    fn finish_claim(
         &self,
         (id, pool): (TopicId, Pool<'_>),
+        claim: Claim<'_>,
         taken: Vec<Taken>,
         tell: bool,
         now_ms: u64,
     ) -> Result<Claimed, QueueError> {
         let mut state = self.lock();
-        let lost = state.with_pool((id, pool), now_ms, |_, queue| queue.untold.first().copied())?;
+        let tombstone = match tell {
+            true => state.give_tombstone((id, pool), claim, now_ms)?,
+            false => None,
+        };
         let (topic, queue) = state.pool(pool)?;
+        if topic.id != id {
+            return Err(QueueError::TopicNotFound);
+        }
         let count = taken.iter().filter(|taken| taken.delivered).count() as u64;
         let gives_back = taken.iter().any(|taken| taken.given_back);
         // A job may have been evicted, deleted or even claimed again while it was being read.
@@ -138,36 +172,32 @@ impl Store {
                 _ => (seq, Job { holder: None, ..job }),
             };
         let jobs = Vec::from_iter(taken.into_iter().filter(ours).map(confirmed));
-        let lost = lost.filter(|gap| tell && gap.gap_to <= topic.visible_head());
-        let tombstone = lost.map(|gap| gap.tombstone(topic.visible_head()));
 
-        let (urgency, told_through) = (lease_urgency(&topic.config), tombstone.map(|it| it.gap_to));
-        let ticket = match jobs.is_empty() && tombstone.is_none() {
+        let ticket = match jobs.is_empty() {
             true => Ticket::DUE,
             false => {
-                let op = pool.lease(topic, jobs, told_through);
+                let (op, urgency) = (pool.lease(topic, jobs), lease_urgency(&topic.config));
                 self.record_with_ticket(&mut state, op, urgency)
             }
         };
-        if let Some(told) = tombstone {
-            state
-                .catalog
-                .update(id, |it| it.counters.count_tombstone(told.reason, pool.group, now_ms));
-        }
+
         state.with_pool((id, pool), now_ms, |topic, queue| {
             if gives_back {
                 queue.waiters.wake();
             }
             let retry_ms = queue.leases.first_parked().map(|_| RETRY_MS);
             let due_in_ms = queue.leases.next_due_ms().map(|due_ms| due_ms - now_ms);
-            let next_due_in =
-                due_in_ms.into_iter().chain(retry_ms).min().map(Duration::from_millis);
+            let retold = queue.unconfirmed.next_for(claim.node, Earlier::Unknown);
+            let retold_in_ms = retold.map(|(due_ms, _)| due_ms.saturating_sub(now_ms));
+            let soonest_ms = [due_in_ms, retry_ms, retold_in_ms].into_iter().flatten().min();
+            let next_due_in = soonest_ms.map(Duration::from_millis);
             Claimed {
                 count,
                 queue: queue.state(topic),
                 tombstone,
                 change: None,
                 next_due_in,
+                leaves_jobs: false,
                 ticket,
             }
         })

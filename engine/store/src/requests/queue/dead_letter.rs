@@ -98,7 +98,7 @@ impl Store {
             && let Some(topic) = state.catalog.get(id)
         {
             let waiting = Job { due_ms: now_ms + RETRY_MS, holder: None, ..dead.job };
-            let op = pool.lease(topic, vec![(dead.seq, waiting)], None);
+            let op = pool.lease(topic, vec![(dead.seq, waiting)]);
             state.record(&[op], Urgency::Never);
         }
     }

@@ -7,6 +7,7 @@ mod claim;
 mod dead_letter;
 mod settle;
 mod take;
+mod tombstones;
 
 pub use claim::{Claim, Claimed, Delivery};
 pub use settle::{Holding, Settle, Settled};
@@ -36,8 +37,14 @@ impl<'a> Pool<'a> {
             .map_or(QueueError::TopicNotFound, |name| GroupError::NotFound(name.into()).into())
     }
 
-    fn lease(self, topic: &Topic, jobs: Vec<(Seq, Job)>, told_through: Option<Seq>) -> Op<'a> {
-        Op::Lease { topic: topic.id, head: topic.marks.head, group: self.group, jobs, told_through }
+    fn lease(self, topic: &Topic, jobs: Vec<(Seq, Job)>) -> Op<'a> {
+        Op::Lease {
+            topic: topic.id,
+            head: topic.marks.head,
+            group: self.group,
+            jobs,
+            told_through: None,
+        }
     }
 
     /// A queue's finished jobs go. A group's stay, for the other groups.

@@ -19,6 +19,10 @@ pub enum Settle {
     Nack { delay_ms: u64 },
     /// The lease ends this long from now.
     Extend { lease_ms: u64 },
+    /// As a nack, but the worker has not tried the job, so this delivery is not counted.
+    Release { delay_ms: u64 },
+    /// The worker has gone without a word. The job may be claimed again at once.
+    Abandon,
 }
 
 #[derive(Debug)]
@@ -81,7 +85,10 @@ impl Store {
         let freed: Totals = held.values().filter_map(|job| job.size_bytes).map(Totals::one).sum();
         let (due_ms, keeps_holder) = match how {
             Settle::Ack => (now_ms, false),
-            Settle::Nack { delay_ms } => (now_ms.saturating_add(delay_ms), false),
+            Settle::Abandon | Settle::Release { delay_ms: 0 } => (Job::UNANSWERED, false),
+            Settle::Nack { delay_ms } | Settle::Release { delay_ms } => {
+                (now_ms.saturating_add(delay_ms), false)
+            }
             Settle::Extend { lease_ms } => (now_ms.saturating_add(lease_ms), true),
         };
         let (op, urgency) = if let Settle::Ack = how {
@@ -91,10 +98,16 @@ impl Store {
             )
         } else {
             let moved = |(seq, job): (Seq, Job)| {
-                (seq, Job { due_ms, holder: job.holder.filter(|_| keeps_holder), ..job })
+                let given_back = u64::from(matches!(how, Settle::Release { .. }));
+                // A job that is being read for a claim has a holder before its delivery is counted.
+                let deliveries = job.deliveries.saturating_sub(given_back);
+                (
+                    seq,
+                    Job { due_ms, deliveries, holder: job.holder.filter(|_| keeps_holder), ..job },
+                )
             };
             let jobs = held.into_iter().map(moved).collect();
-            (pool.lease(topic, jobs, None), lease_urgency(&topic.config))
+            (pool.lease(topic, jobs), lease_urgency(&topic.config))
         };
         let mut ticket = Ticket::DUE;
         if !done.is_empty() {
@@ -103,6 +116,7 @@ impl Store {
                 state.upkeep.freed_bytes += freed.bytes;
             }
         }
+        state.confirm_implied((id, pool), Some(node), now_ms)?;
         state.with_pool((id, pool), now_ms, |topic, queue| {
             // Even an extend can bring a deadline nearer than a waiting claim expects.
             if !done.is_empty() {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use topics_protocol::{Reason, Seq};
-use topics_store::{Read, ReadError};
+use topics_store::{Claim, Pool, Read, ReadError};
 
 use super::ledger::Ledger;
 use super::workload::{CAP, LOGS, RECORD_BYTES};
@@ -67,6 +67,7 @@ pub fn audit_all(rig: &Rig, ledger: &mut Ledger) {
     for topic in LOGS {
         let records = audit(rig, topic, ledger);
         audit_group(rig, topic, &records, ledger);
+        audit_worker(rig, topic, &records, ledger);
     }
     if rig.store.exists("churning") {
         audit(rig, "churning", ledger);
@@ -102,4 +103,28 @@ fn audit_group(rig: &Rig, topic: &'static str, records: &[Stored], ledger: &mut 
             "{seq} is open again"
         );
     }
+}
+
+/// Whatever a group had not settled and is gone, its worker has been told of, or is told of now.
+fn audit_worker(rig: &Rig, topic: &'static str, records: &[Stored], ledger: &mut Ledger) {
+    let (pool, mut claim, known) =
+        (Pool { topic, group: Some("g") }, Claim::by("w"), ledger.of(topic));
+    claim.max = 0;
+    loop {
+        // A store that cannot write gives no tombstone now, and is asked again after its next start.
+        let Ok(claimed) = rig.store.claim(pool, claim, |_, _| {}) else { return };
+        let Some(gap) = claimed.tombstone else { break };
+        known.told.push((gap.gap_from.0, gap.gap_to.0));
+    }
+    let sets = [&known.chosen, &known.chosen_by_group];
+    let single = sets.into_iter().flatten().copied().chain(records.iter().map(|it| it.seq));
+    let mut ranges = Vec::from_iter(single.map(|seq| (seq, seq)).chain(known.told.clone()));
+    ranges.sort_unstable();
+    ranges.into_iter().chain([(known.highest + 1, 0)]).fold(
+        known.committed,
+        |reached, (from, to)| {
+            assert!(from <= reached + 1, "the worker of {topic} was never told of {}", reached + 1);
+            reached.max(to)
+        },
+    );
 }

@@ -19,6 +19,8 @@ pub struct Known {
     pub settled: BTreeSet<u64>,
     /// The highest commit that was sent.
     pub committed: u64,
+    /// The ranges of the tombstones that reached its group's worker.
+    pub told: Vec<(u64, u64)>,
 }
 
 impl Known {

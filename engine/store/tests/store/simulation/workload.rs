@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use topics_protocol::relay::Attempt;
 use topics_protocol::{Durability, Seq, TopicConfig, TopicType};
-use topics_store::{Append, Claim, Configure, Pool, Settle};
+use topics_store::{Append, Claim, Configure, Earlier, Pool, Settle};
 
 use super::audit::{audit, read_all};
 use super::ledger::{Answer, Ledger};
@@ -136,11 +136,21 @@ fn remove(rig: &Rig, topic: &'static str, tag: &str, ledger: &mut Ledger) {
 fn work(rig: &Rig, pool: Pool<'static>, rng: &mut Rng, ledger: &mut Ledger) {
     let (mut claim, mut seqs) = (Claim::by("w"), Vec::new());
     (claim.max, claim.lease_ms) = (rng.u64(1..8), Some(100));
-    let _ = rig.store.claim(pool, claim, |job, record| {
+    (claim.will_confirm, claim.earlier) = (true, Earlier::MaybeLost);
+    let claimed = rig.store.claim(pool, claim, |job, record| {
         ledger.of(pool.topic).learn(job.seq.0, str::from_utf8(record.data).unwrap());
         ledger.exhausted.extend((pool.group.is_none() && job.deliveries >= 2).then_some(job.seq.0));
         seqs.extend(rng.bool().then_some((job.seq, Some(job.lease_id))));
     });
+    // The other half of the tombstones are lost on their way.
+    if let Some(gap) = claimed.ok().and_then(|claimed| claimed.tombstone).filter(|_| rng.bool()) {
+        ledger.of(pool.topic).told.push((gap.gap_from.0, gap.gap_to.0));
+        let _ = rig.store.confirm_tombstone(pool, gap.gap_to);
+    }
+    if rng.u32(..8) == 0 {
+        let _ = rig.store.settle(pool, "w", &seqs, Settle::Release { delay_ms: 0 });
+        return;
+    }
     if let Ok(acked) = rig.store.settle(pool, "w", &seqs, Settle::Ack) {
         let (known, seqs) =
             (ledger.of(pool.topic), Vec::from_iter(acked.done.iter().map(|seq| seq.0)));
