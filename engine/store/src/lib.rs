@@ -22,6 +22,7 @@ mod space;
 mod state;
 mod steps;
 mod store;
+mod turn;
 mod workers;
 
 pub use error::{

@@ -8,13 +8,10 @@ use tokio::sync::watch;
 use crate::data::{DataFile, DataReader, Files};
 use crate::log::{LogWriter, StoreId, Urgency};
 use crate::progress::Progress;
-use crate::state::{Access, Miss, State, TopicId};
+use crate::state::{State, TopicId};
 use crate::steps::{Erasure, Scrub};
 use crate::{Clock, Disk, Options, StorageError};
 
-/// How often a caller drops the lock to read what eviction needs, before it reads under the lock.
-/// Each of its three goals needs at most two indexes and two blocks, unless writers move the cut.
-const PREFETCHES: usize = 12;
 /// How many topics a pass over all of them visits before it lets requests in.
 const TOPICS_PER_LOCK: usize = 256;
 
@@ -101,33 +98,11 @@ impl Store {
         Locked { store: self, urgency_before: state.log.urgency(), state }
     }
 
-    /// Runs `attempt` under the lock until it has what it needs from disk, and keeps the lock.
-    /// The reading is done with the lock released, so that other topics are not held up.
-    pub(crate) fn with_reads<T>(
-        &self,
-        mut attempt: impl FnMut(&mut State, Access<'_>) -> Result<T, Miss>,
-    ) -> (Locked<'_>, T) {
-        let mut prefetches = 0;
-        loop {
-            let mut state = self.lock();
-            let access = Access { reader: &self.reader, may_block: prefetches == PREFETCHES };
-            let miss = match attempt(&mut state, access) {
-                Ok(outcome) => return (state, outcome),
-                Err(miss) => miss,
-            };
-            drop(state);
-            prefetches += usize::from(!miss.on_the_way);
-            miss.load(&self.reader);
-        }
-    }
-
-    /// Locks the state, with the named topic within its limits.
-    pub(crate) fn lock_settled(&self, name: &str, now_ms: u64) -> Locked<'_> {
-        let settle = |state: &mut State, access: Access<'_>| match state.catalog.named(name) {
-            Some(topic) => state.settle(topic.id, now_ms, access),
-            None => Ok(()),
-        };
-        self.with_reads(settle).0
+    /// Runs work that may take long, with an async runtime's other work moved off this thread.
+    pub(crate) fn at_length<T>(&self, work: impl FnOnce() -> T) -> T {
+        let (mut work, mut outcome) = (Some(work), None);
+        self.disk.at_length(&mut || outcome = work.take().map(|work| work()));
+        outcome.expect("a disk runs the work that it is given")
     }
 
     pub(crate) fn for_each_topic(&self, mut visit: impl FnMut(&mut State, TopicId)) {

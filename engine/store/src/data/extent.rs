@@ -1,10 +1,11 @@
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::DataFile;
 use super::tags::TagPage;
-use crate::records::Span;
+use crate::records::{Span, Totals};
 use crate::state::TopicId;
 
 /// A checksummed piece of a data file.
@@ -29,9 +30,25 @@ pub(crate) struct Extent {
     /// Keeps the file from being removed.
     pub file: Arc<DataFile>,
     pub placement: Placement,
+    /// What its live records added up to when they were last all read.
+    live: Mutex<Totals>,
 }
 
 impl Extent {
+    pub fn new(file: Arc<DataFile>, placement: Placement) -> Self {
+        Extent { file, placement, live: Mutex::new(placement.span.totals) }
+    }
+
+    /// What its `records` live ones add up to, if that is known. No record comes back to life, so
+    /// the same number of them are the same ones.
+    pub fn live_totals(&self, records: u64) -> Option<Totals> {
+        Some(*self.live.lock()).filter(|live| live.records == records)
+    }
+
+    pub fn note_live_totals(&self, live: Totals) {
+        *self.live.lock() = live;
+    }
+
     pub fn span(&self) -> Span {
         self.placement.span
     }

@@ -13,5 +13,5 @@ pub(crate) use check::Unreadable;
 pub(crate) use extent::Index;
 pub(crate) use extent::{Extent, Piece, Placement};
 pub(crate) use files::{DATA_FILES, DataFile, Files};
-pub(crate) use reader::{DataReader, Source};
+pub(crate) use reader::{Cached, DataReader, Fetched, Part, Source};
 pub(crate) use writer::{DATA_HEADER_BYTES, DataWriter};

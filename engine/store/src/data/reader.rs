@@ -1,3 +1,4 @@
+use std::collections::VecDeque;
 use std::io::ErrorKind;
 use std::sync::Arc;
 
@@ -31,9 +32,48 @@ impl Source {
 }
 
 #[derive(Clone)]
-enum Cached {
+pub(crate) enum Cached {
     Index(Arc<Index>),
     Block(Block),
+    /// Only eviction takes this for an answer, since every request would otherwise read the same
+    /// damage again. A reader of records always tries the disk.
+    Unreadable(StorageError),
+}
+
+/// A block of an extent, or else its index.
+pub(crate) struct Part {
+    pub extent: Arc<Extent>,
+    pub block: Option<(Span, Piece)>,
+}
+
+impl Part {
+    pub fn span(&self) -> Span {
+        self.block.map_or(self.extent.span(), |(span, _)| span)
+    }
+
+    fn key(&self) -> CacheKey {
+        key(&self.extent, self.block.map_or(self.extent.placement.index, |(_, piece)| piece))
+    }
+}
+
+/// The last parts that one request has read, which a busy cache may drop before they are used.
+#[derive(Default)]
+pub(crate) struct Fetched(VecDeque<(CacheKey, Cached)>);
+
+impl Fetched {
+    /// Each of eviction's three goals needs an index and a block.
+    const KEPT: usize = 6;
+
+    pub fn fetch(&mut self, reader: &DataReader, part: &Part) {
+        self.0.truncate(Self::KEPT - 1);
+        self.0.push_front((part.key(), reader.fetch(part)));
+    }
+
+    /// The part, if it can be had without the disk.
+    pub fn get(&self, reader: &DataReader, part: &Part) -> Option<Cached> {
+        let own = self.0.iter().find(|(key, _)| *key == part.key());
+        own.map(|(_, cached)| cached.clone()).or_else(|| reader.cache.get(&part.key()))
+    }
 }
 
 /// The file's number, and the piece's offset and length.
@@ -45,7 +85,11 @@ struct BySize;
 impl Weighter<CacheKey, Cached> for BySize {
     fn weight(&self, &(_, _, length): &CacheKey, cached: &Cached) -> u64 {
         const ENTRY_BYTES: u64 = 256;
-        let decoded_growth = if matches!(cached, Cached::Index(_)) { 3 } else { 1 };
+        let decoded_growth = match cached {
+            Cached::Index(_) => 3,
+            Cached::Block(_) => 1,
+            Cached::Unreadable(_) => 0,
+        };
         ENTRY_BYTES + u64::from(length) * decoded_growth
     }
 }
@@ -67,10 +111,21 @@ impl DataReader {
         DataReader { disk, cache: Cache::with_weighter(expected_entries, cache_bytes, BySize) }
     }
 
-    pub fn cached_index(&self, extent: &Extent) -> Option<Arc<Index>> {
+    pub fn fetch(&self, part: &Part) -> Cached {
+        let read = match part.block {
+            Some((span, piece)) => self.block(&part.extent, span, piece).map(Cached::Block),
+            None => self.index(&part.extent).map(Cached::Index),
+        };
+        if let Err(damage @ StorageError::Corrupt { .. }) = &read {
+            self.cache.insert(part.key(), Cached::Unreadable(damage.clone()));
+        }
+        read.unwrap_or_else(Cached::Unreadable)
+    }
+
+    fn cached_index(&self, extent: &Extent) -> Option<Arc<Index>> {
         match self.cache.get(&key(extent, extent.placement.index))? {
             Cached::Index(index) => Some(index),
-            Cached::Block(_) => None,
+            _ => None,
         }
     }
 
@@ -85,10 +140,10 @@ impl DataReader {
         Ok(index)
     }
 
-    pub fn cached_block(&self, extent: &Extent, piece: Piece) -> Option<Block> {
+    fn cached_block(&self, extent: &Extent, piece: Piece) -> Option<Block> {
         match self.cache.get(&key(extent, piece))? {
             Cached::Block(block) => Some(block),
-            Cached::Index(_) => None,
+            _ => None,
         }
     }
 

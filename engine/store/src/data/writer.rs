@@ -48,7 +48,7 @@ impl DataWriter {
         codec::encode_into(&mut index, &Index { topic, blocks: placed, tag_pages });
         let index = self.put(&index)?;
         let placement = Placement { span, size_bytes: self.offset() - start, index };
-        Ok(Some(Arc::new(Extent { file: self.file.clone(), placement })))
+        Ok(Some(Arc::new(Extent::new(self.file.clone(), placement))))
     }
 
     /// Syncs the file. Its name is made durable with the manifest that first lists it.

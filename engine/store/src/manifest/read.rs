@@ -61,7 +61,7 @@ pub(crate) fn list_extents(bytes: &[u8]) -> Result<(Header, Vec<Vec<Extent>>), S
             Entry::Extent { file, placement } => {
                 let (file, extents) =
                     files.get_mut(&file).ok_or_else(|| corrupt("an extent has no file"))?;
-                extents.push(Extent { file: file.clone(), placement });
+                extents.push(Extent::new(file.clone(), placement));
             }
             _ => {}
         }
@@ -106,7 +106,7 @@ pub(crate) fn decode(
             Entry::Gap(gap) => update(&|topic| topic.gaps.insert(gap))?,
             Entry::Extent { file, placement } => {
                 let file = listed.get(&file).ok_or("an extent has no file")?;
-                let extent = Arc::new(Extent { file: file.clone(), placement });
+                let extent = Arc::new(Extent::new(file.clone(), placement));
                 update(&|topic| topic.history.install(extent.clone()))?;
             }
             Entry::Queue(queue) => update(&|topic| topic.queue = queue.restore())?,

@@ -30,6 +30,10 @@ pub trait Disk: Send + Sync {
     fn space(&self) -> io::Result<Space>;
     /// Keeps this much of the volume from everyone, in place of what was kept before.
     fn keep_spare(&self, bytes: u64) -> io::Result<()>;
+    /// Runs `work` once, on this thread. It makes many reads, or waits for a caller that does.
+    fn at_length(&self, work: &mut dyn FnMut()) {
+        work();
+    }
 }
 
 /// The volume that a directory is on.

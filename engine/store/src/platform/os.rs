@@ -70,8 +70,8 @@ impl OsDisk {
         Ok(OsDisk { directory, path: path.to_owned(), cold_read: |read| read(), lock: None })
     }
 
-    /// Runs each read that misses the page cache through `wrapper`, so that an async runtime can
-    /// move its other work off the thread first.
+    /// Runs each read that misses the page cache, and each long run of reads, through `wrapper`, so that
+    /// an async runtime can move its other work off the thread first.
     pub fn with_cold_reads(self, wrapper: ColdRead) -> Self {
         OsDisk { cold_read: wrapper, ..self }
     }
@@ -96,6 +96,13 @@ fn read_write() -> OpenOptions {
 }
 
 impl Disk for OsDisk {
+    fn at_length(&self, work: &mut dyn FnMut()) {
+        let _ = (self.cold_read)(&mut || {
+            work();
+            Ok(())
+        });
+    }
+
     fn list(&self) -> io::Result<Vec<String>> {
         let entries = fs::read_dir(&self.path)?;
         entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()

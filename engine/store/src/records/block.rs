@@ -120,7 +120,7 @@ impl<'a> Iterator for Records<'a> {
 }
 
 /// The block that is still being filled.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct BlockBuilder {
     span: Option<Span>,
     bytes: Vec<u8>,

@@ -2,6 +2,7 @@ use topics_protocol::relay::Attempt;
 use topics_protocol::{Discard, Durability, Seq, TopicConfig};
 
 use super::limits::check_caps;
+use crate::data::Fetched;
 use crate::log::{Op, Urgency};
 use crate::records::Totals;
 use crate::state::{Access, KeyHash, Receipt, State, Topic, TopicId};
@@ -137,11 +138,12 @@ impl Store {
     /// has room, or which reason overflowing records get.
     pub(crate) fn lock_for_append(&self, name: &str, now_ms: u64) -> Locked<'_> {
         let state = self.lock();
-        let expiry_matters = state.catalog.named(name).is_some_and(|topic| {
-            topic.may_have_expired(now_ms)
-                && (topic.config.discard == Discard::Reject || topic.is_over_cap())
+        let must_settle = state.catalog.named(name).is_some_and(|topic| {
+            let expiry_matters = topic.may_have_expired(now_ms)
+                && (topic.config.discard == Discard::Reject || topic.is_over_cap());
+            expiry_matters || topic.writes_must_wait()
         });
-        if !expiry_matters {
+        if !must_settle {
             return state;
         }
         drop(state);
@@ -263,7 +265,7 @@ impl Store {
             state.catalog.update(id, |topic| topic.shed(u64::MAX));
         } else if grew_in_ram {
             // RAM cannot wait for the sweep. Anything that needs the disk can.
-            let _ = state.settle(id, now_ms, Access { reader: &self.reader, may_block: false });
+            let _ = state.settle(id, now_ms, Access::Locked(&self.reader, &Fetched::default()));
         }
         let (head_seq, ticket) = (last_seq, self.ticket_at(visible_at));
         Some(Appended { first_seq, last_seq, head_seq, created, deduped: false, delivered, ticket })

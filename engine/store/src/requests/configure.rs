@@ -3,7 +3,9 @@ use topics_protocol::{Durability, RouterState, TopicConfig, WouldDrop};
 use crate::log::{Op, Urgency};
 use crate::progress::Milestone;
 use crate::records::Totals;
-use crate::state::{Access, Grave, State, StoredConfig, Topic, TopicId};
+use crate::state::{Grave, Price, State, StoredConfig, Topic, TopicId};
+use crate::store::Locked;
+use crate::turn::Turn;
 use crate::{ConfigureError, Creator, DeleteError, Store, Ticket};
 
 #[derive(Clone, Debug)]
@@ -44,16 +46,12 @@ pub struct Deleted {
 impl Store {
     /// Creates a topic, or replaces its config.
     pub fn configure(&self, name: &str, request: Configure) -> Result<Configured, ConfigureError> {
+        let (mut turn, now_ms) = (Turn::default(), self.clock.now_ms());
+        let (mut state, price) = self.lock_priced(name, &request, now_ms, &mut turn);
         let Configure { config, dry_run, max_drop, creator } = request;
-        let now_ms = self.clock.now_ms();
-        // What the old limits have already taken stays gone, however the new ones read.
-        let (mut state, (would_drop, unreadable)) = self.with_reads(|state, access| {
-            let Some(topic) = state.catalog.named(name) else { return Ok(Default::default()) };
-            state.settle(topic.id, now_ms, access)?;
-            let price = |topic: &Topic| topic.would_drop(&config, now_ms, access);
-            state.catalog.named(name).map_or(Ok(Default::default()), price)
-        });
-        if let Some(error) = unreadable.filter(|_| dry_run || max_drop.is_some()) {
+        let would_drop =
+            state.catalog.named(name).map(|it| it.would_drop(&price, now_ms)).unwrap_or_default();
+        if let Some(error) = price.unreadable.filter(|_| dry_run || max_drop.is_some()) {
             // The count is too low, and the caller relies on it.
             return Err(error.into());
         }
@@ -74,8 +72,8 @@ impl Store {
             Some(topic) if *topic.config == config => {}
             Some(&Topic { id, .. }) => {
                 state.reconfigure(id, config, now_ms);
-                // The blocks that this needs were read for `would_drop`.
-                let _ = state.settle(id, now_ms, Access { reader: &self.reader, may_block: true });
+                drop(state);
+                state = self.lock_in_turn(name, now_ms, &mut turn);
             }
         }
         let mut ticket = self.sync_ticket(&mut state);
@@ -87,6 +85,36 @@ impl Store {
             ticket = self.ticket(Milestone::Flushed(kept_at.max(state.log.end)));
         }
         Ok(Configured { created, would_drop, ticket })
+    }
+
+    /// Locks the state, and says what the request would evict. What the old limits have already taken
+    /// stays gone, however the new ones read.
+    fn lock_priced(
+        &self,
+        name: &str,
+        request: &Configure,
+        now_ms: u64,
+        turn: &mut Turn,
+    ) -> (Locked<'_>, Price) {
+        let mut last: Option<(Topic, Price)> = None;
+        loop {
+            let mut state = self.lock_in_turn(name, now_ms, turn);
+            let Some(topic) = state.catalog.named(name) else { return (state, Price::default()) };
+            let holds = |copy: &Topic| topic.is_as(copy) || request.dry_run && topic.id == copy.id;
+            if let Some((_, price)) = last.take_if(|(copy, _)| holds(copy)) {
+                return (state, price);
+            }
+            let Some(copy) = topic.copy_to_price(&request.config, now_ms) else {
+                return (state, Price::default());
+            };
+            // The extents remember what the first pricing found, so the second is short.
+            if last.is_some() {
+                state.catalog.update(copy.id, |topic| turn.stop_others(topic));
+            }
+            drop(state);
+            let price = self.at_length(|| copy.price(&request.config, now_ms, &self.reader));
+            last = Some((copy, price));
+        }
     }
 
     pub(super) fn check_config(

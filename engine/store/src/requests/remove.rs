@@ -8,10 +8,8 @@ use crate::data::Source;
 use crate::log::{Op, Urgency};
 use crate::records::{Block, Span, Totals};
 use crate::state::{Seqs, Sieve, TopicId};
+use crate::turn::Turn;
 use crate::{ReadError, StorageError, Store, Ticket};
-
-/// How often records that went some other way meanwhile are accounted for with the lock released.
-const CATCH_UPS: usize = 3;
 
 /// The records to remove: those in the range that have the tag.
 #[derive(Clone, Debug, Default)]
@@ -46,20 +44,20 @@ impl Store {
             return Ok(Removed { records: 0, state, ticket: Ticket::DUE });
         }
         let mut chosen = self.choose(name, remove)?;
-        let mut catch_ups = 0;
+        let (mut turn, now_ms, mut is_first) = (Turn::default(), self.clock.now_ms(), true);
         let mut state = loop {
-            let state = self.lock_settled(name, self.clock.now_ms());
+            let mut state = self.lock_in_turn(name, now_ms, &mut turn);
             let topic = state.catalog.get(chosen.topic).ok_or(ReadError::TopicNotFound)?;
+            // These went some other way meanwhile, and must not be counted twice.
             let overtaken = chosen.seqs.take_dead(&topic.sieve());
             if overtaken.is_empty() {
                 break state;
             }
-            let kept_lock = (catch_ups == CATCH_UPS).then_some(state);
-            chosen.totals = chosen.totals - self.measure(&chosen.sources, &overtaken)?;
-            catch_ups += 1;
-            if let Some(state) = kept_lock {
-                break state;
+            if !std::mem::take(&mut is_first) {
+                state.catalog.update(chosen.topic, |topic| turn.stop_others(topic));
             }
+            drop(state);
+            chosen.totals = chosen.totals - self.measure(&chosen.sources, &overtaken)?;
         };
         state.check_writable()?;
 

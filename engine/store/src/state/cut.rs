@@ -8,8 +8,11 @@ use topics_protocol::{Discard, Seq, TopicConfig};
 
 use super::Topic;
 use crate::StorageError;
-use crate::data::{DataReader, Extent, Piece, Source};
+use crate::data::{Cached, DataReader, Extent, Fetched, Part, Source};
 use crate::records::{Block, Span, Totals};
+
+/// How many blocks a walk looks into before it lets other requests have the store's lock.
+const BLOCKS_PER_LOCK: usize = 8;
 
 /// Which records must go. A zero cap is off.
 #[derive(Clone, Copy, Default)]
@@ -45,34 +48,17 @@ impl Goal {
     }
 }
 
-/// Whether a walk may read from disk while the store's lock is held.
+/// Where a walk gets the parts of extents.
 #[derive(Clone, Copy)]
-pub(crate) struct Access<'a> {
-    pub reader: &'a DataReader,
-    pub may_block: bool,
+pub(crate) enum Access<'a> {
+    /// It runs under the store's lock, so it never reads from disk.
+    Locked(&'a DataReader, &'a Fetched),
+    /// It runs on a copy of the topic.
+    Detached(&'a DataReader),
 }
 
-/// What a walk needed from disk: a block, or else the extent's index.
-pub(crate) struct Miss {
-    extent: Arc<Extent>,
-    block: Option<(Span, Piece)>,
-    /// Set when the block is one of many that deletes have touched, and the way to it is done.
-    pub on_the_way: bool,
-}
-
-impl Miss {
-    /// Brings it into the cache. The next walk meets any failure again.
-    pub fn load(self, reader: &DataReader) {
-        match self.block {
-            Some((span, piece)) => drop(reader.block(&self.extent, span, piece)),
-            None => drop(reader.index(&self.extent)),
-        }
-    }
-
-    pub(super) fn span(&self) -> Span {
-        self.block.map_or(self.extent.span(), |(span, _)| span)
-    }
-}
+/// A walk under the lock stopped early: for this part, or else because it had gone on long enough.
+pub(crate) struct Miss(pub Option<Part>);
 
 /// How far a walk got.
 pub(super) struct Cut {
@@ -101,6 +87,9 @@ pub(super) struct Walk<'a> {
     through: Seq,
     left: Totals,
     written: Option<(u64, u64)>,
+    blocks_seen: usize,
+    /// Whether it has had to guess the size of damaged records.
+    has_guessed: bool,
 }
 
 type Step = ControlFlow<End>;
@@ -117,6 +106,8 @@ impl<'a> Walk<'a> {
             through,
             left,
             written: None,
+            blocks_seen: 0,
+            has_guessed: false,
         }
     }
 
@@ -183,6 +174,10 @@ impl<'a> Walk<'a> {
     }
 
     fn block(&mut self, block: &Block) -> Step {
+        self.blocks_seen += 1;
+        if self.blocks_seen > BLOCKS_PER_LOCK && matches!(self.access, Access::Locked(..)) {
+            return Break(End::Missed(Miss(None)));
+        }
         let records = block.records_above(self.topic.marks.floor);
         for stamped in records.filter(|stamped| !self.topic.removed.contains(stamped.seq)) {
             if !self.goes(stamped.seq, stamped.ts, self.left) {
@@ -194,39 +189,41 @@ impl<'a> Walk<'a> {
     }
 
     fn extent(&mut self, extent: &Arc<Extent>) -> Step {
-        let reader = self.access.reader;
-        let miss = |block| Miss { extent: extent.clone(), block, on_the_way: false };
-        let index = self.fetch(reader.cached_index(extent), miss(None), || reader.index(extent))?;
-        index.iter().flat_map(|index| &index.blocks).try_for_each(|&(span, piece)| {
-            self.cross(span, |walk| {
-                let (cached, miss) =
-                    (reader.cached_block(extent, piece), miss(Some((span, piece))));
-                let block = walk.fetch(cached, miss, || reader.block(extent, span, piece))?;
-                block.map_or(Continue(()), |block| walk.block(&block))
-            })
-        })
+        let known = extent.live_totals(self.topic.live_in(extent.span()));
+        if known.is_some_and(|live| self.pass(extent.span(), live)) {
+            return Continue(());
+        }
+        let before = self.left;
+        self.part(Part { extent: extent.clone(), block: None })?;
+        if !self.has_guessed {
+            extent.note_live_totals(before - self.left);
+        }
+        Continue(())
     }
 
-    /// A damaged piece stops the walk until all of it must go, and then yields `None`. If it was
-    /// only partly live, its live bytes can no longer be known, and are taken to be in proportion.
-    fn fetch<T>(
-        &mut self,
-        cached: Option<T>,
-        miss: Miss,
-        read: impl FnOnce() -> Result<T, StorageError>,
-    ) -> ControlFlow<End, Option<T>> {
-        if cached.is_none() && !self.access.may_block {
-            return Break(End::Missed(miss));
-        }
-        let span = miss.span();
-        match cached.map_or_else(read, Ok) {
-            Ok(piece) => Continue(Some(piece)),
-            Err(StorageError::Corrupt { .. })
+    /// A damaged part stops the walk until all of it must go. If it was only partly live, its live
+    /// bytes can no longer be known, and are taken to be in proportion.
+    fn part(&mut self, part: Part) -> Step {
+        let (span, found) = match self.access {
+            Access::Locked(reader, fetched) => (part.span(), fetched.get(reader, &part)),
+            Access::Detached(reader) => (part.span(), Some(reader.fetch(&part))),
+        };
+        match found {
+            None => Break(End::Missed(Miss(Some(part)))),
+            Some(Cached::Block(block)) => self.block(&block),
+            Some(Cached::Index(index)) => index.blocks.iter().try_for_each(|&block| {
+                let extent = &part.extent;
+                self.cross(block.0, |walk| {
+                    walk.part(Part { extent: extent.clone(), block: Some(block) })
+                })
+            }),
+            Some(Cached::Unreadable(StorageError::Corrupt { .. }))
                 if self.pass(span, span.totals.part(self.topic.live_in(span))) =>
             {
-                Continue(None)
+                self.has_guessed = true;
+                Continue(())
             }
-            Err(error) => Break(End::Unreadable(error)),
+            Some(Cached::Unreadable(error)) => Break(End::Unreadable(error)),
         }
     }
 }

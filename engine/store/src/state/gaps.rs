@@ -96,7 +96,7 @@ impl Gap {
 }
 
 /// A topic's gaps: ascending and disjoint.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Gaps(Vec<Gap>);
 
 impl Gaps {

@@ -8,7 +8,7 @@ use crate::records::{Block, BlockBuilder, Run, Span};
 
 /// Where a topic's records are, oldest first: on disk, then in closed blocks that wait for a
 /// flush, then in the open block. Each holds a live record, and may hold dead ones.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct History {
     extents: VecDeque<Arc<Extent>>,
     closed: VecDeque<Block>,

@@ -49,6 +49,7 @@ pub(crate) use leases::{Holder, Job};
 pub(crate) use producers::{Producers, Receipt};
 pub(crate) use queue::{Lost, Queue, Terms};
 pub(crate) use repeats::{Arrivals, Losses, Origins};
+pub(crate) use retention::Price;
 pub(crate) use routers::{Router, Routers};
 pub use sessions::Cursors;
 pub(crate) use sessions::{Session, Sessions, SharedSession, StoredSession};

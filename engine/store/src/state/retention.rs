@@ -1,13 +1,24 @@
 //! Caps and TTL. Writes leave eviction for later, and whoever looks at a topic settles it first,
 //! so nobody ever sees a topic over its limits.
 
-use topics_protocol::{Discard, Reason, TopicConfig, WouldDrop};
+use topics_protocol::{Discard, Reason, Seq, TopicConfig, WouldDrop};
 
 use super::cut::{Cut, End, Goal, Walk};
 use super::{Access, Gap, Miss, State, Topic, TopicId};
 use crate::StorageError;
+use crate::data::DataReader;
 use crate::log::{Op, Urgency};
 use crate::records::Totals;
+
+/// How much more a new config would evict than the present one, once the writes in flight have landed.
+#[derive(Default)]
+pub(crate) struct Price {
+    dropped: Totals,
+    /// The records lie above the first of these, up to the second.
+    seqs: (Seq, Seq),
+    /// Set if an unreadable piece kept them from being counted in full.
+    pub unreadable: Option<StorageError>,
+}
 
 impl Topic {
     fn may_be_cut(&self, goal: Goal) -> bool {
@@ -31,31 +42,40 @@ impl Topic {
         self.may_be_cut(Goal::ttl(&self.config, now_ms))
     }
 
-    /// How much more `config` would evict than the present one, once the writes in flight have
-    /// landed, and the error if an unreadable piece kept that from being counted in full.
-    pub fn would_drop(
-        &self,
-        config: &TopicConfig,
-        now_ms: u64,
-        access: Access<'_>,
-    ) -> Result<(WouldDrop, Option<StorageError>), Miss> {
-        let cut_by = |config| {
-            let Cut { through, left, end, .. } =
-                Walk::over(self, Goal::all(config, now_ms), access).cut();
-            match end {
-                End::Found(_) => Ok((through, left, None)),
-                End::Unreadable(error) => Ok((through, left, Some(error))),
-                End::Missed(miss) => Err(miss),
-            }
-        };
-        let (through, left, unreadable) = cut_by(config)?;
-        let (gone_anyway, left_now, _) = cut_by(&self.config)?;
-        let Totals { records, bytes } = left_now - left;
-        let dropped = Gap::new(gone_anyway.next(), through, Reason::Cap, records, now_ms);
+    /// A copy of what [`Self::price`] needs, or `None` if `config` plainly evicts nothing more.
+    pub fn copy_to_price(&self, config: &TopicConfig, now_ms: u64) -> Option<Topic> {
+        let may_evict = Goal::all(config, now_ms).claims(self.oldest_ts, self.marks.live);
+        (may_evict && *self.config != *config).then(|| {
+            let mut copy = Topic::new(self.id, self.name.clone(), self.config.clone());
+            (copy.marks, copy.gaps, copy.removed) =
+                (self.marks, self.gaps.clone(), self.removed.clone());
+            copy.history = self.history.clone();
+            copy
+        })
+    }
+
+    /// Whether a price found on `copy` still holds.
+    pub fn is_as(&self, copy: &Topic) -> bool {
+        let essence = |it: &Topic| (it.id, it.marks.floor, it.marks.head, it.marks.live);
+        essence(self) == essence(copy) && self.config == copy.config
+    }
+
+    /// It reads every block that a delete has touched, up to the cut, so it is for a copy.
+    pub fn price(&self, config: &TopicConfig, now_ms: u64, reader: &DataReader) -> Price {
+        let cut_by =
+            |config| Walk::over(self, Goal::all(config, now_ms), Access::Detached(reader)).cut();
+        let (new, present) = (cut_by(config), cut_by(&self.config));
+        let unreadable = if let End::Unreadable(error) = new.end { Some(error) } else { None };
+        Price { dropped: present.left - new.left, seqs: (present.through, new.through), unreadable }
+    }
+
+    pub fn would_drop(&self, price: &Price, now_ms: u64) -> WouldDrop {
+        let (Totals { records, bytes }, (cursor, through)) = (price.dropped, price.seqs);
+        let dropped = Gap::new(cursor.next(), through, Reason::Cap, records, now_ms);
         let unread = self.groups.all().filter_map(|(name, group)| {
             Some((name.to_string(), group.share_of(self, dropped)?.missed_estimate))
         });
-        Ok((WouldDrop { records, bytes, unread: unread.collect() }, unreadable))
+        WouldDrop { records, bytes, unread: unread.collect() }
     }
 }
 
@@ -77,14 +97,9 @@ impl State {
         for (reason, goal) in goals {
             let topic = self.catalog.get(id).filter(|topic| topic.may_be_cut(goal));
             let Some(topic) = topic else { continue };
-            let Cut { through, left, written, mut end } =
+            let Cut { through, left, written, end } =
                 Walk::over(topic, goal, access).visible_only().cut();
             let (head, dropped) = (topic.marks.head, topic.marks.live - left);
-            if let End::Missed(miss) = &mut end {
-                let span = miss.span();
-                let has_deletes = topic.removed.count(span.first_seq.previous(), span.last_seq) > 0;
-                miss.on_the_way = has_deletes && dropped.records > 0;
-            }
             if dropped.records > 0 {
                 let evict =
                     Op::Evict { topic: id, head, through, left, reason, written, ts: now_ms };

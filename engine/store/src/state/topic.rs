@@ -1,5 +1,5 @@
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use serde::{Deserialize, Serialize};
 use topics_protocol::{Durability, Reason, Seq, TopicConfig};
@@ -18,6 +18,7 @@ use crate::data::Extent;
 use crate::log::Position;
 use crate::progress::Waiters;
 use crate::records::{Run, Totals};
+use crate::turn::Gate;
 
 /// Names one life of a topic: a re-created topic has a new id.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -74,6 +75,7 @@ pub(crate) struct Topic {
     pending: VecDeque<Pending>,
     pending_totals: Totals,
     pub waiters: Waiters,
+    pub gate: Weak<Gate>,
     pub audience: Audience,
     pub pace: Pace,
     /// No live record is older, so the TTL needs no look until this has expired.
@@ -102,6 +104,7 @@ impl Topic {
             pending: VecDeque::new(),
             pending_totals: Totals::default(),
             waiters: Waiters::default(),
+            gate: Weak::new(),
             audience: Audience::default(),
             pace: Pace::default(),
             oldest_ts: 0,

@@ -1,6 +1,5 @@
 use crate::Store;
 use crate::log::write_witness;
-use crate::state::Access;
 
 impl Store {
     /// Does what time alone brings about: expiry of records, keys, receipts and sessions, evictions that no reader
@@ -12,7 +11,7 @@ impl Store {
             let idle = state.catalog.update(id, |topic| {
                 topic.keys.expire(topic.config.idempotency_window_ms, now_ms);
                 if topic.is_over_cap() || topic.may_have_expired(now_ms) {
-                    unsettled.push(id);
+                    unsettled.push(topic.name.clone());
                 }
                 if topic.is_events() {
                     topic.audience.forget_absent(now_ms);
@@ -25,9 +24,7 @@ impl Store {
                 state.mark_clean(id);
             }
         });
-        for id in unsettled {
-            self.with_reads(|state, access: Access<'_>| state.settle(id, now_ms, access));
-        }
+        unsettled.iter().for_each(|name| drop(self.lock_settled(name, now_ms)));
         self.end_lapsed_sessions(now_ms);
         {
             let mut state = self.lock();

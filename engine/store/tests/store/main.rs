@@ -14,6 +14,7 @@ mod full;
 mod group_model;
 mod groups;
 mod model;
+mod neighbours;
 mod queue_model;
 mod queues;
 mod recoveries;

@@ -69,6 +69,7 @@ struct Directory {
     volume: Volume,
     /// Runs at the next sync of a file that is not the log.
     interruption: Option<Box<dyn FnOnce() + Send>>,
+    on_read: Option<Arc<dyn Fn() + Send + Sync>>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -138,6 +139,11 @@ impl TestDisk {
 
     pub fn interrupt(&self, interruption: Option<Box<dyn FnOnce() + Send>>) {
         self.0.lock().unwrap().interruption = interruption;
+    }
+
+    /// Runs `hook` at the start of every read.
+    pub fn on_read(&self, hook: Option<Arc<dyn Fn() + Send + Sync>>) {
+        self.0.lock().unwrap().on_read = hook;
     }
 
     pub fn flip(&self, name: &str, bit: usize) {
@@ -290,6 +296,8 @@ impl DiskFile for TestFile {
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        let hook = self.disk.0.lock().unwrap().on_read.clone();
+        hook.iter().for_each(|hook| hook());
         let content = self.content.lock().unwrap();
         let range = offset as usize..offset as usize + buffer.len();
         buffer.copy_from_slice(content.written.get(range).ok_or(ErrorKind::UnexpectedEof)?);
