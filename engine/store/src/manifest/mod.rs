@@ -96,6 +96,8 @@ enum Entry<'a> {
         group: Option<&'a str>,
         gap: Gap,
     },
+    /// Belongs to the last topic.
+    OldTrims(Seqs),
 }
 
 pub(crate) struct Manifest {
@@ -118,6 +120,7 @@ pub(crate) struct TopicEntry {
     unerased: bool,
     reserved: Seq,
     gaps: Vec<Gap>,
+    old_trims: Seqs,
     pub extents: Vec<Arc<Extent>>,
     keys: Vec<KeyEntry>,
     queue: Option<(QueueEntry, Lost)>,
@@ -142,6 +145,7 @@ impl TopicEntry {
             unerased: topic.removed_at.is_some(),
             reserved: topic.reservation.through,
             gaps: if topic.is_events() { Vec::new() } else { topic.gaps.all().to_vec() },
+            old_trims: topic.gaps.old_trims.clone(),
             extents,
             keys,
             queue: topic.is_queue().then(|| (QueueEntry::of(&topic.queue), topic.queue.lost)),
@@ -203,6 +207,9 @@ impl Manifest {
                 put(Entry::Removed { seqs: topic.sieve.removed.clone(), unerased });
             }
             topic.gaps.iter().for_each(|gap| put(Entry::Gap(*gap)));
+            if !topic.old_trims.is_empty() {
+                put(Entry::OldTrims(topic.old_trims.clone()));
+            }
             for extent in &topic.extents {
                 put(Entry::Extent { file: extent.file.number, placement: extent.placement });
             }

@@ -104,6 +104,7 @@ pub(crate) fn decode(
                     (seqs.clone(), unerased.then_some(header.log_start));
             })?,
             Entry::Gap(gap) => update(&|topic| topic.gaps.insert(gap))?,
+            Entry::OldTrims(seqs) => update(&|topic| topic.gaps.old_trims = seqs.clone())?,
             Entry::Extent { file, placement } => {
                 let file = listed.get(&file).ok_or("an extent has no file")?;
                 let extent = Arc::new(Extent::new(file.clone(), placement));

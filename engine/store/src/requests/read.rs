@@ -129,7 +129,7 @@ impl Store {
             return Err(failure.unwrap_or_else(|| StorageError::corrupt(&topic, problem())));
         }
         scan.page.next_cursor =
-            scan.removed.pass(scan.page.next_cursor).min(scan.page.end.max(start));
+            scan.removed.pass(scan.page.next_cursor).min(scan.unbroken.max(start));
         Ok(scan.page)
     }
 }
@@ -151,8 +151,7 @@ fn plan<'a>(topic: &mut Topic, mut read: Read<'a>, now_ms: u64) -> (Scan<'a>, Ve
     read.limit = read.limit.max(1);
 
     // A page stops before a gap, so that the next one can open with its tombstone.
-    let next_gap = topic.gaps.first_above(start);
-    let unbroken = next_gap.map_or(end, |gap| gap.gap_from.previous().min(end));
+    let unbroken = topic.gaps.next_loss(start).map_or(end, |lost| lost.previous().min(end));
     let reach = if read.skip_nodes.is_empty() { read.limit } else { MAX_SCANNED_RECORDS };
     let mut through = unbroken.min(start.plus(reach));
     while through < unbroken && topic.live_between(start, through) < reach {
@@ -174,7 +173,7 @@ fn plan<'a>(topic: &mut Topic, mut read: Read<'a>, now_ms: u64) -> (Scan<'a>, Ve
         false => Vec::new(),
     };
     let removed = topic.removed.clone();
-    (Scan { read, page, through, removed, delivered_bytes: 0, scanned_bytes: 0 }, sources)
+    (Scan { read, page, through, unbroken, removed, delivered_bytes: 0, scanned_bytes: 0 }, sources)
 }
 
 /// The tombstone that a page from `cursor` opens with, and the seq that its records follow.
@@ -204,6 +203,8 @@ struct Scan<'a> {
     read: Read<'a>,
     page: Page,
     through: Seq,
+    /// The seq before the next loss, or the page's end.
+    unbroken: Seq,
     removed: Seqs,
     delivered_bytes: u64,
     scanned_bytes: u64,

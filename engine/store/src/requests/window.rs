@@ -1,6 +1,6 @@
 //! From times and counts to seqs.
 
-use topics_protocol::{Seq, Window};
+use topics_protocol::{Reason, Seq, Window};
 
 use crate::data::Source;
 use crate::state::Topic;
@@ -35,7 +35,11 @@ impl Store {
         let through = end.map_or(head, |end| end.min(head));
         let cursor = match window.last {
             Some(count) => self.look(name, |topic| topic.before_last(count, through)),
-            None => from_ts.map(|found| found.map_or(head, |found| found.min(head))),
+            None => from_ts.and_then(|found| {
+                self.look(name, |topic| {
+                    found.map_or(head, |found| topic.before_untimed(found).min(head))
+                })
+            }),
         };
         Ok(Bounds { cursor, through, is_closed: end.is_some_and(|end| end <= head) })
     }
@@ -69,6 +73,21 @@ impl Store {
 }
 
 impl Topic {
+    /// Moves `cursor` down over the old trims just before it. Their times are not known, so they may
+    /// lie in the window.
+    fn before_untimed(&self, mut cursor: Seq) -> Seq {
+        if !self.gaps.old_trims.is_empty() {
+            cursor = self.removed.pass_down(cursor);
+        }
+        let is_untimed = |gap: &Gap| gap.reason == Reason::SourceTrim && gap.written_to_ts == 0;
+        let untimed = self
+            .gaps
+            .above(self.marks.origin)
+            .find(is_untimed)
+            .filter(|_| cursor <= self.marks.floor);
+        untimed.map_or(cursor, |gap| gap.gap_from.previous().min(cursor))
+    }
+
     /// The cursor that has the last `count` records up to `through` above it. Lost records count,
     /// so that a reader who asks for more than is left is told.
     fn before_last(&self, count: u64, through: Seq) -> Seq {

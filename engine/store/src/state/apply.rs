@@ -129,6 +129,8 @@ impl Topic {
             Op::Trim { seq, missed, ts, .. } => {
                 self.raise_head(seq.previous());
                 self.jump(seq, Reason::SourceTrim, missed, ts);
+                let aged = self.gaps.age_trims(self.marks.floor);
+                self.removed.add(&aged);
             }
             _ => {}
         }

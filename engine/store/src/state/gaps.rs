@@ -2,8 +2,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use topics_protocol::{Reason, Seq, Tombstone};
 
+use super::Seqs;
+
 /// How many gaps below the floor keep their own reason. Older ones fold into one `mixed` gap.
 const MAX_OLD_GAPS: usize = 64;
+/// How many `source_trim` gaps above the floor keep their counts and times.
+const MAX_LISTED_TRIMS: usize = 256;
 
 /// An inclusive range of seqs that readers will not get.
 // The manifest holds these fields by position.
@@ -95,27 +99,62 @@ impl Gap {
     }
 }
 
-/// A topic's gaps: ascending and disjoint.
+/// A topic's gaps. Unless a method says otherwise, it is about the listed ones.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Gaps(Vec<Gap>);
+pub(crate) struct Gaps {
+    /// Ascending and disjoint.
+    listed: Vec<Gap>,
+    /// A destination with no retention would list `source_trim` gaps without end, and live records
+    /// keep them from being joined. So of the older ones above the floor only the seq is kept. Those
+    /// seqs are also among the topic's removed ones, which is how its arithmetic passes them.
+    pub old_trims: Seqs,
+}
 
 impl Gaps {
     pub fn all(&self) -> &[Gap] {
-        &self.0
+        &self.listed
     }
 
     fn index_above(&self, cursor: Seq) -> usize {
-        self.0.partition_point(|gap| gap.gap_to <= cursor)
+        self.listed.partition_point(|gap| gap.gap_to <= cursor)
     }
 
     pub fn above(&self, cursor: Seq) -> impl Iterator<Item = Gap> {
-        self.0[self.index_above(cursor)..].iter().map(move |gap| gap.above(cursor))
+        self.listed[self.index_above(cursor)..].iter().map(move |gap| gap.above(cursor))
     }
 
-    /// All that was lost above `cursor`, up to `through`, as one gap.
+    /// All that was lost above `cursor`, up to `through`, as one gap. Old trims count.
     pub fn between(&self, cursor: Seq, through: Seq) -> Option<Gap> {
+        self.all_between(cursor, through).into_iter().reduce(Gap::then)
+    }
+
+    /// The gaps above `cursor`, up to `through`, in order. The old trims between two listed gaps come
+    /// as one, which may have live records inside it.
+    pub fn all_between(&self, cursor: Seq, through: Seq) -> Vec<Gap> {
         let reached = self.above(cursor).take_while(|gap| gap.gap_from <= through);
-        reached.map(|gap| gap.through(through)).reduce(Gap::then)
+        let listed = reached.map(|gap| gap.through(through));
+        let mut gaps = Vec::from_iter(listed.chain(self.old_trims_between(cursor, through)));
+        gaps.sort_by_key(|gap| gap.gap_from);
+        gaps
+    }
+
+    fn old_trims_between(&self, cursor: Seq, through: Seq) -> Vec<Gap> {
+        let Some((from, to)) = self.old_trims.bounds_within(cursor, through) else {
+            return Vec::new();
+        };
+        let as_gap = |(cursor, through)| {
+            let (from, to) = self.old_trims.bounds_within(cursor, through)?;
+            // Its own times are gone. It is no younger than the next gap.
+            let ts = self.first_above(to).map_or(0, |next| next.first_ts);
+            Some(Gap::new(from, to, Reason::SourceTrim, 0, ts).written((0, 0)))
+        };
+        self.around(from.previous(), to).into_iter().filter_map(as_gap).collect()
+    }
+
+    /// The first lost seq above `cursor`. Old trims count.
+    pub fn next_loss(&self, cursor: Seq) -> Option<Seq> {
+        let trim = self.old_trims.bounds_within(cursor, Seq(u64::MAX)).map(|(first, _)| first);
+        self.first_above(cursor).map(|gap| gap.gap_from).into_iter().chain(trim).min()
     }
 
     pub fn first_above(&self, cursor: Seq) -> Option<Gap> {
@@ -139,20 +178,37 @@ impl Gaps {
     }
 
     pub fn insert(&mut self, gap: Gap) {
+        self.old_trims.drop_within(gap.gap_from, gap.gap_to);
         let at = self.index_above(gap.gap_from);
-        match self.0[..at].last_mut() {
+        match self.listed[..at].last_mut() {
             Some(before) if before.absorbs(&gap) => *before = before.then(gap),
-            _ => self.0.insert(at, gap),
+            _ => self.listed.insert(at, gap),
         }
     }
 
-    /// Bounds the list. A predecessor's gaps stay apart, since a reader from 0 skips them.
+    /// Bounds the list above the floor, and returns the seqs that have become old trims.
+    pub fn age_trims(&mut self, floor: Seq) -> Seqs {
+        let (first, is_trim) =
+            (self.index_above(floor), |gap: &Gap| gap.reason == Reason::SourceTrim);
+        let excess = self.listed[first..]
+            .iter()
+            .filter(|gap| is_trim(gap))
+            .count()
+            .saturating_sub(MAX_LISTED_TRIMS);
+        let aged = self.listed.extract_if(first.., |gap| is_trim(gap)).take(excess);
+        let aged = Seqs::of(aged.map(|gap| gap.gap_to));
+        self.old_trims.add(&aged);
+        aged
+    }
+
+    /// Bounds the list below the floor. A predecessor's gaps stay apart, since a reader from 0 skips them.
     pub fn fold_old(&mut self, origin: Seq, floor: Seq) {
+        self.old_trims_between(origin, floor).into_iter().for_each(|gap| self.insert(gap));
         let (first, end) = (self.index_above(origin), self.index_above(floor));
         let excess = end.saturating_sub(first + MAX_OLD_GAPS);
         if excess > 0 {
-            let folded = self.0[first..=first + excess].iter().copied().reduce(Gap::then);
-            self.0.splice(first..=first + excess, folded);
+            let folded = self.listed[first..=first + excess].iter().copied().reduce(Gap::then);
+            self.listed.splice(first..=first + excess, folded);
         }
     }
 }

@@ -86,7 +86,7 @@ impl Group {
                 *queue = Queue { dead_lettered, lost, ..Queue::default() };
                 queue.leases.fresh_above = cursor;
                 // These are told again if it went back, but were charged when they happened.
-                for gap in topic.gaps.above(cursor) {
+                for gap in topic.gaps.all_between(cursor, topic.marks.head) {
                     queue.add_untold(gap);
                     queue.trim(topic.marks.floor);
                 }

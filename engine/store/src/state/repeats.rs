@@ -98,12 +98,12 @@ impl Catalog {
         let is_news = |loss: &&(TopicId, Seq)| {
             loss.0 != router.dest && !repeats.of(router.dest).any(|it| it.losses.contains(loss))
         };
-        let gaps = self.get(router.source)?.gaps.above(lost.gap_from.previous());
-        for gap in gaps.take_while(|gap| gap.gap_from <= lost.gap_to) {
+        let gaps = &self.get(router.source)?.gaps;
+        for gap in gaps.all_between(lost.gap_from.previous(), lost.gap_to) {
             let passed_on = repeats.of(router.source).find_map(|it| it.trims.get(&gap.gap_from));
             match passed_on.filter(|_| gap.gap_from == gap.gap_to) {
                 Some(losses) => news.extend(losses.iter().filter(is_news)),
-                None => _ = news.insert((router.source, gap.gap_to.min(lost.gap_to))),
+                None => _ = news.insert((router.source, gap.gap_to)),
             }
         }
         Some(news).filter(|news| !news.is_empty())

@@ -55,6 +55,13 @@ impl Seqs {
         Some((Seq(self.0.min()?), Seq(self.0.max()?)))
     }
 
+    /// The lowest and the highest of those above `cursor`, up to `through`.
+    pub fn bounds_within(&self, cursor: Seq, through: Seq) -> Option<(Seq, Seq)> {
+        let (below, reached) = (self.0.rank(cursor.0), self.0.rank(through.0));
+        (below < reached)
+            .then(|| Some((Seq(self.0.select(below)?), Seq(self.0.select(reached - 1)?))))?
+    }
+
     /// Moves `cursor` up over the unbroken run of these that follows it.
     pub fn pass(&self, cursor: Seq) -> Seq {
         cursor.plus(longest(|length| self.cover(cursor, cursor.plus(length))))
@@ -67,7 +74,9 @@ impl Seqs {
     }
 
     pub fn add(&mut self, more: &Seqs) {
-        *Arc::make_mut(&mut self.0) |= &*more.0;
+        if !more.is_empty() {
+            *Arc::make_mut(&mut self.0) |= &*more.0;
+        }
     }
 
     pub fn subtract_from(&self, seqs: &mut RoaringTreemap) {
@@ -91,7 +100,9 @@ impl Seqs {
     }
 
     pub fn drop_within(&mut self, first: Seq, last: Seq) {
-        Arc::make_mut(&mut self.0).remove_range(first.0..=last.0);
+        if !self.is_empty() {
+            Arc::make_mut(&mut self.0).remove_range(first.0..=last.0);
+        }
     }
 
     pub fn drop_through(&mut self, seq: Seq) {

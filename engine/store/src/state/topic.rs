@@ -57,7 +57,7 @@ pub(crate) struct Topic {
     pub config: Arc<TopicConfig>,
     pub marks: Marks,
     pub gaps: Gaps,
-    /// The deleted seqs above the floor.
+    /// The deleted seqs above the floor, and [`Gaps::old_trims`].
     pub removed: Seqs,
     /// Where the last delete was logged, until it is erased.
     pub removed_at: Option<Position>,
