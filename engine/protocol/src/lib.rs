@@ -16,6 +16,7 @@ mod read;
 pub mod relay;
 mod router;
 mod seq;
+pub mod sharing;
 mod start;
 mod tombstone;
 mod topic;

@@ -53,7 +53,23 @@ impl Caller {
         let error = error.into();
         match error.code {
             ErrorCode::TopicNotFound if error.detail.is_none() => self.missing(topic),
-            _ => error.about(topic),
+            _ => self.with_holder(error.about(topic)),
+        }
+    }
+
+    /// Says who holds the limit that an error is about, if it is about one.
+    pub fn with_holder(&self, error: impl Into<ApiError>) -> ApiError {
+        let error = error.into();
+        let limit = match error.code {
+            ErrorCode::StorageFull => Some("volume_bytes"),
+            ErrorCode::Throttled => {
+                error.detail.as_ref().and_then(|detail| detail["limit"].as_str())
+            }
+            _ => None,
+        };
+        match limit.and_then(|limit| self.store.usages().into_iter().find(|it| it.limit == limit)) {
+            Some(usage) => usage.explain(error, |topic| self.grant.may_know(topic)),
+            None => error,
         }
     }
 

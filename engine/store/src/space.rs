@@ -1,9 +1,15 @@
 //! Keeping the volume from filling. Records are refused first, while a reserve is still free for
 //! acks, deletes, a flush and a rewrite, which are what makes room again. In case something else
 //! takes that reserve, a smaller spare is allocated, and given up only then.
+//!
+//! Topics share the volume by the rule for all limits, except that nothing lies beyond a volume's end.
+//! So unless a topic is alone, it leaves an eighth of what it holds free for the others.
+
+use topics_protocol::sharing::RESERVE_PART;
 
 use crate::log::Position;
-use crate::state::State;
+use crate::requests::Addition;
+use crate::state::{Footprint, Held, State};
 use crate::{AppendError, Options, Space, StorageError, Store};
 
 /// A flush is at most this part of the volume, and the reserve holds four.
@@ -60,7 +66,7 @@ impl State {
     /// The most that the next flush will write.
     pub fn flush_needs_bytes(&self) -> u64 {
         let records_bytes =
-            self.log.unflushed_bytes().min(self.catalog.footprint().unflushed_bytes);
+            self.log.unflushed_bytes().min(self.catalog.footprint()[Held::UnflushedBytes]);
         FLUSH_GROWTH * records_bytes + self.room.manifest_bytes
     }
 }
@@ -70,31 +76,55 @@ impl Store {
         FLUSHES_IN_RESERVE * self.options.flush_bytes + state.room.manifest_bytes
     }
 
-    /// Whether `bytes` of records fit, in the log now and in a data file later.
-    pub(crate) fn check_space(&self, state: &State, bytes: u64) -> Result<(), StorageError> {
-        state.check_free(
-            self.reserve_bytes(state) + state.flush_needs_bytes() + (1 + FLUSH_GROWTH) * bytes,
-        )
+    /// Whether `bytes` of records fit, in the log now and in a data file later. `own_bytes` is what
+    /// their topic holds, or `None` if it is alone.
+    fn check_space(
+        &self,
+        state: &State,
+        bytes: u64,
+        own_bytes: Option<u64>,
+    ) -> Result<(), StorageError> {
+        let reserve = self.reserve_bytes(state);
+        // A topic that was alone has left only the reserve, so a newcomer may have a part of that.
+        let left =
+            own_bytes.map_or(reserve, |own| reserve - reserve / RESERVE_PART + own / RESERVE_PART);
+        state.check_free(left + state.flush_needs_bytes() + (1 + FLUSH_GROWTH) * bytes)
+    }
+
+    pub(crate) fn check_space_for(
+        &self,
+        state: &State,
+        addition: Addition<'_>,
+    ) -> Result<(), StorageError> {
+        let own = addition.topic.map(Footprint::of).unwrap_or_default();
+        let is_alone = state.catalog.footprint()[Held::TopicsOnVolume] == own[Held::TopicsOnVolume];
+        // A topic at its cap takes no more than it gives back, however large it is.
+        let grows =
+            !addition.topic.is_some_and(|topic| topic.would_evict_for(addition.batch.totals));
+        let own_bytes = (!is_alone).then_some(if grows { own[Held::VolumeBytes] } else { 0 });
+        self.check_space(state, addition.batch.encoded.len() as u64, own_bytes)
+    }
+
+    /// Whether the topic that is refused first has no room for `bytes`.
+    pub(crate) fn lacks_space_for(&self, state: &State, bytes: u64) -> bool {
+        let largest = state.catalog.largest(Held::VolumeBytes).map_or(0, |(_, bytes)| bytes);
+        let is_shared = state.catalog.footprint()[Held::TopicsOnVolume] > 1;
+        self.check_space(state, bytes, is_shared.then_some(largest)).is_err()
     }
 
     /// Whether even a little space is now worth a flush or a rewrite.
     pub(crate) fn is_short_of_space(&self, state: &State) -> bool {
-        self.check_space(state, self.options.flush_bytes).is_err()
+        self.lacks_space_for(state, self.options.flush_bytes)
     }
 
-    /// As [`Self::check_space`], but the write waits for a flush if that may make room.
-    pub(crate) fn check_space_or_flush(
-        &self,
-        state: &mut State,
-        bytes: u64,
-    ) -> Result<(), AppendError> {
-        let Err(full) = self.check_space(state, bytes) else { return Ok(()) };
+    /// For a write that found no space: it waits for a flush if that may make room.
+    pub(crate) fn flush_for_space(&self, state: &mut State, full: StorageError) -> AppendError {
         let worth_flushing = state.log.unflushed_bytes() > self.options.flush_bytes / 16;
         if !worth_flushing || state.upkeep.flush_error.is_some() {
-            return Err(full.into());
+            return full.into();
         }
         state.upkeep.flush_requested = true;
-        Err(self.backlog(state))
+        self.backlog(state)
     }
 
     /// Looks at the volume, and takes or gives up the spare.

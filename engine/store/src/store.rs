@@ -99,10 +99,10 @@ impl Store {
     }
 
     /// Runs work that may take long, with an async runtime's other work moved off this thread.
-    pub(crate) fn at_length<T>(&self, work: impl FnOnce() -> T) -> T {
-        let (mut work, mut outcome) = (Some(work), None);
-        self.disk.at_length(&mut || outcome = work.take().map(|work| work()));
-        outcome.expect("a disk runs the work that it is given")
+    pub(crate) fn at_length<T>(&self, mut work: impl FnMut() -> T) -> T {
+        let mut outcome = None;
+        self.disk.at_length(&mut || outcome = Some(work()));
+        outcome.unwrap_or_else(work)
     }
 
     pub(crate) fn for_each_topic(&self, mut visit: impl FnMut(&mut State, TopicId)) {

@@ -96,9 +96,9 @@ async fn put(mut call: Call) -> Outcome {
     let (created, ticket) = put.map_err(|error| match error {
         RouterError::Cycle(mut cycle) => {
             cycle.retain(|topic| call.grant.may_know(topic));
-            RouterError::Cycle(cycle)
+            RouterError::Cycle(cycle).into()
         }
-        other => other,
+        other => call.with_holder(other),
     })?;
     call.reply().created(created).after(ticket).await?.json(&RouterPut { router, created, config })
 }

@@ -59,7 +59,7 @@ async fn put(mut call: Call) -> Outcome {
     let mut configure = Configure::to(config.clone());
     (configure.dry_run, configure.max_drop) = (dry_run, max_drop);
     configure.creator = call.creator()?;
-    let done = call.store.configure(topic, configure)?;
+    let done = call.store.configure(topic, configure).map_err(|error| call.with_holder(error))?;
     let (created, would_drop) = (done.created, dry_run.then_some(done.would_drop));
     let reply = call.reply().created(created && !dry_run).after(done.ticket).await?;
     reply.json(&PutReply { topic, created, config, would_drop })

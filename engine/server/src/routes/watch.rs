@@ -81,8 +81,9 @@ async fn create(mut call: Call) -> Outcome {
     let lenient = call.query(CREATE_QUERY)?.flag("lenient")?.unwrap_or(false);
     let request = call.body().await?.if_small()?.parse()?;
     let Subscription { options, topics } = Subscription::of(&call, &request, lenient).await?;
-    let (id, ticket) =
-        call.store.create_session(&call.grant.identity, options, cursors(&topics))?;
+    let Grant { creator, identity, .. } = &*call.grant;
+    let created = call.store.create_session_by(creator, identity, options, cursors(&topics));
+    let (id, ticket) = created.map_err(|error| call.with_holder(error))?;
     let wid = format!("wid_{id:032x}");
     let (stream_url, session_ttl_ms) = (format!("/v0/watch/{wid}"), SESSION_TTL_MS);
     call.reply().after(ticket).await?.json(&WatchCreated {

@@ -86,6 +86,6 @@ async fn try_write(
                 continue;
             }
         }
-        return Ok(outcome?);
+        return outcome.map_err(|error| caller.with_holder(error));
     }
 }

@@ -1,10 +1,12 @@
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use topics_protocol::{Reason, Seq};
 
 use crate::records::Totals;
 use crate::state::{
     Grave, GroupChange, Job, KeyHash, Losses, Origins, Receipt, Router, Seqs, StoredConfig,
-    StoredSession, Telling, TopicId,
+    StoredSession, Telling, Thing, TopicId,
 };
 
 /// One change to the store's state. Ops record decisions, not requests, so replaying them needs
@@ -131,6 +133,11 @@ pub(crate) enum Op<'a> {
         #[serde(borrow)]
         group: Option<&'a str>,
         telling: Telling,
+    },
+    /// What this frame makes counts towards this caller's share of the limits.
+    Own {
+        thing: Thing,
+        owner: Arc<str>,
     },
 }
 

@@ -22,7 +22,7 @@ use crate::error::During;
 use crate::log::{Position, StoreId};
 use crate::state::{
     Arrivals, Catalog, Gap, Grave, KeyEntry, Lost, Marks, Receipt, Router, Seqs, SharedSession,
-    Sieve, StoredConfig, StoredSession, Topic, TopicId,
+    Sieve, StoredConfig, StoredSession, Thing, Topic, TopicId,
 };
 use crate::{Disk, StorageError, codec};
 
@@ -98,6 +98,11 @@ enum Entry<'a> {
     },
     /// Belongs to the last topic.
     OldTrims(Seqs),
+    /// These come last.
+    Owned {
+        owner: Arc<str>,
+        things: Vec<Thing>,
+    },
 }
 
 pub(crate) struct Manifest {
@@ -109,6 +114,7 @@ pub(crate) struct Manifest {
     arrivals: Vec<(TopicId, Arrivals)>,
     sessions: Vec<SharedSession>,
     receipts: Vec<Receipt>,
+    owned: Vec<(Thing, Arc<str>)>,
 }
 
 pub(crate) struct TopicEntry {
@@ -172,6 +178,11 @@ impl Manifest {
             arrivals: catalog.routers.all_arrivals(),
             sessions: catalog.sessions.all(),
             receipts: catalog.producers.all().filter(lasts).copied().collect(),
+            owned: catalog
+                .owners
+                .all()
+                .map(|(thing, owner)| (thing.clone(), owner.clone()))
+                .collect(),
         }
     }
 
@@ -230,6 +241,10 @@ impl Manifest {
             .for_each(|(dest, arrivals)| put(Entry::Arrived { dest, arrivals }));
         self.sessions.iter().for_each(|session| put(Entry::Session(session.lock().stored.clone())));
         self.receipts.iter().for_each(|receipt| put(Entry::Receipt(*receipt)));
+        for run in self.owned.chunk_by(|one, next| one.1 == next.1) {
+            let things = run.iter().map(|(thing, _)| thing.clone()).collect();
+            put(Entry::Owned { owner: run[0].1.clone(), things });
+        }
         seal(&mut output);
         output
     }

@@ -121,6 +121,9 @@ pub(crate) fn decode(
             Entry::Key(key) => update(&|topic| topic.keys.insert(key))?,
             Entry::Router(router) => catalog.routers.put(router),
             Entry::Arrived { dest, arrivals } => catalog.routers.restore_arrivals(dest, &arrivals),
+            Entry::Owned { owner, things } => {
+                things.into_iter().for_each(|thing| catalog.owners.insert(thing, owner.clone()));
+            }
             Entry::Receipt(receipt) => catalog.producers.insert(receipt),
             Entry::Session(session) => catalog.sessions.insert(session),
         }

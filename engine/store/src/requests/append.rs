@@ -1,11 +1,12 @@
 use topics_protocol::relay::Attempt;
 use topics_protocol::{Discard, Durability, Seq, TopicConfig};
 
-use super::limits::check_caps;
+use super::limits::{Addition, check_caps};
+use super::shares::OfCallers;
 use crate::data::Fetched;
 use crate::log::{Op, Urgency};
 use crate::records::Totals;
-use crate::state::{Access, KeyHash, Receipt, State, Topic, TopicId};
+use crate::state::{Access, Held, KeyHash, Receipt, State, Topic, TopicId};
 use crate::store::Locked;
 use crate::{AppendError, Batch, Creator, StorageError, Store, Ticket};
 
@@ -88,7 +89,7 @@ impl Store {
         now_ms: u64,
     ) -> Result<Appended, AppendError> {
         if let Some(attempt) = append.attempt
-            && let Some(answer) = self.answer_again(state, name, attempt)?
+            && let Some(answer) = self.answer_again(state, name, attempt, append.creator)?
         {
             return Ok(answer);
         }
@@ -110,28 +111,37 @@ impl Store {
         }
         let held = topic.map_or_else(Totals::default, |topic| topic.marks.live);
         check_caps(config, held, append.batch.totals)?;
-        self.check_room(state, config, append.batch, key.is_some())?;
+        let addition = Addition { topic, config, batch: append.batch };
+        self.check_room(state, addition, key.is_some())?;
         let needs_disk = config.class() != Durability::Ephemeral;
         // A dead letter only moves, and is what frees its queue.
         if companion.is_none() {
-            self.check_total(state, config, append.batch)?;
+            self.check_total(state, addition)?;
         }
 
         // Cloned, since `config` may borrow the state, which the next steps change.
         let id_or_config = topic.map(|topic| topic.id).ok_or_else(|| config.clone());
         if needs_disk {
-            self.check_space_or_flush(state, append.batch.encoded.len() as u64)?;
+            let bytes = append.batch.encoded.len() as u64;
+            self.check_space_for(state, addition)
+                .map_err(|full| self.flush_for_space(state, full))?;
+            if state.log.unflushed_bytes() >= self.max_backlog_bytes() {
+                state.upkeep.late_bytes += bytes;
+            }
         }
         let (id, created) = match id_or_config {
             Ok(id) => (id, false),
             Err(config) => {
-                self.check_config(state, None, &config)?;
+                self.check_config(state, None, &config, append.creator)?;
                 (state.create(name, config, append.creator, now_ms), true)
             }
         };
         let identity = Identity { key, attempt: append.attempt, created };
-        self.add_batch(state, id, append.batch, identity, companion, now_ms)
-            .ok_or(AppendError::TopicNotFound)
+        let appended = self.add_batch(state, id, append.batch, identity, companion, now_ms);
+        if let Some((attempt, owner)) = append.attempt.zip(append.creator.name.as_ref()) {
+            state.catalog.producers.note_owner(attempt.producer, owner);
+        }
+        appended.ok_or(AppendError::TopicNotFound)
     }
 
     /// A write settles its topic only where expiry decides something: whether a `reject` topic
@@ -170,9 +180,10 @@ impl Store {
         state: &State,
         name: &str,
         Attempt { producer, number, answered_below, is_resend }: Attempt,
+        caller: &Creator,
     ) -> Result<Option<Appended>, AppendError> {
         state.check_open()?;
-        let (producers, max) = (&state.catalog.producers, self.options.max_idempotency_keys / 4);
+        let producers = &state.catalog.producers;
         let Some(&Receipt { topic, first_seq, last_seq, created, .. }) =
             producers.find(producer, number)
         else {
@@ -180,11 +191,10 @@ impl Store {
                 Err(AppendError::Abandoned)
             } else if is_resend && state.catalog.named(name).is_some_and(Topic::is_events) {
                 Err(AppendError::MaybeDelivered)
-            } else if producers.count() >= max && !producers.would_shrink(producer, answered_below)
-            {
-                Err(AppendError::Throttled { limit: "max_receipts", max })
-            } else {
+            } else if producers.would_shrink(producer, answered_below) {
                 Ok(None)
+            } else {
+                Ok(self.check_caller_share(state, caller, OfCallers::Receipts, 1).map(|()| None)?)
             };
         };
         let topic = state.catalog.get(topic);
@@ -217,10 +227,14 @@ impl Store {
         }
 
         // Short of memory, a slow listener loses sooner, so that it holds up no writer.
-        let is_tight = state.catalog.footprint().event_bytes > self.options.event_bytes / 2;
+        let is_tight = state.catalog.footprint()[Held::EventBytes] > self.options.event_bytes / 2;
         let buffer_bytes =
             if is_tight { self.options.block_bytes as u64 } else { EVENT_BUFFER_BYTES };
+        let flushes = state.upkeep.flushes;
         let delivered = state.catalog.update(id, |topic| {
+            if durability != Durability::Ephemeral {
+                topic.logged.add(batch.encoded.len() as u64, flushes);
+            }
             topic.pace.add(totals, ts);
             topic.counters.appended_records += totals.records;
             topic.is_events().then(|| {

@@ -1,9 +1,10 @@
 use topics_protocol::{Durability, RouterState, TopicConfig, WouldDrop};
 
+use super::shares::OfCallers;
 use crate::log::{Op, Urgency};
 use crate::progress::Milestone;
 use crate::records::Totals;
-use crate::state::{Grave, Price, State, StoredConfig, Topic, TopicId};
+use crate::state::{Grave, Price, State, StoredConfig, Thing, Topic, TopicId};
 use crate::store::Locked;
 use crate::turn::Turn;
 use crate::{ConfigureError, Creator, DeleteError, Store, Ticket};
@@ -57,7 +58,7 @@ impl Store {
         }
         state.check_writable()?;
         let topic = state.catalog.named(name);
-        self.check_config(&state, topic, &config)?;
+        self.check_config(&state, topic, &config, &creator)?;
 
         if max_drop.is_some_and(|max_drop| would_drop.records > max_drop) {
             return Err(ConfigureError::DropsTooMuch(would_drop));
@@ -122,9 +123,9 @@ impl Store {
         state: &State,
         existing: Option<&Topic>,
         config: &TopicConfig,
+        creator: &Creator,
     ) -> Result<(), ConfigureError> {
         let dead_letter = config.dead_letter.as_ref().and_then(|name| state.catalog.named(name));
-        let max = self.options.max_topics;
         match existing {
             Some(topic) if topic.config.kind != config.kind => Err(ConfigureError::TypeChanged),
             _ if let Some(field) = config.unfit_for_events() => {
@@ -133,11 +134,19 @@ impl Store {
             _ if dead_letter.is_some_and(Topic::is_ephemeral) => {
                 Err(ConfigureError::EphemeralDeadLetter)
             }
-            None if max > 0 && state.catalog.count() >= max => {
-                Err(ConfigureError::TooManyTopics { max })
-            }
+            None => self.check_new_topics(state, creator, 1),
             _ => Ok(()),
         }
+    }
+
+    pub(super) fn check_new_topics(
+        &self,
+        state: &State,
+        creator: &Creator,
+        count: u64,
+    ) -> Result<(), ConfigureError> {
+        let fits = self.check_caller_share(state, creator, OfCallers::Topics, count);
+        fits.map_err(|refusal| ConfigureError::TooManyTopics { max: refusal.max })
     }
 
     pub fn delete_topic(&self, name: &str, if_empty: bool) -> Result<Deleted, DeleteError> {
@@ -174,6 +183,7 @@ impl State {
         let is_not_lost = creator.knows_it_is_new && self.catalog.graves.unknown_heads.is_some();
         let mut ops = Vec::from_iter(is_not_lost.then_some(Op::NotLost { name }));
         ops.push(Op::Create { topic, name, config, ts: now_ms });
+        ops.extend(creator.owning(Thing::Topic(topic)));
         self.record(&ops, Urgency::Now);
         self.reserve_for_class(topic, now_ms);
         topic

@@ -2,8 +2,9 @@
 
 use topics_protocol::{GroupConfig, Seq, Start, TopicType, Window};
 
+use super::shares::OfCallers;
 use crate::log::{Op, Urgency};
-use crate::state::{GroupChange, State, StoredConfig, Topic, TopicId};
+use crate::state::{GroupChange, State, StoredConfig, Thing, Topic, TopicId};
 use crate::store::Locked;
 use crate::{ConfigureError, Creator, Gap, GroupError, Store, Ticket};
 
@@ -18,15 +19,17 @@ impl State {
         }
     }
 
-    fn change_group(
-        &mut self,
-        (topic, group): (TopicId, &str),
+    fn group_ops<'a>(
+        &self,
+        (topic, group): (TopicId, &'a str),
         changes: impl IntoIterator<Item = GroupChange>,
-        urgency: Urgency,
-    ) {
+    ) -> Vec<Op<'a>> {
         let head = self.catalog.get(topic).map_or(Seq::ZERO, |topic| topic.marks.head);
-        let ops = changes.into_iter().map(|change| Op::Group { topic, head, group, change });
-        self.record(&Vec::from_iter(ops), urgency);
+        changes.into_iter().map(|change| Op::Group { topic, head, group, change }).collect()
+    }
+
+    fn change_group(&mut self, group: (TopicId, &str), change: GroupChange, urgency: Urgency) {
+        self.record(&self.group_ops(group, [change]), urgency);
     }
 }
 
@@ -99,7 +102,7 @@ impl Store {
             }
             Some(true) => {
                 let configure = GroupChange::Configure(StoredConfig(config.into()));
-                state.change_group((id, group), [configure], Urgency::Now);
+                state.change_group((id, group), configure, Urgency::Now);
             }
             Some(false) => {}
         }
@@ -151,7 +154,7 @@ impl Store {
             seen.flatten().unwrap_or_default()
         };
         if see(&mut state) < held && commit {
-            state.change_group((id, group), [GroupChange::Commit(held)], urgency);
+            state.change_group((id, group), GroupChange::Commit(held), urgency);
         }
         // A commit that changes nothing may repeat one that is not yet synced.
         let waits = is_new || commit && urgency == Urgency::Now;
@@ -167,7 +170,7 @@ impl Store {
         let topic = state.log_for_groups(name)?;
         topic.groups.get(group).ok_or_else(|| GroupError::NotFound(group.into()))?;
         let (id, cursor) = (topic.id, check_issued(topic, cursor)?);
-        state.change_group((id, group), [GroupChange::Seek(cursor)], Urgency::Now);
+        state.change_group((id, group), GroupChange::Seek(cursor), Urgency::Now);
         Ok(self.sync_ticket(&mut state))
     }
 
@@ -178,7 +181,7 @@ impl Store {
         let topic = state.log_for_groups(name)?;
         let (id, exists) = (topic.id, topic.groups.get(group).is_some());
         if exists {
-            state.change_group((id, group), [GroupChange::Forget], Urgency::Now);
+            state.change_group((id, group), GroupChange::Forget, Urgency::Now);
         }
         Ok((exists, self.sync_ticket(&mut state)))
     }
@@ -187,18 +190,20 @@ impl Store {
     fn create_group(
         &self,
         state: &mut State,
-        group: (TopicId, &str),
+        (topic, group): (TopicId, &str),
         new: NewGroup<'_>,
     ) -> Result<(), GroupError> {
-        let max = self.options.max_groups;
         // Readers can make groups, and must not keep a manifest from having its own.
-        if max > 0 && state.catalog.footprint().groups >= max && !new.config.declared {
-            return Err(GroupError::TooMany { max });
+        if !new.config.declared {
+            let fits = self.check_caller_share(state, new.creator, OfCallers::Groups, 1);
+            fits.map_err(|refusal| GroupError::TooMany { max: refusal.max })?;
         }
-        let (cursor, lost) = new.place(state, group.0);
+        let (cursor, lost) = new.place(state, topic);
         let configure = GroupChange::Configure(StoredConfig(new.config.into()));
         let changes = [configure, GroupChange::Seek(cursor)].into_iter();
-        state.change_group(group, changes.chain(lost.map(GroupChange::Charge)), Urgency::Now);
+        let mut ops = state.group_ops((topic, group), changes.chain(lost.map(GroupChange::Charge)));
+        ops.extend(new.creator.owning(Thing::Group(topic, group.into())));
+        state.record(&ops, Urgency::Now);
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use topics_protocol::{Activity, QueueLoss, Seq, TopicConfig, TopicState};
 
 use super::risk::Risk;
-use crate::state::Topic;
+use crate::state::{Held, Topic};
 use crate::{Counters, Gap, Store};
 
 #[derive(Clone, Copy, Debug)]
@@ -25,7 +25,7 @@ pub struct Statistics {
     pub groups: u64,
     pub volume_bytes: u64,
     pub free_bytes: u64,
-    /// Whether records are being refused for lack of space.
+    /// Whether the largest topic's records are being refused for lack of space.
     pub is_full: bool,
     pub scrubbed_bytes: u64,
     /// When the scrub last got through all the data, or 0.
@@ -119,7 +119,7 @@ impl Store {
         Statistics {
             volume_bytes: state.room.space.total_bytes,
             free_bytes: state.free_bytes(),
-            is_full: self.check_space(&state, self.options.block_bytes as u64).is_err(),
+            is_full: self.lacks_space_for(&state, self.options.block_bytes as u64),
             scrubbed_bytes,
             scrubbed_ts,
             corrupt_extents,
@@ -131,9 +131,9 @@ impl Store {
             sync_time: state.sync_time,
             log_bytes: state.log.unflushed_bytes(),
             data_bytes: self.files.lock().size_bytes(),
-            ephemeral_bytes: state.catalog.footprint().ephemeral_bytes,
-            event_bytes: state.catalog.footprint().event_bytes,
-            groups: state.catalog.footprint().groups,
+            ephemeral_bytes: state.catalog.footprint()[Held::EphemeralBytes],
+            event_bytes: state.catalog.footprint()[Held::EventBytes],
+            groups: state.catalog.footprint()[Held::Groups],
         }
     }
 }

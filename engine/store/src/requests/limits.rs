@@ -1,36 +1,65 @@
-//! Whether a batch fits: in its topic's caps, and in the engine's own bounds.
+//! Whether a batch fits: in its topic's caps, and in its share of the engine's limits.
 
-use topics_protocol::{Discard, Durability, TopicConfig, TopicType};
+use topics_protocol::{Discard, Durability, TopicConfig, TopicType, sharing};
 
+use super::shares::{OfTopics, Refusal};
 use crate::progress::Milestone;
 use crate::records::Totals;
-use crate::state::State;
+use crate::state::{State, Topic};
 use crate::{AppendError, Batch, Store};
 
+impl From<Refusal> for AppendError {
+    fn from(Refusal { limit, max }: Refusal) -> Self {
+        AppendError::Throttled { limit, max }
+    }
+}
+
+/// A batch, and where it is to go.
+#[derive(Clone, Copy)]
+pub(crate) struct Addition<'a> {
+    /// `None` if it is still to be made.
+    pub topic: Option<&'a Topic>,
+    pub config: &'a TopicConfig,
+    pub batch: &'a Batch,
+}
+
 impl Store {
-    fn max_backlog_bytes(&self) -> u64 {
+    pub(super) fn max_backlog_bytes(&self) -> u64 {
         2 * self.options.flush_bytes
     }
 
     pub(super) fn check_room(
         &self,
         state: &State,
-        config: &TopicConfig,
-        batch: &Batch,
+        addition: Addition<'_>,
         keyed: bool,
     ) -> Result<(), AppendError> {
-        let max = self.options.max_idempotency_keys;
-        if keyed && state.catalog.footprint().keys >= max {
-            return Err(AppendError::Throttled { limit: "max_idempotency_keys", max });
+        if keyed {
+            self.check_topic_share(state, addition.topic, OfTopics::IdempotencyKeys, 1)?;
         }
-        if config.class() == Durability::Ephemeral {
-            return self.check_ram(state, config, batch);
+        if addition.config.class() == Durability::Ephemeral {
+            return self.check_ram(state, addition);
         }
         match &state.upkeep.flush_error {
             _ if state.log.unflushed_bytes() < self.max_backlog_bytes() => Ok(()),
             Some(error) => Err(error.clone().into()),
+            None if self.fits_past_backlog(state, addition) => Ok(()),
             None => Err(self.backlog(state)),
         }
+    }
+
+    /// Whether a topic has so little part in the backlog that it need not wait for the flush. What
+    /// routers copy from it counts as its own, or its writers could outrun them.
+    fn fits_past_backlog(
+        &self,
+        state: &State,
+        Addition { topic, batch, .. }: Addition<'_>,
+    ) -> bool {
+        let fed = state.catalog.routers.downstream(topic.map(|topic| topic.id), "").into_keys();
+        let logged = |id| Some(state.catalog.get(id)?.logged.at_most(state.upkeep.flushes));
+        // Routers have a bound of their own, so what they logged beyond this one is left out.
+        let (max, own) = (self.max_backlog_bytes(), fed.filter_map(logged).sum());
+        batch.encoded.len() as u64 <= sharing::room(max, max + state.upkeep.late_bytes, own)
     }
 
     pub(crate) fn backlog(&self, state: &State) -> AppendError {
@@ -41,36 +70,29 @@ impl Store {
     pub(crate) fn check_ram(
         &self,
         state: &State,
-        config: &TopicConfig,
-        batch: &Batch,
+        addition: Addition<'_>,
     ) -> Result<(), AppendError> {
-        let (held, added) = (state.catalog.footprint(), batch.encoded.len());
-        let (limit, wanted, max) = match (config.kind, config.durability) {
-            // A small event always goes through: its topic then holds a few blocks at most.
-            (TopicType::Events, _) if added > self.options.block_bytes => {
-                ("max_event_bytes", held.event_bytes, self.options.event_bytes)
-            }
-            (_, Durability::Ephemeral) => (
-                "max_ephemeral_bytes",
-                held.ephemeral_bytes + added as u64,
-                self.options.ephemeral_bytes,
-            ),
+        let (Addition { topic, config, .. }, added) = (addition, addition.batch.encoded.len());
+        let (limit, wanted) = match (config.kind, config.durability) {
+            // A small event always goes through: its topic then holds a few blocks at most. A large
+            // one needs only some room, since the topic drops what it held before.
+            (TopicType::Events, _) if added > self.options.block_bytes => (OfTopics::EventBytes, 1),
+            (_, Durability::Ephemeral) => (OfTopics::EphemeralBytes, added as u64),
             _ => return Ok(()),
         };
-        if wanted > max { Err(AppendError::Throttled { limit, max }) } else { Ok(()) }
+        Ok(self.check_topic_share(state, topic, limit, wanted)?)
     }
 
     pub(crate) fn check_total(
         &self,
         state: &State,
-        config: &TopicConfig,
-        batch: &Batch,
+        addition: Addition<'_>,
     ) -> Result<(), AppendError> {
-        let (held, max) = (state.catalog.footprint().live_bytes, self.options.max_total_bytes);
-        match max > 0 && held + batch.totals.bytes > max && config.kind != TopicType::Events {
-            true => Err(AppendError::Throttled { limit: "max_total_bytes", max }),
-            false => Ok(()),
+        let Addition { topic, config, batch } = addition;
+        if config.kind != TopicType::Events {
+            self.check_topic_share(state, topic, OfTopics::TotalBytes, batch.totals.bytes)?;
         }
+        Ok(())
     }
 }
 

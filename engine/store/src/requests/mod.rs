@@ -17,6 +17,7 @@ mod retire;
 mod risk;
 mod routers;
 mod sessions;
+mod shares;
 mod window;
 
 pub use append::{Append, Appended};
@@ -24,6 +25,7 @@ pub use configure::{Configure, Configured, Deleted};
 pub use creator::Creator;
 pub use in_transit::InTransit;
 pub use inspect::Statistics;
+pub(crate) use limits::Addition;
 pub use queue::{Claim, Claimed, Delivery, Holding, Pool, Settle, Settled};
 pub use read::{Page, Read};
 pub use remove::{Remove, Removed};

@@ -3,8 +3,9 @@
 use topics_protocol::{RouterConfig, RouterState, Seq, TopicConfig};
 
 use super::inspect::page_start;
+use super::shares::OfCallers;
 use crate::log::{Op, Urgency};
-use crate::state::{Router, State, StoredConfig, Topic};
+use crate::state::{Router, State, StoredConfig, Thing, Topic};
 use crate::{ConfigureError, Creator, RouterError, Store, Ticket};
 
 #[derive(Clone, Debug)]
@@ -34,19 +35,17 @@ impl Store {
         let (mut state, now_ms) = (self.lock(), self.clock.now_ms());
         state.check_writable()?;
         let old = state.catalog.routers.get(name).cloned();
-        let max = self.options.max_routers;
         match &old {
             Some(old) if !may_replace(&old.config.0) => return Err(RouterError::Forbidden),
             Some(old) if *old.config.0 == route.config => {
                 return Ok((false, self.sync_ticket(&mut state)));
             }
-            None if max > 0 && state.catalog.routers.count() >= max => {
-                return Err(RouterError::TooMany { max });
-            }
-            _ => {}
+            Some(_) => {}
+            None => (self.check_caller_share(&state, &route.creator, OfCallers::Routers, 1))
+                .map_err(|refusal| RouterError::TooMany { max: refusal.max })?,
         }
         let Route { config, backfill_above, creator } = route;
-        self.check_ends(&state, name, &config)?;
+        self.check_ends(&state, name, &config, &creator)?;
         let head = state.catalog.named(&config.source).map(Topic::visible_head);
         let kept = old.as_ref().filter(|old| old.config.0.source == config.source);
         if kept.is_none() && backfill_above > Some(head.unwrap_or_default()) {
@@ -69,7 +68,8 @@ impl Store {
         let forwarded = old.as_ref().map_or(0, |old| old.forwarded);
         let (name, config) = (name.into(), StoredConfig(config.into()));
         let router = Router { name, config, source, dest, cursor, forwarded, paused: None };
-        state.record(&[Op::Route(router)], Urgency::Now);
+        let owning = creator.owning(Thing::Router(router.name.clone())).filter(|_| old.is_none());
+        state.record(&Vec::from_iter([Op::Route(router)].into_iter().chain(owning)), Urgency::Now);
         Ok((old.is_none(), self.sync_ticket(&mut state)))
     }
 
@@ -79,19 +79,17 @@ impl Store {
         state: &State,
         name: &str,
         config: &RouterConfig,
+        creator: &Creator,
     ) -> Result<(), RouterError> {
         let ends = [&config.source, &config.dest].map(|end| state.catalog.named(end));
-        let (missing, max) =
-            (ends.iter().filter(|end| end.is_none()).count(), self.options.max_topics);
+        let missing = ends.iter().filter(|end| end.is_none()).count() as u64;
         match ends {
             _ if config.source == config.dest => Err(RouterError::SameEnds),
             [Some(source), _] if source.is_events() => {
                 Err(ConfigureError::NotForEvents("router out of it").into())
             }
             [_, None] if !config.create_dest => Err(RouterError::DestNotFound(config.dest.clone())),
-            _ if missing > 0 && max > 0 && state.catalog.count() + missing as u64 > max => {
-                Err(ConfigureError::TooManyTopics { max }.into())
-            }
+            _ if missing > 0 => Ok(self.check_new_topics(state, creator, missing)?),
             [Some(source), Some(dest)] if !config.allow_cycle => {
                 let ways = state.catalog.routers.downstream([dest.id], name);
                 let way_to = |topic| ways.get(&topic).copied().flatten();

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 use topics_protocol::{Seq, WatchOptions};
 
+use super::shares::{OfCallers, Refusal};
 use crate::error::During;
 use crate::log::{Op, Urgency};
-use crate::state::{Cursors, Session, SharedSession, StoredConfig, StoredSession};
-use crate::{Change, Clock, SessionError, Store, Ticket};
+use crate::state::{Cursors, Session, SharedSession, StoredConfig, StoredSession, Thing};
+use crate::{Change, Clock, Creator, SessionError, Store, Ticket};
 
 /// How long a session lasts with no stream.
 pub const SESSION_TTL_MS: u64 = 300_000;
@@ -50,6 +51,17 @@ impl Store {
         options: WatchOptions,
         cursors: Cursors,
     ) -> Result<(u128, Ticket), SessionError> {
+        self.create_session_by(Creator::UNKNOWN, identity, options, cursors)
+    }
+
+    /// As [`Self::create_session`], for a caller that is known.
+    pub fn create_session_by(
+        &self,
+        creator: &Creator,
+        identity: &[u8],
+        options: WatchOptions,
+        cursors: Cursors,
+    ) -> Result<(u128, Ticket), SessionError> {
         let mut id = [0; 16];
         getrandom::fill(&mut id)
             .map_err(std::io::Error::other)
@@ -61,15 +73,13 @@ impl Store {
         let stored =
             StoredSession { id, owner, options, cursors, next_topic: state.catalog.next_id };
         state.check_writable()?;
-        let (sessions, max) = (&state.catalog.sessions, self.options.max_watch_sessions);
-        if max > 0 && sessions.count() >= max {
-            return Err(SessionError::TooMany { limit: "max_watch_sessions", max });
+        let bytes = stored.memory_bytes();
+        for (limit, wanted) in [(OfCallers::Sessions, 1), (OfCallers::SessionBytes, bytes)] {
+            let fits = self.check_caller_share(&state, creator, limit, wanted);
+            fits.map_err(|Refusal { limit, max }| SessionError::TooMany { limit, max })?;
         }
-        let max = self.options.watch_session_bytes;
-        if sessions.memory_bytes() + stored.memory_bytes() > max {
-            return Err(SessionError::TooMany { limit: "max_watch_session_bytes", max });
-        }
-        state.record(&[Op::Watch(stored)], Urgency::Now);
+        let ops = [Op::Watch(stored)].into_iter().chain(creator.owning(Thing::Session(id, bytes)));
+        state.record(&Vec::from_iter(ops), Urgency::Now);
         if let Some(session) = state.catalog.sessions.get(id) {
             session.lock().last_used_ms = Some(self.clock.now_ms());
         }

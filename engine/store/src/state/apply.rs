@@ -2,7 +2,7 @@
 
 use topics_protocol::{Reason, Seq};
 
-use super::{Catalog, KeyEntry, Topic, Unerased};
+use super::{Catalog, GroupChange, KeyEntry, Thing, Topic, Unerased};
 use crate::log::{Op, Position};
 use crate::records::Run;
 
@@ -52,12 +52,16 @@ impl Catalog {
                     }
                 })
                 .flatten(),
-            Op::Group { topic, head, group, ref change } => self
-                .update(topic, |topic| {
+            Op::Group { topic, head, group, ref change } => {
+                if let GroupChange::Forget = change {
+                    self.owners.forget(&Thing::Group(topic, group.into()));
+                }
+                self.update(topic, |topic| {
                     topic.raise_head(head);
                     topic.change_group(group, change)
                 })
-                .flatten(),
+                .flatten()
+            }
             Op::Tell { topic, group, telling } => self
                 .update(topic, |topic| topic.with_jobs(group, |_, it| it.tell(telling)))
                 .flatten(),
@@ -76,13 +80,17 @@ impl Catalog {
                 self.get(router.source).and(self.get(router.dest))?;
                 self.routers.put(router.clone());
             }
-            Op::Unroute { router } => self.routers.remove(router)?,
+            Op::Unroute { router } => self.remove_router(router)?,
             Op::Forward { router, cursor, records, ref origins } => {
                 let dest = self.routers.advance(router, cursor, records)?;
                 self.routers.note_records(dest, origins);
             }
             Op::Watch(ref session) => self.sessions.insert(session.clone()),
-            Op::Unwatch { id } => self.sessions.remove(id)?,
+            Op::Unwatch { id } => {
+                let bytes = self.sessions.remove(id)?;
+                self.owners.forget(&Thing::Session(id, bytes));
+            }
+            Op::Own { ref thing, ref owner } => self.owners.insert(thing.clone(), owner.clone()),
             Op::Receipt(receipt) => self.producers.insert(receipt),
             Op::NotLost { name } => self.graves.rule_out_loss(name),
             _ => return None,

@@ -2,8 +2,10 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
+use super::footprint::Footprints;
 use super::graves::Graves;
-use super::{Producers, Routers, Sessions, Topic, TopicId};
+use super::owners::Owners;
+use super::{Footprint, Held, Producers, Routers, Sessions, Thing, Topic, TopicId};
 use crate::log::Position;
 
 /// The deletes whose bytes may still be in some file.
@@ -23,48 +25,12 @@ pub(crate) struct Catalog {
     pub routers: Routers,
     pub sessions: Sessions,
     pub producers: Producers,
+    pub owners: Owners,
     pub next_id: TopicId,
     pub unerased: Option<Unerased>,
     pub(super) block_bytes: usize,
-    /// The sum over all topics, kept by [`Self::update`].
-    footprint: Footprint,
-}
-
-/// What topics hold that the engine has a limit on.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Footprint {
-    pub live_bytes: u64,
-    pub ephemeral_bytes: u64,
-    pub event_bytes: u64,
-    pub unflushed_bytes: u64,
-    pub groups: u64,
-    pub keys: u64,
-    pub leases: u64,
-}
-
-impl Footprint {
-    fn of(topic: &Topic) -> Self {
-        let (is_events, memory_bytes) = (topic.is_events(), topic.history.memory_bytes());
-        Footprint {
-            live_bytes: if is_events { 0 } else { topic.marks.live.bytes },
-            ephemeral_bytes: if topic.is_ephemeral() && !is_events { memory_bytes } else { 0 },
-            event_bytes: if is_events { memory_bytes } else { 0 },
-            unflushed_bytes: if topic.is_ephemeral() { 0 } else { memory_bytes },
-            groups: topic.groups.count(),
-            keys: topic.keys.count(),
-            leases: topic.queue.leases.count() + topic.groups.leases(),
-        }
-    }
-
-    fn exchange(&mut self, old: Footprint, new: Footprint) {
-        self.live_bytes = self.live_bytes - old.live_bytes + new.live_bytes;
-        self.ephemeral_bytes = self.ephemeral_bytes - old.ephemeral_bytes + new.ephemeral_bytes;
-        self.event_bytes = self.event_bytes - old.event_bytes + new.event_bytes;
-        self.unflushed_bytes = self.unflushed_bytes - old.unflushed_bytes + new.unflushed_bytes;
-        self.groups = self.groups - old.groups + new.groups;
-        self.keys = self.keys - old.keys + new.keys;
-        self.leases = self.leases - old.leases + new.leases;
-    }
+    /// Kept by [`Self::update`].
+    footprints: Footprints,
 }
 
 impl Catalog {
@@ -76,8 +42,14 @@ impl Catalog {
         self.topics.len() as u64
     }
 
-    pub fn footprint(&self) -> Footprint {
-        self.footprint
+    /// The sum over all topics.
+    pub fn footprint(&self) -> &Footprint {
+        &self.footprints.total
+    }
+
+    pub fn largest(&self, held: Held) -> Option<(&Topic, u64)> {
+        let (id, amount) = self.footprints.largest(held);
+        Some((self.get(id).filter(|_| amount > 0)?, amount))
     }
 
     pub fn get(&self, id: TopicId) -> Option<&Topic> {
@@ -105,7 +77,7 @@ impl Catalog {
         let topic = self.topics.get_mut(&id)?;
         let before = Footprint::of(topic);
         let outcome = change(topic);
-        self.footprint.exchange(before, Footprint::of(topic));
+        self.footprints.exchange(id, before, Footprint::of(topic));
         Some(outcome)
     }
 
@@ -114,7 +86,7 @@ impl Catalog {
             return Err(format!("topic {:?} exists twice", topic.name));
         }
         self.next_id = self.next_id.max(topic.id.next());
-        self.footprint.exchange(Footprint::default(), Footprint::of(&topic));
+        self.footprints.exchange(topic.id, Footprint::default(), Footprint::of(&topic));
         self.names.insert(topic.name.clone(), topic.id);
         self.topics.insert(topic.id, Box::new(topic));
         Ok(())
@@ -122,9 +94,16 @@ impl Catalog {
 
     pub(super) fn remove(&mut self, id: TopicId) -> Option<Arc<str>> {
         let topic = self.topics.remove(&id)?;
-        self.routers.touching(id).iter().for_each(|router| _ = self.routers.remove(&router.name));
+        self.routers.touching(id).iter().for_each(|router| _ = self.remove_router(&router.name));
+        let groups = topic.groups.all().map(|(name, _)| Thing::Group(id, name.clone()));
+        groups.chain([Thing::Topic(id)]).for_each(|thing| self.owners.forget(&thing));
         self.names.remove(&topic.name);
-        self.footprint.exchange(Footprint::of(&topic), Footprint::default());
+        self.footprints.exchange(id, Footprint::of(&topic), Footprint::default());
         Some(topic.name)
+    }
+
+    pub(super) fn remove_router(&mut self, name: &str) -> Option<()> {
+        self.owners.forget(&Thing::Router(name.into()));
+        self.routers.remove(name)
     }
 }

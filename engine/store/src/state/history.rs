@@ -14,11 +14,16 @@ pub(crate) struct History {
     closed: VecDeque<Block>,
     open: BlockBuilder,
     closed_bytes: u64,
+    extent_bytes: u64,
 }
 
 impl History {
     pub fn memory_bytes(&self) -> u64 {
         self.closed_bytes + self.open.memory_bytes() as u64
+    }
+
+    pub fn extent_bytes(&self) -> u64 {
+        self.extent_bytes
     }
 
     pub fn extents(&self) -> Vec<Arc<Extent>> {
@@ -85,19 +90,24 @@ impl History {
         self.drop_closed_while(|old| old.first_seq <= span.last_seq);
         let first = self.extents.partition_point(|old| old.span().last_seq < span.first_seq);
         let end = self.extents.partition_point(|old| old.span().first_seq <= span.last_seq);
-        self.extents.drain(first..end);
+        self.extent_bytes += extent.placement.size_bytes;
+        self.extent_bytes -=
+            self.extents.drain(first..end).map(|old| old.placement.size_bytes).sum::<u64>();
         self.extents.insert(first, extent);
     }
 
     pub fn drop_through(&mut self, floor: Seq) {
-        while self.extents.pop_front_if(|old| old.span().last_seq <= floor).is_some() {}
+        while let Some(old) = self.extents.pop_front_if(|old| old.span().last_seq <= floor) {
+            self.extent_bytes -= old.placement.size_bytes;
+        }
         self.drop_closed_while(|old| old.last_seq <= floor);
         self.retain_open(|span| span.last_seq > floor);
     }
 
     /// Drops, of what overlaps `first..=last`, all that `keep` turns down.
     pub fn retain_within(&mut self, first: Seq, last: Seq, keep: impl Fn(Span) -> bool) {
-        take_within(&mut self.extents, |extent| extent.span(), first, last, &keep);
+        let dropped = take_within(&mut self.extents, |extent| extent.span(), first, last, &keep);
+        self.extent_bytes -= dropped.iter().map(|extent| extent.placement.size_bytes).sum::<u64>();
         let dropped = take_within(&mut self.closed, |block| block.span, first, last, &keep);
         self.closed_bytes -= dropped.iter().map(|block| block.bytes.len() as u64).sum::<u64>();
         self.retain_open(keep);

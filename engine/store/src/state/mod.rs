@@ -8,6 +8,7 @@ mod config;
 mod counters;
 mod cut;
 mod events;
+mod footprint;
 mod gaps;
 mod give_up;
 mod graves;
@@ -17,6 +18,8 @@ mod history;
 mod keys;
 mod leases;
 mod liveness;
+mod logged;
+mod owners;
 mod pace;
 mod producers;
 mod queue;
@@ -40,12 +43,14 @@ pub(crate) use config::StoredConfig;
 pub use counters::Counters;
 pub(crate) use cut::{Access, Miss};
 pub use events::Listener;
+pub(crate) use footprint::{Footprint, Held};
 pub use gaps::Gap;
 pub(crate) use graves::Grave;
 pub(crate) use group::{Group, GroupChange};
 pub(crate) use keys::{KeyEntry, KeyHash};
 pub use leases::Cancel;
 pub(crate) use leases::{Holder, Job};
+pub(crate) use owners::{Owned, Thing};
 pub(crate) use producers::{Producers, Receipt};
 pub(crate) use queue::{Lost, Queue, Terms};
 pub(crate) use repeats::{Arrivals, Losses, Origins};
@@ -84,6 +89,10 @@ pub(crate) struct State {
 #[derive(Default)]
 pub(crate) struct Upkeep {
     pub flush_requested: bool,
+    /// How many have been finished since the start.
+    pub flushes: u64,
+    /// What writers have logged since the last of them, while the log was past their limit.
+    pub late_bytes: u64,
     pub last_flush_ms: u64,
     pub flush_error: Option<StorageError>,
     /// Bytes evicted, deleted or rewritten since the last flush, which only a flush can free.

@@ -2,9 +2,11 @@
 //! its producer's are answered, so little more is kept than what is in flight.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use topics_protocol::Seq;
+use topics_protocol::sharing::Holdings;
 
 use super::TopicId;
 
@@ -29,12 +31,16 @@ struct Producer {
     receipts: BTreeMap<u64, Receipt>,
     /// Set by the first sweep after its last append, so a start gives it its full time again.
     silent_since_ms: Option<u64>,
+    /// Not stored: it is known again at its next append.
+    owner: Option<Arc<str>>,
 }
 
 #[derive(Default)]
 pub(crate) struct Producers {
     by_id: BTreeMap<u128, Producer>,
     count: u64,
+    /// The receipts of the producers whose caller is known.
+    pub holdings: Holdings<Arc<str>>,
 }
 
 impl Producers {
@@ -64,7 +70,7 @@ impl Producers {
 
     pub fn insert(&mut self, receipt: Receipt) {
         let producer = self.by_id.entry(receipt.producer).or_default();
-        self.count -= producer.receipts.len() as u64;
+        let before = producer.receipts.len() as u64;
         producer.answered_below = producer.answered_below.max(receipt.answered_below);
         producer.receipts.insert(receipt.number, receipt);
         while let Some(old) = producer.receipts.first_entry()
@@ -73,7 +79,19 @@ impl Producers {
             old.remove();
         }
         producer.silent_since_ms = None;
-        self.count += producer.receipts.len() as u64;
+        let after = producer.receipts.len() as u64;
+        self.count = self.count - before + after;
+        producer.owner.iter().for_each(|owner| self.holdings.exchange(owner, before, after));
+    }
+
+    pub fn note_owner(&mut self, producer: u128, owner: &Arc<str>) {
+        if let Some(producer) = self.by_id.get_mut(&producer).filter(|it| it.owner.is_none()) {
+            self.holdings.exchange(
+                producer.owner.insert(owner.clone()),
+                0,
+                producer.receipts.len() as u64,
+            );
+        }
     }
 
     /// Not logged: a replay brings them back only for another silence.
@@ -81,7 +99,9 @@ impl Producers {
         self.by_id.retain(|_, producer| {
             let silent_ms = now_ms.saturating_sub(*producer.silent_since_ms.get_or_insert(now_ms));
             if silent_ms >= SILENCE_MS {
-                self.count -= producer.receipts.len() as u64;
+                let receipts = producer.receipts.len() as u64;
+                self.count -= receipts;
+                producer.owner.iter().for_each(|owner| self.holdings.exchange(owner, receipts, 0));
             }
             silent_ms < SILENCE_MS
         });

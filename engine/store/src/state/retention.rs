@@ -30,6 +30,11 @@ impl Topic {
         self.may_be_cut(Goal::caps(&self.config))
     }
 
+    /// Whether its caps would make room for these records by evicting.
+    pub fn would_evict_for(&self, added: Totals) -> bool {
+        Goal::caps(&self.config).claims(0, self.marks.live + added)
+    }
+
     /// What it can take before it rejects.
     pub fn room(&self) -> Totals {
         let rejects = self.config.discard == Discard::Reject;

@@ -80,7 +80,10 @@ impl Sessions {
         self.by_id.insert(id, (Arc::new(session.into()), memory_bytes));
     }
 
-    pub(super) fn remove(&mut self, id: u128) -> Option<()> {
-        self.by_id.remove(&id).map(|(_, memory_bytes)| self.memory_bytes -= memory_bytes)
+    /// Returns the memory that it took.
+    pub(super) fn remove(&mut self, id: u128) -> Option<u64> {
+        let (_, memory_bytes) = self.by_id.remove(&id)?;
+        self.memory_bytes -= memory_bytes;
+        Some(memory_bytes)
     }
 }

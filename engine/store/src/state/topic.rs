@@ -10,6 +10,7 @@ use super::gaps::Gaps;
 use super::groups::Groups;
 use super::history::History;
 use super::keys::Keys;
+use super::logged::Logged;
 use super::pace::Pace;
 use super::queue::Queue;
 use super::reservation::Reservation;
@@ -78,6 +79,7 @@ pub(crate) struct Topic {
     pub gate: Weak<Gate>,
     pub audience: Audience,
     pub pace: Pace,
+    pub logged: Logged,
     /// No live record is older, so the TTL needs no look until this has expired.
     pub oldest_ts: u64,
     pub last_read_ts: Option<u64>,
@@ -107,6 +109,7 @@ impl Topic {
             gate: Weak::new(),
             audience: Audience::default(),
             pace: Pace::default(),
+            logged: Logged::default(),
             oldest_ts: 0,
             last_read_ts: None,
             counters: Counters::default(),

@@ -48,6 +48,7 @@ impl Store {
             state.upkeep.flush_requested = flushed.is_err() || state.upkeep.flush_requested;
             if let Ok(position) = flushed {
                 state.log.flushed = position;
+                (state.upkeep.flushes, state.upkeep.late_bytes) = (state.upkeep.flushes + 1, 0);
                 state.upkeep.last_flush_ms = self.clock.now_ms();
                 state.upkeep.rewrite_wanted = true;
             }

@@ -9,6 +9,7 @@ use topics_protocol::{Durability, Seq, TagMatch, Tombstone};
 
 use crate::log::{Op, Position, Urgency};
 use crate::records::{Stamped, Totals, Trail};
+use crate::requests::Addition;
 use crate::state::{Origins, Router, State, TopicId};
 use crate::{Batch, Read, Record, Store};
 
@@ -140,14 +141,12 @@ impl Store {
         };
         state.check_free(0).map_err(|error| error.to_string())?;
         if records > 0 {
-            let dest = state.catalog.get(router.dest).map(|dest| dest.config.clone());
-            let dest = dest.unwrap_or_default();
-            let fits =
-                self.check_ram(state, &dest, &batch).and(self.check_total(state, &dest, &batch));
+            let topic = state.catalog.get(router.dest).ok_or("its destination has gone")?;
+            let addition = Addition { topic: Some(topic), config: &topic.config, batch: &batch };
+            let fits = self.check_ram(state, addition).and(self.check_total(state, addition));
             fits.map_err(|error| error.to_string())?;
-            if dest.class() != Durability::Ephemeral {
-                self.check_space(state, batch.encoded.len() as u64)
-                    .map_err(|error| error.to_string())?;
+            if !topic.is_ephemeral() {
+                self.check_space_for(state, addition).map_err(|error| error.to_string())?;
             }
         } else if blocked.is_some() && (lost.is_some() || cursor == router.cursor) {
             // The loss waits too, so that a long pause ends in one tombstone and not in many.

@@ -52,7 +52,7 @@ fn steps() -> impl Strategy<Value = Step> {
 }
 
 /// A tombstone's first and last seq, and its estimate.
-type Told = (u64, u64, u64);
+pub type Told = (u64, u64, u64);
 
 #[derive(Default)]
 struct Group {

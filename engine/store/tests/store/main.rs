@@ -23,6 +23,7 @@ mod rig;
 mod router_graphs;
 mod routers;
 mod sessions;
+mod shares;
 mod simulated;
 mod simulation;
 mod space;

@@ -149,7 +149,8 @@ fn a_destination_lists_a_bounded_number_of_trims_and_still_tells_of_each() {
     let mut rig = trimmed(1000);
     for _ in 0..2 {
         // The one at seq 1 lies below the floor.
-        assert_eq!(rig.store.gaps("d").unwrap().len(), 1 + 256);
+        let listed = rig.store.gaps("d").unwrap().into_iter();
+        assert_eq!(listed.filter(|gap| gap.reason == Reason::SourceTrim).count(), 1 + 256);
         let (told, trim) =
             (rig.read_all("d", 0), |n: u64| (2 * n + 1, 2 * n + 1, Reason::SourceTrim));
         assert_eq!(told.gaps[..1000], Vec::from_iter((0..1000).map(trim)));

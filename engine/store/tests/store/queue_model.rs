@@ -9,6 +9,7 @@ use topics_protocol::{Discard, Durability, LeaseId, QueueState, Seq};
 use topics_store::{Clock, Delivery, Remove, Settle};
 
 use crate::against_model::seeded;
+use crate::group_model::Told;
 use crate::queues::{claim, queue};
 use crate::rig::{Rig, config};
 
@@ -75,7 +76,7 @@ struct Pair {
     /// Evicted, and not yet reported by a claim.
     lost: Vec<u64>,
     /// Tombstones whose node has made no request since. A crash forgets who that was.
-    unconfirmed: Vec<(Option<&'static str>, (u64, u64, u64))>,
+    unconfirmed: Vec<(Option<&'static str>, Told)>,
     dead: Vec<(u64, u64)>,
     dead_lettered: u64,
     issued: Vec<Delivery>,
@@ -184,7 +185,7 @@ impl Pair {
         self.issued.extend(got);
     }
 
-    fn tombstone_for(&mut self, node: &'static str) -> Option<(u64, u64, u64)> {
+    fn tombstone_for(&mut self, node: &'static str) -> Option<Told> {
         self.unconfirmed.retain(|(told, _)| *told != Some(node));
         if let Some((told, gap)) = self.unconfirmed.iter_mut().find(|(told, _)| told.is_none()) {
             *told = Some(node);

@@ -8,8 +8,8 @@ use topics_protocol::{Durability, Seq, TopicConfig};
 
 use crate::log::Urgency;
 use crate::records::Totals;
-use crate::state::{Job, Seqs, State, Terms, Topic, TopicId};
-use crate::{Append, Batch, Pool, Record, Store};
+use crate::state::{Job, Seqs, State, Terms, Thing, Topic, TopicId};
+use crate::{Append, Batch, Creator, Pool, Record, Store};
 
 /// How soon a job that its dead letter could not take is looked at again.
 pub(super) const RETRY_MS: u64 = 1000;
@@ -121,7 +121,12 @@ impl Store {
             TopicConfig::of(if class == Durability::Fsync { class } else { Durability::Disk });
         let removal =
             pool.finish(queue, Seqs::of([dead.seq]), Totals::one(dead.job.size_bytes?), 1);
-        let append = Append { create_with: Some(&config), ..Append::of(&dead.copy) };
+        let creator = Creator {
+            name: state.catalog.owners.of(&Thing::Topic(id)).cloned(),
+            ..Creator::default()
+        };
+        let append =
+            Append { create_with: Some(&config), creator: &creator, ..Append::of(&dead.copy) };
         self.append_with(state, name, append, None, Some((removal, Urgency::of(class))), now_ms)
             .ok()
             .map(drop)

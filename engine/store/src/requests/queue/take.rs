@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use topics_protocol::Seq;
+use topics_protocol::{Seq, sharing};
 
 use super::dead_letter::Room;
 use crate::data::Source;
-use crate::state::{Holder, Job, Queue, Terms, Topic, TopicId};
+use crate::requests::shares::OfTopics;
+use crate::state::{Holder, Job, Queue, State, Terms, Topic, TopicId};
 use crate::{Change, Claim, Pool, QueueError, Store};
 
 const MAX_DEAD_LETTERS: usize = 1000;
@@ -95,11 +96,8 @@ impl Store {
         state.check_writable()?;
         let (topic, max) = (state.pool(pool)?.0, self.options.max_leases);
         let (id, terms) = (topic.id, topic.terms(pool.group));
-        let free = max.saturating_sub(state.catalog.footprint().leases);
-        // An abandoned group keeps its leases, so one topic's groups leave as many as they hold.
-        let for_groups = free.saturating_sub(topic.groups.leases()).div_ceil(2);
         let allowance = Allowance {
-            new_leases: if pool.group.is_some() { for_groups } else { free },
+            new_leases: self.room_for_leases(&state, topic, pool.group),
             dead_letter: Room::in_dead_letter(&state, pool, &terms),
             terms,
         };
@@ -127,6 +125,16 @@ impl Store {
                 leaves_jobs: withheld == Some(Withheld::ForOthers),
             })
         })?
+    }
+
+    fn room_for_leases(&self, state: &State, topic: &Topic, group: Option<&str>) -> u64 {
+        let free = self.room_for_topic(state, Some(topic), OfTopics::Leases);
+        let Some(own) = group.and_then(|name| topic.groups.get(name)) else { return free };
+        // An abandoned group keeps its leases, so one topic's groups leave as many as they hold. They
+        // share their part by the same rule as topics share the whole.
+        let held = topic.groups.leases();
+        let for_groups = (free + held).div_ceil(2);
+        sharing::room(for_groups, held, own.queue.leases.count()).min(free)
     }
 
     /// Sets jobs aside, lapsed ones first. It also says why it passed over a job that is ready, if it did.
