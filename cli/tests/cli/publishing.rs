@@ -102,7 +102,8 @@ fn a_pipe_is_published_as_it_flows() {
     }
     local.kill();
     local.cli("publish t 3").fails("127.0.0.1");
-    writeln!(publish.stdin.as_mut().unwrap(), "3").unwrap();
+    // It has ended already if the kill came before the reply to its last write.
+    let _ = writeln!(publish.stdin.as_mut().unwrap(), "3");
     let said = String::from_utf8(publish.wait_with_output().unwrap().stderr).unwrap();
     assert!(said.contains("may or may not be stored"), "{said}");
 }
