@@ -47,7 +47,7 @@ engine:
     limits: {memory: 1Gi}
 
 sidecar:
-  # It may hold 64 MiB of requests and 32 MiB of replies.
+  # Its requests, replies, streams and connections may hold 108 MiB together.
   resources:
     requests: {cpu: 10m, memory: 16Mi}
     limits: {memory: 128Mi}

@@ -1,9 +1,16 @@
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use axum::http::HeaderMap;
 use axum::http::header::EXPECT;
+use bytes::Bytes;
 use http_body_util::BodyExt;
+use hyper::body::{Frame, SizeHint};
+use tokio::sync::oneshot;
+
+use crate::budget::{FREE_BYTES, hold};
 
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -14,5 +21,53 @@ pub fn discard(headers: &HeaderMap, mut body: Body) {
     if !body.is_end_stream() && !headers.contains_key(EXPECT) {
         let drain = async move { while let Some(Ok(_)) = body.frame().await {} };
         tokio::spawn(tokio::time::timeout(DISCARD_TIMEOUT, drain));
+    }
+}
+
+/// hyper would take some hundred KiB of a body ahead of a client that has stopped reading. This one
+/// gives its next part only once the last has been written.
+pub fn paced(body: Body) -> Body {
+    Body::new(Paced { body, unconfirmed_bytes: 0, written: None })
+}
+
+struct Paced {
+    body: Body,
+    /// Small parts may go ahead together, up to what a connection holds for free.
+    unconfirmed_bytes: usize,
+    /// Closes when hyper lets go of the last part.
+    written: Option<oneshot::Receiver<()>>,
+}
+
+impl HttpBody for Paced {
+    type Data = Bytes;
+    type Error = axum::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
+        if let Some(written) = &mut self.written {
+            let _ = ready!(Pin::new(written).poll(context));
+            (self.written, self.unconfirmed_bytes) = (None, 0);
+        }
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
+        let watch = |part: Bytes| {
+            self.unconfirmed_bytes += part.len();
+            if self.unconfirmed_bytes < FREE_BYTES / 2 {
+                return part;
+            }
+            let (sender, written) = oneshot::channel();
+            self.written = Some(written);
+            hold(part, sender)
+        };
+        Poll::Ready(frame.map(|frame| frame.map(|frame| frame.map_data(watch))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
     }
 }

@@ -19,6 +19,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{sleep, timeout};
 
 use crate::Server;
+use crate::budget::Share;
 use crate::express::{self, Express};
 use crate::tls::Certified;
 
@@ -38,18 +39,25 @@ struct Seen {
 /// finds it among the request's extensions, and keeps it.
 #[derive(Clone)]
 pub struct Slot {
-    _permit: Arc<Option<OwnedSemaphorePermit>>,
+    _held: Arc<(Option<OwnedSemaphorePermit>, Option<Share>)>,
+}
+
+impl Slot {
+    pub(crate) fn holding(permit: Option<OwnedSemaphorePermit>, share: Option<Share>) -> Self {
+        Slot { _held: Arc::new((permit, share)) }
+    }
 }
 
 pub(crate) async fn converse<Io>(
     open: impl Future<Output = io::Result<(Io, Option<Certified>)>>,
     server: Server<impl Express>,
-    slot: Option<OwnedSemaphorePermit>,
+    slot: Slot,
 ) where
     Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
-    let Server { router, express, stop, idle_timeout, max_header_bytes, leaves_bodies_waiting } =
-        server;
+    let Server {
+        router, express, stop, idle_timeout, max_header_bytes, leaves_bodies_waiting, ..
+    } = server;
     let opened = tokio::select! {
         opened = timeout(idle_timeout, open) => opened,
         () = stop.requested() => return,
@@ -75,7 +83,6 @@ pub(crate) async fn converse<Io>(
     }
 
     let (router, seen) = (TowerToHyperService::new(router), Arc::<Seen>::default());
-    let slot = Slot { _permit: slot.into() };
     let service = service_fn(|mut request: hyper::Request<_>| {
         if request.headers().contains_key(UPGRADE) || request.method() == Method::CONNECT {
             request.extensions_mut().insert(slot.clone());

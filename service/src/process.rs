@@ -65,3 +65,19 @@ pub fn exit_code(outcome: anyhow::Result<()>) -> ExitCode {
         }
     }
 }
+
+/// Left to itself, glibc learns to keep buffers of up to 32 MiB after they are freed. In the flood
+/// test under a 256 MiB limit that gets the engine killed, as mimalloc does; with this it is not.
+/// Where there is room, what a flush frees is kept, since the next records would only fault it in again.
+pub fn give_back_large_buffers(budget_bytes: u64) {
+    let kept_bytes = (budget_bytes / 32).clamp(4 << 20, 32 << 20) as i32;
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    for (setting, bytes) in
+        [(libc::M_MMAP_THRESHOLD, 288 << 10), (libc::M_TRIM_THRESHOLD, kept_bytes)]
+    {
+        #[expect(unsafe_code, reason = "mallopt takes two integers, and the allocator's own lock")]
+        unsafe {
+            libc::mallopt(setting, bytes);
+        }
+    }
+}

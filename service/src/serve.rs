@@ -1,5 +1,5 @@
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +14,8 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use crate::Stop;
-use crate::connection::converse;
+use crate::budget::Share;
+use crate::connection::{Slot, converse};
 use crate::express::Express;
 use crate::tls::Certified;
 
@@ -23,9 +24,17 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// Well inside Kubernetes' default 30 s, leaving time to flush afterwards.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HEADER_BYTES: usize = 416 << 10;
-const MAX_CONNECTIONS: u64 = 32_768;
+/// The engine's most, and the reserve beyond that.
+const MAX_CONNECTIONS: u64 = 32_768 + 4096;
 /// Descriptors that connections may not take from files.
 const SPARE_DESCRIPTORS: u64 = 64;
+
+/// What the kernel, and what TLS, may each hold for a client that has stopped reading. The kernel would
+/// take 4 MiB, and count it against the container's memory.
+const UNSENT_BYTES: u32 = 16 << 10;
+
+/// Gives a new connection its share of a budget. With none, the connection is closed.
+pub type Admit = Arc<dyn Fn(IpAddr) -> Option<Share> + Send + Sync>;
 
 /// Listens on `host`. `::` means every address, and so falls back on a machine without IPv6.
 pub async fn bind(host: &str, port: u16) -> io::Result<TcpListener> {
@@ -66,6 +75,7 @@ pub struct Server<E = ()> {
     /// Whether a request may wait before its body is read. On HTTP/2, such requests must not use up
     /// the window that the others need in order to finish.
     pub leaves_bodies_waiting: bool,
+    pub admit: Option<Admit>,
 }
 
 impl Server {
@@ -83,6 +93,7 @@ impl<E: Express> Server<E> {
             idle_timeout: IDLE_TIMEOUT,
             max_header_bytes: MAX_HEADER_BYTES,
             leaves_bodies_waiting: false,
+            admit: None,
         }
     }
 
@@ -95,7 +106,8 @@ impl<E: Express> Server<E> {
     /// Each connection gets the settings that are then current.
     pub async fn serve_tls(self, listener: TcpListener, tls: watch::Receiver<Arc<ServerConfig>>) {
         let handshake = |stream| {
-            let accepting = TlsAcceptor::from(tls.borrow().clone()).accept(stream);
+            let accepting = TlsAcceptor::from(tls.borrow().clone())
+                .accept_with(stream, |it| it.set_buffer_limit(Some(UNSENT_BYTES as usize)));
             async move {
                 let stream = accepting.await?;
                 let certified = stream.get_ref().1.peer_certificates().map(|_| Certified);
@@ -113,9 +125,18 @@ impl<E: Express> Server<E> {
         let max_connections = connection_limit();
         let slots = Arc::new(Semaphore::new(max_connections as usize));
         let accept = async {
-            while let Ok(slot) = slots.clone().acquire_owned().await {
-                let opening = open(next(&listener, self.idle_timeout).await);
-                tokio::spawn(converse(opening, self.clone(), Some(slot)));
+            while let Ok(permit) = slots.clone().acquire_owned().await {
+                let (stream, peer) = next(&listener, self.idle_timeout).await;
+                let share = match &self.admit {
+                    Some(admit) if let Some(share) = admit(peer) => Some(share),
+                    Some(_) => continue,
+                    None => None,
+                };
+                tokio::spawn(converse(
+                    open(stream),
+                    self.clone(),
+                    Slot::holding(Some(permit), share),
+                ));
             }
         };
         tokio::select! { () = accept => {}, () = self.stop.requested() => {} }
@@ -123,11 +144,11 @@ impl<E: Express> Server<E> {
         // Latecomers are still answered, so that they learn to retry, but nothing waits for them.
         let accept_late = async {
             for _ in 0..SPARE_DESCRIPTORS / 2 {
-                let opening = open(next(&listener, self.idle_timeout).await);
+                let opening = open(next(&listener, self.idle_timeout).await.0);
                 tokio::spawn(converse(
                     opening,
                     Server { stop: Stop::default(), ..self.clone() },
-                    None,
+                    Slot::holding(None, None),
                 ));
             }
             std::future::pending().await
@@ -150,10 +171,10 @@ fn connection_limit() -> u32 {
     descriptors.saturating_sub(SPARE_DESCRIPTORS).clamp(1, MAX_CONNECTIONS) as u32
 }
 
-async fn next(listener: &TcpListener, idle_timeout: Duration) -> TcpStream {
+async fn next(listener: &TcpListener, idle_timeout: Duration) -> (TcpStream, IpAddr) {
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => {
+            Ok((stream, peer)) => {
                 // These fail only on a connection that is already gone.
                 let _ = stream.set_nodelay(true);
                 // A client that stops reading must not hold its reply's memory for ever.
@@ -162,7 +183,9 @@ async fn next(listener: &TcpListener, idle_timeout: Duration) -> TcpStream {
                     &stream,
                     idle_timeout.as_millis() as u32,
                 );
-                return stream;
+                #[cfg(target_os = "linux")]
+                let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(UNSENT_BYTES);
+                return (stream, peer.ip().to_canonical());
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");

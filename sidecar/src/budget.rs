@@ -1,4 +1,6 @@
-//! Bounds the bytes that are held so that they can be sent again.
+//! The sidecar's memory. Everything that grows with the load takes its share of one budget, which is
+//! half as large again as `--buffer-bytes`. The kinds share it as an engine's tenants share its limits,
+//! so that none can take the last of it from the others.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,57 +8,125 @@ use std::time::Duration;
 use axum::body::HttpBody;
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 use topics_protocol::{ApiError, ErrorCode};
+use topics_service::Admit;
+use topics_service::budget::{Account, Budget, Share};
 
-/// Stands for a request's headers and connection, and so bounds the number in flight too.
-pub const LEAST_BYTES: u64 = 16 << 10;
+/// Stands for a request's headers and its connection to an engine, and so bounds the number in flight too.
+pub const LEAST_BYTES: u64 = 32 << 10;
+/// The buffers of an app's connection.
+const CONNECTION_BYTES: u64 = 32 << 10;
+/// Those of a connection to an engine whose app may stop reading.
+const STREAM_BYTES: u64 = 56 << 10;
+/// What arrives of a body while its request waits for room.
+const EARLY_BYTES: u64 = 64 << 10;
+/// So that a small `--buffer-bytes` does not limit the connections and streams too.
+const LEAST_TOTAL_BYTES: u64 = 48 << 20;
 
-/// One permit is one byte.
-pub struct Budget {
-    free: Arc<Semaphore>,
-    pub max_bytes: u32,
+pub struct Memory {
+    pub requests: Line,
+    pub replies: Line,
+    /// Events and messages on their way to the app.
+    pub events: Line,
+    /// Open streams and sockets, with the largest message that each socket has sent.
+    pub streams: Account,
+    waiting: Account,
+    connections: Account,
+    overdraft: Arc<Semaphore>,
+    pub budget: Budget,
 }
 
-pub type Share = OwnedSemaphorePermit;
-
-struct Held {
-    bytes: Bytes,
-    _share: Share,
+/// One kind's account, and the queue for it.
+pub struct Line {
+    pub account: Account,
+    pub max_bytes: u64,
+    turn: Mutex<()>,
 }
 
-impl AsRef<[u8]> for Held {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
+/// What one message from an engine holds while it arrives, and until the app has taken it.
+pub struct Arriving {
+    share: Share,
+    overdraft: Option<OwnedSemaphorePermit>,
+}
+
+impl Memory {
+    pub fn new(buffer_bytes: u64) -> Self {
+        let total = (buffer_bytes / 2 * 3).max(LEAST_TOTAL_BYTES);
+        let budget = Budget::new("memory_bytes", total);
+        let account = |name: &str| budget.account(name.into());
+        let line = |name, max_bytes| Line {
+            account: account(name).up_to(max_bytes),
+            max_bytes,
+            turn: Mutex::new(()),
+        };
+        Memory {
+            requests: line("requests", buffer_bytes),
+            replies: line("replies", buffer_bytes / 2),
+            events: line("events", total / 6),
+            streams: account("streams"),
+            waiting: account("waiting requests").up_to(total / 4),
+            connections: account("connections"),
+            overdraft: Arc::new(Semaphore::new(1)),
+            budget,
+        }
     }
-}
 
-/// Bytes that keep `share` until the last copy of them is dropped.
-pub fn hold(bytes: Bytes, share: Share) -> Bytes {
-    Bytes::from_owner(Held { bytes, _share: share })
-}
-
-impl Budget {
-    pub fn new(max_bytes: u32) -> Self {
-        Budget { free: Semaphore::new(max_bytes as usize).into(), max_bytes }
+    pub fn admit(&self) -> Admit {
+        let connections = self.connections.clone();
+        Arc::new(move |_| connections.try_take(CONNECTION_BYTES))
     }
 
-    pub fn used_bytes(&self) -> usize {
-        self.max_bytes as usize - self.free.available_permits()
+    /// For as long as a stream, or a socket's link, is open.
+    pub fn for_stream(&self) -> Result<Share, ApiError> {
+        let refuse = || self.streams.refusal("the sidecar has no room for another stream");
+        self.streams.try_take(STREAM_BYTES).ok_or_else(refuse)
     }
 
-    pub fn try_share(&self, bytes: u64) -> Option<Share> {
-        self.free.clone().try_acquire_many_owned(bytes.try_into().ok()?).ok()
+    /// For a reply that flows straight through.
+    pub fn for_flow(&self) -> Share {
+        self.streams.charge(STREAM_BYTES)
     }
 
     /// Waits for room, in turn, for up to `patience`.
-    pub async fn share(&self, bytes: u64, patience: Duration) -> Result<Share, ApiError> {
-        let bytes = self.check_size(bytes.max(LEAST_BYTES))?;
-        let share = timeout(patience, self.free.clone().acquire_many_owned(bytes)).await;
-        share.ok().and_then(Result::ok).ok_or_else(|| self.full())
+    pub async fn for_request(&self, bytes: u64, patience: Duration) -> Result<Share, ApiError> {
+        let Line { account, turn, .. } = &self.requests;
+        let (whole, mut share) =
+            (self.requests.check_size(bytes.max(LEAST_BYTES))?, account.empty());
+        if turn.try_lock().is_ok() && share.try_grow_to(whole) {
+            return Ok(share);
+        }
+        let _early =
+            self.waiting.try_take(bytes.min(EARLY_BYTES)).ok_or_else(|| self.requests.full())?;
+        let in_turn = async {
+            let _turn = turn.lock().await;
+            share.grow_to(whole).await;
+        };
+        timeout(patience, in_turn).await.map_err(|_| self.requests.full())?;
+        Ok(share)
     }
 
+    pub fn arriving(&self) -> Arriving {
+        Arriving { share: self.events.account.empty(), overdraft: None }
+    }
+
+    /// Waits until a message may grow to `bytes`. Messages that each hold a part could wait for one
+    /// another for ever, so one at a time may go over the budget. Dropping the future loses nothing.
+    pub async fn grow(&self, Arriving { share, overdraft }: &mut Arriving, bytes: u64) {
+        if overdraft.is_none() && !share.try_grow_to(bytes) {
+            let _turn = self.events.turn.lock().await;
+            tokio::select! {
+                biased;
+                () = share.grow_to(bytes) => {}
+                permit = self.overdraft.clone().acquire_owned() => *overdraft = permit.ok(),
+            }
+        }
+        share.set(bytes);
+    }
+}
+
+impl Line {
     /// Reads a whole body. One of unknown length never waits for more room, since several that
     /// each held a part could wait for one another.
     pub async fn read<B>(&self, body: &mut B, share: &mut Share) -> Result<Bytes, ApiError>
@@ -72,13 +142,13 @@ impl Budget {
                 frame.map_err(|error| ApiError::invalid(format!("the body broke off: {error}")))?;
             let Ok(piece) = frame.into_data() else { continue };
             let size = self.check_size((only.len() + joined.len() + piece.len()) as u64)?;
-            if let Some(more @ 1..) = (size as usize).checked_sub(share.num_permits()) {
-                share.merge(self.try_share(more as u64).ok_or_else(|| self.full())?);
+            if !share.try_grow_to(size) {
+                return Err(self.full());
             }
             if only.is_empty() && joined.is_empty() {
                 only = piece;
             } else {
-                joined.reserve(share.num_permits() - joined.len());
+                joined.reserve(share.amount() as usize - joined.len());
                 joined.extend_from_slice(&std::mem::take(&mut only));
                 joined.extend_from_slice(&piece);
             }
@@ -86,20 +156,17 @@ impl Budget {
         Ok(if joined.is_empty() { only } else { joined.into() })
     }
 
-    fn check_size(&self, bytes: u64) -> Result<u32, ApiError> {
-        u32::try_from(bytes).ok().filter(|bytes| *bytes <= self.max_bytes).ok_or_else(|| {
+    fn check_size(&self, bytes: u64) -> Result<u64, ApiError> {
+        Some(bytes).filter(|bytes| *bytes <= self.max_bytes).ok_or_else(|| {
             let message =
                 format!("the body is larger than {} bytes; send smaller batches", self.max_bytes);
             ApiError::new(ErrorCode::PayloadTooLarge, message)
-                .with_limit("max_body_bytes", self.max_bytes.into())
+                .with_limit("max_body_bytes", self.max_bytes)
         })
     }
 
     fn full(&self) -> ApiError {
-        ApiError::new(
-            ErrorCode::Throttled,
-            "the sidecar holds as many unanswered requests as it can",
-        )
-        .with_limit("buffer_bytes", self.max_bytes.into())
+        let error = self.account.refusal("the sidecar holds as many unanswered requests as it can");
+        error.with_limit("buffer_bytes", self.max_bytes)
     }
 }

@@ -12,14 +12,17 @@ use axum::http::uri::PathAndQuery;
 use axum::http::{HeaderValue, Method, StatusCode, Uri};
 use axum::response::Response;
 use bytes::Bytes;
+use http_body_util::BodyExt;
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep, timeout};
-use topics_protocol::client::{Pool, root_cause};
+use topics_protocol::client::root_cause;
 use topics_protocol::relay::{ATTEMPT_HEADER, Attempt};
 use topics_protocol::{ApiError, ErrorCode, ErrorEnvelope};
-use topics_service::follow;
+use topics_service::budget::hold;
+use topics_service::{follow, paced};
 
-use crate::budget::{Budget, hold};
+use crate::budget::Memory;
+use crate::pools::Pools;
 use crate::producer::Producers;
 use crate::request::Request;
 
@@ -33,7 +36,7 @@ const SMALL_REPLY_BYTES: u64 = 16 << 10;
 /// How to reach the engines of one namespace, and who to be there.
 #[derive(Clone)]
 pub struct Access {
-    pub pool: watch::Receiver<Pool>,
+    pub pool: watch::Receiver<Pools>,
     /// The `Authorization` header. Without one, the app's is passed on.
     pub key: Option<watch::Receiver<HeaderValue>>,
 }
@@ -92,32 +95,40 @@ impl Engine {
     }
 
     /// A reply is held until it is whole, so that a crash in the middle of it is one more failed
-    /// try. A stream is not, nor is a reply that `replies` has no room for.
+    /// try. A stream is not, nor is a reply that there is no room for.
     pub async fn send(
         &self,
         request: &Request,
         attempt: Option<Attempt>,
-        replies: &Budget,
+        memory: &Memory,
     ) -> Result<Response, Down> {
         let broke = |cause| Down { cause, reached: true };
         let exchange = async {
             let (mut head, mut body) = self.start(request, attempt).await?.into_parts();
             let size =
                 body.size_hint().exact().filter(|_| head.status != StatusCode::SWITCHING_PROTOCOLS);
-            let share = size.and_then(|size| replies.try_share(size));
+            let share = size.and_then(|size| memory.replies.account.try_take(size));
             for name in [CONNECTION, TRANSFER_ENCODING] {
                 head.headers.remove(name);
             }
             let bytes = match share {
                 Some(mut share) => {
-                    let bytes = replies.read(&mut body, &mut share).await;
+                    let bytes = memory.replies.read(&mut body, &mut share).await;
                     hold(bytes.map_err(|error| broke(error.message))?, share)
                 }
                 None if size.is_some_and(|size| size <= SMALL_REPLY_BYTES) => {
                     let bytes = axum::body::to_bytes(Body::new(body), usize::MAX).await;
                     bytes.map_err(|error| broke(root_cause(&error)))?
                 }
-                None => return Ok(Response::from_parts(head, Body::new(body))),
+                None if request.is_stream => {
+                    return Ok(Response::from_parts(head, Body::new(body)));
+                }
+                None => {
+                    let share = memory.for_flow();
+                    // The body owns this function, and so the share.
+                    let body = body.map_err(move |error| (error, &share).0);
+                    return Ok(Response::from_parts(head, paced(Body::new(body))));
+                }
             };
             if request.method != Method::HEAD {
                 head.headers.remove(CONTENT_LENGTH);
@@ -138,14 +149,10 @@ impl Engine {
     }
 
     /// For what an engine answers at once, if it is well.
-    pub async fn send_briefly(
-        &self,
-        request: &Request,
-        replies: &Budget,
-    ) -> Result<Response, Down> {
+    pub async fn send_briefly(&self, request: &Request, memory: &Memory) -> Result<Response, Down> {
         let late =
             |_| Err(Down { cause: format!("no reply within {PROBE_TIMEOUT:?}"), reached: true });
-        timeout(PROBE_TIMEOUT, self.send(request, None, replies)).await.unwrap_or_else(late)
+        timeout(PROBE_TIMEOUT, self.send(request, None, memory)).await.unwrap_or_else(late)
     }
 
     async fn start(
@@ -167,7 +174,10 @@ impl Engine {
         if let Some(attempt) = attempt.and_then(|it| it.to_string().try_into().ok()) {
             headers.insert(const { axum::http::HeaderName::from_static(ATTEMPT_HEADER) }, attempt);
         }
-        let sending = self.access.pool.borrow().request(outgoing);
+        let sending = match request.is_stream {
+            true => self.access.pool.borrow().streams.request(outgoing),
+            false => self.access.pool.borrow().requests.request(outgoing),
+        };
         sending
             .await
             .map_err(|error| Down { cause: root_cause(&error), reached: !error.is_connect() })

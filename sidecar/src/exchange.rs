@@ -117,7 +117,7 @@ impl Sidecar {
         loop {
             let attempt = numbered.as_ref().map(|it| it.attempt(wait.reached));
             let resend = request.resend_as.as_deref().filter(|_| wait.reached);
-            let outcome = engine.send(resend.unwrap_or(request), attempt, &self.replies).await;
+            let outcome = engine.send(resend.unwrap_or(request), attempt, &self.memory).await;
             let may_have_moved = match &outcome {
                 Ok(response) => response.status() == StatusCode::NOT_FOUND,
                 Err(down) => !down.reached,
@@ -166,7 +166,7 @@ impl Sidecar {
         let (before, _waiting) =
             (engine.waiting_bytes.fetch_add(bytes, Relaxed), Waiting(&engine.waiting_bytes, bytes));
         if before > 0
-            && before + bytes > u64::from(self.requests.max_bytes / 2)
+            && before + bytes > self.memory.requests.max_bytes / 2
             && self.directory.has_several_engines()
         {
             wait.reached |= down.reached;

@@ -6,6 +6,7 @@ mod directory;
 mod engine;
 mod exchange;
 mod metrics;
+mod pools;
 mod producer;
 mod request;
 mod routes;
@@ -22,7 +23,7 @@ use anyhow::Result;
 use clap::Parser;
 use topics_service::{Server, Stop, announce_port, bind, serve};
 
-use crate::budget::Budget;
+use crate::budget::Memory;
 use crate::directory::Directory;
 use crate::metrics::Metrics;
 use crate::settings::Settings;
@@ -31,8 +32,7 @@ use crate::work::WorkStreams;
 /// What all requests share.
 struct Sidecar {
     directory: Directory,
-    requests: Budget,
-    replies: Budget,
+    memory: Memory,
     wait: Duration,
     metrics: Metrics,
     work_streams: WorkStreams,
@@ -53,11 +53,11 @@ fn main() -> ExitCode {
 }
 
 async fn run(settings: Settings) -> Result<()> {
+    topics_service::give_back_large_buffers(settings.buffer_bytes.into());
     let stop = Stop::on_signal()?;
     let sidecar = Arc::new(Sidecar {
         directory: Directory::new(&settings)?,
-        requests: Budget::new(settings.buffer_bytes),
-        replies: Budget::new(settings.buffer_bytes / 2),
+        memory: Memory::new(settings.buffer_bytes.into()),
         wait: Duration::from_millis(settings.wait_ms),
         metrics: Metrics::new()?,
         work_streams: WorkStreams::default(),
@@ -77,7 +77,8 @@ async fn run(settings: Settings) -> Result<()> {
         announce_port(address, path)?;
     }
     tracing::info!(%address, "ready");
-    let mut server = Server::new(routes::router(sidecar), stop);
+    let mut server = Server::new(routes::router(sidecar.clone()), stop);
+    server.admit = Some(sidecar.memory.admit());
     server.leaves_bodies_waiting = true;
     server.serve(listener).await;
     Ok(())

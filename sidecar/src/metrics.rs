@@ -18,6 +18,7 @@ pub struct Metrics {
     pub retries: IntCounter,
     pub unavailable: IntCounter,
     buffered_bytes: IntGauge,
+    memory_bytes: IntGauge,
 }
 
 impl Metrics {
@@ -36,11 +37,16 @@ impl Metrics {
                 "topics_sidecar_buffered_bytes",
                 "What the requests in flight take of the buffer.",
             )?,
+            memory_bytes: IntGauge::new(
+                "topics_sidecar_memory_bytes",
+                "What connections, streams, requests and replies take of the budget.",
+            )?,
         };
-        let all: [Box<dyn Collector>; 3] = [
+        let all: [Box<dyn Collector>; 4] = [
             Box::new(metrics.retries.clone()),
             Box::new(metrics.unavailable.clone()),
             Box::new(metrics.buffered_bytes.clone()),
+            Box::new(metrics.memory_bytes.clone()),
         ];
         all.into_iter().try_for_each(|metric| metrics.registry.register(metric)).map(|()| metrics)
     }
@@ -52,7 +58,8 @@ pub fn router(sidecar: Arc<Sidecar>) -> Router {
 }
 
 async fn scrape(State(sidecar): State<Arc<Sidecar>>) -> impl IntoResponse {
-    sidecar.metrics.buffered_bytes.set(sidecar.requests.used_bytes() as i64);
+    sidecar.metrics.buffered_bytes.set(sidecar.memory.requests.account.held() as i64);
+    sidecar.metrics.memory_bytes.set(sidecar.memory.budget.usage().used as i64);
     let text = TextEncoder.encode_to_string(&sidecar.metrics.registry.gather());
     ([(CONTENT_TYPE, TEXT_FORMAT)], text.unwrap_or_default())
 }

@@ -15,10 +15,10 @@ use serde_json::Value;
 use tokio::time::timeout;
 use topics_protocol::ApiError;
 use topics_protocol::relay::{ATTEMPT_HEADER, START_HEADER, THROUGH_HEADER, TOMBSTONE_HEADER};
+use topics_service::budget::hold;
 use topics_service::discard;
 
 use crate::Sidecar;
-use crate::budget::hold;
 use crate::work::WorkStream;
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -32,6 +32,8 @@ pub struct Request {
     pub headers: HeaderMap,
     pub body: Bytes,
     pub is_append: bool,
+    /// Whether it opens a stream or a socket.
+    pub is_stream: bool,
     /// What to send instead, once this may have been carried out.
     pub resend_as: Option<Box<Request>>,
     /// If it opens a work stream.
@@ -42,10 +44,12 @@ impl Request {
     /// The body keeps its share of the buffer, even an empty one.
     pub async fn read(sidecar: &Sidecar, head: Parts, mut body: Body) -> Result<Self, ApiError> {
         let read = async {
-            let mut share = sidecar.requests.share(body.size_hint().lower(), sidecar.wait).await?;
+            let mut share =
+                sidecar.memory.for_request(body.size_hint().lower(), sidecar.wait).await?;
             let late =
                 |_| ApiError::invalid(format!("the body did not arrive within {BODY_TIMEOUT:?}"));
-            let bytes = timeout(BODY_TIMEOUT, sidecar.requests.read(&mut body, &mut share)).await;
+            let bytes =
+                timeout(BODY_TIMEOUT, sidecar.memory.requests.read(&mut body, &mut share)).await;
             Ok(hold(bytes.map_err(late)??, share))
         };
         match read.await {
@@ -89,6 +93,7 @@ impl Request {
             headers,
             body: Bytes::new(),
             is_append: false,
+            is_stream: false,
             resend_as: None,
             work: None,
         }

@@ -105,7 +105,7 @@ impl Sidecar {
         ack.method = Method::POST;
         ack.set("content-type", "application/json");
         ack.set(TOMBSTONE_HEADER, gap_to);
-        let _ = engine.send_briefly(&ack, &self.replies).await;
+        let _ = engine.send_briefly(&ack, &self.memory).await;
     }
 
     pub async fn drain(&self, topic: &str, request: Request) -> Result<Response, ApiError> {

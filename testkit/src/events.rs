@@ -36,11 +36,17 @@ impl Events {
         events
     }
 
+    /// Waits until something has arrived, and leaves it unread.
+    pub fn until_more(&mut self) {
+        self.connection.fill_buf().unwrap();
+    }
+
     /// The lines up to the next empty one.
     pub fn paragraph(&mut self) -> Vec<String> {
         (&mut self.connection)
-            .lines()
-            .map(Result::unwrap)
+            .split(b'\n')
+            // A stream that is cut off can end inside a character.
+            .map(|line| String::from_utf8_lossy(line.unwrap().trim_ascii_end()).into_owned())
             .take_while(|line| !line.is_empty())
             .collect()
     }

@@ -2,19 +2,23 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking too")]
 
 mod call;
+mod cgroup;
 mod events;
 mod process;
 mod restarts;
 mod socket;
+mod stalled;
 mod trust;
 
 use std::time::{Duration, Instant};
 
 pub use call::{Call, Reply};
+pub use cgroup::Cgroup;
 pub use events::{Event, Events};
 pub use process::{Ended, Process};
 pub use restarts::ride_out;
 pub use socket::Socket;
+pub use stalled::{Backlog, Stalled};
 pub use trust::{Authority, SigningKey};
 
 /// Generous, since it only decides how long a failing test takes.

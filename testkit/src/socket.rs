@@ -30,7 +30,12 @@ impl Socket {
     }
 
     pub fn send(&mut self, message: impl ToString) {
-        self.socket.send(Message::text(message.to_string())).unwrap();
+        self.try_send(message).unwrap();
+    }
+
+    /// `None` if the connection has gone.
+    pub fn try_send(&mut self, message: impl ToString) -> Option<()> {
+        self.socket.send(Message::text(message.to_string())).ok()
     }
 
     /// Sends a message, and returns the next one.

@@ -149,7 +149,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'topics_volume_bytes{namespace="shop", pod="low"}', values: 1000x70}
-      - {series: 'topics_volume_free_bytes{namespace="shop", pod="low"}', values: 50x70}
+      - {series: 'topics_volume_free_bytes{namespace="shop", pod="low"}', values: 120x70}
       - {series: 'topics_volume_bytes{namespace="shop", pod="falling"}', values: 1000x70}
       - {series: 'topics_volume_free_bytes{namespace="shop", pod="falling"}', values: 500-5x70}
       - {series: 'topics_volume_bytes{namespace="shop", pod="steady"}', values: 1000x70}
@@ -162,7 +162,7 @@ tests:
         eval_time: 40m
         exp_alerts:
           - exp_labels: {severity: warning, namespace: shop, pod: low}
-            exp_annotations: {summary: "The volume of shop/low has 5% left.", runbook_url: "docs/monitoring.md#topicvolumefilling"}
+            exp_annotations: {summary: "The volume of shop/low has 12% left.", runbook_url: "docs/monitoring.md#topicvolumefilling"}
           - exp_labels: {severity: warning, namespace: shop, pod: falling}
             exp_annotations: {summary: "The volume of shop/falling has 30% left.", runbook_url: "docs/monitoring.md#topicvolumefilling"}
 

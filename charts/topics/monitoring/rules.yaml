@@ -94,7 +94,7 @@ groups:
       - alert: TopicVolumeFilling
         expr: |
           max by (namespace, pod) (
-            topics_volume_free_bytes / topics_volume_bytes < 0.1
+            topics_volume_free_bytes / topics_volume_bytes < 0.15
             or (topics_volume_free_bytes / topics_volume_bytes < 0.4 and predict_linear(topics_volume_free_bytes[1h], 6 * 3600) < 0)
           )
         for: 10m

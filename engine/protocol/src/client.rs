@@ -38,8 +38,13 @@ pub enum ClientError {
 /// A pool of connections to engines, over `https` or `http`.
 pub type Pool = hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
 
-/// Hosts that vanish send no reset, so its connections are probed, and end within 12 s.
 pub fn pool(tls: ClientConfig) -> Pool {
+    pool_of(connector(tls, None))
+}
+
+/// Hosts that vanish send no reset, so its connections are probed, and end within 12 s. Without a size
+/// for its receive buffers, the kernel grows them as it sees fit.
+pub fn connector(tls: ClientConfig, receive_bytes: Option<usize>) -> HttpsConnector<HttpConnector> {
     const KEEPALIVE: Duration = Duration::from_secs(3);
     let mut connector = HttpConnector::new();
     connector.enforce_http(false);
@@ -50,10 +55,13 @@ pub fn pool(tls: ClientConfig) -> Pool {
     connector.set_keepalive_retries(Some(3));
     #[cfg(target_os = "linux")]
     connector.set_tcp_user_timeout(Some(4 * KEEPALIVE));
-    pool_of((connector, tls).into())
+    connector.set_recv_buffer_size(receive_bytes);
+    (connector, tls).into()
 }
 
-fn pool_of<C: Connect + Clone>(connector: C) -> hyper_util::client::legacy::Client<C, Full<Bytes>> {
+pub fn pool_of<C: Connect + Clone>(
+    connector: C,
+) -> hyper_util::client::legacy::Client<C, Full<Bytes>> {
     hyper_util::client::legacy::Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .pool_max_idle_per_host(MAX_IDLE_CONNECTIONS)

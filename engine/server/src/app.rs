@@ -3,15 +3,16 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use tokio::sync::Mutex;
+use topics_protocol::sharing::Usage;
 use topics_protocol::{ApiError, ErrorCode};
 use topics_service::Stop;
+use topics_service::budget::Budget;
 use topics_store::Store;
 
 use crate::Settings;
 use crate::access::Access;
-use crate::admission::Count;
 use crate::backups::Backups;
-use crate::budget::Budget;
+use crate::budget::Bodies;
 use crate::clock;
 use crate::fairness::Windows;
 use crate::metrics::Responses;
@@ -30,7 +31,7 @@ pub(crate) struct App {
     /// Whether the process before this one ended without closing the store.
     pub is_unclean_start: AtomicBool,
     /// Streams and sockets have budgets of their own, so that stalled ones starve no request.
-    pub bodies: Budget,
+    pub bodies: Bodies,
     pub pieces: Budget,
     pub socket_buffers: Budget,
     /// Scrapes take turns, since one of many topics is large.
@@ -38,7 +39,8 @@ pub(crate) struct App {
     pub responses: Responses,
     pub backups: Backups,
     pub volume: Volume,
-    pub streams: Count,
+    pub streams: Budget,
+    pub connections: Budget,
     pub windows: Windows,
     pub workers: Workers,
 }
@@ -46,9 +48,11 @@ pub(crate) struct App {
 impl App {
     pub fn new(settings: Settings, access: Access, stop: Stop) -> Self {
         App {
-            bodies: Budget::new("max_inflight_body_bytes", settings.body_budget_bytes()),
+            bodies: Bodies::new(settings.body_budget_bytes()),
             pieces: Budget::new("max_stream_bytes", settings.stream_budget_bytes()),
             socket_buffers: Budget::new("max_socket_buffer_bytes", settings.stream_budget_bytes()),
+            streams: Budget::new("max_sse_connections", settings.max_streams()),
+            connections: Budget::new("max_connections", settings.max_connections()),
             settings,
             access,
             store: OnceLock::new(),
@@ -60,10 +64,17 @@ impl App {
             responses: Responses::default(),
             backups: Backups::default(),
             volume: Volume::default(),
-            streams: Count::default(),
             windows: Windows::default(),
             workers: Workers::default(),
         }
+    }
+
+    /// Every limit that callers or topics share.
+    pub fn usages(&self) -> Vec<Usage> {
+        let own = [&self.pieces, &self.socket_buffers, &self.streams, &self.connections]
+            .map(Budget::usage);
+        let of_store = self.store.get().map(|store| store.usages()).unwrap_or_default();
+        of_store.into_iter().chain([self.bodies.usage()]).chain(own).collect()
     }
 
     /// The store, if new requests may use it.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 use topics_protocol::{ApiError, ConfigRequest, ErrorCode, Seq, TopicConfig, check_name};
+use topics_service::budget::Share;
 use topics_store::{GroupError, InTransit, Store};
 
 use crate::access::{Grant, Scope};
@@ -115,13 +116,14 @@ impl Caller {
     }
 
     /// Takes a place among the open streams.
-    pub fn enter_stream(&self) -> Result<[Counted; 2], ApiError> {
+    pub fn enter_stream(&self) -> Result<(Share, Counted), ApiError> {
         let App { streams, settings, access, .. } = &*self.app;
-        let per_key = access.per_key(settings.max_sse_connections_per_key);
-        Ok([
-            streams.enter("max_sse_connections", settings.max_sse_connections)?,
-            self.grant.streams.enter("max_sse_connections_per_key", per_key)?,
-        ])
+        let (account, per_key) = (
+            streams.account(self.grant.holder()),
+            access.per_key(settings.max_sse_connections_per_key),
+        );
+        let share = account.try_take(1).ok_or_else(|| account.at_limit())?;
+        Ok((share, self.grant.streams.enter("max_sse_connections_per_key", per_key)?))
     }
 
     /// Lets routers finish with what has been written so far.

@@ -32,7 +32,7 @@ impl Engine {
     pub async fn bind(mut settings: Settings) -> Result<Engine> {
         clock::resume(&settings.data_dir);
         settings.fit_to_memory();
-        crate::memory::give_back_large_buffers(settings.memory_budget_bytes());
+        topics_service::give_back_large_buffers(settings.memory_budget_bytes());
         settings.backup.check()?;
         let (access, tls) = (Access::new(&settings)?, settings.tls.follow()?);
         let stop = Stop::on_signal().context("cannot listen for signals")?;
@@ -77,6 +77,10 @@ impl Engine {
         );
         server.idle_timeout = app.settings.idle_timeout();
         server.max_header_bytes = app.settings.max_header_bytes();
+        let connections = app.connections.clone();
+        server.admit = Some(Arc::new(move |peer| {
+            connections.account(format!("the address {peer}").into()).try_take(1)
+        }));
         let serving = match tls {
             Some(tls) => tokio::spawn(server.serve_tls(listener, tls)),
             None => tokio::spawn(server.serve(listener)),

@@ -14,6 +14,7 @@ use topics_protocol::{ApiError, Consistency, Seq, WatchOptions};
 use topics_store::{Listener, Page, Read, ReadError, Ticket};
 
 use crate::caller::Caller;
+use crate::piece::{Load, Packing};
 use crate::render::{Parts, RecordList};
 
 /// How soon a topic that could not be read is tried again.
@@ -34,6 +35,8 @@ pub(crate) enum Notice {
 pub(crate) struct Update {
     pub topic: Arc<str>,
     pub notices: Vec<(Notice, Option<Seq>)>,
+    /// Of its records.
+    pub load: Load,
 }
 
 struct Followed {
@@ -136,12 +139,12 @@ impl Follower {
     }
 
     fn read(&mut self, topic: Arc<str>) {
-        let Caller { app, store, .. } = &self.caller;
+        let store = &self.caller.store;
         let Some(followed) = self.topics.get_mut(&topic) else { return };
         let options = followed.options.clone();
         let mut read = Read::above(followed.cursor);
-        (read.limit, read.max_bytes) =
-            (options.limit, app.pieces.piece_bytes(options.max_batch_bytes));
+        let mut packing = Packing::of(&self.caller, &topic);
+        (read.limit, read.max_bytes) = packing.fit(options.limit, options.max_batch_bytes);
         (read.skip_nodes, read.follow) = (&options.nodes, true);
         read.had_position |= followed.is_replaced;
         let parts = Parts {
@@ -150,7 +153,9 @@ impl Follower {
             tag: options.include_tags,
         };
         let mut records = RecordList::new(parts);
-        let page = store.read(&topic, read, |seq, ts, record| records.push(seq, ts, record));
+        let page = store
+            .read(&topic, read, |seq, ts, record| records.push(seq, ts, packing.pack(seq, record)));
+        let load = packing.finish(records.size_bytes());
 
         let mut needs_sync = false;
         let (notices, wait) = match page {
@@ -161,7 +166,15 @@ impl Follower {
                 if needs_sync {
                     followed.synced_through = page.head_seq;
                 }
-                let change = page.change.take().filter(|_| page.caught_up());
+                // An `events` topic must keep a record that is still to be read again. The next page,
+                // which comes only after this one has been sent, lets it go.
+                let is_done = !load.leaves_data_out();
+                followed
+                    .listener
+                    .iter()
+                    .filter(|_| is_done)
+                    .for_each(|it| it.reach(page.next_cursor));
+                let change = page.change.take().filter(|_| page.caught_up() && is_done);
                 (notices, change.map(|change| change.happened().boxed()))
             }
             Ok(_) | Err(ReadError::TopicNotFound) => {
@@ -170,7 +183,7 @@ impl Follower {
                 let fields = json!({"topic": topic, "head_seq": head_seq, "reason": "deleted"});
                 self.topics.remove(&topic);
                 let notices = vec![(Notice::Deleted(object(&fields)), None)];
-                self.unsynced = Some((Update { topic, notices }, store.synced()));
+                self.unsynced = Some((Update { topic, notices, load }, store.synced()));
                 return;
             }
             Err(error) => {
@@ -188,7 +201,7 @@ impl Follower {
         }
         if !notices.is_empty() {
             let ticket = if needs_sync { store.synced() } else { Ticket::DUE };
-            self.unsynced = Some((Update { topic, notices }, ticket));
+            self.unsynced = Some((Update { topic, notices, load }, ticket));
         }
     }
 }
@@ -229,7 +242,6 @@ impl Followed {
             notices.push((Notice::CaughtUp(object(&fields)), Some(to_seq)));
         }
         (self.cursor, self.head_seq, self.at_head) = (to_seq, head_seq, page.caught_up());
-        self.listener.iter().for_each(|listener| listener.reach(to_seq));
         notices
     }
 }

@@ -18,6 +18,7 @@ mod memory;
 mod metrics;
 mod openapi;
 mod origins;
+mod piece;
 mod render;
 mod reply;
 mod request;

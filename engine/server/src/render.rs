@@ -100,6 +100,10 @@ impl RecordList {
         stamp.text[..stamp.length].copy_from_slice(&body[start..]);
     }
 
+    pub fn size_bytes(&self) -> usize {
+        self.body.len()
+    }
+
     /// The object, which is left open after the list.
     pub fn close(mut self) -> Vec<u8> {
         close_list(&mut self.body);

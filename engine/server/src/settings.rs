@@ -14,6 +14,9 @@ use crate::tls::TlsSettings;
 /// A frame's length is 32 bits, and a batch can be larger than its request.
 const LARGEST_BODY_BYTES: u64 = 1 << 30;
 const DEFAULT_MEMORY_BYTES: u64 = 1 << 30;
+/// The budget under a limit of 1 GiB. With less, there may be fewer topics, groups and streams.
+const FULL_MEMORY_BYTES: u64 = 768 << 20;
+const CONNECTION_BYTES: u64 = 32 << 10;
 
 /// Each is a flag and a `TOPICS_*` variable.
 #[derive(Args, Clone)]
@@ -78,17 +81,17 @@ pub struct Settings {
     #[arg(long, env = "TOPICS_MAX_SCRAPED", default_value_t = 10_000)]
     pub(crate) max_scraped: usize,
 
-    /// Most topics; 0 lifts the limit
-    #[arg(long, env = "TOPICS_MAX_TOPICS", default_value_t = 100_000)]
-    max_topics: u64,
+    /// Most topics; 0 lifts the limit [default: 100000, or fewer with little memory]
+    #[arg(long, env = "TOPICS_MAX_TOPICS")]
+    max_topics: Option<u64>,
 
     /// Most routers; 0 lifts the limit
     #[arg(long, env = "TOPICS_MAX_ROUTERS", default_value_t = 10_000)]
     max_routers: u64,
 
-    /// Most groups, over all topics; 0 lifts the limit
-    #[arg(long, env = "TOPICS_MAX_GROUPS", default_value_t = 100_000)]
-    max_groups: u64,
+    /// Most groups, over all topics; 0 lifts the limit [default: 100000, or fewer with little memory]
+    #[arg(long, env = "TOPICS_MAX_GROUPS")]
+    max_groups: Option<u64>,
 
     /// Most watch sessions; 0 lifts the limit
     #[arg(long, env = "TOPICS_MAX_WATCH_SESSIONS", default_value_t = 10_000)]
@@ -102,9 +105,9 @@ pub struct Settings {
     #[arg(long, env = "TOPICS_MAX_INFLIGHT_PER_KEY", default_value_t = 1000)]
     pub(crate) max_inflight_per_key: u64,
 
-    /// Most open streams; 0 lifts the limit
-    #[arg(long, env = "TOPICS_MAX_SSE_CONNECTIONS", default_value_t = 10_000)]
-    pub(crate) max_sse_connections: u64,
+    /// Most open streams; 0 lifts the limit [default: 10000, or fewer with little memory]
+    #[arg(long, env = "TOPICS_MAX_SSE_CONNECTIONS")]
+    max_sse_connections: Option<u64>,
 
     /// Most open streams of one key; 0 lifts the limit
     #[arg(long, env = "TOPICS_MAX_SSE_CONNECTIONS_PER_KEY", default_value_t = 1000)]
@@ -172,10 +175,24 @@ impl Settings {
         (16 << 10) + 400 * self.limits.max_watch_topics.max(128) as usize
     }
 
+    fn scaled(&self, most: u64) -> u64 {
+        most * self.memory_budget_bytes().min(FULL_MEMORY_BYTES) / FULL_MEMORY_BYTES
+    }
+
+    pub(crate) fn max_streams(&self) -> u64 {
+        self.max_sse_connections.unwrap_or(self.scaled(10_000))
+    }
+
+    pub(crate) fn max_connections(&self) -> u64 {
+        (self.memory_budget_bytes() / CONNECTION_BYTES).min(32_768)
+    }
+
     pub(crate) fn store_options(&self) -> Options {
         let mut options = Options::for_memory(self.memory_budget_bytes());
-        (options.max_topics, options.erase_within_ms) = (self.max_topics, self.erase_within_ms);
-        (options.max_total_bytes, options.max_groups) = (self.max_total_bytes, self.max_groups);
+        options.max_topics = self.max_topics.unwrap_or(self.scaled(options.max_topics));
+        options.max_groups = self.max_groups.unwrap_or(self.scaled(options.max_groups));
+        (options.max_total_bytes, options.erase_within_ms) =
+            (self.max_total_bytes, self.erase_within_ms);
         (options.max_routers, options.max_watch_sessions) =
             (self.max_routers, self.max_watch_sessions);
         options.scrub_bytes_per_second = self.scrub_bytes_per_second;

@@ -1,7 +1,6 @@
 //! Server-sent events. The next piece is made only when the client has room for it, so a slow
 //! client costs one piece and its connection's buffers.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,15 +9,18 @@ use axum::http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE, HeaderName};
 use axum::http::{HeaderMap, Method};
 use axum::response::IntoResponse;
 use bytes::Bytes;
-use futures::{StreamExt, stream};
+use futures::future::BoxFuture;
+use futures::stream;
 use topics_protocol::relay::START_HEADER;
 use topics_protocol::{ApiError, ErrorCode};
-use topics_service::Failure;
+use topics_service::budget::Share;
 use topics_service::sse::{error_fields, event, heartbeat};
+use topics_service::{Failure, paced};
 
 use crate::access::Grant;
 use crate::admission::Counted;
 use crate::app::App;
+use crate::piece::{Piece, RecordWent};
 use crate::reply::Outcome;
 use crate::request::Call;
 
@@ -32,7 +34,7 @@ pub(crate) trait Source: Send + 'static {
 
     /// The next events, or none if a heartbeat is due or the engine is stopping. An error is the
     /// stream's last event.
-    fn next(&mut self) -> impl Future<Output = Result<Vec<u8>, ApiError>> + Send;
+    fn next(&mut self) -> impl Future<Output = Result<Piece, ApiError>> + Send;
 
     /// Whether the last events that it gave end the stream.
     fn has_ended(&self) -> bool {
@@ -44,7 +46,7 @@ pub(crate) trait Source: Send + 'static {
 pub(crate) struct Stream {
     app: Arc<App>,
     grant: Arc<Grant>,
-    counted: [Counted; 2],
+    counted: (Share, Counted),
     is_head: bool,
     tells_start: bool,
 }
@@ -80,30 +82,52 @@ impl Stream {
                 }
             }
         });
-        let open = source.map(|source| (source, revoked, app, counted));
-        let pieces = stream::unfold(open, async |open| {
-            let (mut source, mut revoked, app, counted) =
-                open.filter(|it| !it.2.stop.is_requested())?;
-            let next = tokio::select! {
-                biased;
-                error = &mut revoked => Err(error),
-                next = source.next() => next,
-            };
-            let piece = match next {
-                Ok(events) if events.is_empty() => heartbeat().into(),
-                Ok(events) => app.pieces.outgoing(events),
-                Err(error) => return Some((event("error", &error_fields(&error)).into(), None)),
-            };
-            Some((piece, (!source.has_ended()).then_some((source, revoked, app, counted))))
+        let sending = source.map(|source| Sending {
+            source: Some(source),
+            piece: b"retry: 2000\n\n".to_vec().into(),
+            revoked,
+            app,
+            _counted: counted,
         });
-        let opening = Bytes::from_static(b"retry: 2000\n\n");
-        let body = stream::iter([opening]).chain(pieces).map(Ok::<_, Infallible>);
+        let body = stream::unfold(sending, async |mut sending| {
+            Some((sending.as_mut()?.next_part().await?, sending))
+        });
         let headers = [
             (CONTENT_TYPE, "text/event-stream"),
             (CACHE_CONTROL, "no-store"),
             (HeaderName::from_static("x-accel-buffering"), "no"),
         ];
-        Ok((headers, start.map(|id| [(START_HEADER, id)]), Body::from_stream(body)).into_response())
+        Ok((headers, start.map(|id| [(START_HEADER, id)]), paced(Body::from_stream(body)))
+            .into_response())
+    }
+}
+
+struct Sending<S> {
+    /// `None` once `piece` is the last.
+    source: Option<S>,
+    piece: Piece,
+    revoked: BoxFuture<'static, ApiError>,
+    app: Arc<App>,
+    _counted: (Share, Counted),
+}
+
+impl<S: Source> Sending<S> {
+    async fn next_part(&mut self) -> Option<Result<Bytes, RecordWent>> {
+        if self.piece.is_empty() {
+            let source = self.source.as_mut().filter(|_| !self.app.stop.is_requested())?;
+            let next = tokio::select! {
+                biased;
+                error = &mut self.revoked => Err(error),
+                next = source.next() => next,
+            };
+            self.source.take_if(|source| next.is_err() || source.has_ended());
+            self.piece = match next {
+                Ok(piece) if piece.is_empty() => heartbeat().into(),
+                Ok(piece) => piece,
+                Err(error) => event("error", &error_fields(&error)).into(),
+            };
+        }
+        Some(self.piece.next_part().await)
     }
 }
 

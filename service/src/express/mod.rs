@@ -4,7 +4,6 @@
 
 mod head;
 mod output;
-mod replay;
 
 use std::pin::{Pin, pin};
 use std::time::Duration;
@@ -17,8 +16,7 @@ use tokio::time::{Instant, sleep, timeout};
 pub use self::head::Head;
 use self::head::{MAX_REQUEST_BYTES, Parsed};
 use self::output::Output;
-pub(crate) use self::replay::Replay;
-use crate::Stop;
+use crate::{SmallReads, Stop};
 
 const READ_BYTES: usize = 4 << 10;
 /// How long the rest of a request may take. After that, hyper's limits and errors apply to it.
@@ -65,7 +63,7 @@ pub(crate) async fn serve_until_other<Io: AsyncRead + AsyncWrite + Unpin>(
     is_certified: bool,
     stop: &Stop,
     idle_timeout: Duration,
-) -> Option<Replay<Io>> {
+) -> Option<SmallReads<Io>> {
     let (mut input, mut output, mut json) = (BytesMut::new(), Output::default(), Vec::new());
     let (mut stopped, mut idle, mut last_used) =
         (pin!(stop.requested()), pin!(sleep(idle_timeout)), Instant::now());
@@ -105,7 +103,7 @@ pub(crate) async fn serve_until_other<Io: AsyncRead + AsyncWrite + Unpin>(
             }
         };
         let Some((admitted, head_bytes, body_bytes)) = admitted else {
-            return Some(Replay::new(input.freeze(), io));
+            return Some(SmallReads::after(input.freeze(), io));
         };
         input.advance(head_bytes);
         json.clear();

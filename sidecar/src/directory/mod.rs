@@ -11,11 +11,11 @@ use anyhow::ensure;
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use tokio::sync::watch;
-use topics_protocol::client::pool;
 use topics_protocol::{ApiError, ErrorCode, policy};
 use topics_service::{follow, tls};
 
 use crate::engine::{Access, Engine, follow_key};
+use crate::pools::Pools;
 use crate::settings::{Settings, base_url};
 
 const REMEMBERED_TOPICS: usize = 4096;
@@ -52,10 +52,10 @@ pub struct Located {
 impl Directory {
     pub fn new(settings: &Settings) -> anyhow::Result<Self> {
         let pool = match &settings.ca_file {
-            Some(path) => {
-                follow(vec![path.clone()], |files| tls::client(Some(&files[0]), None).map(pool))?
-            }
-            None => watch::channel(pool(tls::client(None, None)?)).1,
+            Some(path) => follow(vec![path.clone()], |files| {
+                tls::client(Some(&files[0]), None).map(Pools::new)
+            })?,
+            None => watch::channel(Pools::new(tls::client(None, None)?)).1,
         };
         let engines = settings.engine.iter().map(|url| (url, settings.key_file.as_ref()));
         let namespaces = settings.namespace.iter().map(|(url, token)| (url, Some(token)));

@@ -170,7 +170,7 @@ impl Sidecar {
         engine: &Arc<Engine>,
         question: &Request,
     ) -> Result<policy::Directory, Unanswered> {
-        match engine.send_briefly(question, &self.replies).await {
+        match engine.send_briefly(question, &self.memory).await {
             Ok(response) => Ok(read(engine, &response)?),
             Err(down) => Err(Unanswered::Down(engine.clone(), Down { reached: false, ..down })),
         }

@@ -80,7 +80,7 @@ async fn anywhere(sidecar: &Sidecar, request: &Request) -> Outcome {
 async fn probe(sidecar: &Sidecar, request: Request) -> Outcome {
     let mut causes = Vec::new();
     for door in sidecar.directory.doors() {
-        match door.send_briefly(&request, &sidecar.replies).await {
+        match door.send_briefly(&request, &sidecar.memory).await {
             Ok(response) => return Ok(response),
             Err(down) => causes.push(format!("{} does not answer ({})", door.url, down.cause)),
         }

@@ -7,16 +7,18 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use bytes::Bytes;
-use futures::{SinkExt, StreamExt};
+use futures::StreamExt;
+use futures::stream::SplitSink;
 use serde_json::{Map, Value, json};
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio::time::{Instant, sleep};
+use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::protocol::Role;
-use tokio_tungstenite::tungstenite::{Message, Utf8Bytes};
 use topics_protocol::relay::START_HEADER;
 use topics_protocol::{ApiError, ErrorCode, Seq};
-use topics_service::websocket::{self, CloseCode, Stream};
+use topics_service::budget::{Share, hold};
+use topics_service::websocket::{self, Arrival, CloseCode, Data, Meter, MeteredStream, Place};
 
 use super::messages::{self, Said, push, reply};
 use crate::Sidecar;
@@ -35,7 +37,7 @@ type Options = Arc<Map<String, Value>>;
 type Subscribed = Result<(Map<String, Value>, oneshot::Sender<()>), ApiError>;
 
 pub enum Told {
-    Text(Utf8Bytes),
+    Text(Bytes),
     Close(CloseCode, String),
 }
 
@@ -71,21 +73,28 @@ impl Asked {
         Asked { message, request_id, kind, broke_at: None, numbered: None, _turn: turn }
     }
 
-    fn bytes(&mut self, producer: &Arc<Producer>) -> Bytes {
+    fn bytes(&mut self, producer: &Arc<Producer>) -> Vec<Bytes> {
         if !matches!(self.kind, Kind::Publish(_)) {
-            return self.message.clone();
+            return vec![self.message.clone()];
         }
         let numbered = self.numbered.get_or_insert_with(|| producer.next());
         messages::with_attempt(&self.message, numbered.attempt(self.broke_at.is_some()))
     }
 }
 
+pub struct Connection {
+    stream: MeteredStream,
+    meter: Meter,
+    _share: Share,
+}
+
 pub async fn connect(
     sidecar: &Sidecar,
     engine: &Arc<Engine>,
     handshake: &Request,
-) -> Result<Stream, ApiError> {
-    let mut request = handshake.clone();
+) -> Result<Connection, ApiError> {
+    let (mut request, _share) =
+        (Request { is_stream: true, ..handshake.clone() }, sidecar.memory.for_stream()?);
     request.set("connection", "upgrade");
     request.set("upgrade", "websocket");
     request.set(START_HEADER, 1);
@@ -95,10 +104,22 @@ pub async fn connect(
         return Err(refusal(&response));
     }
     let stream =
-        websocket::open(hyper::upgrade::on(response), Role::Client, MAX_PUSHED_BYTES).await;
-    stream.ok_or_else(|| {
+        websocket::open_metered(hyper::upgrade::on(response), Role::Client, MAX_PUSHED_BYTES).await;
+    stream.map(|(stream, meter)| Connection { stream, meter, _share }).ok_or_else(|| {
         ApiError::new(ErrorCode::EngineUnavailable, "the engine went away as it answered")
     })
+}
+
+/// False if the connection has gone.
+async fn send(sink: &mut SplitSink<MeteredStream, Message>, parts: Vec<Bytes>) -> bool {
+    let count = parts.len();
+    for (at, part) in parts.into_iter().enumerate() {
+        let place = Place { is_first: at == 0, is_last: at + 1 == count };
+        if !websocket::send(sink, (part, Data::Binary), place, Duration::MAX).await {
+            return false;
+        }
+    }
+    true
 }
 
 pub struct Link {
@@ -141,7 +162,7 @@ impl Link {
 
     pub async fn run(
         mut self,
-        mut connection: Option<Stream>,
+        mut connection: Option<Connection>,
         mut inbox: mpsc::UnboundedReceiver<Asked>,
     ) {
         loop {
@@ -165,7 +186,11 @@ impl Link {
     }
 
     /// Writing goes on beside reading, or each end could wait for the other to read.
-    async fn converse(&mut self, connection: Stream, inbox: &mut mpsc::UnboundedReceiver<Asked>) {
+    async fn converse(
+        &mut self,
+        connection: Connection,
+        inbox: &mut mpsc::UnboundedReceiver<Asked>,
+    ) {
         for (topic, (cursor, options)) in &self.subscriptions {
             let message = messages::subscribe(
                 options,
@@ -178,35 +203,59 @@ impl Link {
                 None,
             ));
         }
+        let Connection { stream, mut meter, _share } = connection;
         let ((mut sink, mut said), (queue, mut queued)) =
-            (connection.split(), mpsc::unbounded_channel());
+            (stream.split(), mpsc::unbounded_channel::<Vec<Bytes>>());
         self.unanswered.iter_mut().for_each(|asked| _ = queue.send(asked.bytes(&self.producer)));
         let write = async {
-            while let Some(message) = queued.recv().await
-                && sink.send(Message::Binary(message)).await.is_ok()
+            while let Some(parts) = queued.recv().await
+                && send(&mut sink, parts).await
             {}
             // What the engine said before the break is still to be read.
             std::future::pending().await
         };
         let read = async {
+            let sidecar = self.sidecar.clone();
+            let mut arriving = sidecar.memory.arriving();
             loop {
+                let next = async {
+                    loop {
+                        match meter.next(&mut said).await {
+                            Arrival::Whole(message) => break message.and_then(Result::ok),
+                            Arrival::Needs(bytes) => {
+                                sidecar.memory.grow(&mut arriving, bytes).await
+                            }
+                        }
+                        meter.allow_more();
+                    }
+                };
                 tokio::select! {
                     Some(mut asked) = inbox.recv() => {
                         let _ = queue.send(asked.bytes(&self.producer));
                         self.unanswered.push_back(asked);
                     }
-                    message = said.next() => if let Err(Broke) = self.hear(message.and_then(Result::ok)).await {
-                        return;
-                    },
+                                        message = next => {
+                        let message = match message {
+                            Some(Message::Text(text)) => {
+                                let room = std::mem::replace(&mut arriving, sidecar.memory.arriving());
+                                Some(Message::Binary(hold(Bytes::from(text), room)))
+                            }
+                            other => other,
+                        };
+                        if let Err(Broke) = self.hear(message).await {
+                            return;
+                        }
+                    }
                 }
             }
         };
         tokio::select! { () = read => {}, () = write => {} }
     }
 
+    /// A text comes as bytes that hold its share of the budget.
     async fn hear(&mut self, message: Option<Message>) -> Result<(), Broke> {
         let text = match message.ok_or(Broke)? {
-            Message::Text(text) => text,
+            Message::Binary(text) => text,
             // The engine objects to what the app sent, and would again.
             Message::Close(Some(close))
                 if matches!(close.code, CloseCode::Policy | CloseCode::Again) =>
@@ -217,7 +266,7 @@ impl Link {
             Message::Close(_) => return Err(Broke),
             _ => return Ok(()),
         };
-        let said: Said = serde_json::from_str(&text).unwrap_or_default();
+        let said: Said = serde_json::from_slice(&text).unwrap_or_default();
         if matches!(said.code, Some(ErrorCode::ShuttingDown | ErrorCode::NotReady)) {
             return Err(Broke);
         } else if said.is_reply() {
@@ -237,7 +286,7 @@ impl Link {
     }
 
     /// The engine answers in order.
-    async fn settle(&mut self, said: Said, text: Utf8Bytes) -> Result<(), Broke> {
+    async fn settle(&mut self, said: Said, text: Bytes) -> Result<(), Broke> {
         let asked = self.unanswered.pop_front().ok_or(Broke)?;
         // These say nothing of what became of the first try.
         let is_open = matches!(
@@ -250,7 +299,7 @@ impl Link {
         }
         let Asked { kind, _turn: turn, .. } = asked;
         let from_seq = |position: &Value| Seq(position["from_seq"].as_u64().unwrap_or_default());
-        let error = said.code.and_then(|_| serde_json::from_str::<ApiError>(&text).ok());
+        let error = said.code.and_then(|_| serde_json::from_slice::<ApiError>(&text).ok());
         match (kind, error) {
             (Kind::Subscribe { answer, .. }, Some(error)) => _ = answer.send(Err(error)),
             (Kind::Subscribe { answer, options }, None) => {

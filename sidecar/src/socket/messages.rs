@@ -6,6 +6,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use topics_protocol::relay::Attempt;
 use topics_protocol::{ErrorCode, Seq};
+use topics_service::budget::FREE_BYTES;
 
 use super::link::Told;
 
@@ -109,8 +110,13 @@ pub fn subscribe(options: &Map<String, Value>, topics: Map<String, Value>) -> By
     Value::from(fields).to_string().into()
 }
 
-/// `publish` is an object with some field.
-pub fn with_attempt(publish: &[u8], attempt: Attempt) -> Bytes {
-    let fields = publish.trim_ascii_start().get(1..).unwrap_or_default();
-    [format!(r#"{{"attempt":"{attempt}","#).as_bytes(), fields].concat().into()
+/// `publish` is an object with some field. It comes back in one part or two.
+pub fn with_attempt(publish: &Bytes, attempt: Attempt) -> Vec<Bytes> {
+    let opening = format!(r#"{{"attempt":"{attempt}","#);
+    let fields = publish.slice_ref(publish.trim_ascii_start().get(1..).unwrap_or_default());
+    // A large one is not copied, since only the original is counted.
+    match fields.len() > FREE_BYTES {
+        true => vec![opening.into(), fields],
+        false => vec![[opening.as_bytes(), &fields].concat().into()],
+    }
 }

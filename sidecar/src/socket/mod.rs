@@ -16,17 +16,20 @@ use futures::{SinkExt, StreamExt};
 use serde_json::{Map, Value, json};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::protocol::Role;
 use topics_protocol::{ApiError, ErrorCode, check_name};
 use topics_service::Slot;
-use topics_service::websocket::{self, CloseCode, MAX_MESSAGE_BYTES, Stream};
+use topics_service::budget::hold;
+use topics_service::websocket::{
+    self, CloseCode, Data, MAX_MESSAGE_BYTES, Meter, MeteredStream, Place, Received,
+};
 
-use self::link::{Asked, Kind, Link, Told, connect};
+use self::link::{Asked, Connection, Kind, Link, Told, connect};
 use self::messages::{Envelope, reply};
 use crate::Sidecar;
-use crate::budget::hold;
+use crate::budget::Line;
 use crate::directory::Name;
 use crate::engine::Engine;
 use crate::exchange::Wait;
@@ -36,6 +39,7 @@ use crate::request::{MAX_PARSED_BYTES, Request, without_bom};
 const MAX_UNANSWERED: u32 = 256;
 /// An app that has vanished shows only when something is sent to it.
 const PING_EVERY: Duration = Duration::from_secs(15);
+const SMALL_PAGE_BYTES: u64 = 8 << 10;
 const SEND_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// An engine is asked first, so that the app is refused as that would refuse it.
@@ -45,7 +49,9 @@ pub async fn open(sidecar: Arc<Sidecar>, mut head: Parts) -> Result<Response, Ap
     let request = Request { method: Method::GET, ..Request::of(head) };
     let (first, connection) = first_link(&sidecar, &request).await?;
     tokio::spawn(async move {
-        let Some(stream) = websocket::open(upgrade, Role::Server, MAX_MESSAGE_BYTES).await else {
+        let Some((stream, meter)) =
+            websocket::open_metered(upgrade, Role::Server, MAX_MESSAGE_BYTES).await
+        else {
             return;
         };
         let ((mut sink, mut messages), (outbox, told)) = (stream.split(), mpsc::channel(1));
@@ -55,13 +61,13 @@ pub async fn open(sidecar: Arc<Sidecar>, mut head: Parts) -> Result<Response, Ap
             Conversation { sidecar, request, outbox, turns, links, tasks, last: first.clone() };
         conversation.link(&first, Some(connection));
         let (code, reason) = tokio::select! {
-            end = conversation.listen(&mut messages) => end,
+            end = conversation.listen(&mut messages, meter) => end,
             end = tell(&mut sink, told) => end,
             () = stop.requested() => (CloseCode::Away, "the sidecar is stopping".into()),
         };
         drop(conversation);
         if let Ok(stream) = sink.reunite(messages) {
-            websocket::close(stream, code, &reason).await;
+            websocket::close_metered(stream, code, &reason).await;
         }
         drop(slot);
     });
@@ -72,7 +78,7 @@ pub async fn open(sidecar: Arc<Sidecar>, mut head: Parts) -> Result<Response, Ap
 async fn first_link(
     sidecar: &Sidecar,
     request: &Request,
-) -> Result<(Arc<Engine>, Stream), ApiError> {
+) -> Result<(Arc<Engine>, Connection), ApiError> {
     let mut engine = sidecar.any_engine(request).await?;
     let mut others = None;
     loop {
@@ -90,17 +96,20 @@ async fn first_link(
 
 /// After the app has gone it still takes what the links say, so that its last publishes land.
 async fn tell(
-    sink: &mut SplitSink<Stream, Message>,
+    sink: &mut SplitSink<MeteredStream, Message>,
     mut told: mpsc::Receiver<Told>,
 ) -> (CloseCode, String) {
     loop {
-        let message = match timeout(PING_EVERY, told.recv()).await {
-            Ok(Some(Told::Text(text))) => Message::Text(text),
+        let sending_since = Instant::now();
+        let is_sent = match timeout(PING_EVERY, told.recv()).await {
+            Ok(Some(Told::Text(text))) => {
+                websocket::send(sink, (text, Data::Text), Place::WHOLE, SEND_TIMEOUT).await
+            }
             Ok(Some(Told::Close(code, reason))) => return (code, reason),
             Ok(None) => return (CloseCode::Error, String::new()),
-            Err(_) => Message::Ping(Bytes::new()),
+            Err(_) => timeout(SEND_TIMEOUT, sink.send(Message::Ping(Bytes::new()))).await.is_ok(),
         };
-        if timeout(SEND_TIMEOUT, sink.send(message)).await.is_err() {
+        if !is_sent && sending_since.elapsed() >= SEND_TIMEOUT {
             return (CloseCode::Policy, "no message was taken for two minutes".into());
         }
     }
@@ -121,22 +130,25 @@ struct Conversation {
 
 impl Conversation {
     /// Reading runs ahead of handling, which may have to wait, so that the app's pings are answered.
-    async fn listen(&mut self, messages: &mut SplitStream<Stream>) -> (CloseCode, String) {
+    async fn listen(
+        &mut self,
+        messages: &mut SplitStream<MeteredStream>,
+        mut meter: Meter,
+    ) -> (CloseCode, String) {
         let (sidecar, (queue, mut queued)) =
             (self.sidecar.clone(), mpsc::channel(MAX_UNANSWERED as usize));
         let read = async move {
+            let mut largest = sidecar.memory.streams.empty();
             loop {
-                let message: Bytes = match messages.next().await {
-                    Some(Ok(Message::Text(text))) => text.into(),
-                    Some(Ok(Message::Binary(bytes))) => bytes,
-                    Some(Ok(Message::Close(_))) | None => break (CloseCode::Normal, String::new()),
-                    Some(Ok(_)) => continue,
-                    Some(Err(error)) => break (CloseCode::Policy, error.to_string()),
+                let message = match meter.receive(messages, &mut largest).await {
+                    Received::Message(message) => message,
+                    Received::Nothing => continue,
+                    Received::End(code, reason) => break (code, reason),
                 };
                 let message = message.slice_ref(without_bom(&message));
                 let (envelope, share) = (
                     Envelope::of(&message),
-                    sidecar.requests.share(message.len() as u64, sidecar.wait).await,
+                    sidecar.memory.for_request(message.len() as u64, sidecar.wait).await,
                 );
                 let _ = queue.send((envelope, share.map(|share| hold(message, share)))).await;
             }
@@ -200,6 +212,16 @@ impl Conversation {
         for (engine, _) in parts.iter().filter(|_| parts.len() > 1) {
             self.sidecar.exchange(engine, &self.request.beside("/v0/directory")?).await?;
         }
+        // A message is held whole, so with many sockets behind, only small pages are sure to flow.
+        let Line { account, max_bytes, .. } = &self.sidecar.memory.events;
+        if account.held() > max_bytes / 2 {
+            let wanted = fields.entry("max_batch_bytes").or_insert(Value::Null);
+            if wanted.is_null()
+                || wanted.as_u64().is_some_and(|bytes| !(1..SMALL_PAGE_BYTES).contains(&bytes))
+            {
+                *wanted = SMALL_PAGE_BYTES.into();
+            }
+        }
         let (options, mut positions, mut gates) = (Arc::new(fields), Map::new(), Vec::new());
         for (engine, topics) in parts {
             let (answer, answered) = oneshot::channel();
@@ -249,7 +271,7 @@ impl Conversation {
     fn link(
         &mut self,
         engine: &Arc<Engine>,
-        connection: Option<Stream>,
+        connection: Option<Connection>,
     ) -> &mpsc::UnboundedSender<Asked> {
         self.links.entry(engine.id.clone()).or_insert_with(|| {
             let (sender, inbox) = mpsc::unbounded_channel();

@@ -1,10 +1,11 @@
 //! Server-sent events that outlive their engine's process. The next event is read only when the app
 //! has room for it, so a slow app lags in the engine's log, as it would with no sidecar.
 
+mod cutter;
 mod part;
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
+use std::io;
 use std::sync::Arc;
 
 use axum::body::Body;
@@ -13,10 +14,13 @@ use axum::http::header::ACCEPT;
 use axum::response::Response;
 use bytes::Bytes;
 use futures::future::{join_all, try_join_all};
-use futures::stream::{self, BoxStream, SelectAll, StreamExt};
+use futures::stream::{self, BoxStream, SelectAll, Stream, StreamExt};
 use serde_json::{Value, json};
+use tokio::sync::Mutex;
 use topics_protocol::relay::{START_HEADER, TOMBSTONE_HEADER};
 use topics_protocol::{ApiError, Reason, Seq, Tombstone, event_id, parse_event_id};
+use topics_service::budget::{Account, Share, hold};
+use topics_service::paced;
 use topics_service::sse::{error_fields, event};
 
 use self::part::{LAST_EVENT_ID, Part, Piece};
@@ -41,14 +45,15 @@ pub fn missed(topic: &str, had: Seq, head: Seq) -> Value {
     fields
 }
 
-fn prepare(request: &mut Request) {
+/// An open stream holds a share of its own, in place of its request's.
+fn prepare(sidecar: &Sidecar, request: &mut Request) -> Result<Share, ApiError> {
     request.set(START_HEADER, 1);
-    // An open stream holds no share of the buffer.
-    request.body = Bytes::new();
+    (request.body, request.is_stream) = (Bytes::new(), true);
     // With this, an engine would take the sidecar for a browser, and refuse it in band.
     if request.headers.get(ACCEPT).is_some_and(|accept| accept == "text/event-stream") {
         request.headers.remove(ACCEPT);
     }
+    sidecar.memory.for_stream()
 }
 
 pub async fn of_work(
@@ -67,9 +72,9 @@ pub async fn of_topic(
     name: Name<'_>,
     mut request: Request,
 ) -> Result<Response, ApiError> {
-    prepare(&mut request);
+    let shares = vec![prepare(sidecar, &mut request)?];
     let (engine, response) = sidecar.exchange_about(name, &request).await?;
-    join(sidecar, vec![(engine, request)], vec![Some(response)])
+    join(sidecar, vec![(engine, request)], vec![Some(response)], shares)
 }
 
 /// One stream out of a session on each engine.
@@ -77,28 +82,30 @@ pub async fn of_watch(
     sidecar: &Arc<Sidecar>,
     mut parts: Vec<(Arc<Engine>, Request)>,
 ) -> Result<Response, ApiError> {
-    parts.iter_mut().for_each(|(_, request)| prepare(request));
+    let shares =
+        parts.iter_mut().map(|(_, request)| prepare(sidecar, request)).collect::<Result<_, _>>()?;
     // Every id has to cover all topics. Given one that does, the engines that are up can start.
     if parts.len() > 1 && parts[0].1.headers.get(LAST_EVENT_ID).is_some_and(|id| !id.is_empty()) {
         let tries = parts.iter().map(async |(engine, request)| {
-            engine.send_briefly(request, &sidecar.replies).await.ok()
+            engine.send_briefly(request, &sidecar.memory).await.ok()
         });
         let responses = join_all(tries).await;
         if responses.iter().any(Option::is_some) {
-            return join(sidecar, parts, responses);
+            return join(sidecar, parts, responses, shares);
         }
     }
     let tries = parts
         .iter()
         .map(async |(engine, request)| sidecar.exchange(engine, request).await.map(Some));
     let responses = try_join_all(tries).await?;
-    join(sidecar, parts, responses)
+    join(sidecar, parts, responses, shares)
 }
 
 fn join(
     sidecar: &Arc<Sidecar>,
     parts: Vec<(Arc<Engine>, Request)>,
     mut responses: Vec<Option<Response>>,
+    shares: Vec<Share>,
 ) -> Result<Response, ApiError> {
     if let Some(refused) =
         responses.iter_mut().find_map(|it| it.take_if(|it| !it.status().is_success()))
@@ -112,33 +119,42 @@ fn join(
         cursors: Vec::new(),
         given: BTreeMap::new(),
         down: Vec::new(),
+        events: sidecar.memory.events.account.clone(),
+        _shares: shares,
     };
     if responses.iter().any(Option::is_none)
         && let Some(id) = parts[0].1.headers.get(LAST_EVENT_ID)
     {
         joined.given = parse_event_id(id.as_bytes())?;
     }
-    let mut reply = Response::new(());
+    let (mut reply, floor) = (Response::new(()), Arc::default());
     for (at, ((engine, request), response)) in parts.into_iter().zip(responses).enumerate() {
         response.iter().for_each(|response| reply.headers_mut().clone_from(response.headers()));
         let part = Part::new(sidecar.clone(), engine, request, response);
         joined.cursors.push(BTreeMap::new());
         joined.down.push(false);
         part.start().into_iter().for_each(|cursors| joined.moved(at, cursors));
-        joined.pieces.push(
-            stream::unfold(
-                part,
-                move |mut part| async move { Some(((at, part.next().await), part)) },
-            )
-            .boxed(),
-        );
+        joined.pieces.push(pieces_of(part, &floor).map(move |piece| (at, piece)).boxed());
     }
     reply.headers_mut().remove(START_HEADER);
     let events = stream::unfold(Some(joined), async |joined| joined?.next().await);
-    let events = stream::iter([Bytes::from_static(b"retry: 2000\n\n")]).chain(events);
+    let events = stream::iter([Ok(Bytes::from_static(b"retry: 2000\n\n"))]).chain(events);
     let stop = sidecar.stop.clone();
     let events = events.take_until(async move { stop.requested().await });
-    Ok(reply.map(|()| Body::from_stream(events.map(Ok::<_, Infallible>))))
+    Ok(reply.map(|()| paced(Body::from_stream(events))))
+}
+
+/// A part keeps the `floor` while it is in the middle of an event, so that no other comes between.
+fn pieces_of(part: Part, floor: &Arc<Mutex<()>>) -> impl Stream<Item = Piece> + use<> {
+    stream::unfold((part, floor.clone(), None), async |(mut part, floor, held)| {
+        let piece = part.next().await;
+        let held = match held {
+            Some(held) => held,
+            None => floor.clone().lock_owned().await,
+        };
+        let held = part.is_mid_event().then_some(held);
+        Some((piece, (part, floor, held)))
+    })
 }
 
 type Cursors = BTreeMap<String, Seq>;
@@ -151,27 +167,30 @@ struct Joined {
     given: Cursors,
     /// For each part, whether the wait for its engine has run out.
     down: Vec<bool>,
+    events: Account,
+    _shares: Vec<Share>,
 }
 
 impl Joined {
     /// What to send next, and itself unless that is the end.
-    async fn next(mut self) -> Option<(Bytes, Option<Self>)> {
+    async fn next(mut self) -> Option<(io::Result<Bytes>, Option<Self>)> {
         let (at, piece) = self.pieces.next().await?;
         let bytes = match piece {
-            Piece::Last(bytes) => return Some((bytes, None)),
-            Piece::Heartbeat(bytes) => bytes,
+            Piece::Last(bytes) => return Some((Ok(bytes), None)),
+            Piece::CutOff => return Some((Err(io::ErrorKind::UnexpectedEof.into()), None)),
+            Piece::Heartbeat(bytes) | Piece::More(bytes) => bytes,
             // The other engines' topics go on, and so does the search for this one.
             Piece::Unavailable(error) => {
                 self.down[at] = true;
                 let bytes = event("error", &error_fields(&error)).into();
-                return Some((bytes, Some(self).filter(|it| it.down.contains(&false))));
+                return Some((Ok(bytes), Some(self).filter(|it| it.down.contains(&false))));
             }
             Piece::Event(bytes) => {
                 self.down[at] = false;
                 self.with_whole_id(at, bytes)
             }
         };
-        Some((bytes, Some(self)))
+        Some((Ok(bytes), Some(self)))
     }
 
     fn with_whole_id(&mut self, at: usize, bytes: Bytes) -> Bytes {
@@ -184,7 +203,9 @@ impl Joined {
         let all =
             self.cursors.iter().chain([&self.given]).flatten().map(|(topic, seq)| (topic, *seq));
         let id = event_id(&BTreeMap::from_iter(all));
-        [b"id: ", id.as_bytes(), &bytes["id: ".len() + length..]].concat().into()
+        let text = [b"id: ", id.as_bytes(), &bytes["id: ".len() + length..]].concat();
+        let share = self.events.charge(text.len() as u64);
+        hold(text, share)
     }
 
     fn moved(&mut self, at: usize, cursors: Cursors) {

@@ -7,17 +7,18 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::http::HeaderValue;
 use axum::response::Response;
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use http_body_util::BodyExt;
-use memchr::{memchr, memmem};
+use memchr::memchr;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 use topics_protocol::relay::START_HEADER;
 use topics_protocol::{ApiError, ErrorCode, Seq, Tombstone, event_id, parse_event_id};
 use topics_service::sse::{error_fields, event, heartbeat};
 
+use super::cutter::{Cut, Cutter};
 use super::missed;
 use crate::Sidecar;
 use crate::engine::{Engine, refusal};
@@ -30,9 +31,12 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 /// So that a stream which breaks at once does not spin.
 const REOPEN_AFTER: Duration = Duration::from_millis(50);
 
-/// Each is whole: half an event would be joined to the first of the next connection.
 pub enum Piece {
     Event(Bytes),
+    /// Of an event that flows through, whose start came as an `Event`.
+    More(Bytes),
+    /// The engine went away in the middle of such an event.
+    CutOff,
     /// Of the sidecar's own, while the engine is away.
     Heartbeat(Bytes),
     Unavailable(ApiError),
@@ -41,8 +45,7 @@ pub enum Piece {
 }
 
 enum State {
-    /// With the start of an event.
-    Open(Body, BytesMut),
+    Open(Body, Cutter),
     Opening(BoxFuture<'static, Opened>),
 }
 
@@ -53,6 +56,7 @@ pub struct Part {
     state: State,
     /// Of the last event passed on. A work stream has none, and starts afresh.
     id: Option<Bytes>,
+    /// The sidecar's own, which go before the engine's.
     events: VecDeque<Bytes>,
 }
 
@@ -77,8 +81,10 @@ impl Part {
         // A drain may have reached the engine before this stream did.
         let response = response
             .filter(|_| request.work.as_ref().is_none_or(|it| *it.drain.borrow() == Drain::None));
-        let state =
-            State::Open(response.map(Response::into_body).unwrap_or_default(), BytesMut::new());
+        let state = State::Open(
+            response.map(Response::into_body).unwrap_or_default(),
+            Cutter::new(&sidecar.memory.events.account),
+        );
         Part { sidecar, engine, request, state, id, events: VecDeque::new() }
     }
 
@@ -87,33 +93,44 @@ impl Part {
         parse_event_id(self.id.as_ref()?).ok()
     }
 
+    pub fn is_mid_event(&self) -> bool {
+        matches!(&self.state, State::Open(_, cutter) if cutter.is_mid_event())
+    }
+
+    /// `None` for an event that is not to be passed on.
+    async fn look_at(&mut self, event: Bytes) -> Option<Piece> {
+        // An error with no id is about the whole stream.
+        match event.strip_prefix(b"event: error\ndata: ").map(serde_json::from_slice::<Value>) {
+            Some(Ok(error)) if error["code"] == 503 => self.reopen(),
+            Some(_) => return Some(Piece::Last(event)),
+            None if event.starts_with(b"retry:") => {}
+            None if event.starts_with(b"event: drained\n") => return Some(Piece::Last(event)),
+            None => {
+                self.confirm_if_tombstone(&event).await;
+                self.id = id_of(&event).map(|id| Bytes::copy_from_slice(&id)).or(self.id.take());
+                return Some(Piece::Event(event));
+            }
+        }
+        None
+    }
+
     pub async fn next(&mut self) -> Piece {
         loop {
             if let Some(event) = self.events.pop_front() {
-                // An error with no id is about the whole stream.
-                match event
-                    .strip_prefix(b"event: error\ndata: ")
-                    .map(serde_json::from_slice::<Value>)
-                {
-                    Some(Ok(error)) if error["code"] == 503 => self.reopen(),
-                    Some(_) => return Piece::Last(event),
-                    None if event.starts_with(b"retry:") => {}
-                    None if event.starts_with(b"event: drained\n") => return Piece::Last(event),
-                    None => {
-                        self.confirm_if_tombstone(&event).await;
-                        self.id =
-                            id_of(&event).map(|id| Bytes::copy_from_slice(&id)).or(self.id.take());
-                        return Piece::Event(event);
-                    }
+                match self.look_at(event).await {
+                    Some(piece) => return piece,
+                    None => continue,
                 }
-                continue;
             }
             match &mut self.state {
-                State::Open(body, begun) => match body.frame().await {
-                    Some(Ok(frame)) => {
-                        cut(frame.into_data().unwrap_or_default(), begun, &mut self.events)
-                    }
-                    _ => self.reopen(),
+                State::Open(body, cutter) => match cutter.next() {
+                    Some(Cut::Event(event)) => self.events.push_back(event),
+                    Some(Cut::More(more)) => return Piece::More(more),
+                    None => match body.frame().await {
+                        Some(Ok(frame)) => cutter.data = frame.into_data().unwrap_or_default(),
+                        _ if cutter.is_mid_event() => return Piece::CutOff,
+                        _ => self.reopen(),
+                    },
                 },
                 State::Opening(opening) => match timeout(HEARTBEAT, opening).await {
                     Err(_) => return Piece::Heartbeat(heartbeat().into()),
@@ -176,7 +193,8 @@ impl Part {
             }
         }
         self.id = self.id.take().or(start);
-        self.state = State::Open(response.into_body(), BytesMut::new());
+        self.state =
+            State::Open(response.into_body(), Cutter::new(&self.sidecar.memory.events.account));
     }
 }
 
@@ -200,41 +218,4 @@ async fn open_unless_drained(sidecar: &Sidecar, engine: &Arc<Engine>, request: &
         }
     }
     Opened::Drained(event("drained", &json!({"topic": worker.topic, "node": worker.node})).into())
-}
-
-/// Adds the events that `data` completes, and keeps the rest in `begun`.
-fn cut(mut data: Bytes, begun: &mut BytesMut, events: &mut VecDeque<Bytes>) {
-    while !data.is_empty() {
-        let straddles = begun.ends_with(b"\n") && data[0] == b'\n';
-        let end = if straddles { Some(1) } else { memmem::find(&data, b"\n\n").map(|at| at + 2) };
-        match end {
-            None => begun.extend_from_slice(&std::mem::take(&mut data)),
-            Some(end) if begun.is_empty() => events.push_back(data.split_to(end)),
-            Some(end) => {
-                begun.extend_from_slice(&data.split_to(end));
-                events.push_back(std::mem::take(begun).freeze());
-            }
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn events_come_out_whole_however_their_bytes_arrive() {
-        let whole = ["id: a\nevent: record\ndata: {}\n\n", ": hb 1\n\n"];
-        let text = whole.concat() + "id: b\n";
-        for size in 1..=text.len() {
-            let (mut begun, mut events) = Default::default();
-            text.as_bytes()
-                .chunks(size)
-                .for_each(|it| cut(Bytes::copy_from_slice(it), &mut begun, &mut events));
-            assert_eq!(
-                (Vec::from(events), &begun[..]),
-                (whole.map(Bytes::from).into(), &b"id: b\n"[..])
-            );
-        }
-    }
 }

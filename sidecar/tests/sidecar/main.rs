@@ -3,6 +3,7 @@
 
 mod access;
 mod harness;
+mod memory;
 mod namespace;
 mod one_engine;
 mod restarts;

@@ -47,6 +47,15 @@ impl Grant {
         Arc::new(Grant { identity, creator, requests, streams, rights })
     }
 
+    pub fn operator() -> Arc<Grant> {
+        Grant::new([1; 32], Some("the operator".into()), Rights::Operator)
+    }
+
+    /// Its name among those who share a budget.
+    pub fn holder(&self) -> Arc<str> {
+        self.creator.name.clone().unwrap_or_default()
+    }
+
     pub fn is_operator(&self) -> bool {
         matches!(self.rights, Rights::Operator)
     }

@@ -36,7 +36,7 @@ impl Access {
             keys: Keys::parse(settings.api_keys.as_deref().unwrap_or_default())?,
             policy: settings.tls.has_operator().then(|| PolicyFile::load(&settings.data_dir)),
             anyone: Grant::new([0; 32], None, Rights::Key(KeyRights::default())),
-            operator: Grant::new([1; 32], Some("the operator".into()), Rights::Operator),
+            operator: Grant::operator(),
         })
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use topics_protocol::sharing::Usage;
 use topics_service::metrics::{Families, label, seconds, unlabelled};
 use topics_store::Store;
 
@@ -14,7 +15,21 @@ pub(super) fn process(families: &mut Families, app: &App) {
     families.add(
         "topics_streams",
         "Open streams and WebSockets.",
-        [unlabelled(app.streams.open())],
+        [unlabelled(app.streams.usage().used)],
+    );
+    let usages = app.usages();
+    let each = |figure: fn(&Usage) -> u64| {
+        usages.iter().map(move |it| (vec![label("limit", it.limit)], figure(it) as f64))
+    };
+    families.add(
+        "topics_limit_max",
+        "The value of each engine-wide limit, or 0 if it is lifted.",
+        each(|it| it.max),
+    );
+    families.add(
+        "topics_limit_used",
+        "How much of each engine-wide limit is in use.",
+        each(|it| it.used),
     );
     families.add(
         "topics_clock_step_seconds",

@@ -14,8 +14,10 @@ use tokio::time::timeout;
 use topics_protocol::{ApiError, ErrorCode, Object};
 
 use super::json;
+use crate::access::Grant;
 use crate::app::App;
 use crate::budget::{SMALL_BYTES, Share};
+use crate::caller::Caller;
 
 pub(crate) struct JsonBody {
     bytes: Bytes,
@@ -24,8 +26,10 @@ pub(crate) struct JsonBody {
 
 impl JsonBody {
     /// A message that has already arrived.
-    pub fn of(app: &App, bytes: Bytes) -> Result<Self, ApiError> {
-        Ok(JsonBody { _share: app.bodies.share_for(bytes.len())?, bytes })
+    pub fn of(caller: &Caller, bytes: Bytes) -> Result<Self, ApiError> {
+        let mut share = Share::default();
+        caller.app.bodies.grow(&caller.grant, &mut share, bytes.len(), 0)?;
+        Ok(JsonBody { bytes, _share: share })
     }
 
     pub fn uncounted(bytes: Bytes) -> Self {
@@ -53,9 +57,17 @@ impl JsonBody {
     }
 }
 
-fn grow(app: &App, share: &mut Share, size: usize, expected: usize) -> Result<(), ApiError> {
+/// The engine, and whose share of its budget a body takes.
+type Payer<'a> = (&'a App, &'a Grant);
+
+fn grow(
+    (app, caller): Payer<'_>,
+    share: &mut Share,
+    size: usize,
+    expected: usize,
+) -> Result<(), ApiError> {
     check_size(size as u64, app.settings.limits.max_body_bytes)?;
-    app.bodies.grow(share, size, expected)
+    app.bodies.grow(caller, share, size, expected)
 }
 
 fn check_size(size: u64, max: u64) -> Result<(), ApiError> {
@@ -67,25 +79,25 @@ fn check_size(size: u64, max: u64) -> Result<(), ApiError> {
 }
 
 pub(crate) async fn read(
-    app: &App,
+    payer @ (app, _): Payer<'_>,
     headers: &HeaderMap,
     body: &mut Body,
 ) -> Result<JsonBody, ApiError> {
     check_size(body.size_hint().lower(), app.settings.limits.max_body_bytes)?;
     let mut share = Share::default();
     let patience = app.settings.idle_timeout() / 2;
-    let mut bytes = (timeout(patience, collect(app, body, &mut share)).await)
+    let mut bytes = (timeout(patience, collect(payer, body, &mut share)).await)
         .map_err(|_| ApiError::invalid(format!("the body did not arrive within {patience:?}")))??;
     if !bytes.is_empty() {
         check_content_type(headers)?;
         if is_gzipped(headers)? {
-            bytes = block_in_place(|| gunzip(app, &bytes, &mut share))?;
+            bytes = block_in_place(|| gunzip(payer, &bytes, &mut share))?;
         }
     }
     Ok(JsonBody { bytes, _share: share })
 }
 
-async fn collect(app: &App, body: &mut Body, share: &mut Share) -> Result<Bytes, ApiError> {
+async fn collect(payer: Payer<'_>, body: &mut Body, share: &mut Share) -> Result<Bytes, ApiError> {
     // Most bodies arrive in one piece, which needs no copy.
     let (mut only, mut joined) = (Bytes::new(), Vec::new());
     let expected = body.size_hint().lower() as usize;
@@ -95,7 +107,7 @@ async fn collect(app: &App, body: &mut Body, share: &mut Share) -> Result<Bytes,
         let frame =
             frame.map_err(|error| ApiError::invalid(format!("the body broke off: {error}")))?;
         let Ok(piece) = frame.into_data() else { continue };
-        grow(app, share, only.len() + joined.len() + piece.len(), expected)?;
+        grow(payer, share, only.len() + joined.len() + piece.len(), expected)?;
         if only.is_empty() && joined.is_empty() {
             only = piece;
         } else {
@@ -133,7 +145,11 @@ fn is_gzipped(headers: &HeaderMap) -> Result<bool, ApiError> {
     }
 }
 
-fn gunzip(app: &App, compressed: &[u8], share: &mut Share) -> Result<Bytes, ApiError> {
+fn gunzip(
+    (app, caller): Payer<'_>,
+    compressed: &[u8],
+    share: &mut Share,
+) -> Result<Bytes, ApiError> {
     let (mut decoder, mut plain) = (MultiGzDecoder::new(compressed), Vec::new());
     loop {
         let read = decoder.by_ref().take(SMALL_BYTES as u64).read_to_end(&mut plain);
@@ -143,7 +159,7 @@ fn gunzip(app: &App, compressed: &[u8], share: &mut Share) -> Result<Bytes, ApiE
             0 => return Ok(plain.into()),
             _ => {
                 check_size(plain.len() as u64, app.settings.limits.max_body_bytes)?;
-                app.bodies.grow(share, compressed.len() + plain.len(), 0)?;
+                app.bodies.grow(caller, share, compressed.len() + plain.len(), 0)?;
             }
         }
     }

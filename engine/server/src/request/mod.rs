@@ -46,7 +46,7 @@ pub(crate) struct Call {
     pub head: Parts,
     body: Body,
     started: Instant,
-    _in_flight: Counted,
+    pub in_flight: Counted,
 }
 
 impl Deref for Call {
@@ -97,7 +97,7 @@ impl Call {
     fn admit(request: Request, app: &Arc<App>, token: Option<&str>) -> Result<Self, Failure> {
         let (started, (head, body)) = (Instant::now(), request.into_parts());
         match app.access.authenticate(&head, token).and_then(|grant| Caller::admit(app, grant)) {
-            Ok((caller, _in_flight)) => Ok(Call { caller, head, body, started, _in_flight }),
+            Ok((caller, in_flight)) => Ok(Call { caller, head, body, started, in_flight }),
             Err(error) => {
                 discard(&head.headers, body);
                 Err(error.into())
@@ -142,7 +142,7 @@ impl Call {
     }
 
     pub async fn body(&mut self) -> Result<JsonBody, ApiError> {
-        body::read(&self.caller.app, &self.head.headers, &mut self.body).await
+        body::read((&self.caller.app, &self.caller.grant), &self.head.headers, &mut self.body).await
     }
 
     /// Outside the budget, so that no app can keep the operator from taking a grant back.

@@ -45,10 +45,13 @@ async fn diff(mut call: Call) -> Outcome {
     call.query(&[])?;
     let request: DiffRequest = call.body().await?.parse()?;
     call.check_nodes(request.nodes())?;
+    if !request.wait().is_zero() {
+        call.in_flight.become_long_poll()?;
+    }
     let mut window = request.window()?;
     let mut read = Read::above(request.cursor());
     (read.limit, read.max_bytes) =
-        (request.limit(), call.app.bodies.piece_bytes(request.max_batch_bytes()));
+        (request.limit(), call.app.bodies.page_bytes(&call.grant, request.max_batch_bytes()));
     (read.skip_nodes, read.follow) = (request.nodes(), !request.wait().is_zero());
     (read.group, read.quiet) = (request.group.as_deref(), request.is_quiet());
     if let Some(group) = &request.group {
@@ -77,7 +80,7 @@ async fn diff(mut call: Call) -> Outcome {
     let caught_up = page.caught_up();
     let rest =
         DiffReply { topic, next_from_seq, head_seq, earliest_seq, caught_up, tombstone, lag };
-    let share = call.app.bodies.share_for(body.len())?;
+    let share = call.app.bodies.for_reply(&call.grant, body.len())?;
     call.reply().holding(share).json_after(body, &rest)
 }
 

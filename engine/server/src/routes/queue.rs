@@ -105,6 +105,9 @@ async fn claim(mut call: Call) -> Outcome {
     let request: ClaimRequest = target.body(&mut call).await?;
     let (Target { topic, config, .. }, group) = (&target, request.group.as_deref());
     target.check(&call.grant, group).and(check_worker(&call, &request.node))?;
+    if !request.wait().is_zero() {
+        call.in_flight.become_long_poll()?;
+    }
     let pool = Pool { topic, group };
     if let Some(group) = group {
         call.use_group(topic, group, Seq::ZERO, false).await?;
@@ -132,6 +135,8 @@ async fn claim(mut call: Call) -> Outcome {
         }
         // The grant may have gone during a wait.
         target.check(&call.grant, group)?;
+        (claim.max_bytes, claim.max_job_bytes) =
+            (app.bodies.page_bytes(&call.grant, u64::MAX), app.bodies.room(&call.grant));
         let mut claimed = store
             .claim(pool, claim, |delivery, record| {
                 render::open_job(&mut body, delivery, record);
@@ -139,6 +144,9 @@ async fn claim(mut call: Call) -> Outcome {
             })
             .map_err(|error| call.failure(topic, error))?;
         claim.earlier = Earlier::Unknown;
+        if claimed.lacks_room && claimed.tombstone.is_none() {
+            return Err(app.bodies.refusal(&call.grant).into());
+        }
         if claimed.count > 0 || claimed.tombstone.is_some() || Instant::now() >= deadline {
             break claimed;
         }
@@ -153,8 +161,8 @@ async fn claim(mut call: Call) -> Outcome {
     drop(presence);
     render::close_list(&mut body);
     let Claimed { count, queue, tombstone, ticket, .. } = claimed;
-    // Refusing now would leave the jobs leased to nobody, so a reply over the budget goes anyway.
-    let share = app.bodies.share_for(body.len()).unwrap_or_default();
+    // Refusing now would leave the jobs leased to nobody.
+    let share = app.bodies.charge(&call.grant, body.len());
     let rest = ClaimReply { topic, count, ready: queue.ready, tombstone };
     let mut response = call.reply().holding(share).after(ticket).await?.json_after(body, &rest)?;
     if let Some(tombstone) = tombstone.filter(|_| claim.will_confirm) {

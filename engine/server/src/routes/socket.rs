@@ -23,6 +23,7 @@ use crate::access::Scope;
 use crate::caller::Caller;
 use crate::follow::{Follower, Notice, Update};
 use crate::openapi::{Gives, Operation};
+use crate::piece::{Load, Piece};
 use crate::reply::{Outcome, Reply};
 use crate::request::{JsonBody, Parameter, Streaming, from_value, unknown};
 use crate::stream::HEARTBEAT;
@@ -47,7 +48,7 @@ async fn open(Streaming(mut call): Streaming) -> Outcome {
     call.query(QUERY).and(call.grant.require_some_grant())?;
     let tells_moves = call.head.headers.contains_key(START_HEADER);
     let (caller, counted) = (Caller::clone(&call), call.enter_stream()?);
-    let (response, socket) = websocket::accept(&mut call.head, caller.app.clone())?;
+    let (response, socket) = websocket::accept(&mut call.head, &caller)?;
     tokio::spawn(async move {
         if let Some(socket) = socket.await {
             let (follower, unanswered) = (Follower::new(caller.clone()), FuturesOrdered::new());
@@ -146,18 +147,23 @@ impl Conversation {
         let revoked =
             self.follower.topics().filter(|it| !self.caller.grant.allows(Scope::Read, it));
         for topic in Vec::from_iter(revoked.cloned()) {
-            self.push(Update { topic, notices: Vec::new() }).await?;
+            self.push(Update { topic, notices: Vec::new(), load: Load::default() }).await?;
         }
         Ok(())
     }
 
-    async fn push(&mut self, Update { topic, mut notices }: Update) -> Result<(), Gone> {
+    async fn push(&mut self, Update { topic, mut notices, mut load }: Update) -> Result<(), Gone> {
         // The page may have been read just after a change that has not been looked at yet.
         if let Err(error) = self.caller.grant.require(Scope::Read, &topic) {
             self.follower.remove(&topic);
             notices = vec![(Notice::Failed(error), None)];
         }
         for (notice, cursor) in notices {
+            let load = if matches!(notice, Notice::Records(_)) {
+                std::mem::take(&mut load)
+            } else {
+                Load::default()
+            };
             let (op, object) = match notice {
                 Notice::Tombstone(object) => ("tombstone", object),
                 Notice::Records(object) => ("record", object),
@@ -172,7 +178,9 @@ impl Conversation {
                 }
                 Notice::Moved => continue,
             };
-            self.socket.send(join(format!(r#"{{"op":"{op}""#).into_bytes(), &object)).await?;
+            let text = join(format!(r#"{{"op":"{op}""#).into_bytes(), &object);
+            drop(object);
+            self.socket.send(Piece::new(text, load)).await?;
         }
         Ok(())
     }
@@ -197,7 +205,7 @@ impl Conversation {
         message: Bytes,
         request_id: &mut String,
     ) -> Result<Answer, ApiError> {
-        let body = JsonBody::of(&self.caller.app, message)?;
+        let body = JsonBody::of(&self.caller, message)?;
         let envelope: Envelope<'_> = body.parse()?;
         match envelope.request_id.map(RawValue::get) {
             Some(id) if id.len() > MAX_REQUEST_ID_BYTES => {

@@ -78,8 +78,10 @@ fn describe(app: &App, store: &Store, is_orphan: impl Fn(&str) -> bool, state: &
 }
 
 async fn start(State(app): State<Arc<App>>, head: Parts, mut body: Body) -> Outcome {
-    operator_only(&app, &*app.access.authenticate(&head, None)?)?;
-    let order = Some(read_body(&app, &head.headers, &mut body).await?.if_small()?.parse()?);
+    let caller = app.access.authenticate(&head, None)?;
+    operator_only(&app, &caller)?;
+    let order =
+        Some(read_body((&app, &caller), &head.headers, &mut body).await?.if_small()?.parse()?);
     app.volume.order.send_if_modified(|before| std::mem::replace(before, order) != *before);
     state(State(app), head).await
 }

@@ -23,6 +23,7 @@ use crate::access::{Grant, Scope};
 use crate::caller::Caller;
 use crate::follow::{Follower, Notice, Update};
 use crate::openapi::Operation;
+use crate::piece::{Load, Piece};
 use crate::reply::Outcome;
 use crate::request::Parameter::{Flag, Number, Text};
 use crate::request::{Call, Parameter, Streaming, from_value};
@@ -31,6 +32,8 @@ use topics_service::sse;
 
 const LAST_EVENT_ID: &str = "Last-Event-ID";
 const CREATE_QUERY: &[Parameter] = &[Flag("lenient")];
+/// Room for an event's own lines and a `caught-up` after it, so that a page is not copied again.
+const AROUND_DATA_BYTES: usize = 512;
 const TOKEN: &[Parameter] = &[Text("token")];
 const START: &[Parameter] = &[Number("from_seq"), Number("from_ts"), Flag("tail"), Text("group")];
 const OPTIONS: &[Parameter] = &[
@@ -185,7 +188,11 @@ impl Watcher {
         self.moved = false;
     }
 
-    fn put_events(&mut self, events: &mut Vec<u8>, Update { topic, notices }: Update) {
+    fn put_events(
+        &mut self,
+        events: &mut Vec<u8>,
+        Update { topic, notices, load }: Update,
+    ) -> Load {
         for (notice, cursor) in notices {
             match cursor {
                 Some(cursor) => self.cursors.insert(topic.clone(), cursor),
@@ -208,10 +215,12 @@ impl Watcher {
                 }
             };
             self.put_id(events);
+            events.reserve(data.len() + AROUND_DATA_BYTES);
             for part in [b"event: ", name.as_bytes(), b"\ndata: ", &data, b"\n\n"] {
                 events.extend_from_slice(part);
             }
         }
+        load
     }
 }
 
@@ -220,7 +229,8 @@ impl Source for Watcher {
         Some(event_id(&self.cursors))
     }
 
-    async fn next(&mut self) -> Result<Vec<u8>, ApiError> {
+    async fn next(&mut self) -> Result<Piece, ApiError> {
+        let mut load = Load::default();
         let (mut events, heartbeat_at) = (Vec::new(), Instant::now() + self.heartbeat);
         while events.is_empty() {
             tokio::select! {
@@ -230,7 +240,7 @@ impl Source for Watcher {
                 }
                 () = self.stop.requested() => break,
                 () = sleep_until(heartbeat_at) => break,
-                update = self.follower.next() => self.put_events(&mut events, update?),
+                update = self.follower.next() => load = self.put_events(&mut events, update?),
             }
         }
         // Or a reconnect would be told of a gap in records that it had meant to skip.
@@ -238,6 +248,6 @@ impl Source for Watcher {
             self.put_id(&mut events);
             events.extend(sse::heartbeat());
         }
-        Ok(events)
+        Ok(Piece::new(events, load))
     }
 }

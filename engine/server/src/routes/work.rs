@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::io::Write;
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::Method;
@@ -13,15 +12,15 @@ use tokio::time::{Instant, sleep, sleep_until};
 use topics_protocol::relay::TOMBSTONE_HEADER;
 use topics_protocol::{ApiError, ClaimRequest, DrainRequest, Seq};
 use topics_service::sse;
-use topics_store::{Cancel, Claim, Claimed, Earlier, Pool, QueueError, Settle, Store};
+use topics_store::{Cancel, Claim, Claimed, Earlier, Pool, QueueError, Settle};
 
 use super::pool::{Target, check_worker};
 use super::queue::worth_retrying;
 use crate::access::{Grant, Scope};
-use crate::app::App;
 use crate::caller::Caller;
 use crate::clock;
 use crate::openapi::Operation;
+use crate::piece::{Load, Packing, Piece};
 use crate::render;
 use crate::reply::Outcome;
 use crate::request::{Call, Parameter, Streaming};
@@ -71,8 +70,7 @@ async fn drain(mut call: Call) -> Outcome {
 }
 
 struct Worker {
-    app: Arc<App>,
-    store: Arc<Store>,
+    caller: Caller,
     topic: String,
     request: ClaimRequest,
     presence: Presence,
@@ -102,14 +100,14 @@ async fn work(Streaming(mut call): Streaming) -> Outcome {
         call.use_group(&target.topic, group, Seq::ZERO, false).await?;
     }
     let (topic, group) = (target.topic.clone(), request.group.clone());
-    let Caller { app, store, .. } = Caller::clone(&call);
-    let presence = app.workers.join(Pool { topic: &topic, group: group.as_deref() }, &request.node);
+    let caller = Caller::clone(&call);
+    let presence =
+        caller.app.workers.join(Pool { topic: &topic, group: group.as_deref() }, &request.node);
     let drains = presence.news.borrow().drains;
     let allowed = move |grant: &Grant| target.check(grant, group.as_deref());
     stream.open(allowed, || Worker {
         supply: Supply::up_to(request.max()),
-        app,
-        store,
+        caller,
         topic,
         request,
         presence,
@@ -123,7 +121,7 @@ async fn work(Streaming(mut call): Streaming) -> Outcome {
 }
 
 impl Source for Worker {
-    async fn next(&mut self) -> Result<Vec<u8>, ApiError> {
+    async fn next(&mut self) -> Result<Piece, ApiError> {
         let events = self.next_events().await;
         self.has_ended |= events.is_err();
         // Until its client has taken these, no job should be left for it.
@@ -141,7 +139,7 @@ impl Worker {
         self.presence.news.borrow().drains > self.drains
     }
 
-    async fn next_events(&mut self) -> Result<Vec<u8>, QueueError> {
+    async fn next_events(&mut self) -> Result<Piece, QueueError> {
         let heartbeat_at = Instant::now() + HEARTBEAT;
         loop {
             self.presence.news.mark_unchanged();
@@ -150,28 +148,32 @@ impl Worker {
                 return Ok(sse::event(
                     "drained",
                     &json!({"topic": self.topic, "node": self.request.node}),
-                ));
+                )
+                .into());
             }
             let pool = Pool { topic: &self.topic, group: self.request.group.as_deref() };
-            let holding =
-                self.store.retain_in_flight(pool, &self.request.node, &mut self.supply.leases)?;
+            let holding = self.caller.store.retain_in_flight(
+                pool,
+                &self.request.node,
+                &mut self.supply.leases,
+            )?;
             let wanted = self.supply.wanted(self.presence.news.borrow().answers, Instant::now());
             let mut events = new_cancels(&self.topic, &holding.cancels, &mut self.told);
-            let mut claimed = match self.claim(wanted, &mut events) {
+            let (mut claimed, load) = match self.claim(wanted, &mut events) {
                 Err(QueueError::TooManyLeases { .. }) => {
                     sleep(LEASE_RETRY).await;
-                    return Ok(events);
+                    return Ok(events.into());
                 }
                 claimed => claimed?,
             };
             if !events.is_empty() {
-                return Ok(claimed.ticket.due().await.map(|()| events)?);
+                return Ok(claimed.ticket.due().await.map(|()| Piece::new(events, load))?);
             }
             let paused_until = self.supply.paused_until();
             tokio::select! {
                 biased;
-                () = self.app.stop.requested() => return Ok(events),
-                () = sleep_until(heartbeat_at) => return Ok(events),
+                () = self.caller.app.stop.requested() => return Ok(Piece::default()),
+                () = sleep_until(heartbeat_at) => return Ok(Piece::default()),
                 Some(()) = async { sleep_until(paused_until?).await; Some(()) } => {}
                 _ = self.presence.news.changed() => {}
                 // This one also covers an ack or a cancel that came just before the claim.
@@ -182,21 +184,23 @@ impl Worker {
     }
 
     /// Claims up to `wanted` jobs, and adds their events.
-    fn claim(&mut self, wanted: u64, events: &mut Vec<u8>) -> Result<Claimed, QueueError> {
-        let Worker { store, topic, request, supply, .. } = self;
+    fn claim(&mut self, wanted: u64, events: &mut Vec<u8>) -> Result<(Claimed, Load), QueueError> {
+        let Worker { caller, topic, request, supply, .. } = self;
         let mut claim = Claim::by(&request.node);
-        (claim.max, claim.lease_ms, claim.follow) = (wanted, request.lease_ms(), true);
+        let mut packing = Packing::of(caller, topic);
+        (claim.max, claim.max_bytes) = packing.fit(wanted, claim.max_bytes);
+        (claim.lease_ms, claim.follow) = (request.lease_ms(), true);
         (claim.will_confirm, claim.earlier) = (self.will_confirm, self.earlier);
         claim.others_are_waiting = self.presence.set_waiting(wanted > 0);
         claim.has_jobs = !supply.leases.is_empty();
         let pool = Pool { topic, group: request.group.as_deref() };
         let (now, now_ms) = (Instant::now(), clock::now_ms());
-        let claimed = store.claim(pool, claim, |delivery, record| {
+        let claimed = caller.store.claim(pool, claim, |delivery, record| {
             let lease = Duration::from_millis(delivery.deadline_ms.saturating_sub(now_ms));
             supply.gave((delivery.seq, delivery.lease_id), lease, delivery.is_alone, now);
             // Writing into memory cannot fail, and a topic's name needs no escapes.
             let _ = write!(events, "event: job\nid: {}\ndata: ", delivery.seq);
-            render::open_job(events, delivery, record);
+            render::open_job(events, delivery, packing.pack(delivery.seq, record));
             let _ = write!(events, ",\"topic\":\"{topic}\"}}\n\n");
         })?;
         self.earlier = Earlier::Unknown;
@@ -205,7 +209,7 @@ impl Worker {
             fields["topic"] = json!(topic);
             events.splice(..0, sse::event("tombstone", &fields));
         }
-        Ok(claimed)
+        Ok((claimed, packing.finish(events.len())))
     }
 }
 
@@ -222,11 +226,16 @@ impl Drop for Worker {
     /// Others need not wait out the leases of a worker that has gone. When it is the engine that
     /// ends the stream, the worker is still at its jobs, so it keeps them.
     fn drop(&mut self) {
-        let is_still_there = self.has_ended || self.is_drained() || self.app.stop.is_requested();
+        let is_still_there =
+            self.has_ended || self.is_drained() || self.caller.app.stop.is_requested();
         if !is_still_there && !self.supply.leases.is_empty() {
             let pool = Pool { topic: &self.topic, group: self.request.group.as_deref() };
-            let _ =
-                self.store.settle(pool, &self.request.node, &self.supply.leases, Settle::Abandon);
+            let _ = self.caller.store.settle(
+                pool,
+                &self.request.node,
+                &self.supply.leases,
+                Settle::Abandon,
+            );
         }
     }
 }

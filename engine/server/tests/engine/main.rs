@@ -23,6 +23,7 @@ mod queues;
 mod reading;
 mod retention;
 mod routers;
+mod sharing;
 mod socket;
 mod topics;
 mod watch;

@@ -14,7 +14,7 @@ use crate::simulated::TestDisk;
 
 /// How often `take` succeeds before it is refused.
 fn until_refused(mut take: impl FnMut(u64) -> bool) -> u64 {
-    (0..100_000).find(|number| !take(*number)).expect("it is never refused")
+    (0..100_000).find(|number| !take(*number)).unwrap()
 }
 
 fn holder(rig: &Rig, limit: &str) -> Holder {

@@ -1,50 +1,50 @@
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::thread;
+use std::time::Duration;
 
 use serde_json::json;
 use tempfile::TempDir;
-use topics_testkit::Process;
+use topics_testkit::{Backlog, Cgroup, Process, Stalled};
 
 use crate::harness::records;
 
-const LIMIT_BYTES: u64 = 256 << 20;
-
-struct Cgroup(PathBuf);
-
-impl Cgroup {
-    fn limited() -> Self {
-        let (mount, limit, swap) = match Path::new("/sys/fs/cgroup/memory").exists() {
-            true => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.swappiness"),
-            false => ("/sys/fs/cgroup", "memory.max", "memory.swap.max"),
-        };
-        let group = Cgroup(format!("{mount}/topics-test-{}", std::process::id()).into());
-        fs::create_dir(&group.0).unwrap();
-        fs::write(group.0.join(limit), LIMIT_BYTES.to_string()).unwrap();
-        // There is no such file on a machine without swap.
-        let _ = fs::write(group.0.join(swap), "0");
-        group
-    }
+fn engine_in(group: &Cgroup, directory: &TempDir) -> Process {
+    let mut command = group.command(env!("CARGO_BIN_EXE_topics-engine"));
+    Process::spawn(command.env("TOPICS_PORT", "0").env("TOPICS_DATA_DIR", directory.path())).ready()
 }
 
-impl Drop for Cgroup {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir(&self.0);
+#[test]
+#[ignore = "needs root, for a memory cgroup"]
+fn under_the_charts_limit_thousands_of_readers_that_do_not_read_kill_nothing_and_lose_nothing() {
+    let (small, large) = (
+        Backlog { records: 8000, record_bytes: 1000 },
+        Backlog { records: 12, record_bytes: 1_040_000 },
+    );
+    let [watch, subscribe]: [fn(Backlog, u16) -> Stalled; 2] = [Backlog::watch, Backlog::subscribe];
+    for (backlog, count, open) in
+        [(small, 8000, watch), (large, 1000, watch), (large, 1000, subscribe)]
+    {
+        let (group, directory) = (Cgroup::of_mib(1024), TempDir::new().unwrap());
+        let mut engine = engine_in(&group, &directory);
+        let port = engine.port();
+        backlog.write(port);
+        let mut stalled = Vec::from_iter((0..count).map(|_| open(backlog, port)));
+        thread::sleep(Duration::from_secs(5));
+        [count - 1, count / 2, 0].into_iter().for_each(|at| stalled.remove(at).read_all());
+        println!(
+            "{count} readers of records of {} bytes: {} MiB",
+            backlog.record_bytes,
+            engine.peak_mib()
+        );
+        drop(stalled);
+        engine.stop();
     }
 }
 
 #[test]
 #[ignore = "needs root, for a memory cgroup"]
 fn under_256_mib_full_ram_topics_and_a_flood_of_large_requests_are_refused_and_kill_nothing() {
-    let (group, directory) = (Cgroup::limited(), TempDir::new().unwrap());
-    let mut command = Command::new("sh");
-    command.args(["-c", r#"echo $$ >"$0/cgroup.procs" && exec "$@""#]).arg(&group.0);
-    command
-        .arg(env!("CARGO_BIN_EXE_topics-engine"))
-        .env("TOPICS_PORT", "0")
-        .env("TOPICS_DATA_DIR", directory.path());
-    let mut engine = Process::spawn(&mut command).ready();
+    let (group, directory) = (Cgroup::of_mib(256), TempDir::new().unwrap());
+    let mut engine = engine_in(&group, &directory);
     engine.call("PUT /v0/topics/ram").json(json!({"durability": "ephemeral"})).ok();
     engine.call("PUT /v0/topics/disk").json(json!({"cap_bytes": 100 << 20})).ok();
     let body = |count| records(vec!["x".repeat(200_000); count]).to_string();

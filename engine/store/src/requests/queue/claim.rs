@@ -31,6 +31,10 @@ pub struct Claim<'a> {
     pub others_are_waiting: bool,
     /// Whether the worker is still at earlier jobs, and so cannot take one that must go alone.
     pub has_jobs: bool,
+    /// Bounds data plus meta, at no more than 8 MiB, except that one job always fits.
+    pub max_bytes: u64,
+    /// A larger job than this is left where it is. See [`Claimed::lacks_room`].
+    pub max_job_bytes: u64,
 }
 
 impl<'a> Claim<'a> {
@@ -44,6 +48,8 @@ impl<'a> Claim<'a> {
             will_confirm: false,
             others_are_waiting: false,
             has_jobs: false,
+            max_bytes: MAX_CLAIM_BYTES,
+            max_job_bytes: u64::MAX,
         }
     }
 }
@@ -73,6 +79,8 @@ pub struct Claimed {
     pub next_due_in: Option<Duration>,
     /// Whether it left jobs that are ready for other workers, so that trying again at once is no use.
     pub leaves_jobs: bool,
+    /// Whether it got no job because the next is too large for it.
+    pub lacks_room: bool,
     pub ticket: Ticket,
 }
 
@@ -88,7 +96,7 @@ impl Store {
         let Plan { topic: id, mut taken, sources, change, leaves_jobs } =
             self.plan_claim(pool, claim, now_ms)?;
         let mut dead = Vec::new();
-        let failure = self.read_taken(&sources, &mut taken, |taken, stamped| {
+        let failure = self.read_taken(&sources, claim, &mut taken, |taken, stamped| {
             let (Taken { seq, job, exhausted, is_alone, .. }, ts) = (&*taken, stamped.ts);
             if *exhausted {
                 return dead.push(DeadJob::new(pool, *seq, job, stamped.record));
@@ -103,10 +111,12 @@ impl Store {
         });
         dead.into_iter().for_each(|dead| self.dead_letter((id, pool), dead, now_ms));
         let any_delivered = taken.iter().any(|taken| taken.delivered);
+        let lacks_room = taken.first().is_some_and(|first| first.given_back);
         let failure = failure.filter(|_| !any_delivered);
         let claimed = self.finish_claim((id, pool), claim, taken, failure.is_none(), now_ms)?;
-        failure
-            .map_or(Ok(Claimed { change, leaves_jobs, ..claimed }), |failure| Err(failure.into()))
+        failure.map_or(Ok(Claimed { change, leaves_jobs, lacks_room, ..claimed }), |failure| {
+            Err(failure.into())
+        })
     }
 
     /// Reads jobs until the bytes run out, and marks the rest to be given back. An unreadable one stays set
@@ -114,6 +124,7 @@ impl Store {
     fn read_taken(
         &self,
         sources: &[Source],
+        claim: Claim<'_>,
         taken: &mut [Taken],
         mut found: impl FnMut(&mut Taken, Stamped<'_>),
     ) -> Option<StorageError> {
@@ -127,7 +138,11 @@ impl Store {
                 let Some(next) = taken.get_mut(at) else { break };
                 if next.seq == stamped.seq {
                     let size_bytes = stamped.record.size_bytes();
-                    if read_bytes > 0 && read_bytes + size_bytes > MAX_CLAIM_BYTES {
+                    let is_too_large = !next.exhausted && size_bytes > claim.max_job_bytes;
+                    if is_too_large
+                        || read_bytes > 0
+                            && read_bytes + size_bytes > claim.max_bytes.min(MAX_CLAIM_BYTES)
+                    {
                         taken[at..].iter_mut().for_each(|taken| taken.given_back = true);
                         return failure;
                     }
@@ -198,6 +213,7 @@ impl Store {
                 change: None,
                 next_due_in,
                 leaves_jobs: false,
+                lacks_room: false,
                 ticket,
             }
         })
