@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use topics_protocol::Durability::{Disk, Ephemeral, Fsync};
 use topics_protocol::Reason::{Cap, Crash, Mixed, Recreated, Restart, SourceTrim};
+use topics_protocol::sharing::Holder;
 use topics_protocol::{Seq, TopicConfig, TopicType};
-use topics_store::{Append, Appended, Disk as _, StorageError};
+use topics_store::{Append, Appended, Configure, Disk as _, StorageError};
 
 use crate::attempts::attempt;
 use crate::queues::{ack, claim, queue};
@@ -36,6 +37,7 @@ fn write_the_current_format() {
     rig.put("keyed", TopicConfig::of(Fsync));
     for place in ["manifest", "log"] {
         rig.store.flush().unwrap();
+        write_what_format_2_added(&rig, place);
         let name = |kind| format!("{kind}-{place}");
         for (kind, class) in
             [("capped", Fsync), ("crashed", Disk), ("ram", Ephemeral), ("gone", Disk)]
@@ -81,17 +83,59 @@ fn write_the_current_format() {
         rig.reopen().unwrap();
     }
     rig.store.sweep();
-    fs::create_dir(directory(1)).unwrap();
+    fs::create_dir(directory(2)).unwrap();
     for (name, bytes) in rig.disk.files("") {
-        fs::write(directory(1).join(name), bytes).unwrap();
+        fs::write(directory(2).join(name), bytes).unwrap();
+    }
+}
+
+fn write_what_format_2_added(rig: &Rig, place: &str) {
+    let name = |kind| format!("{kind}-{place}");
+    let mut owned = Configure::to(queue(Fsync, |it| it.cap_records = 1));
+    owned.creator.name = Some("key 1".into());
+    let _made = rig.store.configure(&name("told"), owned).unwrap();
+    rig.append(&name("told"), 3);
+    claim(rig, &*name("told"), "a", 0).1.tombstone.unwrap();
+
+    rig.put(&name("tight"), config(Fsync, |config| config.cap_records = 1));
+    rig.put(&name("trimmed"), TopicConfig::of(Fsync));
+    rig.route(&name("tight"), &name("trimmed"), |_| {});
+    for _ in 0..260 {
+        let _written = rig
+            .store
+            .append(&name("tight"), Append::of(&batch(&vec![Content::default(); 2])))
+            .unwrap();
+        rig.store.commit().unwrap();
+        rig.forward();
     }
 }
 
 #[test]
 fn format_1_opens_whole() {
+    open_and_check_what_all_formats_hold(1);
+}
+
+#[test]
+fn format_2_opens_whole() {
+    let rig = open_and_check_what_all_formats_hold(2);
+    for place in ["manifest", "log"] {
+        let (told, trimmed) = (format!("told-{place}"), format!("trimmed-{place}"));
+        assert_eq!(rig.store.topic(&told).unwrap().queue_loss.unwrap().lost_records, 2);
+        assert_eq!(claim(&rig, &*told, "b", 1).1.tombstone.unwrap().gap_to, Seq(2));
+        let read = rig.read_all(&trimmed, 0);
+        assert_eq!(
+            (read.records.len(), read.gaps.len(), rig.store.gaps(&trimmed).unwrap().len()),
+            (260, 260, 257)
+        );
+    }
+    let topics = rig.store.usages().into_iter().find(|it| it.limit == "max_topics").unwrap();
+    assert_eq!(topics.largest, Some((Holder::Caller("key 1".into()), 2)));
+}
+
+fn open_and_check_what_all_formats_hold(version: u32) -> Rig {
     let mut rig = Rig::new();
     rig.disk.files("").keys().for_each(|name| rig.disk.remove(name).unwrap());
-    for file in fs::read_dir(directory(1)).unwrap().map(Result::unwrap) {
+    for file in fs::read_dir(directory(version)).unwrap().map(Result::unwrap) {
         rig.disk.put(file.file_name().to_str().unwrap(), &fs::read(file.path()).unwrap());
     }
     rig.reopen().unwrap();
@@ -129,6 +173,7 @@ fn format_1_opens_whole() {
     let contents = rig.read_all("keyed", 0).records.into_iter().map(|record| record.content);
     assert_eq!(Vec::from_iter(contents), [full_record(), full_record()]);
     assert_eq!(rig.store.remove("keyed", &tagged("tag")).unwrap().records, 2);
+    rig
 }
 
 #[test]
