@@ -70,6 +70,10 @@ impl Engine {
         self.process.wait();
     }
 
+    pub fn stop(&mut self) {
+        self.process.stop();
+    }
+
     /// On the same port, once it has ended.
     pub fn start_again(&mut self) {
         self.process.wait();

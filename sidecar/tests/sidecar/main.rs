@@ -9,5 +9,6 @@ mod one_engine;
 mod restarts;
 mod several_engines;
 mod tokens;
+mod tombstones;
 mod volumes;
 mod workers;
