@@ -10,6 +10,8 @@ use crate::{Disk, DiskFile, StorageError, codec};
 const MAGIC: &[u8] = b"topicsD1";
 pub(crate) const DATA_HEADER_BYTES: u64 = MAGIC.len() as u64;
 const BUFFER_BYTES: usize = 256 << 10;
+/// A sync of the log waits at the drive behind any other, so a large file is synced in steps.
+const SYNC_STEP_BYTES: u64 = 4 << 20;
 
 /// Writes extents into one new data file.
 pub(crate) struct DataWriter {
@@ -66,7 +68,11 @@ impl DataWriter {
         let piece = Piece { offset: self.offset(), length, checksum };
         self.buffer.extend_from_slice(bytes);
         if self.buffer.len() >= BUFFER_BYTES {
+            let steps = self.file.size_bytes() / SYNC_STEP_BYTES;
             self.drain()?;
+            if self.file.size_bytes() / SYNC_STEP_BYTES > steps {
+                self.handle.sync().during("sync", &self.file.name())?;
+            }
         }
         Ok(piece)
     }
