@@ -58,11 +58,12 @@ pub fn watchers(port: usize, record: &str, watchers: usize, writes: usize) -> Re
     Ok(vec![quantile(&mut times, 0.5), quantile(&mut times, 1.0)])
 }
 
-/// Loads records of 1,000 tags in turn, as fast as they are taken. Gives the slowest append.
-pub fn fill(port: usize, record: &str, records: usize) -> Result<Vec<f64>> {
+/// Loads records of so many tags in turn, as fast as they are taken. Gives the slowest append.
+pub fn fill(port: usize, record: &str, records: usize, tags: usize) -> Result<Vec<f64>> {
     ensure!(records.is_multiple_of(1000), "it loads whole thousands");
-    let batch =
-        Vec::from_iter((0..1000).map(|tag| format!(r#"{{"data":{record},"tag":"tenant-{tag}"}}"#)));
+    let batch = Vec::from_iter(
+        (0..1000).map(|at| format!(r#"{{"data":{record},"tag":"tenant-{}"}}"#, at % tags.max(1))),
+    );
     let request = post("?return_seqs=false", &format!(r#"{{"records":[{}]}}"#, batch.join(",")));
     let mut wire = Wire::open(port)?;
     let mut times =

@@ -3,6 +3,7 @@
 
 mod jetstream;
 mod latency;
+mod neighbour;
 mod paced;
 mod queues;
 mod wire;
@@ -20,7 +21,9 @@ fn main() -> Result<()> {
         ("watchers", &[port, watchers, writes]) => {
             latency::watchers(port, &record, watchers, writes)?
         }
-        ("fill", &[port, records]) => latency::fill(port, &record, records)?,
+        ("fill", &[port, records]) => latency::fill(port, &record, records, 1000)?,
+        ("fill", &[port, records, tags]) => latency::fill(port, &record, records, tags)?,
+        ("neighbour", &[port]) => neighbour::appends(port, &record)?,
         ("queue", &[port, seconds]) => queues::topics(port, &record, seconds)?,
         ("valkey-queue", &[port, seconds]) => queues::valkey(port, &record, seconds)?,
         ("jetstream-append", &[port, batch, connections, seconds]) => {
