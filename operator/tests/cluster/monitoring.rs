@@ -109,7 +109,8 @@ fn a_group_that_stops_is_warned_of_then_reported_while_down_and_nothing_else_fir
         "default",
         json!({"backup": {"url": "s3://b", "secretName": "s3", "schedule": "@yearly"}}),
     ));
-    shop.apply_topic("jobs", json!({"type": "queue", "retention": {"capRecords": 1}}));
+    // With a TTL, its one job has a time to loss.
+    shop.apply_topic("jobs", json!({"type": "queue", "retention": {"capRecords": 1, "ttl": "7d"}}));
     let groups = json!([{"name": "fast"}, {"name": "slow"}]);
     shop.apply_topic("orders", json!({"retention": {"capRecords": 1000}, "groups": groups, "routes": [{"to": "jobs", "tagPrefix": "job"}]}));
     shop.start(app_pod("app"));
