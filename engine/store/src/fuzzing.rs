@@ -4,21 +4,24 @@
 use bytes::{Buf, Bytes};
 use topics_protocol::{Seq, TagMatch};
 
-use crate::data::{DATA_HEADER_BYTES, Files, Index, tags};
-use crate::log::{HEADER_BYTES, Header, Op, Position, StoreId};
-use crate::records::{Block, Span, Trail};
-use crate::state::{Catalog, TopicId};
-use crate::{codec, manifest};
+use crate::core::{Catalog, decode_manifest, list_extents};
+use crate::data::{DATA_HEADER_BYTES, Files, Index};
+use crate::format::{
+    Block, FrameHeader, HEADER_BYTES, Op, Span, StoreId, Trail, codec, search_tag_page,
+    tag_pages_for,
+};
+use crate::log::Position;
+use crate::topic::TopicId;
 
 pub fn manifest(bytes: &[u8]) {
-    let _ = manifest::list_extents(bytes);
+    let _ = list_extents(bytes);
     let body = bytes.get(16..).unwrap_or_default();
-    let _ = manifest::decode(body, &mut Catalog::new(256, 4), &mut Files::default());
+    let _ = decode_manifest(body, &mut Catalog::new(256, 4), &mut Files::default());
 }
 
 pub fn log(mut bytes: &[u8]) {
     while let Some(mut header) = bytes.split_off(..HEADER_BYTES) {
-        Header::parse(header, StoreId(0), Position(u64::MAX));
+        FrameHeader::parse(header, StoreId(0), Position(u64::MAX));
         let mut body = bytes.split_off(..header.get_u32_le() as usize).unwrap_or_default();
         while codec::take::<Op<'_>>(&mut body).is_ok() {}
     }
@@ -42,9 +45,9 @@ pub fn data(bytes: &[u8]) {
         trail.leave(TopicId(1), &stamped);
         let _ = (trail.origin(), trail.passes_through(TopicId(2)));
     }
-    let _ = tags::search(bytes, &wanted, &mut |_, _| {});
+    let _ = search_tag_page(bytes, &wanted, &mut |_, _| {});
     if let Ok(index) = codec::take::<Index>(&mut bytes) {
-        tags::pages_for(&index.tag_pages, &wanted).count();
+        tag_pages_for(&index.tag_pages, &wanted).count();
     }
 }
 
@@ -57,7 +60,7 @@ fn what_fuzzing_found_and_every_cut_of_a_real_file_is_decoded_or_refused() {
         let bytes = std::fs::read(file.unwrap().path()).unwrap();
         for length in (0..bytes.len()).step_by(61).chain([bytes.len()]) {
             [manifest, log, data].iter().for_each(|decode| decode(&bytes[..length]));
-            manifests += usize::from(manifest::list_extents(&bytes[..length]).is_ok());
+            manifests += usize::from(list_extents(&bytes[..length]).is_ok());
         }
     }
     assert_eq!(manifests, 1, "only the whole manifest may pass for one");

@@ -4,40 +4,36 @@
 //! functions ([`Store::commit`], [`Store::flush`] and the others) do the writing. [`Workers`]
 //! calls them in the background, and a test can call them in any order it likes.
 
-mod codec;
-mod courtesy;
+mod core;
 mod data;
-mod error;
+mod events;
+mod format;
 #[cfg(any(fuzzing, test))]
 pub mod fuzzing;
+mod jobs;
+mod limits;
 mod log;
-mod manifest;
 pub mod offline;
-mod options;
 mod platform;
-mod progress;
-mod records;
-mod requests;
-mod space;
-mod state;
-mod steps;
-mod store;
-mod turn;
-mod workers;
+mod retention;
+mod routers;
+mod topic;
+mod watches;
 
-pub use error::{
-    AppendError, ConfigureError, DeleteError, GroupError, QueueError, ReadError, RouterError,
-    SessionError, StorageError,
+pub use self::core::{
+    AppendError, Change, ConfigureError, DeleteError, GroupError, Options, QueueError, ReadError,
+    RouterError, SessionError, StorageError, Store, Ticket, Workers,
 };
-pub use options::Options;
-pub use platform::{Clock, Disk, DiskFile, OsDisk, Space, SteadyClock, SystemClock, UptimeClock};
-pub use progress::{Change, Ticket};
-pub use records::{Batch, Record};
-pub use requests::{
-    Append, Appended, Configure, Configured, Deleted, Page, Read, Remove, Removed, Statistics,
+pub use self::events::Listener;
+pub use self::format::{Batch, Record};
+pub use self::jobs::{Cancel, Claim, Claimed, Delivery, Earlier, Holding, Pool, Settle, Settled};
+pub use self::limits::Creator;
+pub use self::platform::{
+    Clock, Disk, DiskFile, OsDisk, Space, SteadyClock, SystemClock, UptimeClock,
 };
-pub use requests::{Bounds, Claim, Claimed, Creator, Delivery, Holding, Pool, Settle, Settled};
-pub use requests::{FoundSession, InTransit, OpenSession, Route, SESSION_TTL_MS};
-pub use state::{Cancel, Counters, Cursors, Earlier, Gap, Listener};
-pub use store::Store;
-pub use workers::Workers;
+pub use self::retention::{Remove, Removed};
+pub use self::routers::{InTransit, Route};
+pub use self::topic::{
+    Append, Appended, Bounds, Configure, Configured, Counters, Deleted, Gap, Page, Read, Statistics,
+};
+pub use self::watches::{Cursors, FoundSession, OpenSession, SESSION_TTL_MS};

@@ -2,11 +2,10 @@
 
 use topics_protocol::Seq;
 
-use super::extent::Index;
-use super::reader::unreadable;
-use super::{DataReader, Extent, Piece};
-use crate::records::{Block, Span};
-use crate::{StorageError, codec};
+use super::extent::{Extent, Index, Piece};
+use super::reader::{DataReader, unreadable};
+use crate::core::StorageError;
+use crate::format::{Block, Span, codec};
 
 pub(crate) struct Unreadable {
     /// The records that it takes with it. A tag page takes none, since the blocks hold the tags too.

@@ -3,10 +3,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::DataFile;
-use super::tags::TagPage;
-use crate::records::{Span, Totals};
-use crate::state::TopicId;
+use super::files::DataFile;
+use crate::format::{Span, TagPage, Totals};
+use crate::topic::TopicId;
 
 /// A checksummed piece of a data file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

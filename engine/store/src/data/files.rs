@@ -26,7 +26,7 @@ impl DataFile {
         self.size_bytes.load(Ordering::Relaxed)
     }
 
-    pub(super) fn grow(&self, bytes: u64) {
+    pub(crate) fn grow(&self, bytes: u64) {
         self.size_bytes.fetch_add(bytes, Ordering::Relaxed);
     }
 }

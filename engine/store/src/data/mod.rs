@@ -4,14 +4,17 @@
 mod check;
 mod extent;
 mod files;
+mod pack;
 mod reader;
-pub(crate) mod tags;
+mod scrub;
 mod writer;
 
-pub(crate) use check::Unreadable;
+pub(crate) use self::check::Unreadable;
 #[cfg(any(fuzzing, test))]
-pub(crate) use extent::Index;
-pub(crate) use extent::{Extent, Piece, Placement};
-pub(crate) use files::{DATA_FILES, DataFile, Files};
-pub(crate) use reader::{Cached, DataReader, Fetched, Part, Source};
-pub(crate) use writer::{DATA_HEADER_BYTES, DataWriter};
+pub(crate) use self::extent::Index;
+pub(crate) use self::extent::{Extent, Piece, Placement};
+pub(crate) use self::files::{DATA_FILES, DataFile, Files};
+pub(crate) use self::pack::{LARGE_BLOCKS, Packer};
+pub(crate) use self::reader::{Cached, DataReader, Fetched, Part, Source};
+pub(crate) use self::scrub::Scrub;
+pub(crate) use self::writer::DATA_HEADER_BYTES;

@@ -7,13 +7,10 @@ use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use topics_protocol::{Seq, TagMatch};
 
-use super::extent::{Index, Piece};
-use super::{Extent, tags};
-use crate::error::During;
-use crate::manifest::MANIFEST;
-use crate::platform::is_lost_sector;
-use crate::records::{Block, Span};
-use crate::{Disk, StorageError, codec};
+use super::extent::{Extent, Index, Piece};
+use crate::core::{During, MANIFEST, StorageError};
+use crate::format::{Block, Span, codec, search_tag_page, tag_pages_for};
+use crate::platform::{Disk, is_lost_sector};
 
 /// A stretch of a topic's records that stays readable once the store's lock is released.
 #[derive(Clone)]
@@ -202,13 +199,13 @@ impl DataReader {
         found: &mut impl FnMut(Seq, u64),
     ) -> Result<(), StorageError> {
         let span = extent.span();
-        tags::pages_for(&self.index(extent)?.tag_pages, wanted).try_for_each(|piece| {
-            tags::search(&self.read(extent, span, piece)?, wanted, found)
+        tag_pages_for(&self.index(extent)?.tag_pages, wanted).try_for_each(|piece| {
+            search_tag_page(&self.read(extent, span, piece)?, wanted, found)
                 .map_err(|problem| unreadable(extent, span, &problem))
         })
     }
 
-    pub(super) fn read(
+    pub(crate) fn read(
         &self,
         extent: &Extent,
         span: Span,
@@ -235,7 +232,7 @@ impl DataReader {
     }
 }
 
-pub(super) fn unreadable(extent: &Extent, span: Span, problem: &str) -> StorageError {
+pub(crate) fn unreadable(extent: &Extent, span: Span, problem: &str) -> StorageError {
     let (first, last) = (span.first_seq, span.last_seq);
     StorageError::corrupt(&extent.file.name(), format!("seqs {first} to {last}: {problem}"))
 }

@@ -1,11 +1,11 @@
 use std::sync::Arc;
 
-use super::extent::{Index, Piece};
-use super::{DataFile, Extent, Placement, tags};
-use crate::error::During;
-use crate::records::{Block, BlockBuilder, Span};
-use crate::state::{Sieve, TopicId};
-use crate::{Disk, DiskFile, StorageError, codec};
+use super::extent::{Extent, Index, Piece, Placement};
+use super::files::DataFile;
+use crate::core::{During, StorageError};
+use crate::format::{Block, BlockBuilder, Sieve, Span, codec, write_tag_table};
+use crate::platform::{Disk, DiskFile};
+use crate::topic::TopicId;
 
 const MAGIC: &[u8] = b"topicsD1";
 pub(crate) const DATA_HEADER_BYTES: u64 = MAGIC.len() as u64;
@@ -45,7 +45,7 @@ impl DataWriter {
         let start = self.offset();
         let placed = blocks.iter().map(|block| Ok((block.span, self.put(&block.bytes)?)));
         let placed = placed.collect::<Result<_, StorageError>>()?;
-        let tag_pages = tags::write_table(&blocks, self.block_bytes / 4, |page| self.put(page))?;
+        let tag_pages = write_tag_table(&blocks, self.block_bytes / 4, |page| self.put(page))?;
         let mut index = Vec::new();
         codec::encode_into(&mut index, &Index { topic, blocks: placed, tag_pages });
         let index = self.put(&index)?;

@@ -1,7 +1,5 @@
 //! The write-ahead log that all topics share.
 
-mod frame;
-mod op;
 mod queue;
 mod replay;
 mod salvage;
@@ -10,16 +8,11 @@ mod writer;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use frame::StoreId;
-#[cfg(any(fuzzing, test))]
-pub(crate) use frame::{HEADER_BYTES, Header};
-pub(crate) use op::Op;
-pub(crate) use queue::{LogQueue, Urgency};
-pub(crate) use replay::{Replayed, replay};
-pub(crate) use salvage::salvage;
-pub(crate) use witness::{WITNESS, read_witness, write_witness};
-pub(crate) use writer::LogWriter;
-
+pub(crate) use self::queue::{LogQueue, Urgency};
+pub(crate) use self::replay::{Replayed, replay_log};
+pub(crate) use self::salvage::salvage_log;
+pub(crate) use self::witness::{WITNESS, read_witness, write_witness};
+pub(crate) use self::writer::LogWriter;
 use crate::platform::Numbered;
 
 /// Each segment is named for the position at which it starts.

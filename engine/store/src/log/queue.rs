@@ -1,6 +1,7 @@
 use topics_protocol::Durability;
 
-use super::{Op, Position, frame};
+use super::Position;
+use crate::format::{Op, put_frame};
 
 /// How soon the log should be synced for a frame's sake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,7 +46,7 @@ impl LogQueue {
     /// Queues one frame and returns its end.
     pub fn push(&mut self, ops: &[Op<'_>], urgency: Urgency) -> Position {
         let before = self.buffer.len();
-        frame::put(&mut self.buffer, ops);
+        put_frame(&mut self.buffer, ops);
         self.end = self.end.plus(self.buffer.len() - before);
         self.needs_writer |= urgency != Urgency::Now;
         match urgency {
@@ -85,7 +86,7 @@ impl LogQueue {
     }
 
     /// Swaps the queued frames for an empty buffer, and returns the position they vouch for.
-    pub(super) fn swap(&mut self, empty: &mut Vec<u8>) -> Position {
+    pub(crate) fn swap(&mut self, empty: &mut Vec<u8>) -> Position {
         self.needs_writer = false;
         std::mem::swap(&mut self.buffer, empty);
         self.synced

@@ -2,12 +2,13 @@
 
 use std::io;
 
-use super::frame::{HEADER_BYTES, Header};
-use super::writer::Segment;
-use super::{LogQueue, LogWriter, Op, Position, SEGMENTS, StoreId, read_witness};
-use crate::error::During;
-use crate::platform::read_rest;
-use crate::{Disk, StorageError, codec};
+use super::queue::LogQueue;
+use super::witness::read_witness;
+use super::writer::{LogWriter, Segment};
+use super::{Position, SEGMENTS};
+use crate::core::{During, StorageError};
+use crate::format::{FrameHeader, HEADER_BYTES, Op, StoreId, codec};
+use crate::platform::{Disk, read_rest};
 
 const READ_AHEAD_BYTES: usize = 1 << 20;
 
@@ -23,7 +24,7 @@ pub(crate) struct Replayed {
 }
 
 /// Gives `apply` every op from `start` on.
-pub(crate) fn replay(
+pub(crate) fn replay_log(
     disk: &dyn Disk,
     names: &[String],
     (store, start): (StoreId, Position),
@@ -66,7 +67,7 @@ impl Replayed {
     }
 }
 
-pub(super) fn open_segments(
+pub(crate) fn open_segments(
     disk: &dyn Disk,
     names: &[String],
     from: Position,
@@ -78,7 +79,7 @@ pub(super) fn open_segments(
     SEGMENTS.among(names).into_iter().filter(|start| *start >= from.0).map(open).collect()
 }
 
-pub(super) struct Reached {
+pub(crate) struct Reached {
     pub end: Position,
     attested: Position,
 }
@@ -100,7 +101,7 @@ impl Reached {
         loop {
             let offset = self.end.since(segment.start);
             let header = window.get(offset, HEADER_BYTES)?;
-            let header = header.and_then(|bytes| Header::parse(bytes, store, self.end));
+            let header = header.and_then(|bytes| FrameHeader::parse(bytes, store, self.end));
             let Some(header) = header else { return Ok(()) };
             let body = window.get(offset + HEADER_BYTES as u64, header.body_bytes)?;
             let body = body.filter(|body| crc_fast::crc32_iscsi(body) == header.body_checksum);
@@ -156,7 +157,7 @@ fn refuse_if_synced(
         let rest = read_rest(&*segment.file, from.since(segment.start));
         let rest = rest.reading(&segment.name)?;
         let mut headers =
-            (0..rest.len()).filter_map(|at| Header::parse(&rest[at..], store, from.plus(at)));
+            (0..rest.len()).filter_map(|at| FrameHeader::parse(&rest[at..], store, from.plus(at)));
         if witnessed > end || headers.any(|header| header.synced > end) {
             let offset = end.since(last.start);
             let problem = format!(

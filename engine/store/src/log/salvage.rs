@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use super::frame::Header;
+use super::Position;
 use super::replay::{Reached, open_segments};
-use super::{Op, Position, StoreId, read_witness};
-use crate::error::During;
-use crate::platform::{Viewed, read_rest};
-use crate::{Disk, StorageError};
+use super::witness::read_witness;
+use crate::core::{During, StorageError};
+use crate::format::{FrameHeader, Op, StoreId};
+use crate::platform::{Disk, Viewed, read_rest};
 
 /// Gives `apply` each op that can still be read, with the number of holes before it, and returns
 /// the number of holes.
-pub(crate) fn salvage(
+pub(crate) fn salvage_log(
     disk: &dyn Disk,
     names: &[String],
     (store, start): (StoreId, Position),
@@ -22,8 +22,9 @@ pub(crate) fn salvage(
         segment.file = Arc::new(Viewed::leniently(segment.file).during("read", &segment.name)?);
         let bytes = read_rest(&*segment.file, 0).during("read", &segment.name)?;
         let mut offset = 0;
-        let starts_frame =
-            |at: &usize| Header::parse(&bytes[*at..], store, segment.start.plus(*at)).is_some();
+        let starts_frame = |at: &usize| {
+            FrameHeader::parse(&bytes[*at..], store, segment.start.plus(*at)).is_some()
+        };
         while let Some(found) = (offset..bytes.len()).find(starts_frame) {
             let from = segment.start.plus(found);
             let (mut reached, after) = (Reached::at(from), holes + u64::from(from != end));

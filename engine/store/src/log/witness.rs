@@ -3,8 +3,9 @@
 
 use bytes::{Buf, BufMut};
 
-use super::{Position, StoreId};
-use crate::Disk;
+use super::Position;
+use crate::format::StoreId;
+use crate::platform::Disk;
 
 pub(crate) const WITNESS: &str = "SYNCED";
 

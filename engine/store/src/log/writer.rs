@@ -1,15 +1,17 @@
 use std::io::ErrorKind;
 use std::sync::Arc;
 
-use super::{LogQueue, Position, SEGMENTS, StoreId, frame};
-use crate::error::During;
-use crate::{Disk, DiskFile, StorageError};
+use super::queue::LogQueue;
+use super::{Position, SEGMENTS};
+use crate::core::{During, StorageError};
+use crate::format::{StoreId, seal_frames};
+use crate::platform::{Disk, DiskFile};
 
 /// A buffer that one large write stretched is not kept at that size.
 const KEPT_BUFFER_BYTES: usize = 4 << 20;
 
 #[derive(Clone)]
-pub(super) struct Segment {
+pub(crate) struct Segment {
     pub start: Position,
     pub name: String,
     pub file: Arc<dyn DiskFile>,
@@ -27,7 +29,7 @@ pub(crate) struct LogWriter {
 }
 
 impl LogWriter {
-    pub(super) fn resume(store: StoreId, segment: Segment, written: Position) -> Self {
+    pub(crate) fn resume(store: StoreId, segment: Segment, written: Position) -> Self {
         let (closed, buffer) = Default::default();
         LogWriter { store, segment, written, closed, buffer, attesting: written }
     }
@@ -47,7 +49,7 @@ impl LogWriter {
 
     /// Unlike a sync, a write that found no room can be repeated, once `make_room` has run.
     pub fn write(&mut self, make_room: impl FnOnce()) -> Result<(), StorageError> {
-        frame::seal(&mut self.buffer, self.store, self.written, self.attesting);
+        seal_frames(&mut self.buffer, self.store, self.written, self.attesting);
         let Segment { start, name, file } = &self.segment;
         let write = || file.write_at(self.written.since(*start), &self.buffer);
         let outcome = write().or_else(|error| match error.kind() {

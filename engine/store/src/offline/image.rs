@@ -5,13 +5,11 @@ use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::sync::Arc;
 
+use crate::core::{During, Loaded, MANIFEST, Options, RESTORING, StorageError, list_extents};
 use crate::data::{DataReader, Extent};
-use crate::error::During;
-use crate::log::{self, Position, SEGMENTS, StoreId};
-use crate::manifest::{self, MANIFEST};
-use crate::platform::{View, Viewed, read_rest};
-use crate::steps::{Loaded, RESTORING};
-use crate::{Disk, DiskFile, Options, StorageError};
+use crate::format::StoreId;
+use crate::log::{Position, SEGMENTS, replay_log};
+use crate::platform::{Disk, DiskFile, View, Viewed, read_rest};
 
 /// How often a flush may get in the way.
 const ATTEMPTS: usize = 20;
@@ -82,7 +80,7 @@ impl Image {
     /// Fails if its log is damaged.
     pub fn check_log(&self) -> Result<(), StorageError> {
         let names = Vec::from_iter(self.state.iter().map(|part| part.name.clone()));
-        log::replay(&view(&self.state), &names, (StoreId(self.store), self.log_start), |_| Ok(()))
+        replay_log(&view(&self.state), &names, (StoreId(self.store), self.log_start), |_| Ok(()))
             .map(drop)
     }
 
@@ -107,9 +105,8 @@ impl Image {
             });
             Ok::<_, StorageError>(file)
         };
-        let (header, files) = manifest::list_extents(
-            &read_rest(&*add(MANIFEST.into())?, 0).during("read", MANIFEST)?,
-        )?;
+        let (header, files) =
+            list_extents(&read_rest(&*add(MANIFEST.into())?, 0).during("read", MANIFEST)?)?;
         let names = disk.list().during("list", "the data directory")?;
         if names.iter().any(|name| name == RESTORING) {
             return Err(StorageError::Restoring);

@@ -8,19 +8,19 @@ use topics_protocol::{Durability, Reason};
 
 use super::Directory;
 use super::restore::jump_past_unknown;
-use crate::StorageError;
-use crate::log::{self, Op, Position};
-use crate::state::{Catalog, Grave, Seqs, StoredConfig};
-use crate::steps::{Loaded, replay_op};
+use crate::core::{Catalog, Loaded, StorageError, replay_op};
+use crate::format::{Op, Seqs, StoredConfig};
+use crate::log::{Position, salvage_log};
+use crate::topic::Grave;
 
 impl Directory {
     /// The topics' totals are left to be counted again.
-    pub(super) fn load_around_damage(&self) -> Result<Loaded, StorageError> {
+    pub(crate) fn load_around_damage(&self) -> Result<Loaded, StorageError> {
         let (mut loaded, now_ms) =
             (Loaded::manifest(&*self.disk, &self.options)?, self.clock.now_ms());
         let (catalog, mut known_after) = (&mut loaded.catalog, BTreeMap::new());
         let start = (loaded.header.store, loaded.header.log_start);
-        let holes = log::salvage(&*self.disk, &loaded.names, start, |mut op, holes| {
+        let holes = salvage_log(&*self.disk, &loaded.names, start, |mut op, holes| {
             bridge(catalog, &mut op, now_ms);
             // An op that names what was made in a hole does not apply.
             if replay_op(catalog, &op, &mut BTreeSet::new(), now_ms).is_ok() {

@@ -1,6 +1,7 @@
 //! Work on a directory itself, with no running [`Store`](crate::Store): checking, repairing,
 //! copying and restoring it.
 
+mod give_up;
 mod image;
 mod lenient;
 mod repair;
@@ -9,10 +10,10 @@ mod verify;
 
 use std::sync::Arc;
 
-pub use image::{Image, Part};
-pub use verify::{Finding, Report};
-
-use crate::{Clock, Disk, Options};
+pub use self::image::{Image, Part};
+pub use self::verify::{Finding, Report};
+use crate::core::Options;
+use crate::platform::{Clock, Disk};
 
 /// A directory that no engine is using.
 #[derive(Clone)]

@@ -4,16 +4,14 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::verify::Survey;
-use super::{Directory, Progress, Report};
-use crate::data::DATA_FILES;
-use crate::error::During;
+use super::verify::{Report, Survey};
+use super::{Directory, Progress};
+use crate::core::{During, StorageError, Store};
+use crate::data::{DATA_FILES, Packer};
+use crate::format::Totals;
 use crate::log::{LogQueue, LogWriter, Position, SEGMENTS, read_witness};
-use crate::platform::Viewed;
-use crate::records::Totals;
-use crate::state::TopicId;
-use crate::steps::Packer;
-use crate::{DiskFile, StorageError, Store};
+use crate::platform::{DiskFile, Viewed};
+use crate::topic::TopicId;
 
 const SET_ASIDE: &str = "set-aside";
 const COPY_BYTES: u64 = 64 << 10;
@@ -26,7 +24,7 @@ impl Directory {
         if survey.report.findings.is_empty() { Ok(survey.report) } else { self.rebuild(survey) }
     }
 
-    pub(super) fn rebuild(&self, survey: Survey) -> Result<Report, StorageError> {
+    pub(crate) fn rebuild(&self, survey: Survey) -> Result<Report, StorageError> {
         let Survey { loaded, mut report, log_is_damaged, damaged } = survey;
         let mut log_end =
             loaded.header.log_start.max(read_witness(&*self.disk, loaded.header.store));

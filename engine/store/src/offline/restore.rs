@@ -1,16 +1,15 @@
 use topics_protocol::{Reason, Seq};
 
-use super::{Directory, Progress, Report};
-use crate::StorageError;
+use super::verify::Report;
+use super::{Directory, Progress};
+use crate::core::{Catalog, During, MANIFEST, RESTORING, StorageError, initialize, random_id};
 use crate::data::DATA_FILES;
-use crate::error::During;
-use crate::log::{Op, Position, SEGMENTS, StoreId, WITNESS};
-use crate::manifest::MANIFEST;
-use crate::state::{Catalog, TopicId, seq_ceiling};
-use crate::steps::{RESTORING, initialize, random_id};
+use crate::format::{Op, StoreId};
+use crate::log::{Position, SEGMENTS, WITNESS};
+use crate::topic::{TopicId, seq_ceiling};
 
 /// Moves the chosen topics, and every later one, above any seq that they could have issued by now.
-pub(super) fn jump_past_unknown(
+pub(crate) fn jump_past_unknown(
     catalog: &mut Catalog,
     reason: Reason,
     now_ms: u64,

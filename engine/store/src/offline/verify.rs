@@ -1,10 +1,9 @@
 use std::sync::Arc;
 
 use super::{Directory, Progress};
-use crate::StorageError;
+use crate::core::{Loaded, RESTORING, StorageError};
 use crate::data::{DataReader, Extent, Unreadable};
-use crate::state::TopicId;
-use crate::steps::{Loaded, RESTORING};
+use crate::topic::TopicId;
 
 /// One damaged piece.
 #[derive(Debug)]
@@ -29,7 +28,7 @@ pub struct Report {
 }
 
 /// A directory as far as it can be read, and what is wrong with it.
-pub(super) struct Survey {
+pub(crate) struct Survey {
     pub loaded: Loaded,
     pub report: Report,
     pub log_is_damaged: bool,
@@ -43,14 +42,14 @@ impl Directory {
         self.survey_whole(progress).map(|survey| survey.report)
     }
 
-    pub(super) fn survey_whole(&self, progress: Progress<'_>) -> Result<Survey, StorageError> {
+    pub(crate) fn survey_whole(&self, progress: Progress<'_>) -> Result<Survey, StorageError> {
         if self.disk.open(RESTORING).is_ok() {
             return Err(StorageError::Restoring);
         }
         self.survey(progress)
     }
 
-    pub(super) fn survey(&self, progress: Progress<'_>) -> Result<Survey, StorageError> {
+    pub(crate) fn survey(&self, progress: Progress<'_>) -> Result<Survey, StorageError> {
         let (mut loaded, mut report) =
             (Loaded::manifest(&*self.disk, &self.options)?, Report::default());
         match loaded.replay(&*self.disk, self.clock.now_ms()) {

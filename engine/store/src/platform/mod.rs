@@ -7,9 +7,9 @@ mod view;
 use std::io;
 use std::sync::Arc;
 
-pub use os::{OsDisk, SystemClock, UptimeClock};
-pub use steady::SteadyClock;
-pub(crate) use view::{View, Viewed};
+pub use self::os::{OsDisk, SystemClock, UptimeClock};
+pub use self::steady::SteadyClock;
+pub(crate) use self::view::{View, Viewed};
 
 pub trait Clock: Send + Sync {
     /// Milliseconds since the epoch. It may step either way, and the store believes it at once: see

@@ -1,0 +1,109 @@
+use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use crate::limits::{Footprint, Footprints, Held, Owners, Thing};
+use crate::log::Position;
+use crate::routers::Routers;
+use crate::topic::{Graves, Producers, Topic, TopicId};
+use crate::watches::Sessions;
+
+/// The deletes whose bytes may still be in some file.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Unerased {
+    /// None of them is older.
+    pub since_ms: u64,
+    pub last_at: Position,
+}
+
+/// All topics, living and deleted, and what refers to them. Ordered maps keep a seeded run repeatable.
+#[derive(Default)]
+pub(crate) struct Catalog {
+    topics: BTreeMap<TopicId, Box<Topic>>,
+    names: BTreeMap<Arc<str>, TopicId>,
+    pub graves: Graves,
+    pub routers: Routers,
+    pub sessions: Sessions,
+    pub producers: Producers,
+    pub owners: Owners,
+    pub next_id: TopicId,
+    pub unerased: Option<Unerased>,
+    pub(crate) block_bytes: usize,
+    /// Kept by [`Self::update`].
+    footprints: Footprints,
+}
+
+impl Catalog {
+    pub fn new(block_bytes: usize, max_graves: usize) -> Self {
+        Catalog { block_bytes, graves: Graves::new(max_graves), ..Catalog::default() }
+    }
+
+    pub fn count(&self) -> u64 {
+        self.topics.len() as u64
+    }
+
+    /// The sum over all topics.
+    pub fn footprint(&self) -> &Footprint {
+        &self.footprints.total
+    }
+
+    pub fn largest(&self, held: Held) -> Option<(&Topic, u64)> {
+        let (id, amount) = self.footprints.largest(held);
+        Some((self.get(id).filter(|_| amount > 0)?, amount))
+    }
+
+    pub fn get(&self, id: TopicId) -> Option<&Topic> {
+        self.topics.get(&id).map(Box::as_ref)
+    }
+
+    pub fn named(&self, name: &str) -> Option<&Topic> {
+        self.get(*self.names.get(name)?)
+    }
+
+    pub fn ids_from(&self, first: TopicId) -> impl Iterator<Item = TopicId> {
+        self.topics.range(first..).map(|(id, _)| *id)
+    }
+
+    pub fn ids(&self) -> Vec<TopicId> {
+        self.ids_from(TopicId::default()).collect()
+    }
+
+    pub fn names_from(&self, start: Bound<&str>) -> impl Iterator<Item = &Arc<str>> {
+        self.names.range::<str, _>((start, Bound::Unbounded)).map(|(name, _)| name)
+    }
+
+    /// Changes a topic, if it still exists.
+    pub fn update<T>(&mut self, id: TopicId, change: impl FnOnce(&mut Topic) -> T) -> Option<T> {
+        let topic = self.topics.get_mut(&id)?;
+        let before = Footprint::of(topic);
+        let outcome = change(topic);
+        self.footprints.exchange(id, before, Footprint::of(topic));
+        Some(outcome)
+    }
+
+    pub fn insert(&mut self, topic: Topic) -> Result<(), String> {
+        if self.topics.contains_key(&topic.id) || self.names.contains_key(&topic.name) {
+            return Err(format!("topic {:?} exists twice", topic.name));
+        }
+        self.next_id = self.next_id.max(topic.id.next());
+        self.footprints.exchange(topic.id, Footprint::default(), Footprint::of(&topic));
+        self.names.insert(topic.name.clone(), topic.id);
+        self.topics.insert(topic.id, Box::new(topic));
+        Ok(())
+    }
+
+    pub(crate) fn remove(&mut self, id: TopicId) -> Option<Arc<str>> {
+        let topic = self.topics.remove(&id)?;
+        self.routers.touching(id).iter().for_each(|router| _ = self.remove_router(&router.name));
+        let groups = topic.groups.all().map(|(name, _)| Thing::Group(id, name.clone()));
+        groups.chain([Thing::Topic(id)]).for_each(|thing| self.owners.forget(&thing));
+        self.names.remove(&topic.name);
+        self.footprints.exchange(id, Footprint::of(&topic), Footprint::default());
+        Some(topic.name)
+    }
+
+    pub(crate) fn remove_router(&mut self, name: &str) -> Option<()> {
+        self.owners.forget(&Thing::Router(name.into()));
+        self.routers.remove(name)
+    }
+}

@@ -1,0 +1,166 @@
+use std::io::ErrorKind;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::error::StorageError;
+use super::manifest::{Manifest, ManifestHeader, TopicEntry, replace_manifest};
+use super::state::State;
+use super::store::Store;
+use crate::data::{DataFile, Packer};
+use crate::format::Block;
+use crate::log::{Position, SEGMENTS};
+
+/// A quiet store still flushes this often, so that its log goes.
+const QUIET_INTERVAL_MS: u64 = 60_000;
+/// With this much to give back, it flushes sooner.
+const RECLAIM_BYTES: u64 = 1 << 20;
+const RECLAIM_INTERVAL_MS: u64 = 5000;
+/// Bounds what the rewriter must hold to copy one extent.
+const MAX_EXTENT_BLOCKS: usize = 512;
+
+impl Store {
+    pub(crate) fn flush_is_pressing(&self, state: &State) -> bool {
+        state.upkeep.flush_requested || state.log.unflushed_bytes() >= self.options.flush_bytes
+    }
+
+    pub fn flush_is_due(&self) -> bool {
+        let state = self.lock();
+        let waited_ms = self.clock.now_ms().abs_diff(state.upkeep.last_flush_ms);
+        let changed = state.log.end > state.log.flushed || state.upkeep.freed_bytes > 0;
+        self.flush_is_pressing(&state)
+            || state.upkeep.freed_bytes >= RECLAIM_BYTES && waited_ms >= RECLAIM_INTERVAL_MS
+            || state.upkeep.freed_bytes > 0 && self.is_short_of_space(&state)
+            || changed && waited_ms >= QUIET_INTERVAL_MS
+    }
+
+    /// Moves records from memory to data files, writes a manifest, and removes the log before it.
+    /// If it fails before the manifest is replaced, nothing is lost and it can be run again.
+    pub fn flush(&self) -> Result<(), StorageError> {
+        let mut manifest_files = self.manifest_files.lock();
+        let flushed = self.checkpoint(&mut manifest_files);
+        // Before a waiting write is told, so that it finds the room.
+        flushed.iter().for_each(|position| self.remove_log_before(*position));
+        self.remove_unused_files();
+        self.measure_space();
+        {
+            let mut state = self.lock();
+            state.upkeep.flush_error = flushed.clone().err();
+            state.upkeep.flush_requested = flushed.is_err() || state.upkeep.flush_requested;
+            if let Ok(position) = flushed {
+                state.log.flushed = position;
+                (state.upkeep.flushes, state.upkeep.late_bytes) = (state.upkeep.flushes + 1, 0);
+                state.upkeep.last_flush_ms = self.clock.now_ms();
+                state.upkeep.rewrite_wanted = true;
+            }
+        }
+        if let Ok(position) = flushed {
+            self.progress.send_modify(|progress| progress.flushed = position);
+        }
+        flushed.map(drop)
+    }
+
+    fn checkpoint(
+        &self,
+        manifest_files: &mut Vec<Arc<DataFile>>,
+    ) -> Result<Position, StorageError> {
+        // One that ran out of room would take the log's last bytes with it.
+        self.check_room_to_flush().or_else(|_| {
+            self.drop_dead_files(manifest_files)?;
+            self.check_room_to_flush()
+        })?;
+        let (mut manifest, unflushed) = {
+            let mut writer = self.writer.lock();
+            let snapshot = self.write_queued(&mut writer, |state| self.snapshot(state))?;
+            writer.rotate(&*self.disk)?;
+            snapshot
+        };
+        // The manifest will start at the new segment, which must therefore be durable first.
+        self.commit()?;
+
+        let mut packer = Packer::new(self);
+        for (topic, blocks) in manifest.topics.iter_mut().zip(unflushed) {
+            for blocks in blocks.chunks(MAX_EXTENT_BLOCKS) {
+                topic.extents.extend(packer.add(topic.id, blocks.to_vec(), &topic.sieve)?);
+            }
+        }
+        packer.install()?;
+        manifest.header.next_file = self.files.lock().next_number;
+        let manifest_bytes = manifest.draft(&*self.disk)?;
+        self.lock().room.manifest_bytes = manifest_bytes;
+
+        // While either manifest might be the one on disk, the files of both are kept.
+        let files = manifest.files();
+        manifest_files.extend(files.iter().cloned());
+        replace_manifest(&*self.disk).inspect_err(|error| self.fail(error))?;
+        *manifest_files = files;
+        Ok(manifest.header.log_start)
+    }
+
+    fn check_room_to_flush(&self) -> Result<(), StorageError> {
+        self.measure_space();
+        let state = self.lock();
+        state.check_free(state.flush_needs_bytes())
+    }
+
+    /// With no room for a new manifest, a file that the old one lists can still go, once the synced
+    /// log says that all of its records have.
+    fn drop_dead_files(&self, manifest_files: &mut Vec<Arc<DataFile>>) -> Result<(), StorageError> {
+        // This list holds one reference, and the list of all files the other.
+        let is_dead = |file: &mut Arc<DataFile>| {
+            Arc::strong_count(file) == 2 && !file.was_copied.load(Relaxed)
+        };
+        let dead = Vec::from_iter(manifest_files.extract_if(.., is_dead));
+        if !dead.is_empty() {
+            self.commit().inspect_err(|_| manifest_files.extend(dead.iter().cloned()))?;
+            drop(dead);
+            self.remove_unused_files();
+        }
+        Ok(())
+    }
+
+    /// The manifest as of the log's end, and for each of its topics the blocks still in memory.
+    fn snapshot(&self, state: &mut State) -> (Manifest, Vec<Vec<Block>>) {
+        (state.upkeep.flush_requested, state.upkeep.freed_bytes) = (false, 0);
+        let catalog = &mut state.catalog;
+        let (topics, unflushed) = (catalog.ids().into_iter())
+            .filter_map(|id| {
+                catalog.update(id, |topic| {
+                    topic.removed.compact();
+                    let blocks =
+                        if topic.is_ephemeral() { Vec::new() } else { topic.history.unflushed() };
+                    (TopicEntry::of(topic), blocks)
+                })
+            })
+            .unzip();
+        let header = ManifestHeader {
+            store: self.id,
+            log_start: state.log.end,
+            next_topic: catalog.next_id,
+            next_file: 0,
+            forgotten_head: catalog.graves.forgotten_head,
+            unknown_heads: catalog.graves.unknown_heads,
+        };
+        (Manifest::of(header, catalog, topics), unflushed)
+    }
+
+    pub(crate) fn remove_log_before(&self, start: Position) {
+        let starts = SEGMENTS.among(&self.disk.list().unwrap_or_default());
+        let old = starts.into_iter().filter(|old| *old < start.0);
+        old.for_each(|old| self.remove_file(&SEGMENTS.name(old)));
+    }
+
+    pub(crate) fn remove_unused_files(&self) {
+        let garbage = self.files.lock().take_garbage();
+        garbage.iter().for_each(|file| self.remove_file(&file.name()));
+    }
+
+    /// A file that stays only takes space, and the next start tries again.
+    pub(crate) fn remove_file(&self, file: &str) {
+        match self.disk.remove(file) {
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                tracing::warn!(file, %error, "cannot remove a file that is no longer needed");
+            }
+            _ => {}
+        }
+    }
+}

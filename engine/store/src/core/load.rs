@@ -1,0 +1,126 @@
+//! Reading a directory into memory: the manifest, then the log after it. It changes no file.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use topics_protocol::Durability;
+
+use super::catalog::Catalog;
+use super::error::{During, StorageError};
+use super::manifest::ManifestHeader;
+use super::manifest_read::{is_of_older_format, load_manifest, read_manifest};
+use super::options::Options;
+use super::progress::Progress;
+use super::recover::{lose_ram, random_id};
+use super::state::State;
+use super::store::Store;
+use crate::data::{DataFile, DataReader, Files, Source};
+use crate::format::{Op, Totals};
+use crate::log::{LogQueue, LogWriter, Position, Replayed, replay_log};
+use crate::platform::{Clock, Disk};
+use crate::topic::{Topic, TopicId};
+
+/// What a directory holds, read into memory.
+pub(crate) struct Loaded {
+    pub names: Vec<String>,
+    pub header: ManifestHeader,
+    pub catalog: Catalog,
+    files: Files,
+    pub manifest_files: Vec<Arc<DataFile>>,
+    manifest_bytes: u64,
+    pub is_of_older_format: bool,
+}
+
+impl Loaded {
+    pub fn manifest(disk: &dyn Disk, options: &Options) -> Result<Self, StorageError> {
+        let names = disk.list().during("list", "the data directory")?;
+        let mut catalog = Catalog::new(options.block_bytes, options.max_graves);
+        let (bytes, mut files) = (read_manifest(disk)?, Files::default());
+        let (header, manifest_files) = load_manifest(&bytes, &mut catalog, &mut files)?;
+        Ok(Loaded {
+            names,
+            header,
+            catalog,
+            files,
+            manifest_files,
+            manifest_bytes: bytes.len() as u64,
+            is_of_older_format: is_of_older_format(&bytes),
+        })
+    }
+
+    pub fn replay(&mut self, disk: &dyn Disk, now_ms: u64) -> Result<Replayed, StorageError> {
+        let (catalog, mut left_ram) = (&mut self.catalog, BTreeSet::new());
+        let apply = |op: Op<'_>| replay_op(catalog, &op, &mut left_ram, now_ms);
+        let log = replay_log(disk, &self.names, (self.header.store, self.header.log_start), apply)?;
+        left_ram.into_iter().for_each(|id| _ = catalog.update(id, recount));
+        Ok(log)
+    }
+
+    pub fn into_store(
+        self,
+        (disk, clock, mut options): (Arc<dyn Disk>, Arc<dyn Clock>, Options),
+        (queue, writer): (LogQueue, LogWriter),
+    ) -> Result<Store, StorageError> {
+        let volume = disk.space().during("measure", "the volume")?;
+        options.fit_to_volume(volume.total_bytes);
+        let progress =
+            Progress { synced: queue.synced, flushed: queue.flushed, ..Progress::default() };
+        let mut state = State::default();
+        (state.log, state.catalog, state.upkeep.last_flush_ms) =
+            (queue, self.catalog, clock.now_ms());
+        (state.upkeep.rewrite_wanted, state.room.manifest_bytes) = (true, self.manifest_bytes);
+        Ok(Store {
+            manifest_files: self.manifest_files.into(),
+            forwarding: ().into(),
+            rewriting: None.into(),
+            syncing: ().into(),
+            writer: writer.into(),
+            measuring: ().into(),
+            scrubbing: Default::default(),
+            state: state.into(),
+            files: self.files.into(),
+            id: self.header.store,
+            start_id: random_id()?,
+            leases_issued: 0.into(),
+            reader: DataReader::new(disk.clone(), options.cache_bytes),
+            progress: watch::Sender::new(progress),
+            relayed: Default::default(),
+            signals: Default::default(),
+            options,
+            disk,
+            clock,
+        })
+    }
+}
+
+pub(crate) fn replay_op(
+    catalog: &mut Catalog,
+    op: &Op<'_>,
+    left_ram: &mut BTreeSet<TopicId>,
+    now_ms: u64,
+) -> Result<(), String> {
+    let start = Position::default();
+    // A topic that stopped being `ephemeral` had records that only a finished flush would have kept.
+    if let Op::Configure { topic, config, .. } = op
+        && config.0.class() != Durability::Ephemeral
+        && let Some(gone) = catalog.update(*topic, |topic| lose_ram(topic, now_ms)).flatten()
+    {
+        catalog.apply(&gone, start, start)?;
+        left_ram.insert(*topic);
+    }
+    catalog.apply(op, start, start)
+}
+
+/// Later ops counted the records that such a topic has lost. All that it still has is in memory.
+fn recount(topic: &mut Topic) {
+    let sieve = topic.sieve();
+    let live_in = |source| match source {
+        Source::Block(block) => {
+            let live = block.records_above(sieve.floor).filter(|it| sieve.keeps(it.seq));
+            live.map(|stamped| stamped.span().totals).sum()
+        }
+        Source::Extent(_) => Totals::default(),
+    };
+    topic.marks.live = topic.history.sources(sieve.floor, topic.marks.head).map(live_in).sum();
+}

@@ -1,0 +1,40 @@
+//! The store itself: its lock, its catalog of topics, and the steps that make changes durable.
+
+mod apply;
+mod catalog;
+mod commit;
+mod error;
+mod error_api;
+mod flush;
+mod load;
+mod low_priority;
+mod manifest;
+mod manifest_read;
+mod options;
+mod progress;
+mod recover;
+mod retire;
+mod state;
+mod store;
+mod sweep;
+mod workers;
+
+pub(crate) use self::catalog::Catalog;
+pub(crate) use self::error::During;
+pub use self::error::{
+    AppendError, ConfigureError, DeleteError, GroupError, QueueError, ReadError, RouterError,
+    SessionError, StorageError,
+};
+pub(crate) use self::load::{Loaded, replay_op};
+pub(crate) use self::manifest::MANIFEST;
+#[cfg(any(fuzzing, test))]
+pub(crate) use self::manifest_read::decode_manifest;
+pub(crate) use self::manifest_read::list_extents;
+pub use self::options::Options;
+pub use self::progress::{Change, Ticket};
+pub(crate) use self::progress::{Milestone, Waiters};
+pub(crate) use self::recover::{RESTORING, initialize, random_id};
+pub(crate) use self::state::State;
+pub(crate) use self::store::Locked;
+pub use self::store::Store;
+pub use self::workers::Workers;

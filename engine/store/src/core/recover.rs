@@ -1,0 +1,142 @@
+//! Opening a store: what the directory holds, and then the gaps that the stop left.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use topics_protocol::{Reason, Seq};
+
+use super::catalog::Catalog;
+use super::error::{During, StorageError};
+use super::load::Loaded;
+use super::manifest::{MANIFEST, Manifest, ManifestHeader, replace_manifest, upgrade_manifest};
+use super::options::Options;
+use super::state::State;
+use super::store::Store;
+use crate::data::DATA_FILES;
+use crate::format::{Op, StoreId, Totals};
+use crate::log::{Position, SEGMENTS, Urgency};
+use crate::platform::{Clock, Disk};
+use crate::topic::{Topic, TopicId, seq_ceiling};
+
+/// While a file of this name is there, the directory holds only part of a backup.
+pub(crate) const RESTORING: &str = "RESTORING";
+
+impl Store {
+    /// Opens the store on `disk`, making one if there is none. It opens no data file.
+    pub fn open(
+        disk: Arc<dyn Disk>,
+        clock: Arc<dyn Clock>,
+        options: Options,
+    ) -> Result<Store, StorageError> {
+        let names = disk.list().during("list", "the data directory")?;
+        if names.iter().any(|name| name == RESTORING) {
+            return Err(StorageError::Restoring);
+        } else if !names.iter().any(|name| name == MANIFEST) {
+            initialize(&*disk, &names)?;
+        }
+        let (mut loaded, now_ms) = (Loaded::manifest(&*disk, &options)?, clock.now_ms());
+        let log = loaded.replay(&*disk, now_ms)?.resume(&*disk)?;
+        if loaded.is_of_older_format {
+            // On a full volume, the spare makes the room.
+            upgrade_manifest(&*disk).or_else(|_| {
+                let _ = disk.keep_spare(0);
+                upgrade_manifest(&*disk)
+            })?;
+        }
+        let listed: BTreeSet<_> = loaded.manifest_files.iter().map(|file| file.number).collect();
+        let header = loaded.header;
+        let store = loaded.into_store((disk, clock, options), log)?;
+        // The replay has synced the directory, so this manifest is the durable one, and what it
+        // does not list is left over from a step that was cut short.
+        store.remove_log_before(header.log_start);
+        let unlisted = DATA_FILES.among(&names).into_iter().filter(|file| !listed.contains(file));
+        unlisted.for_each(|file| store.remove_file(&DATA_FILES.name(file)));
+        store.measure_space();
+        if record_losses(&mut store.lock(), now_ms) {
+            // No reader may learn of a gap that a second crash could take back.
+            store.commit()?;
+        }
+        Ok(store)
+    }
+}
+
+pub(crate) fn random_id() -> Result<u64, StorageError> {
+    getrandom::u64().map_err(std::io::Error::other).during("make an id for", "the store")
+}
+
+pub(crate) fn initialize(disk: &dyn Disk, names: &[String]) -> Result<(), StorageError> {
+    let first = SEGMENTS.name(0);
+    // An empty first segment is what an earlier attempt at this leaves. Anything more is data.
+    let blank = match SEGMENTS.among(names)[..] {
+        [] => true,
+        [0] => disk.open(&first).and_then(|file| file.size()).during("read", &first)? == 0,
+        _ => false,
+    };
+    if !blank || !DATA_FILES.among(names).is_empty() {
+        return Err(StorageError::corrupt(MANIFEST, "it is missing, though other files are there"));
+    }
+    disk.create(&first).and_then(|file| file.sync()).during("create", &first)?;
+    let header = ManifestHeader {
+        store: StoreId(random_id()?),
+        log_start: Position::default(),
+        next_topic: TopicId::default(),
+        next_file: 0,
+        forgotten_head: Seq::ZERO,
+        unknown_heads: None,
+    };
+    Manifest::of(header, &Catalog::default(), Vec::new()).draft(disk)?;
+    replace_manifest(disk)
+}
+
+/// Forgets an `ephemeral` topic's keys, and returns the op that gives up its records.
+pub(crate) fn lose_ram(topic: &mut Topic, ts: u64) -> Option<Op<'static>> {
+    if !topic.is_ephemeral() {
+        return None;
+    }
+    topic.keys = Default::default();
+    let (head, left, reason) = (topic.marks.head, Totals::default(), Reason::Restart);
+    (head > topic.marks.floor).then_some(Op::Evict {
+        topic: topic.id,
+        head,
+        through: head,
+        left,
+        reason,
+        written: (0, ts.max(topic.marks.last_ts)),
+        ts,
+    })
+}
+
+/// Turns what the stop took into gaps and ended leases, and says whether it took anything.
+fn record_losses(state: &mut State, now_ms: u64) -> bool {
+    let before = state.log.end;
+    for id in state.catalog.ids() {
+        let gone = state.catalog.update(id, |topic| lose_ram(topic, now_ms));
+        let Some(topic) = state.catalog.get(id) else { continue };
+        let through =
+            topic.may_have_reached(state.catalog.graves.unknown_heads.map(|_| seq_ceiling(now_ms)));
+        let reason = if topic.is_ephemeral() { Reason::Restart } else { Reason::Crash };
+        let jump = Op::Jump { topic: id, through, reason, ts: now_ms };
+        let jump = (through > topic.marks.head).then_some(jump);
+        if jump.is_some() && !topic.is_events() {
+            let (name, from) = (&*topic.name, topic.marks.head.next());
+            tracing::warn!(topic = name, %from, to = %through, "an unclean stop left a gap");
+        }
+        let (head, is_events) = (topic.marks.head, topic.is_events());
+        let queues = topic.all_jobs().filter(|_| !topic.config.leases_durable);
+        let revoked =
+            Vec::from_iter(queues.map(|(group, queue)| (group.cloned(), queue.leases.revoked())));
+        let revoke = revoked.iter().filter(|(_, jobs)| !jobs.is_empty()).map(|(group, jobs)| {
+            let (group, jobs) = (group.as_deref(), jobs.clone());
+            Op::Lease { topic: id, head, group, jobs, told_through: None }
+        });
+        let ops: Vec<_> = gone.flatten().into_iter().chain(jump).chain(revoke).collect();
+        if !ops.is_empty() {
+            state.record(&ops, Urgency::Now);
+        }
+        if is_events {
+            // Now, so that no write has to.
+            state.reserve_ahead(id, head.max(through), now_ms);
+        }
+    }
+    state.log.end > before
+}

@@ -1,0 +1,136 @@
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use tokio::sync::watch;
+
+use super::error::StorageError;
+use super::options::Options;
+use super::progress::Progress;
+use super::state::State;
+use crate::data::{DataFile, DataReader, Files, Scrub};
+use crate::format::StoreId;
+use crate::log::{LogWriter, Urgency};
+use crate::platform::{Clock, Disk};
+use crate::retention::Erasure;
+use crate::topic::TopicId;
+
+/// How many topics a pass over all of them visits before it lets requests in.
+const TOPICS_PER_LOCK: usize = 256;
+
+/// Every topic in one data directory.
+// Locks are taken in the order of these fields.
+pub struct Store {
+    pub(crate) forwarding: Mutex<()>,
+    /// Held for the whole of a rewrite. It holds the erasure that is under way, if one is.
+    pub(crate) rewriting: Mutex<Option<Erasure>>,
+    /// The files that the manifest on disk lists. Held for the whole of a flush.
+    pub(crate) manifest_files: Mutex<Vec<Arc<DataFile>>>,
+    pub(crate) syncing: Mutex<()>,
+    pub(crate) writer: Mutex<LogWriter>,
+    pub(crate) measuring: Mutex<()>,
+    pub(crate) scrubbing: Mutex<Scrub>,
+    pub(crate) state: Mutex<State>,
+    pub(crate) files: Mutex<Files>,
+
+    pub(crate) id: StoreId,
+    pub(crate) start_id: u64,
+    pub(crate) leases_issued: AtomicU64,
+    pub(crate) options: Options,
+    pub(crate) disk: Arc<dyn Disk>,
+    pub(crate) clock: Arc<dyn Clock>,
+    pub(crate) reader: DataReader,
+    pub(crate) progress: watch::Sender<Progress>,
+    /// A copy of `progress`, once [`Store::wake_tickets`] runs.
+    pub(crate) relayed: OnceLock<watch::Sender<Progress>>,
+    pub(crate) signals: Signals,
+}
+
+/// Wakes the workers. All of these pair with the state's lock.
+#[derive(Default)]
+pub(crate) struct Signals {
+    pub write: Condvar,
+    pub sync: Condvar,
+    pub flush: Condvar,
+    pub upkeep: Condvar,
+    pub forward: Condvar,
+}
+
+/// The state's lock. Releasing it wakes the workers that now have something to do.
+pub(crate) struct Locked<'a> {
+    store: &'a Store,
+    state: MutexGuard<'a, State>,
+    urgency_before: Urgency,
+}
+
+impl Deref for Locked<'_> {
+    type Target = State;
+
+    fn deref(&self) -> &State {
+        &self.state
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    fn deref_mut(&mut self) -> &mut State {
+        &mut self.state
+    }
+}
+
+impl Drop for Locked<'_> {
+    fn drop(&mut self) {
+        let Locked { store, state, urgency_before } = self;
+        if state.log.urgency() > *urgency_before {
+            store.signals.sync.notify_one();
+        }
+        if state.log.needs_writer() {
+            store.signals.write.notify_one();
+        }
+        if store.flush_is_pressing(state) {
+            store.signals.flush.notify_one();
+        }
+        if store.forwarding_is_due(state) {
+            store.signals.forward.notify_one();
+        }
+    }
+}
+
+impl Store {
+    pub(crate) fn lock(&self) -> Locked<'_> {
+        let state = self.state.lock();
+        Locked { store: self, urgency_before: state.log.urgency(), state }
+    }
+
+    /// Runs work that may take long, with an async runtime's other work moved off this thread.
+    pub(crate) fn at_length<T>(&self, mut work: impl FnMut() -> T) -> T {
+        let mut outcome = None;
+        self.disk.at_length(&mut || outcome = Some(work()));
+        outcome.unwrap_or_else(work)
+    }
+
+    pub(crate) fn for_each_topic(&self, mut visit: impl FnMut(&mut State, TopicId)) {
+        let mut next = TopicId::default();
+        loop {
+            let mut state = self.lock();
+            let ids: Vec<_> = state.catalog.ids_from(next).take(TOPICS_PER_LOCK).collect();
+            let Some(last) = ids.last() else { return };
+            next = last.next();
+            ids.into_iter().for_each(|id| visit(&mut state, id));
+        }
+    }
+
+    /// Stops all writing for good. What a failed write or sync left on disk is unknown, so it is
+    /// never tried again: only recovery can find out.
+    pub(crate) fn fail(&self, error: &StorageError) {
+        let failure = self.lock().failure.get_or_insert_with(|| error.clone()).clone();
+        self.progress.send_modify(|progress| progress.failure = Some(failure));
+    }
+
+    /// Resolves when the store has failed or closed. After a failure it must be opened again.
+    pub async fn stopped(&self) -> StorageError {
+        let mut progress = self.progress.subscribe();
+        let stopped = progress.wait_for(|progress| progress.failure.is_some()).await;
+        stopped.ok().and_then(|progress| progress.failure.clone()).unwrap_or(StorageError::Closed)
+    }
+}

@@ -1,0 +1,49 @@
+use super::store::Store;
+use crate::log::write_witness;
+
+impl Store {
+    /// Does what time alone brings about: expiry of records, keys, receipts and sessions, evictions that no reader
+    /// has prompted, and marking idle topics clean.
+    pub fn sweep(&self) {
+        let now_ms = self.clock.now_ms();
+        let mut unsettled = Vec::new();
+        self.for_each_topic(|state, id| {
+            let idle = state.catalog.update(id, |topic| {
+                topic.keys.expire(topic.config.idempotency_window_ms, now_ms);
+                if topic.is_over_cap() || topic.may_have_expired(now_ms) {
+                    unsettled.push(topic.name.clone());
+                }
+                if topic.is_events() {
+                    topic.audience.forget_absent(now_ms);
+                    topic.shed(u64::MAX);
+                    return false;
+                }
+                topic.reservation.is_idle(topic.marks.last_ts, now_ms)
+            });
+            if idle == Some(true) {
+                state.mark_clean(id);
+            }
+        });
+        unsettled.iter().for_each(|name| drop(self.lock_settled(name, now_ms)));
+        self.end_lapsed_sessions(now_ms);
+        {
+            let mut state = self.lock();
+            // A pause for any cause but a full destination has nothing else to end it.
+            state.catalog.routers.resume_all();
+            state.catalog.forget_old_arrivals();
+            state.catalog.producers.forget_silent(now_ms);
+        }
+        self.witness_sync();
+        self.remove_unused_files();
+        self.measure_space();
+    }
+
+    /// A failure only leaves the older word standing, and the next sweep tries again.
+    fn witness_sync(&self) {
+        let synced = self.progress.borrow().synced;
+        if synced > self.lock().log.witnessed && write_witness(&*self.disk, self.id, synced).is_ok()
+        {
+            self.lock().log.witnessed = synced;
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! The threads that run a store's steps. They hold no logic but when to run each.
+
+use std::io;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use parking_lot::Condvar;
+
+use super::error::StorageError;
+use super::low_priority::Courtesy;
+use super::state::State;
+use super::store::{Signals, Store};
+use crate::log::Urgency;
+
+/// The writer and the routers pause after their work, so that small appends share a wake-up.
+const WRITE_PAUSE: Duration = Duration::from_millis(1);
+/// Half of the 100 ms that `disk` promises; the sync itself has the other half.
+const DISK_SYNC_DELAY: Duration = Duration::from_millis(50);
+const SMALL_SYNC_BYTES: u64 = 8 << 10;
+const LAST_FORWARDING: Duration = Duration::from_secs(2);
+const MAX_PATIENCE: Duration = Duration::from_secs(30);
+const TICK: Duration = Duration::from_secs(1);
+
+/// A store's background threads. Without [`Workers::stop`], the stop is as unclean as a crash.
+pub struct Workers {
+    store: Arc<Store>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Workers {
+    pub fn start(store: Arc<Store>) -> io::Result<Self> {
+        let spawn = |name: &str, work: fn(&Store)| {
+            let store = store.clone();
+            thread::Builder::new().name(name.to_owned()).spawn(move || work(&store))
+        };
+        let threads = vec![
+            spawn("topics-write", write)?,
+            spawn("topics-sync", sync)?,
+            spawn("topics-flush", flush)?,
+            spawn("topics-upkeep", upkeep)?,
+            spawn("topics-forward", forward)?,
+        ];
+        Ok(Workers { store, threads })
+    }
+
+    /// Lets each thread finish its step, then closes the store.
+    pub fn stop(self) -> Result<(), StorageError> {
+        // What an `ephemeral` source still holds would otherwise be lost to its routers.
+        let deadline = Instant::now() + LAST_FORWARDING;
+        while self.store.forward() && Instant::now() < deadline {}
+        self.store.lock().closed = true;
+        let Signals { write, sync, flush, upkeep, forward } = &self.store.signals;
+        for signal in [write, sync, flush, upkeep, forward] {
+            signal.notify_all();
+        }
+        for thread in self.threads {
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        }
+        self.store.close()
+    }
+}
+
+/// Waits until `ready` or the deadline. False once the store has closed or failed.
+fn wait(
+    store: &Store,
+    signal: &Condvar,
+    deadline: Option<Instant>,
+    ready: impl Fn(&State) -> bool,
+) -> bool {
+    let mut state = store.state.lock();
+    let idle = |state: &mut State| state.check_open().is_ok() && !ready(state);
+    match deadline {
+        Some(deadline) => _ = signal.wait_while_until(&mut state, idle, deadline),
+        None => signal.wait_while(&mut state, idle),
+    }
+    state.check_open().is_ok()
+}
+
+fn write(store: &Store) {
+    let queued = |state: &State| state.log.needs_writer();
+    while wait(store, &store.signals.write, None, queued) && store.write_log().is_ok() {
+        thread::sleep(WRITE_PAUSE);
+    }
+}
+
+fn sync(store: &Store) {
+    let wanted = |urgency| move |state: &State| state.log.urgency() >= urgency;
+    let mut last_began = Instant::now();
+    loop {
+        // A write that is already waiting came after the last sync began.
+        let waiting = wanted(Urgency::Soon)(&store.state.lock());
+        wait(store, &store.signals.sync, None, wanted(Urgency::Soon));
+        let deadline = if waiting { last_began } else { Instant::now() } + DISK_SYNC_DELAY;
+        if !wait(store, &store.signals.sync, Some(deadline), wanted(Urgency::Now)) {
+            return;
+        }
+        // Where it shares a core, the requests that are already in hand join a small sync. A large
+        // one is better begun, so that the drive works while they are read.
+        if store.state.lock().log.unsynced_bytes() < SMALL_SYNC_BYTES {
+            thread::yield_now();
+        }
+        last_began = Instant::now();
+        if store.commit().is_err() {
+            return;
+        }
+    }
+}
+
+fn flush(store: &Store) {
+    let next_tick = || Some(Instant::now() + TICK);
+    while wait(store, &store.signals.flush, next_tick(), |state| store.flush_is_pressing(state)) {
+        if store.flush_is_due()
+            && let Err(error) = store.flush()
+        {
+            tracing::error!(%error, "a flush failed; the log is kept and it will be tried again");
+            thread::sleep(TICK);
+        }
+    }
+}
+
+fn forward(store: &Store) {
+    while wait(store, &store.signals.forward, None, |state| store.forwarding_is_due(state)) {
+        if !store.forward() {
+            thread::sleep(WRITE_PAUSE);
+        }
+    }
+}
+
+fn upkeep(store: &Store) {
+    let mut next_sweep = Instant::now() + TICK;
+    let (mut got_on, mut held_up) = (false, false);
+    // An erasure has half of its time to run in, and gives up at most a fifth of that.
+    let mut courtesy =
+        Courtesy::new(Duration::from_millis(store.options.erase_within_ms / 10).min(MAX_PATIENCE));
+    while wait(store, &store.signals.upkeep, Some(next_sweep), |state| {
+        got_on || state.upkeep.erase_requested && !held_up
+    }) {
+        if Instant::now() >= next_sweep {
+            store.sweep();
+            store.scrub();
+            next_sweep = Instant::now() + TICK;
+        }
+        let rewritten = store.rewrite_through(|copy| courtesy.run(copy)).inspect_err(|error| {
+            tracing::error!(%error, "a rewrite failed; the old files are kept");
+        });
+        got_on = matches!(rewritten, Ok(true));
+        if !got_on {
+            courtesy.caught_up();
+        }
+        // Then a request to erase waits for the tick, or this would spin.
+        held_up = rewritten.is_err() || store.rewriting.lock().is_some();
+    }
+}

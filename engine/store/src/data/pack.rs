@@ -1,0 +1,59 @@
+use std::sync::Arc;
+
+use super::extent::Extent;
+use super::writer::DataWriter;
+use crate::core::{StorageError, Store};
+use crate::format::{Block, Sieve};
+use crate::topic::TopicId;
+
+/// An extent of this many blocks is large: it gets a file to itself and is never merged.
+pub(crate) const LARGE_BLOCKS: usize = 16;
+
+/// Puts new extents into files. A busy topic's file can later go whole; quiet topics share one,
+/// because syncing hundreds of small files costs many times more than syncing one.
+pub(crate) struct Packer<'a> {
+    store: &'a Store,
+    shared: Option<DataWriter>,
+    written: Vec<(TopicId, Arc<Extent>)>,
+}
+
+impl<'a> Packer<'a> {
+    pub fn new(store: &'a Store) -> Self {
+        Packer { store, shared: None, written: Vec::new() }
+    }
+
+    fn new_file(&self) -> Result<DataWriter, StorageError> {
+        let file = self.store.files.lock().allocate(self.store.start_id);
+        DataWriter::create(&*self.store.disk, file, self.store.options.block_bytes)
+    }
+
+    /// Writes the records that `sieve` keeps as one extent.
+    pub fn add(
+        &mut self,
+        topic: TopicId,
+        blocks: Vec<Block>,
+        sieve: &Sieve,
+    ) -> Result<Option<Arc<Extent>>, StorageError> {
+        let size_bytes: usize = blocks.iter().map(|block| block.bytes.len()).sum();
+        let large = size_bytes >= LARGE_BLOCKS * self.store.options.block_bytes;
+        let reused = if large { None } else { self.shared.take() };
+        let mut writer = reused.map_or_else(|| self.new_file(), Ok)?;
+        let extent = writer.add(topic, blocks, sieve)?;
+        match large {
+            true => writer.finish()?,
+            false => self.shared = Some(writer),
+        }
+        self.written.extend(extent.clone().map(|extent| (topic, extent)));
+        Ok(extent)
+    }
+
+    /// Syncs the files, and then has topics read from them.
+    pub fn install(self) -> Result<(), StorageError> {
+        self.shared.map_or(Ok(()), DataWriter::finish)?;
+        let mut state = self.store.lock();
+        for (id, extent) in self.written {
+            state.catalog.update(id, |topic| topic.install(extent));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,219 @@
+//! A block is a sequence of runs. A run is consecutive records written at one time, after a
+//! header: first seq (u64), time (u64), record count (u32), encoded length (u32), little-endian.
+
+use bytes::{Buf, BufMut, Bytes};
+use topics_protocol::Seq;
+
+use super::record::Record;
+use super::span::{Span, Totals};
+
+const RUN_HEADER_BYTES: usize = 24;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Run<'a> {
+    pub first_seq: Seq,
+    pub ts: u64,
+    pub totals: Totals,
+    pub encoded: &'a [u8],
+}
+
+impl<'a> Run<'a> {
+    pub fn last_seq(&self) -> Seq {
+        self.first_seq.plus(self.totals.records).previous()
+    }
+
+    /// Splits off the first records, at least one, until they fill `bytes`.
+    fn split_off_front(&mut self, bytes: usize) -> Run<'a> {
+        let mut front = Run { totals: Totals::default(), ..*self };
+        while front.encoded.len() - self.encoded.len() < bytes {
+            let Some(record) = Record::decode(&mut self.encoded) else {
+                // Whatever cannot be split stays whole, for a reader to report.
+                self.encoded = &[];
+                return Run { totals: self.totals, ..front };
+            };
+            front.totals = front.totals + Totals::one(record.size_bytes());
+        }
+        front.encoded = &front.encoded[..front.encoded.len() - self.encoded.len()];
+        self.first_seq = front.last_seq().next();
+        self.totals = self.totals - front.totals;
+        front
+    }
+}
+
+/// A record with its place and time.
+pub(crate) struct Stamped<'a> {
+    pub seq: Seq,
+    pub ts: u64,
+    pub record: Record<'a>,
+    encoded: &'a [u8],
+}
+
+impl<'a> Stamped<'a> {
+    pub fn span(&self) -> Span {
+        let totals = Totals::one(self.record.size_bytes());
+        Span {
+            first_seq: self.seq,
+            last_seq: self.seq,
+            first_ts: self.ts,
+            last_ts: self.ts,
+            totals,
+        }
+    }
+
+    pub fn as_run(&self) -> Run<'a> {
+        Run { first_seq: self.seq, ts: self.ts, totals: self.span().totals, encoded: self.encoded }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Block {
+    pub span: Span,
+    pub bytes: Bytes,
+}
+
+impl Block {
+    /// The records above `cursor`. It ends early at malformed bytes, so callers check that it
+    /// reached the span's end.
+    pub fn records_above(&self, cursor: Seq) -> Records<'_> {
+        Records { runs: &self.bytes, run: &[], next_seq: Seq::ZERO, ts: 0, cursor }
+    }
+}
+
+pub(crate) struct Records<'a> {
+    runs: &'a [u8],
+    run: &'a [u8],
+    next_seq: Seq,
+    ts: u64,
+    cursor: Seq,
+}
+
+impl Records<'_> {
+    fn open_next_run(&mut self) -> Option<()> {
+        let mut header = self.runs.split_off(..RUN_HEADER_BYTES)?;
+        (self.next_seq, self.ts) = (Seq(header.get_u64_le()), header.get_u64_le());
+        let (count, length) = (header.get_u32_le(), header.get_u32_le());
+        let run = self.runs.split_off(..length as usize)?;
+        if self.next_seq.plus(count.into()).previous() > self.cursor {
+            self.run = run;
+        }
+        Some(())
+    }
+}
+
+impl<'a> Iterator for Records<'a> {
+    type Item = Stamped<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Stamped<'a>> {
+        loop {
+            while self.run.is_empty() {
+                self.open_next_run()?;
+            }
+            let (seq, before) = (self.next_seq, self.run);
+            let record = Record::decode(&mut self.run)?;
+            self.next_seq = seq.next();
+            if seq > self.cursor {
+                let encoded = &before[..before.len() - self.run.len()];
+                return Some(Stamped { seq, ts: self.ts, record, encoded });
+            }
+        }
+    }
+}
+
+/// The block that is still being filled.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct BlockBuilder {
+    span: Option<Span>,
+    bytes: Vec<u8>,
+    last_header_at: usize,
+}
+
+impl BlockBuilder {
+    pub fn span(&self) -> Option<Span> {
+        self.span
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.bytes.capacity()
+    }
+
+    /// Adds a run, handing each block that it fills to `filled`.
+    pub fn push(&mut self, mut run: Run<'_>, block_bytes: usize, mut filled: impl FnMut(Block)) {
+        while self.bytes.len() + run.encoded.len() >= block_bytes {
+            self.put(run.split_off_front(block_bytes.saturating_sub(self.bytes.len()).max(1)));
+            self.seal().into_iter().for_each(&mut filled);
+            // One huge record must not leave a huge buffer behind.
+            self.bytes.shrink_to(2 * block_bytes);
+            if run.encoded.is_empty() {
+                return;
+            }
+        }
+        self.put(run);
+    }
+
+    fn put(&mut self, run: Run<'_>) {
+        let (first_seq, ts) = (run.first_seq, run.ts);
+        let (mut count, mut length) = (run.totals.records as u32, run.encoded.len() as u32);
+        if self.span.is_some_and(|span| span.last_seq.next() == first_seq && span.last_ts == ts) {
+            // Writes in the same millisecond share a header.
+            let mut sizes = &self.bytes[self.last_header_at + 16..];
+            (count, length) = (count + sizes.get_u32_le(), length + sizes.get_u32_le());
+        } else {
+            self.last_header_at = self.bytes.len();
+            self.bytes.put_u64_le(first_seq.0);
+            self.bytes.put_u64_le(ts);
+            self.bytes.put_u64_le(0);
+        }
+        let mut sizes = &mut self.bytes[self.last_header_at + 16..];
+        sizes.put_u32_le(count);
+        sizes.put_u32_le(length);
+        self.bytes.extend_from_slice(run.encoded);
+
+        let last_seq = run.last_seq();
+        let added = Span { first_seq, last_seq, first_ts: ts, last_ts: ts, totals: run.totals };
+        self.span = Some(self.span.map_or(added, |span| span.then(added)));
+    }
+
+    /// A copy of what is here so far.
+    pub fn snapshot(&self) -> Option<Block> {
+        Some(Block { span: self.span?, bytes: Bytes::copy_from_slice(&self.bytes) })
+    }
+
+    /// Closes the block, as an exact-sized copy, and keeps the buffer for the next one.
+    pub fn seal(&mut self) -> Option<Block> {
+        let block = self.snapshot();
+        self.span = None;
+        self.bytes.clear();
+        block
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Batch;
+
+    #[test]
+    fn a_batch_split_over_blocks_reads_back_from_any_cursor() {
+        let payloads: Vec<Vec<u8>> = (0..40).map(|size| vec![b'7'; 1 + size * 9]).collect();
+        let record = |data| Record { data, meta: b"{}", tag: Some(b""), node: None };
+        let mut batch = Batch::default();
+        payloads.iter().for_each(|data| batch.push(record(data)));
+        let run = Run { first_seq: Seq(11), ts: 5, totals: batch.totals, encoded: &batch.encoded };
+
+        let (mut builder, mut blocks) = (BlockBuilder::default(), Vec::new());
+        builder.push(run, 256, |block| blocks.push(block));
+        blocks.extend(builder.seal());
+
+        assert!(blocks.len() > 10);
+        let whole = blocks.iter().map(|block| block.span).reduce(Span::then).unwrap();
+        assert_eq!((whole.first_seq, whole.last_seq), (Seq(11), Seq(50)));
+        assert_eq!(whole.totals, batch.totals);
+        for cursor in 10..=50 {
+            let read = blocks.iter().flat_map(|block| block.records_above(Seq(cursor)));
+            let read: Vec<_> = read.map(|stamped| (stamped.seq.0, stamped.record)).collect();
+            let all = (11..).zip(payloads.iter().map(|data| record(data)));
+            assert_eq!(read, all.filter(|(seq, _)| *seq > cursor).collect::<Vec<_>>());
+        }
+    }
+}

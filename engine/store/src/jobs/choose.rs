@@ -1,0 +1,204 @@
+//! The first part of a claim: choosing jobs, and leasing them without yet counting a delivery.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use topics_protocol::{Seq, sharing};
+
+use super::claim::Claim;
+use super::dead_letter::DeadLetterRoom;
+use super::leases::{Holder, Job};
+use super::pool::Pool;
+use super::queue::{Queue, Terms};
+use crate::core::{Change, QueueError, State, Store};
+use crate::data::Source;
+use crate::limits::OfTopics;
+use crate::topic::{Topic, TopicId};
+
+const MAX_DEAD_LETTERS: usize = 1000;
+/// How many of its own lapsed jobs a claim passes over before it goes on to fresh ones.
+const MAX_PASSED_JOBS: usize = 1000;
+
+pub(crate) struct Plan {
+    pub topic: TopicId,
+    /// Ascending.
+    pub taken: Vec<Taken>,
+    pub sources: Vec<Source>,
+    pub change: Option<Change>,
+    pub leaves_jobs: bool,
+}
+
+/// A job that is set aside for this claim.
+pub(crate) struct Taken {
+    pub seq: Seq,
+    /// As it is in the table now, and as it was.
+    pub job: Job,
+    pub before: Job,
+    /// Whether its deliveries are used up.
+    pub exhausted: bool,
+    pub is_alone: bool,
+    pub delivered: bool,
+    pub given_back: bool,
+}
+
+struct Allowance {
+    terms: Terms,
+    new_leases: u64,
+    dead_letter: DeadLetterRoom,
+}
+
+impl Allowance {
+    /// The number of deliveries after which a job is a dead letter.
+    fn max_deliveries(&self) -> Option<u64> {
+        Some(self.terms.max_deliveries).filter(|max| *max > 0 && self.terms.dead_letter.is_some())
+    }
+
+    fn is_exhausted(&self, job: &Job) -> bool {
+        self.max_deliveries().is_some_and(|max| job.deliveries >= max)
+    }
+
+    /// A job that kills its worker takes the jobs beside it along. So one that may be either kind has
+    /// its last delivery to itself, and only the guilty one ends in the dead letter.
+    fn goes_alone(&self, job: &Job) -> bool {
+        self.max_deliveries() == Some(job.deliveries + 1) && job.ended_unanswered()
+    }
+
+    /// The next job that has been out before and can go somewhere now. A job that the dead letter
+    /// has no room for is parked, so that it is not read and holds up no other.
+    fn next_lapsed(&self, queue: &mut Queue, due_above: Option<Seq>) -> Option<Seq> {
+        loop {
+            let leases = &mut queue.leases;
+            let is_stuck = |seq: &Seq| {
+                leases
+                    .get(*seq)
+                    .is_some_and(|job| self.is_exhausted(job) && !self.dead_letter.fits(job))
+            };
+            let due = due_above.and_then(|cursor| leases.first_due_above(cursor));
+            match due.filter(is_stuck) {
+                Some(stuck) => leases.park(stuck),
+                None => return leases.first_parked().filter(|seq| !is_stuck(seq)).or(due),
+            }
+        }
+    }
+}
+
+/// Why a claim did not get a job that is ready.
+#[derive(PartialEq)]
+enum Withheld {
+    ForOthers,
+    ForLackOfLeases,
+}
+
+impl Store {
+    pub(crate) fn plan_claim(
+        &self,
+        pool: Pool<'_>,
+        claim: Claim<'_>,
+        now_ms: u64,
+    ) -> Result<Plan, QueueError> {
+        let mut state = self.lock_settled(pool.topic, now_ms);
+        state.check_writable()?;
+        let (topic, max) = (state.pool(pool)?.0, self.options.max_leases);
+        let (id, terms) = (topic.id, topic.terms(pool.group));
+        let allowance = Allowance {
+            new_leases: self.room_for_leases(&state, topic, pool.group),
+            dead_letter: DeadLetterRoom::in_dead_letter(&state, pool, &terms),
+            terms,
+        };
+        state.catalog.update(id, |topic| {
+            topic.with_group(pool.group?, |_, group| group.last_seen_ts = Some(now_ms))
+        });
+        let written = state.catalog.update(id, |topic| claim.follow.then(|| topic.waiters.join()));
+        state.with_pool((id, pool), now_ms, |topic, queue| {
+            let (taken, withheld) = self.take((topic, queue), claim, allowance, now_ms);
+            if taken.is_empty() && withheld == Some(Withheld::ForLackOfLeases) {
+                return Err(QueueError::TooManyLeases { max });
+            }
+            let sources = match (taken.first(), taken.last()) {
+                (Some(first), Some(last)) => {
+                    topic.history.sources(first.seq.previous(), last.seq).collect()
+                }
+                _ => Vec::new(),
+            };
+            let change = written.flatten().map(|written| written.or(queue.waiters.join()));
+            Ok(Plan {
+                topic: id,
+                taken,
+                sources,
+                change,
+                leaves_jobs: withheld == Some(Withheld::ForOthers),
+            })
+        })?
+    }
+
+    fn room_for_leases(&self, state: &State, topic: &Topic, group: Option<&str>) -> u64 {
+        let free = self.room_for_topic(state, Some(topic), OfTopics::Leases);
+        let Some(own) = group.and_then(|name| topic.groups.get(name)) else { return free };
+        // An abandoned group keeps its leases, so one topic's groups leave as many as they hold. They
+        // share their part by the same rule as topics share the whole.
+        let held = topic.groups.leases();
+        let for_groups = (free + held).div_ceil(2);
+        sharing::room(for_groups, held, own.queue.leases.count()).min(free)
+    }
+
+    /// Sets jobs aside, lapsed ones first. It also says why it passed over a job that is ready, if it did.
+    fn take(
+        &self,
+        (topic, queue): (&Topic, &mut Queue),
+        claim: Claim<'_>,
+        mut allowance: Allowance,
+        now_ms: u64,
+    ) -> (Vec<Taken>, Option<Withheld>) {
+        let node = Arc::<str>::from(claim.node);
+        let due_ms = now_ms + claim.lease_ms.unwrap_or(allowance.terms.lease_ms);
+        let (mut taken, mut wanted, mut withheld) = (Vec::new(), claim.max, None);
+        let (mut passed, mut passes_left) = (Seq::ZERO, MAX_PASSED_JOBS);
+        while wanted > 0 && taken.len() < claim.max as usize + MAX_DEAD_LETTERS {
+            let due_above = (passes_left > 0).then_some(passed);
+            let lapsed = allowance.next_lapsed(queue, due_above);
+            let Some(seq) = lapsed.or_else(|| queue.next_fresh(topic)) else { break };
+            let before = queue.leases.get(seq).cloned().unwrap_or_default();
+            let (exhausted, is_alone) =
+                (allowance.is_exhausted(&before), allowance.goes_alone(&before));
+            let was_its_own = before.holder.as_ref().is_some_and(|holder| holder.node == node);
+            if exhausted {
+                allowance.dead_letter.fill(&before);
+            } else if was_its_own && claim.others_are_waiting && seq > passed && passes_left > 0 {
+                (passed, passes_left, withheld) = (seq, passes_left - 1, Some(Withheld::ForOthers));
+                continue;
+            } else if is_alone && (wanted < claim.max || claim.has_jobs) {
+                // No later job goes out either, or no worker might ever be idle enough for this one.
+                withheld = Some(Withheld::ForOthers);
+                break;
+            } else if lapsed.is_none() && allowance.new_leases == 0 {
+                withheld = withheld.or(Some(Withheld::ForLackOfLeases));
+                break;
+            } else {
+                wanted = if is_alone { 0 } else { wanted - 1 };
+            }
+            let holder = Some(Holder { node: node.clone(), lease: self.new_lease_id() });
+            let job = Job { due_ms, holder, ..before };
+            queue.leases.set(seq, job.clone());
+            if lapsed.is_none() {
+                allowance.new_leases -= 1;
+                queue.leases.fresh_above = seq;
+            }
+            taken.push(Taken {
+                seq,
+                job,
+                before,
+                exhausted,
+                is_alone,
+                delivered: false,
+                given_back: false,
+            });
+        }
+        taken.sort_unstable_by_key(|taken| taken.seq);
+        (taken, withheld)
+    }
+
+    /// Random for each start, and counted within it, so that none ever repeats.
+    fn new_lease_id(&self) -> u128 {
+        u128::from(self.start_id) << 64 | u128::from(self.leases_issued.fetch_add(1, Relaxed))
+    }
+}

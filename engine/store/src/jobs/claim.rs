@@ -1,0 +1,223 @@
+use std::time::Duration;
+
+use topics_protocol::{LeaseId, QueueState, Seq, Tombstone};
+
+use super::choose::{Plan, Taken};
+use super::dead_letter::{DeadJob, RETRY_MS};
+use super::leases::Job;
+use super::pool::{Pool, lease_urgency};
+use super::unconfirmed::Earlier;
+use crate::core::{Change, QueueError, StorageError, Store, Ticket};
+use crate::data::Source;
+use crate::format::{Record, Stamped};
+use crate::topic::TopicId;
+
+/// What one claim reads of data and meta, dead letters included. One job always fits.
+const MAX_CLAIM_BYTES: u64 = 8 << 20;
+
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Claim<'a> {
+    pub node: &'a str,
+    pub max: u64,
+    /// In place of the topic's.
+    pub lease_ms: Option<u64>,
+    /// Asks for [`Claimed::change`].
+    pub follow: bool,
+    /// What became of the tombstones that this node was given before.
+    pub earlier: Earlier,
+    /// Whether the caller will pass a tombstone's end to [`Store::confirm_tombstone`] once it has it.
+    /// Otherwise the node's next request confirms it.
+    pub will_confirm: bool,
+    /// Whether another node is waiting for a job. This one's lapsed jobs are then left for it.
+    pub others_are_waiting: bool,
+    /// Whether the worker is still at earlier jobs, and so cannot take one that must go alone.
+    pub has_jobs: bool,
+    /// Bounds data plus meta, at no more than 8 MiB, except that one job always fits.
+    pub max_bytes: u64,
+    /// A larger job than this is left where it is. See [`Claimed::lacks_room`].
+    pub max_job_bytes: u64,
+}
+
+impl<'a> Claim<'a> {
+    pub fn by(node: &'a str) -> Self {
+        Claim {
+            node,
+            max: 1,
+            lease_ms: None,
+            follow: false,
+            earlier: Earlier::Received,
+            will_confirm: false,
+            others_are_waiting: false,
+            has_jobs: false,
+            max_bytes: MAX_CLAIM_BYTES,
+            max_job_bytes: u64::MAX,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Delivery {
+    pub seq: Seq,
+    pub ts: u64,
+    pub lease_id: LeaseId,
+    pub deadline_ms: u64,
+    pub deliveries: u64,
+    /// It may be a job that kills its worker, which must be given no other until this one is over.
+    pub is_alone: bool,
+}
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Claimed {
+    pub count: u64,
+    pub queue: QueueState,
+    /// Jobs that were lost unfinished, and that no worker is known to have been told of.
+    pub tombstone: Option<Tombstone>,
+    /// For a follower: resolves at the next write, ack or nack.
+    pub change: Option<Change>,
+    /// When the next lease or delay runs out, or a tombstone is due to be given again.
+    pub next_due_in: Option<Duration>,
+    /// Whether it left jobs that are ready for other workers, so that trying again at once is no use.
+    pub leaves_jobs: bool,
+    /// Whether it got no job because the next is too large for it.
+    pub lacks_room: bool,
+    pub ticket: Ticket,
+}
+
+impl Store {
+    /// Leases jobs, lapsed ones first, and gives them to `deliver` in the order of their seqs.
+    pub fn claim<'a>(
+        &self,
+        pool: impl Into<Pool<'a>>,
+        claim: Claim<'_>,
+        mut deliver: impl FnMut(Delivery, Record<'_>),
+    ) -> Result<Claimed, QueueError> {
+        let (pool, now_ms) = (pool.into(), self.clock.now_ms());
+        let Plan { topic: id, mut taken, sources, change, leaves_jobs } =
+            self.plan_claim(pool, claim, now_ms)?;
+        let mut dead = Vec::new();
+        let failure = self.read_taken(&sources, claim, &mut taken, |taken, stamped| {
+            let (Taken { seq, job, exhausted, is_alone, .. }, ts) = (&*taken, stamped.ts);
+            if *exhausted {
+                return dead.push(DeadJob::new(pool, *seq, job, stamped.record));
+            }
+            let lease_id = LeaseId(job.holder.as_ref().map_or(0, |holder| holder.lease));
+            let (deadline_ms, deliveries) = (job.due_ms, job.deliveries + 1);
+            deliver(
+                Delivery { seq: *seq, ts, lease_id, deadline_ms, deliveries, is_alone: *is_alone },
+                stamped.record,
+            );
+            taken.delivered = true;
+        });
+        dead.into_iter().for_each(|dead| self.dead_letter((id, pool), dead, now_ms));
+        let any_delivered = taken.iter().any(|taken| taken.delivered);
+        let lacks_room = taken.first().is_some_and(|first| first.given_back);
+        let failure = failure.filter(|_| !any_delivered);
+        let claimed = self.finish_claim((id, pool), claim, taken, failure.is_none(), now_ms)?;
+        failure.map_or(Ok(Claimed { change, leaves_jobs, lacks_room, ..claimed }), |failure| {
+            Err(failure.into())
+        })
+    }
+
+    /// Reads jobs until the bytes run out, and marks the rest to be given back. An unreadable one stays set
+    /// aside until its deadline, so that it does not block the queue; the first error is returned.
+    fn read_taken(
+        &self,
+        sources: &[Source],
+        claim: Claim<'_>,
+        taken: &mut [Taken],
+        mut found: impl FnMut(&mut Taken, Stamped<'_>),
+    ) -> Option<StorageError> {
+        let (mut at, mut read_bytes, mut failure) = (0, 0, None);
+        while let Some(seq) = taken.get(at).map(|taken| taken.seq) {
+            let block = self.reader.block_with(sources, seq).inspect_err(|error| {
+                failure.get_or_insert_with(|| error.clone());
+            });
+            let first = at;
+            for stamped in block.iter().flat_map(|block| block.records_above(seq.previous())) {
+                let Some(next) = taken.get_mut(at) else { break };
+                if next.seq == stamped.seq {
+                    let size_bytes = stamped.record.size_bytes();
+                    let is_too_large = !next.exhausted && size_bytes > claim.max_job_bytes;
+                    if is_too_large
+                        || read_bytes > 0
+                            && read_bytes + size_bytes > claim.max_bytes.min(MAX_CLAIM_BYTES)
+                    {
+                        taken[at..].iter_mut().for_each(|taken| taken.given_back = true);
+                        return failure;
+                    }
+                    (next.job.size_bytes, read_bytes) = (Some(size_bytes), read_bytes + size_bytes);
+                    found(next, stamped);
+                    at += 1;
+                }
+            }
+            at = at.max(first + 1);
+        }
+        failure
+    }
+
+    /// Logs the leases, and adds a tombstone if the claim may `tell` of one.
+    fn finish_claim(
+        &self,
+        (id, pool): (TopicId, Pool<'_>),
+        claim: Claim<'_>,
+        taken: Vec<Taken>,
+        tell: bool,
+        now_ms: u64,
+    ) -> Result<Claimed, QueueError> {
+        let mut state = self.lock();
+        let tombstone = match tell {
+            true => state.give_tombstone((id, pool), claim, now_ms)?,
+            false => None,
+        };
+        let (topic, queue) = state.pool(pool)?;
+        if topic.id != id {
+            return Err(QueueError::TopicNotFound);
+        }
+        let count = taken.iter().filter(|taken| taken.delivered).count() as u64;
+        let gives_back = taken.iter().any(|taken| taken.given_back);
+        // A job may have been evicted, deleted or even claimed again while it was being read.
+        let ours = |taken: &Taken| {
+            queue.leases.get(taken.seq).is_some_and(|job| job.holder == taken.job.holder)
+        };
+        let confirmed =
+            |Taken { seq, job, before, delivered, given_back, .. }| match (delivered, given_back) {
+                (true, _) => (seq, Job { deliveries: job.deliveries + 1, ..job }),
+                (_, true) => (seq, before),
+                _ => (seq, Job { holder: None, ..job }),
+            };
+        let jobs = Vec::from_iter(taken.into_iter().filter(ours).map(confirmed));
+
+        let ticket = match jobs.is_empty() {
+            true => Ticket::DUE,
+            false => {
+                let (op, urgency) = (pool.lease(topic, jobs), lease_urgency(&topic.config));
+                self.record_with_ticket(&mut state, op, urgency)
+            }
+        };
+
+        state.with_pool((id, pool), now_ms, |topic, queue| {
+            if gives_back {
+                queue.waiters.wake();
+            }
+            let retry_ms = queue.leases.first_parked().map(|_| RETRY_MS);
+            let due_in_ms = queue.leases.next_due_ms().map(|due_ms| due_ms - now_ms);
+            let retold = queue.unconfirmed.next_for(claim.node, Earlier::Unknown);
+            let retold_in_ms = retold.map(|(due_ms, _)| due_ms.saturating_sub(now_ms));
+            let soonest_ms = [due_in_ms, retry_ms, retold_in_ms].into_iter().flatten().min();
+            let next_due_in = soonest_ms.map(Duration::from_millis);
+            Claimed {
+                count,
+                queue: queue.state(topic),
+                tombstone,
+                change: None,
+                next_due_in,
+                leaves_jobs: false,
+                lacks_room: false,
+                ticket,
+            }
+        })
+    }
+}

@@ -1,0 +1,156 @@
+//! Moving a job whose deliveries are used up. The copy and the removal share one frame.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+use serde_json::value::RawValue;
+use topics_protocol::{Durability, Seq, TopicConfig};
+
+use super::leases::Job;
+use super::pool::Pool;
+use super::queue::Terms;
+use crate::core::{State, Store};
+use crate::format::{Batch, Record, Seqs, Totals};
+use crate::limits::{Creator, Thing};
+use crate::log::Urgency;
+use crate::topic::{Append, Topic, TopicId};
+
+/// How soon a job that its dead letter could not take is looked at again.
+pub(crate) const RETRY_MS: u64 = 1000;
+/// The most that the provenance adds to a job's meta, apart from the queue's name.
+const PROVENANCE_BYTES: u64 = 120;
+const GROUP_FIELD: &str = "$dead_letter_group";
+
+/// What a queue's dead letter can still take.
+pub(crate) struct DeadLetterRoom {
+    free: Totals,
+    added_bytes: u64,
+}
+
+impl DeadLetterRoom {
+    pub fn in_dead_letter(state: &State, pool: Pool<'_>, terms: &Terms) -> DeadLetterRoom {
+        let free = match terms.dead_letter.as_ref().and_then(|name| state.catalog.named(name)) {
+            Some(dead) if dead.is_ephemeral() => Totals::default(),
+            Some(dead) => dead.room(),
+            None => Totals { records: u64::MAX, bytes: u64::MAX },
+        };
+        let group_bytes = pool.group.map_or(0, |name| GROUP_FIELD.len() + name.len() + 6);
+        DeadLetterRoom {
+            free,
+            added_bytes: PROVENANCE_BYTES + (pool.topic.len() + group_bytes) as u64,
+        }
+    }
+
+    fn size(&self, job: &Job) -> u64 {
+        job.size_bytes.unwrap_or(0) + self.added_bytes
+    }
+
+    pub fn fits(&self, job: &Job) -> bool {
+        Totals::one(self.size(job)).fits_in(self.free)
+    }
+
+    pub fn fill(&mut self, job: &Job) {
+        self.free = self.free - Totals::one(self.size(job));
+    }
+}
+
+pub(crate) struct DeadJob {
+    seq: Seq,
+    job: Job,
+    copy: Batch,
+}
+
+impl DeadJob {
+    pub fn new(pool: Pool<'_>, seq: Seq, job: &Job, record: Record<'_>) -> Self {
+        let mut provenance = json!({
+            "$dead_letter_from": pool.topic,
+            "$dead_letter_src_seq": seq.to_string(),
+            "$dead_letter_deliveries": job.deliveries.to_string(),
+        });
+        if let Some(group) = pool.group {
+            provenance[GROUP_FIELD] = group.into();
+        }
+        let mut copy = Batch::default();
+        copy.push(Record { meta: &with_fields(record.meta, &provenance.to_string()), ..record });
+        DeadJob { seq, job: job.clone(), copy }
+    }
+}
+
+/// Adds the fields of one JSON object to another, whose own text is kept as it is. Only a job that
+/// has been a dead letter before has its meta written anew, so that no key stands twice.
+fn with_fields(meta: &[u8], added: &str) -> Vec<u8> {
+    let fields =
+        |text| serde_json::from_slice::<BTreeMap<String, &RawValue>>(text).unwrap_or_default();
+    let (mut own, new) = (fields(meta), fields(added.as_bytes()));
+    if new.keys().any(|key| own.contains_key(key)) {
+        own.extend(new);
+        return serde_json::to_vec(&own).unwrap_or_default();
+    }
+    match meta.strip_suffix(b"}").filter(|open| open.len() > 1) {
+        Some(open) => [open, b",", &added.as_bytes()[1..]].concat(),
+        None => added.into(),
+    }
+}
+
+impl Store {
+    pub(crate) fn dead_letter(&self, (id, pool): (TopicId, Pool<'_>), dead: DeadJob, now_ms: u64) {
+        let name =
+            self.lock().catalog.get(id).and_then(|topic| topic.terms(pool.group).dead_letter);
+        let mut state = self.lock_for_append(name.as_deref().unwrap_or_default(), now_ms);
+        let job = state.catalog.get(id).and_then(|it| it.jobs(pool.group)?.leases.get(dead.seq));
+        if job.is_some_and(|job| job.holder == dead.job.holder)
+            && name
+                .and_then(|name| self.move_job(&mut state, (id, pool), &name, &dead, now_ms))
+                .is_none()
+            && let Some(topic) = state.catalog.get(id)
+        {
+            let waiting = Job { due_ms: now_ms + RETRY_MS, holder: None, ..dead.job };
+            let op = pool.lease(topic, vec![(dead.seq, waiting)]);
+            state.record(&[op], Urgency::Never);
+        }
+    }
+
+    fn move_job(
+        &self,
+        state: &mut State,
+        (id, pool): (TopicId, Pool<'_>),
+        name: &str,
+        dead: &DeadJob,
+        now_ms: u64,
+    ) -> Option<()> {
+        // It may have become `ephemeral` since it was named, and would lose the job at a restart.
+        if state.catalog.named(name).is_some_and(Topic::is_ephemeral) {
+            return None;
+        }
+        let queue = state.catalog.get(id)?;
+        let class = queue.config.durability;
+        let config =
+            TopicConfig::of(if class == Durability::Fsync { class } else { Durability::Disk });
+        let removal =
+            pool.finish(queue, Seqs::of([dead.seq]), Totals::one(dead.job.size_bytes?), 1);
+        let creator = Creator {
+            name: state.catalog.owners.of(&Thing::Topic(id)).cloned(),
+            ..Creator::default()
+        };
+        let append =
+            Append { create_with: Some(&config), creator: &creator, ..Append::of(&dead.copy) };
+        self.append_with(state, name, append, None, Some((removal, Urgency::of(class))), now_ms)
+            .ok()
+            .map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn provenance_is_added_once_and_the_rest_is_untouched() {
+        let merged = |meta: &str| {
+            String::from_utf8(with_fields(meta.as_bytes(), r#"{"$k":"new"}"#)).unwrap()
+        };
+        assert_eq!([merged(""), merged("{}")], [r#"{"$k":"new"}"#; 2]);
+        assert_eq!(merged(r#"{"z":1.50,"a":2}"#), r#"{"z":1.50,"a":2,"$k":"new"}"#);
+        assert_eq!(merged(r#"{"$k":"old","z":1.50}"#), r#"{"$k":"new","z":1.50}"#);
+    }
+}

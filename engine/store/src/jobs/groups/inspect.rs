@@ -1,0 +1,76 @@
+//! Looking at groups. None of this moves one, or marks it as seen.
+
+use topics_protocol::{GroupState, PendingJob, Seq};
+
+use super::group::Group;
+use crate::core::{GroupError, Store};
+use crate::jobs::leases::Job;
+use crate::jobs::risk::Risk;
+use crate::topic::{Topic, page_start};
+
+impl Store {
+    pub fn group(&self, name: &str, group: &str) -> Result<GroupState, GroupError> {
+        let found = self.groups(name, group, None, 1)?.pop().filter(|it| it.group == group);
+        found.ok_or_else(|| GroupError::NotFound(group.into()))
+    }
+
+    /// Up to `limit` groups, sorted, whose names start with `prefix` and follow `after`.
+    pub fn groups(
+        &self,
+        name: &str,
+        prefix: &str,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<GroupState>, GroupError> {
+        let now_ms = self.clock.now_ms();
+        let mut state = self.lock_settled(name, now_ms);
+        let id = state.log_for_groups(name)?.id;
+        let found = state.catalog.update(id, |topic| {
+            topic.groups.charge_debt();
+            let groups = topic.groups.named_from(page_start(prefix, after));
+            let groups = groups.take_while(|(name, _)| name.starts_with(prefix)).take(limit);
+            Vec::from_iter(groups.map(|(name, group)| {
+                let oldest_above = (group.queue.unsettled(topic) > 0).then(|| group.open_above());
+                (describe(topic, name, group), Risk::of(topic, oldest_above, now_ms))
+            }))
+        });
+        drop(state);
+        let finish = |(mut state, risk): (GroupState, Risk)| {
+            let nearness = self.nearness(name, risk, now_ms);
+            state.seconds_to_loss = nearness.seconds_to_loss;
+            state.retention_used = nearness.retention_used;
+            state
+        };
+        Ok(found.into_iter().flatten().map(finish).collect())
+    }
+
+    /// Up to `limit` of a group's pending jobs above `cursor`, ascending.
+    pub fn pending(
+        &self,
+        name: &str,
+        group: &str,
+        cursor: Seq,
+        limit: usize,
+    ) -> Result<Vec<PendingJob>, GroupError> {
+        let state = self.lock_settled(name, self.clock.now_ms());
+        let found = state.log_for_groups(name)?.groups.get(group);
+        let jobs =
+            found.ok_or_else(|| GroupError::NotFound(group.into()))?.queue.leases.above(cursor);
+        let describe = |(seq, job): (Seq, &Job)| {
+            let holder = job.holder.as_ref().map(|holder| holder.node.to_string());
+            PendingJob { seq, holder, deadline: job.due_ms, deliveries: job.deliveries }
+        };
+        Ok(jobs.take(limit).map(describe).collect())
+    }
+}
+
+fn describe(topic: &Topic, name: &str, group: &Group) -> GroupState {
+    let mut state = GroupState::default();
+    (state.topic, state.group) = (topic.name.to_string(), name.to_owned());
+    (state.cursor, state.lag) = (group.cursor(), group.queue.unsettled(topic));
+    (state.pending, state.dead_lettered) = (group.queue.leases.count(), group.queue.dead_lettered);
+    (state.lost_records, state.gaps) = (group.queue.lost.records, group.queue.lost.gaps);
+    state.last_loss_ts = Some(group.queue.lost.last_ts).filter(|ts| *ts > 0);
+    (state.last_seen_ts, state.config) = (group.last_seen_ts, (*group.config).clone());
+    state
+}

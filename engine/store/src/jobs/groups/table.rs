@@ -1,0 +1,136 @@
+//! A topic's groups. An append touches none of them, and an eviction only those that it cuts into:
+//! the ones ahead of it are passed by one comparison, and the ones behind it share one debt.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use topics_protocol::Seq;
+
+use super::group::{Group, GroupChange};
+use crate::format::Seqs;
+use crate::topic::{Gap, Topic};
+
+#[derive(Debug, Default)]
+pub(crate) struct Groups {
+    by_name: BTreeMap<Arc<str>, Box<Group>>,
+    /// Eviction up to here takes nothing from any group that is not overtaken.
+    safe_through: Seq,
+    /// Evictions that each overtaken group has yet to be charged for.
+    debt: Option<Gap>,
+    any_overtaken: bool,
+    /// The sum over all groups.
+    leases: u64,
+}
+
+impl Groups {
+    pub fn count(&self) -> u64 {
+        self.by_name.len() as u64
+    }
+
+    pub fn leases(&self) -> u64 {
+        self.leases
+    }
+
+    /// Its losses are up to date only after [`Self::charge_debt`].
+    pub fn get(&self, name: &str) -> Option<&Group> {
+        self.by_name.get(name).map(Box::as_ref)
+    }
+
+    pub fn named_from(&self, start: Bound<&str>) -> impl Iterator<Item = (&Arc<str>, &Group)> {
+        self.by_name.range::<str, _>((start, Bound::Unbounded)).map(|(name, it)| (name, &**it))
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (&Arc<str>, &Group)> {
+        self.named_from(Bound::Unbounded)
+    }
+
+    pub fn insert(&mut self, name: &str, group: Group) {
+        self.leases += group.queue.leases.count();
+        self.safe_through = Seq::ZERO;
+        self.by_name.insert(name.into(), group.into());
+    }
+
+    pub fn charge_debt(&mut self) {
+        if let Some(debt) = self.debt.take() {
+            let debtors = self.by_name.values_mut().filter(|group| group.overtaken);
+            debtors.for_each(|group| group.queue.lose_oldest(debt));
+        }
+    }
+
+    pub(crate) fn change_all(&mut self, mut change: impl FnMut(&mut Group)) {
+        self.charge_debt();
+        (self.leases, self.safe_through, self.any_overtaken) = (0, Seq(u64::MAX), false);
+        for group in self.by_name.values_mut() {
+            change(group);
+            self.leases += group.queue.leases.count();
+            match group.overtaken {
+                true => self.any_overtaken = true,
+                false => self.safe_through = self.safe_through.min(group.open_above()),
+            }
+        }
+    }
+
+    pub(crate) fn lose_newest(&mut self, gap: Gap) {
+        self.change_all(|group| group.queue.lose_newest(gap));
+    }
+
+    pub(crate) fn forget_jobs(&mut self, seqs: &Seqs) {
+        self.change_all(|group| {
+            group.queue.leases.forget_all(seqs);
+            group.queue.waiters.wake();
+        });
+    }
+}
+
+impl Topic {
+    /// Call it while the records of `evicted` are still live.
+    pub(crate) fn charge_groups(&mut self, evicted: Gap) {
+        let mut groups = std::mem::take(&mut self.groups);
+        if evicted.gap_to > groups.safe_through {
+            groups.change_all(|group| {
+                if let Some(gap) = group.share_of(self, evicted) {
+                    group.queue.lose_oldest(gap);
+                    group.overtaken = group.queue.leases.fresh_above < gap.gap_to;
+                }
+            });
+        } else if groups.any_overtaken {
+            groups.debt = Some(groups.debt.map_or(evicted, |debt| debt.then(evicted)));
+        }
+        self.groups = groups;
+    }
+
+    /// Changes a group, if it exists. The topic that `change` sees has no groups.
+    pub fn with_group<T>(
+        &mut self,
+        name: &str,
+        change: impl FnOnce(&Topic, &mut Group) -> T,
+    ) -> Option<T> {
+        let mut groups = std::mem::take(&mut self.groups);
+        groups.charge_debt();
+        let outcome = groups.by_name.get_mut(name).map(|group| {
+            groups.leases -= group.queue.leases.count();
+            let outcome = change(self, group);
+            groups.leases += group.queue.leases.count();
+            (group.overtaken, groups.safe_through) =
+                (false, groups.safe_through.min(group.open_above()));
+            outcome
+        });
+        self.groups = groups;
+        outcome
+    }
+
+    pub(crate) fn change_group(&mut self, name: &str, change: &GroupChange) -> Option<()> {
+        match change {
+            GroupChange::Configure(_) if self.groups.get(name).is_none() => {
+                self.groups.insert(name, Group::default());
+            }
+            GroupChange::Forget => {
+                self.groups.leases -= self.groups.by_name.remove(name)?.queue.leases.count();
+                return Some(());
+            }
+            _ => {}
+        }
+        self.with_group(name, |topic, group| group.apply(topic, change))
+    }
+}

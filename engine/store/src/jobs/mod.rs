@@ -1,0 +1,28 @@
+//! Queues and groups.
+
+mod cancel;
+mod choose;
+mod claim;
+mod dead_letter;
+mod groups;
+mod leases;
+mod pool;
+mod queue;
+mod risk;
+mod settle;
+mod stored;
+mod tombstones;
+mod unconfirmed;
+
+pub use self::claim::{Claim, Claimed, Delivery};
+pub(crate) use self::groups::group::GroupChange;
+pub(crate) use self::groups::table::Groups;
+pub use self::leases::Cancel;
+pub(crate) use self::leases::Job;
+pub use self::pool::Pool;
+pub(crate) use self::queue::{Lost, Queue};
+pub(crate) use self::risk::Risk;
+pub use self::settle::{Holding, Settle, Settled};
+pub(crate) use self::stored::{GroupEntry, QueueEntry};
+pub use self::unconfirmed::Earlier;
+pub(crate) use self::unconfirmed::Telling;

@@ -1,0 +1,113 @@
+//! Lease queues, a topic's own and its groups'. A claim sets jobs aside under the lock, reads them
+//! outside it, and then confirms the leases; so claims do not contend for one job, and none waits
+//! for another's disk reads.
+
+use topics_protocol::{Durability, QueueState, Seq, TopicConfig};
+
+use super::groups::group::GroupChange;
+use super::leases::Job;
+use super::queue::Queue;
+use crate::core::{GroupError, QueueError, State, Store, Ticket};
+use crate::format::{Op, Seqs, Totals};
+use crate::log::Urgency;
+use crate::topic::{Topic, TopicId};
+
+/// Whose jobs are meant: a queue's, or those of one group on a log.
+#[derive(Clone, Copy, Debug)]
+pub struct Pool<'a> {
+    pub topic: &'a str,
+    pub group: Option<&'a str>,
+}
+
+impl<'a> From<&'a str> for Pool<'a> {
+    fn from(topic: &'a str) -> Self {
+        Pool { topic, group: None }
+    }
+}
+
+impl<'a> Pool<'a> {
+    pub(crate) fn missing(self) -> QueueError {
+        self.group
+            .map_or(QueueError::TopicNotFound, |name| GroupError::NotFound(name.into()).into())
+    }
+
+    pub(crate) fn lease(self, topic: &Topic, jobs: Vec<(Seq, Job)>) -> Op<'a> {
+        Op::Lease {
+            topic: topic.id,
+            head: topic.marks.head,
+            group: self.group,
+            jobs,
+            told_through: None,
+        }
+    }
+
+    /// A queue's finished jobs go. A group's stay, for the other groups.
+    pub(crate) fn finish(
+        self,
+        topic: &Topic,
+        seqs: Seqs,
+        size: Totals,
+        dead_letters: u64,
+    ) -> Op<'a> {
+        let (head, left, topic) = (topic.marks.head, topic.marks.live - size, topic.id);
+        match self.group {
+            Some(group) => {
+                Op::Group { topic, head, group, change: GroupChange::Settle { seqs, dead_letters } }
+            }
+            None => Op::Settle { topic, head, seqs, left, dead_letters },
+        }
+    }
+}
+
+impl State {
+    pub(crate) fn pool(&self, pool: Pool<'_>) -> Result<(&Topic, &Queue), QueueError> {
+        let topic = self.visible(pool.topic).ok_or(QueueError::TopicNotFound)?;
+        match pool.group {
+            Some(_) => _ = self.log_for_groups(pool.topic)?,
+            None if !topic.is_queue() => return Err(QueueError::NotAQueue),
+            None => {}
+        }
+        Ok((topic, topic.jobs(pool.group).ok_or_else(|| pool.missing())?))
+    }
+
+    /// Changes the jobs as they stand now, with the leases that have run out lapsed.
+    pub(crate) fn with_pool<T>(
+        &mut self,
+        (id, pool): (TopicId, Pool<'_>),
+        now_ms: u64,
+        change: impl FnOnce(&Topic, &mut Queue) -> T,
+    ) -> Result<T, QueueError> {
+        let changed = self.catalog.update(id, |topic| {
+            topic.with_jobs(pool.group, |topic, queue| {
+                queue.leases.lapse(now_ms);
+                change(topic, queue)
+            })
+        });
+        changed.ok_or(QueueError::TopicNotFound)?.ok_or_else(|| pool.missing())
+    }
+}
+
+impl Store {
+    pub fn queue_state<'a>(&self, pool: impl Into<Pool<'a>>) -> Result<QueueState, QueueError> {
+        let (pool, now_ms) = (pool.into(), self.clock.now_ms());
+        let mut state = self.lock_settled(pool.topic, now_ms);
+        let id = state.pool(pool)?.0.id;
+        state.with_pool((id, pool), now_ms, |topic, queue| queue.state(topic))
+    }
+
+    /// Logs and applies `op`, with a ticket if its urgency is one that a reply waits for.
+    pub(crate) fn record_with_ticket(
+        &self,
+        state: &mut State,
+        op: Op<'_>,
+        urgency: Urgency,
+    ) -> Ticket {
+        state.record(&[op], urgency);
+        if urgency == Urgency::Now { self.sync_ticket(state) } else { Ticket::DUE }
+    }
+}
+
+/// Leases are always logged, for their delivery counts, but hurried only if they are to last.
+pub(crate) fn lease_urgency(config: &TopicConfig) -> Urgency {
+    Urgency::of(if config.leases_durable { config.durability } else { Durability::Memory })
+}

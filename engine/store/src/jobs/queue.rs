@@ -1,0 +1,181 @@
+//! The jobs that workers compete for. A topic of type `queue` has one such, and so has each group.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use topics_protocol::{QueueState, Seq, TopicType};
+
+use super::leases::{Job, Leases};
+use super::unconfirmed::{Telling, Unconfirmed};
+use crate::core::Waiters;
+use crate::topic::{Gap, Topic};
+
+/// Past this many, the newest two are told as one.
+const MAX_UNTOLD: usize = 64;
+
+/// What a queue or a group has lost in its life.
+// The manifest holds these fields by position.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Lost {
+    pub records: u64,
+    pub gaps: u64,
+    /// When it last lost anything, or 0.
+    pub last_ts: u64,
+}
+
+impl Lost {
+    pub(crate) fn add(&mut self, gap: Gap, is_new: bool) {
+        self.gaps += u64::from(is_new);
+        self.records += gap.missed_estimate;
+        self.last_ts = self.last_ts.max(gap.last_ts);
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Queue {
+    pub leases: Leases,
+    pub dead_lettered: u64,
+    pub lost: Lost,
+    /// The losses that no claim has reported yet, by their ends.
+    pub untold: Vec<Gap>,
+    pub unconfirmed: Unconfirmed,
+    /// Workers wait on this for all but new records, so that an ack wakes no other reader.
+    pub waiters: Waiters,
+}
+
+/// How jobs are leased.
+pub(crate) struct Terms {
+    pub lease_ms: u64,
+    pub max_deliveries: u64,
+    pub dead_letter: Option<String>,
+}
+
+impl Queue {
+    /// Charges an eviction. One that continues a loss that is still untold is no new gap.
+    pub(crate) fn lose_oldest(&mut self, gap: Gap) {
+        let continues = self.untold.first().is_some_and(|it| it.gap_to < gap.gap_to);
+        self.lost.add(gap, !continues);
+        self.add_untold(gap);
+        self.trim(gap.gap_to);
+    }
+
+    /// Charges a gap that no eviction made.
+    pub(crate) fn lose_newest(&mut self, gap: Gap) {
+        self.lost.add(gap, true);
+        self.add_untold(gap);
+    }
+
+    pub(crate) fn add_untold(&mut self, gap: Gap) {
+        let untold = &mut self.untold;
+        untold.insert(untold.partition_point(|it| it.gap_to < gap.gap_to), gap);
+        if untold.len() > MAX_UNTOLD {
+            let joined = untold.drain(MAX_UNTOLD - 1..).reduce(Gap::then);
+            untold.extend(joined);
+        }
+        self.waiters.wake();
+    }
+
+    /// Follows any removal. No live job lies between the losses below the floor, so one tombstone
+    /// can tell of them all.
+    pub(crate) fn trim(&mut self, floor: Seq) {
+        self.leases.forget_through(floor);
+        let below = self.untold.partition_point(|gap| gap.gap_to <= floor);
+        let joined = self.untold[..below].iter().copied().reduce(Gap::then);
+        self.untold.splice(..below, joined);
+        // A worker whose job has gone has room for another.
+        self.waiters.wake();
+    }
+
+    pub(crate) fn set_jobs(&mut self, topic: &Topic, jobs: &[(Seq, Job)], told: Option<Seq>) {
+        for (seq, job) in jobs {
+            if topic.live_between(seq.previous(), topic.marks.head.min(*seq)) > 0 {
+                self.leases.set(*seq, job.clone());
+            }
+        }
+        self.untold.retain(|gap| Some(gap.gap_to) > told);
+    }
+
+    pub(crate) fn tell(&mut self, telling: Telling) {
+        match telling {
+            Telling::Given(told) => {
+                // The repair of a log can put a new loss below one that was told.
+                self.untold.retain(|gap| gap.gap_from < told.gap_from || gap.gap_to > told.gap_to);
+                self.unconfirmed.add(told);
+            }
+            Telling::Confirmed(gap_to) => self.unconfirmed.retain(|gap| gap.gap_to != gap_to),
+        }
+    }
+
+    /// The lowest live job that has never been handed out.
+    pub fn next_fresh(&mut self, topic: &Topic) -> Option<Seq> {
+        loop {
+            self.leases.fresh_above = topic.pass_dead(self.leases.fresh_above);
+            let seq = self.leases.fresh_above.next();
+            if seq > topic.visible_head() {
+                return None;
+            } else if self.leases.get(seq).is_none() {
+                return Some(seq);
+            }
+            self.leases.fresh_above = seq;
+        }
+    }
+
+    pub fn state(&self, topic: &Topic) -> QueueState {
+        let open = match topic.is_queue() {
+            true => topic.visible_totals().records,
+            false => self.unsettled(topic),
+        };
+        let (ready, in_flight) = (open - self.leases.not_ready(), self.leases.in_flight());
+        QueueState { ready, in_flight, dead_lettered: self.dead_lettered }
+    }
+
+    /// A group's live records that are pending or fresh.
+    pub fn unsettled(&self, topic: &Topic) -> u64 {
+        self.leases.count() + topic.live_between(self.leases.fresh_above, topic.visible_head())
+    }
+}
+
+impl Topic {
+    pub fn is_queue(&self) -> bool {
+        self.config.kind == TopicType::Queue
+    }
+
+    /// The named group's jobs, or else the topic's own. Its losses may not be up to date.
+    pub fn jobs(&self, group: Option<&str>) -> Option<&Queue> {
+        group.map_or(Some(&self.queue), |name| Some(&self.groups.get(name)?.queue))
+    }
+
+    /// Each group's jobs, and then the topic's own.
+    pub fn all_jobs(&self) -> impl Iterator<Item = (Option<&Arc<str>>, &Queue)> {
+        let of_groups = self.groups.all().map(|(name, group)| (Some(name), &group.queue));
+        of_groups.chain([(None, &self.queue)])
+    }
+
+    /// Changes the named group's jobs, or else the topic's own.
+    pub fn with_jobs<T>(
+        &mut self,
+        group: Option<&str>,
+        change: impl FnOnce(&Topic, &mut Queue) -> T,
+    ) -> Option<T> {
+        if let Some(name) = group {
+            return self.with_group(name, |topic, group| change(topic, &mut group.queue));
+        }
+        let mut queue = std::mem::take(&mut self.queue);
+        let outcome = change(self, &mut queue);
+        self.queue = queue;
+        Some(outcome)
+    }
+
+    pub fn terms(&self, group: Option<&str>) -> Terms {
+        let own = group.and_then(|name| self.groups.get(name)).map(|group| &*group.config);
+        let topic = &self.config;
+        Terms {
+            lease_ms: own.and_then(|own| own.lease_ms).unwrap_or(topic.lease_ms),
+            max_deliveries: own.and_then(|own| own.max_deliveries).unwrap_or(topic.max_deliveries),
+            dead_letter: own
+                .and_then(|own| own.dead_letter.as_ref())
+                .or(topic.dead_letter.as_ref())
+                .cloned(),
+        }
+    }
+}

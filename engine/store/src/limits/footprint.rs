@@ -1,0 +1,76 @@
+//! What topics hold that the engine has a limit on.
+
+use std::ops::Index;
+
+use crate::topic::{Topic, TopicId};
+
+#[derive(Clone, Copy)]
+pub(crate) enum Held {
+    LiveBytes,
+    EphemeralBytes,
+    EventBytes,
+    UnflushedBytes,
+    VolumeBytes,
+    /// One for each topic that is not kept in RAM.
+    TopicsOnVolume,
+    Groups,
+    Keys,
+    Leases,
+}
+
+const KINDS: usize = Held::Leases as usize + 1;
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Footprint([u64; KINDS]);
+
+impl Index<Held> for Footprint {
+    type Output = u64;
+
+    fn index(&self, held: Held) -> &u64 {
+        &self.0[held as usize]
+    }
+}
+
+impl Footprint {
+    pub fn of(topic: &Topic) -> Self {
+        let (is_events, is_in_ram) = (topic.is_events(), topic.is_ephemeral());
+        let only = |applies: bool, amount: u64| if applies { amount } else { 0 };
+        let memory_bytes = topic.history.memory_bytes();
+        // In the order of `Held`.
+        Footprint([
+            only(!is_events, topic.marks.live.bytes),
+            only(is_in_ram && !is_events, memory_bytes),
+            only(is_events, memory_bytes),
+            only(!is_in_ram, memory_bytes),
+            only(!is_in_ram, memory_bytes + topic.history.extent_bytes()),
+            only(!is_in_ram, 1),
+            topic.groups.count(),
+            topic.keys.count(),
+            topic.queue.leases.count() + topic.groups.leases(),
+        ])
+    }
+}
+
+/// The sum over all topics, and who holds most of each kind.
+#[derive(Default)]
+pub(crate) struct Footprints {
+    pub total: Footprint,
+    /// When that topic shrinks, a larger one takes its place only at its own next change. The sweep
+    /// makes one every second.
+    largest: [(TopicId, u64); KINDS],
+}
+
+impl Footprints {
+    pub fn exchange(&mut self, topic: TopicId, old: Footprint, new: Footprint) {
+        for (kind, (total, largest)) in self.total.0.iter_mut().zip(&mut self.largest).enumerate() {
+            *total = *total - old.0[kind] + new.0[kind];
+            if largest.0 == topic || new.0[kind] > largest.1 {
+                *largest = (topic, new.0[kind]);
+            }
+        }
+    }
+
+    pub fn largest(&self, held: Held) -> (TopicId, u64) {
+        self.largest[held as usize]
+    }
+}

@@ -1,0 +1,17 @@
+//! The limits that topics and callers share.
+
+mod admission;
+mod creator;
+mod footprint;
+mod log_share;
+mod owners;
+mod shares;
+mod space;
+
+pub(crate) use self::admission::{Addition, check_caps};
+pub use self::creator::Creator;
+pub(crate) use self::footprint::{Footprint, Footprints, Held};
+pub(crate) use self::log_share::Logged;
+pub(crate) use self::owners::{Owners, Thing};
+pub(crate) use self::shares::{OfCallers, OfTopics, Refusal};
+pub(crate) use self::space::Room;

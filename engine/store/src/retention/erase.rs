@@ -1,0 +1,118 @@
+//! Erasure: making sure that what was deleted is in no file. A flush clears the log and memory.
+//! Then the rewriter empties every older data file that might hold a copy, and a last flush lets
+//! those files go.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::core::{During, Milestone, StorageError, Store, Ticket};
+use crate::data::{DATA_FILES, DATA_HEADER_BYTES};
+use crate::log::{Position, SEGMENTS};
+
+pub(crate) struct Erasure {
+    /// It covers the deletes logged up to here.
+    through: Position,
+    began_ms: u64,
+    pub doomed_files: BTreeSet<u64>,
+}
+
+impl Store {
+    /// Asks for all that has been deleted so far to be erased now.
+    pub fn erase(&self) -> Ticket {
+        let mut state = self.lock();
+        let Some(position) = state.catalog.unerased.map(|unerased| unerased.last_at) else {
+            return Ticket::DUE;
+        };
+        state.upkeep.erase_requested = true;
+        self.signals.upkeep.notify_one();
+        self.ticket(Milestone::Erased(position))
+    }
+
+    /// Starts one if it was asked for, or if half the time allowed has passed.
+    pub(crate) fn begin_erasure(&self) -> Result<Option<Erasure>, StorageError> {
+        let (through, began_ms) = {
+            let (mut state, now_ms) = (self.lock(), self.clock.now_ms());
+            let requested = std::mem::take(&mut state.upkeep.erase_requested);
+            let waited_ms =
+                state.catalog.unerased.map(|unerased| now_ms.abs_diff(unerased.since_ms));
+            if waited_ms
+                .is_none_or(|waited_ms| !requested && waited_ms < self.options.erase_within_ms / 2)
+            {
+                return Ok(None);
+            }
+            (state.log.end, now_ms)
+        };
+        let doomed_files = self.flush().and_then(|()| self.doomed_files());
+        self.lock().upkeep.erase_requested |= doomed_files.is_err();
+        Ok(Some(Erasure { through, began_ms, doomed_files: doomed_files? }))
+    }
+
+    /// Nothing says whose the unused parts of a file were, so a file is spared only if all of it is
+    /// in use, by extents that hold nothing deleted.
+    fn doomed_files(&self) -> Result<BTreeSet<u64>, StorageError> {
+        let mut doomed: BTreeSet<_> = DATA_FILES.among(&self.list()?).into_iter().collect();
+        let mut clean_bytes = BTreeMap::new();
+        self.for_each_topic(|state, id| {
+            let Some(topic) = state.catalog.get(id) else { return };
+            for extent in topic.history.extents() {
+                let span = extent.span();
+                if topic.removed_at.is_none() || topic.live_in(span) == span.totals.records {
+                    let bytes = clean_bytes.entry(extent.file.number).or_insert(DATA_HEADER_BYTES);
+                    *bytes += extent.placement.size_bytes;
+                    if *bytes == extent.file.size_bytes() {
+                        doomed.remove(&extent.file.number);
+                    }
+                }
+            }
+        });
+        Ok(doomed)
+    }
+
+    /// Call it once no topic uses a doomed file. False while a reader still holds one.
+    pub(crate) fn finish_erasure(&self, erasure: &Erasure) -> Result<bool, StorageError> {
+        if self.erasure_remains(erasure)? {
+            self.flush()?;
+            // Whatever an earlier removal failed on.
+            let known = self.files.lock().numbers();
+            let strays = erasure.doomed_files.difference(&known);
+            strays.for_each(|file| self.remove_file(&DATA_FILES.name(*file)));
+            if self.erasure_remains(erasure)? {
+                return Ok(false);
+            }
+        }
+        // Or a power cut could bring the files back.
+        self.disk
+            .sync()
+            .during("sync", "the data directory")
+            .inspect_err(|error| self.fail(error))?;
+        self.for_each_topic(|state, id| {
+            state.catalog.update(id, |topic| topic.removed_at.take_if(|at| *at <= erasure.through));
+        });
+        {
+            let mut state = self.lock();
+            state.catalog.unerased.take_if(|unerased| unerased.last_at <= erasure.through);
+            if let Some(later) = &mut state.catalog.unerased {
+                later.since_ms = erasure.began_ms;
+            }
+        }
+        self.progress.send_modify(|progress| progress.erased = Some(erasure.through));
+        Ok(true)
+    }
+
+    /// Only unreadable extents are left. A new erasure follows when it is next due, so that later
+    /// deletes still reach the healthy files, but none is reported as done.
+    pub(crate) fn give_up_erasure(&self) {
+        if let Some(unerased) = &mut self.lock().catalog.unerased {
+            unerased.since_ms = self.clock.now_ms();
+        }
+    }
+
+    fn erasure_remains(&self, erasure: &Erasure) -> Result<bool, StorageError> {
+        let names = self.list()?;
+        Ok(SEGMENTS.among(&names).iter().any(|start| *start < erasure.through.0)
+            || DATA_FILES.among(&names).iter().any(|file| erasure.doomed_files.contains(file)))
+    }
+
+    fn list(&self) -> Result<Vec<String>, StorageError> {
+        self.disk.list().during("list", "the data directory")
+    }
+}

@@ -1,0 +1,14 @@
+//! Taking records away: caps, TTL, deletes, erasure and rewriting.
+
+mod erase;
+mod evict;
+mod gate;
+mod remove;
+mod rewrite;
+mod scan;
+
+pub(crate) use self::erase::Erasure;
+pub(crate) use self::evict::Price;
+pub(crate) use self::gate::{Gate, Turn};
+pub use self::remove::{Remove, Removed};
+pub(crate) use self::scan::Access;

@@ -1,0 +1,145 @@
+//! Deleting records. The seqs are found outside the store's lock, so that appends go on, and are
+//! then removed all at once.
+
+use roaring::RoaringTreemap;
+use topics_protocol::{Seq, TagMatch, TopicState, TopicType};
+
+use super::gate::Turn;
+use crate::core::{ReadError, StorageError, Store, Ticket};
+use crate::data::Source;
+use crate::format::{Block, Op, Seqs, Sieve, Span, Totals};
+use crate::log::Urgency;
+use crate::topic::TopicId;
+
+/// The records to remove: those in the range that have the tag.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Remove {
+    pub above: Seq,
+    pub below: Option<Seq>,
+    pub tag: Option<TagMatch>,
+}
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Removed {
+    pub records: u64,
+    /// The topic just after.
+    pub state: TopicState,
+    pub ticket: Ticket,
+}
+
+/// The live records that a delete has chosen.
+struct Chosen {
+    topic: TopicId,
+    sources: Vec<Source>,
+    seqs: Seqs,
+    totals: Totals,
+}
+
+impl Store {
+    /// Removes records that exist now, silently. It may read from disk for a while.
+    pub fn remove(&self, name: &str, remove: &Remove) -> Result<Removed, ReadError> {
+        if let Some(state) = self.topic(name).filter(|state| state.kind == TopicType::Events) {
+            return Ok(Removed { records: 0, state, ticket: Ticket::DUE });
+        }
+        let mut chosen = self.choose(name, remove)?;
+        let (mut turn, now_ms, mut is_first) = (Turn::default(), self.clock.now_ms(), true);
+        let mut state = loop {
+            let mut state = self.lock_in_turn(name, now_ms, &mut turn);
+            let topic = state.catalog.get(chosen.topic).ok_or(ReadError::TopicNotFound)?;
+            // These went some other way meanwhile, and must not be counted twice.
+            let overtaken = chosen.seqs.take_dead(&topic.sieve());
+            if overtaken.is_empty() {
+                break state;
+            }
+            if !std::mem::take(&mut is_first) {
+                state.catalog.update(chosen.topic, |topic| turn.stop_others(topic));
+            }
+            drop(state);
+            chosen.totals = chosen.totals - self.measure(&chosen.sources, &overtaken)?;
+        };
+        state.check_writable()?;
+
+        let Chosen { topic, seqs, totals, .. } = chosen;
+        let marks = state.catalog.get(topic).ok_or(ReadError::TopicNotFound)?.marks;
+        // Logged even if it removes nothing: what it names may be evicted or acked, yet in a file.
+        let (head, left, ts) = (marks.head, marks.live - totals, self.clock.now_ms());
+        state.record(&[Op::Remove { topic, head, seqs, left, ts }], Urgency::Now);
+        state.upkeep.freed_bytes += totals.bytes;
+        let after = state.catalog.get(topic).ok_or(ReadError::TopicNotFound)?.describe();
+        Ok(Removed { records: totals.records, state: after, ticket: self.sync_ticket(&mut state) })
+    }
+
+    fn choose(&self, name: &str, remove: &Remove) -> Result<Chosen, ReadError> {
+        let state = self.lock_settled(name, self.clock.now_ms());
+        let topic = state.visible(name).ok_or(ReadError::TopicNotFound)?;
+        let (id, mut sieve) = (topic.id, topic.sieve());
+        sieve.floor = sieve.floor.max(remove.above);
+        let (floor, head) = (sieve.floor, topic.visible_head());
+        let through = remove.below.map_or(head, |below| below.previous().min(head));
+        let sources: Vec<_> = topic.history.sources(floor, through).collect();
+        let (seqs, totals) = match &remove.tag {
+            Some(tag) => {
+                drop(state);
+                self.find_tagged(&sources, tag, &sieve, through)?
+            }
+            None => {
+                let seqs = topic.live_seqs(floor, through);
+                drop(state);
+                let totals = self.measure(&sources, &seqs)?;
+                (seqs, totals)
+            }
+        };
+        Ok(Chosen { topic: id, sources, seqs, totals })
+    }
+
+    /// Reads the tag tables of extents, and no block of theirs.
+    fn find_tagged(
+        &self,
+        sources: &[Source],
+        tag: &TagMatch,
+        sieve: &Sieve,
+        through: Seq,
+    ) -> Result<(Seqs, Totals), StorageError> {
+        let (mut seqs, mut totals) = (RoaringTreemap::new(), Totals::default());
+        let mut found = |seq: Seq, size_bytes| {
+            if seq <= through && sieve.keeps(seq) && seqs.insert(seq.0) {
+                totals = totals + Totals::one(size_bytes);
+            }
+        };
+        for source in sources {
+            match source {
+                Source::Extent(extent) => self.reader.find_tagged(extent, tag, &mut found)?,
+                Source::Block(block) => (block.records_above(sieve.floor))
+                    .filter(|stamped| stamped.record.tag.is_some_and(|it| tag.matches(it)))
+                    .for_each(|stamped| found(stamped.seq, stamped.record.size_bytes())),
+            }
+        }
+        Ok((seqs.into(), totals))
+    }
+
+    /// Adds up the records with these seqs.
+    fn measure(&self, sources: &[Source], seqs: &Seqs) -> Result<Totals, StorageError> {
+        // What a span contributes, if that is none or all of it.
+        let outright = |span: Span| match seqs.count(span.first_seq.previous(), span.last_seq) {
+            0 => Some(Totals::default()),
+            chosen => (chosen == span.totals.records).then_some(span.totals),
+        };
+        let within = |block: &Block| -> Totals {
+            let records = block.records_above(Seq::ZERO).filter(|it| seqs.contains(it.seq));
+            records.map(|stamped| stamped.span().totals).sum()
+        };
+        let of_source = |source: &Source| match (source, outright(source.span())) {
+            (_, Some(totals)) => Ok(totals),
+            (Source::Block(block), None) => Ok(within(block)),
+            (Source::Extent(extent), None) => (self.reader.index(extent)?.blocks.iter())
+                .map(|&(span, piece)| match outright(span) {
+                    Some(totals) => Ok(totals),
+                    None => Ok(within(&self.reader.block(extent, span, piece)?)),
+                })
+                .sum(),
+        };
+        sources.iter().map(of_source).sum()
+    }
+}

@@ -1,0 +1,229 @@
+//! Finds where limits cut a topic. Extents and blocks whose records are all live are passed by
+//! their totals, so only the blocks at the floor, at the cut and around deletes are read.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::Arc;
+
+use topics_protocol::{Discard, Seq, TopicConfig};
+
+use crate::core::StorageError;
+use crate::data::{Cached, DataReader, Extent, Fetched, Part, Source};
+use crate::format::{Block, Span, Totals};
+use crate::topic::Topic;
+
+/// How many blocks a walk looks into before it lets other requests have the store's lock.
+const BLOCKS_PER_LOCK: usize = 8;
+
+/// Which records must go. A zero cap is off.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Goal {
+    written_by_ms: Option<u64>,
+    cap: Totals,
+}
+
+impl Goal {
+    pub fn ttl(config: &TopicConfig, now_ms: u64) -> Goal {
+        let written_by_ms = now_ms.checked_sub(config.ttl_ms).filter(|_| config.ttl_ms > 0);
+        Goal { written_by_ms, ..Goal::default() }
+    }
+
+    pub fn caps(config: &TopicConfig) -> Goal {
+        let cap = match config.discard {
+            Discard::Old => Totals { records: config.cap_records, bytes: config.cap_bytes },
+            Discard::Reject => Totals::default(),
+        };
+        Goal { cap, ..Goal::default() }
+    }
+
+    pub fn all(config: &TopicConfig, now_ms: u64) -> Goal {
+        Goal { cap: Goal::caps(config).cap, ..Goal::ttl(config, now_ms) }
+    }
+
+    /// Whether a record of this time must go, when it and the later ones add up to `held`.
+    pub fn claims(&self, ts: u64, held: Totals) -> bool {
+        let over = |held, cap| cap > 0 && held > cap;
+        self.written_by_ms.is_some_and(|written_by_ms| ts <= written_by_ms)
+            || over(held.records, self.cap.records)
+            || over(held.bytes, self.cap.bytes)
+    }
+}
+
+/// Where a walk gets the parts of extents.
+#[derive(Clone, Copy)]
+pub(crate) enum Access<'a> {
+    /// It runs under the store's lock, so it never reads from disk.
+    Locked(&'a DataReader, &'a Fetched),
+    /// It runs on a copy of the topic.
+    Detached(&'a DataReader),
+}
+
+/// A walk under the lock stopped early: for this part, or else because it had gone on long enough.
+pub(crate) struct Miss(pub Option<Part>);
+
+/// How far a walk got.
+pub(crate) struct Cut {
+    pub through: Seq,
+    /// The live records above `through`.
+    pub left: Totals,
+    /// The times of the first and the last record passed.
+    pub written: (u64, u64),
+    pub end: End,
+}
+
+pub(crate) enum End {
+    /// At the first record that stays, which is no older than this, or at the head.
+    Found(Option<u64>),
+    Missed(Miss),
+    Unreadable(StorageError),
+}
+
+pub(crate) struct Walk<'a> {
+    topic: &'a Topic,
+    goal: Goal,
+    access: Access<'a>,
+    /// The records above this seq neither count nor go. They add up to `spared`.
+    spared_above: Seq,
+    spared: Totals,
+    through: Seq,
+    left: Totals,
+    written: Option<(u64, u64)>,
+    blocks_seen: usize,
+    /// Whether it has had to guess the size of damaged records.
+    has_guessed: bool,
+}
+
+type Step = ControlFlow<End>;
+
+impl<'a> Walk<'a> {
+    pub fn over(topic: &'a Topic, goal: Goal, access: Access<'a>) -> Self {
+        let (through, left) = (topic.marks.floor, topic.marks.live);
+        Walk {
+            topic,
+            goal,
+            access,
+            spared_above: topic.marks.head,
+            spared: Totals::default(),
+            through,
+            left,
+            written: None,
+            blocks_seen: 0,
+            has_guessed: false,
+        }
+    }
+
+    /// Leaves out the records that wait for a sync.
+    pub fn visible_only(self) -> Self {
+        Walk {
+            spared_above: self.topic.visible_head(),
+            spared: self.topic.pending_totals(),
+            ..self
+        }
+    }
+
+    pub fn cut(mut self) -> Cut {
+        let topic = self.topic;
+        let ended =
+            topic.history.sources(topic.marks.floor, topic.marks.head).try_for_each(|source| {
+                match source {
+                    Source::Extent(extent) => {
+                        self.cross(extent.span(), |walk| walk.extent(&extent))
+                    }
+                    Source::Block(block) => self.cross(block.span, |walk| walk.block(&block)),
+                }
+            });
+        Cut {
+            through: self.through,
+            left: self.left,
+            written: self.written.unwrap_or_default(),
+            end: ended.break_value().unwrap_or(End::Found(None)),
+        }
+    }
+
+    fn goes(&self, seq: Seq, ts: u64, held: Totals) -> bool {
+        seq <= self.spared_above && self.goal.claims(ts, held - self.spared)
+    }
+
+    /// Passes over a span or stops at it, and looks inside only if it has to.
+    fn cross(&mut self, span: Span, inside: impl FnOnce(&mut Self) -> Step) -> Step {
+        let live = self.topic.live_in(span);
+        if live == 0 {
+            return Continue(());
+        }
+        if !self.goes(span.first_seq, span.first_ts, self.left) {
+            return Break(End::Found(Some(span.first_ts)));
+        }
+        if live == span.totals.records && self.pass(span, span.totals) {
+            return Continue(());
+        }
+        inside(self)
+    }
+
+    /// Passes over a span whose live records add up to `live`, if even the last must go.
+    fn pass(&mut self, span: Span, live: Totals) -> bool {
+        let after = self.left - live;
+        let goes = self.goes(span.last_seq, span.last_ts, after + Totals::one(0));
+        if goes {
+            self.move_past(span, after);
+        }
+        goes
+    }
+
+    fn move_past(&mut self, span: Span, left: Totals) {
+        (self.through, self.left) = (span.last_seq, left);
+        self.written.get_or_insert((span.first_ts, 0)).1 = span.last_ts;
+    }
+
+    fn block(&mut self, block: &Block) -> Step {
+        self.blocks_seen += 1;
+        if self.blocks_seen > BLOCKS_PER_LOCK && matches!(self.access, Access::Locked(..)) {
+            return Break(End::Missed(Miss(None)));
+        }
+        let records = block.records_above(self.topic.marks.floor);
+        for stamped in records.filter(|stamped| !self.topic.removed.contains(stamped.seq)) {
+            if !self.goes(stamped.seq, stamped.ts, self.left) {
+                return Break(End::Found(Some(stamped.ts)));
+            }
+            self.move_past(stamped.span(), self.left - stamped.span().totals);
+        }
+        Continue(())
+    }
+
+    fn extent(&mut self, extent: &Arc<Extent>) -> Step {
+        let known = extent.live_totals(self.topic.live_in(extent.span()));
+        if known.is_some_and(|live| self.pass(extent.span(), live)) {
+            return Continue(());
+        }
+        let before = self.left;
+        self.part(Part { extent: extent.clone(), block: None })?;
+        if !self.has_guessed {
+            extent.note_live_totals(before - self.left);
+        }
+        Continue(())
+    }
+
+    /// A damaged part stops the walk until all of it must go. If it was only partly live, its live
+    /// bytes can no longer be known, and are taken to be in proportion.
+    fn part(&mut self, part: Part) -> Step {
+        let (span, found) = match self.access {
+            Access::Locked(reader, fetched) => (part.span(), fetched.get(reader, &part)),
+            Access::Detached(reader) => (part.span(), Some(reader.fetch(&part))),
+        };
+        match found {
+            None => Break(End::Missed(Miss(Some(part)))),
+            Some(Cached::Block(block)) => self.block(&block),
+            Some(Cached::Index(index)) => index.blocks.iter().try_for_each(|&block| {
+                let extent = &part.extent;
+                self.cross(block.0, |walk| {
+                    walk.part(Part { extent: extent.clone(), block: Some(block) })
+                })
+            }),
+            Some(Cached::Unreadable(StorageError::Corrupt { .. }))
+                if self.pass(span, span.totals.part(self.topic.live_in(span))) =>
+            {
+                self.has_guessed = true;
+                Continue(())
+            }
+            Some(Cached::Unreadable(error)) => Break(End::Unreadable(error)),
+        }
+    }
+}

@@ -1,0 +1,288 @@
+use topics_protocol::relay::Attempt;
+use topics_protocol::{Discard, Durability, Seq, TopicConfig};
+
+use super::idempotency::KeyHash;
+use super::receipts::Receipt;
+use super::state::{Topic, TopicId};
+use crate::core::{AppendError, Locked, State, StorageError, Store, Ticket};
+use crate::data::Fetched;
+use crate::format::{Batch, Op, Totals};
+use crate::limits::{Addition, Creator, Held, OfCallers, check_caps};
+use crate::log::Urgency;
+use crate::retention::Access;
+
+/// What an `events` topic holds for a slow reader, beside the latest write.
+const EVENT_BUFFER_BYTES: u64 = 4 << 20;
+
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct Append<'a> {
+    pub batch: &'a Batch,
+    pub idempotency_key: Option<&'a [u8]>,
+    /// A second try at one append is answered as the first was.
+    pub attempt: Option<Attempt>,
+    /// The config to create a missing topic with. Without one, a missing topic is an error.
+    pub create_with: Option<&'a TopicConfig>,
+    pub creator: &'a Creator,
+}
+
+impl<'a> Append<'a> {
+    pub fn of(batch: &'a Batch) -> Self {
+        Append {
+            batch,
+            idempotency_key: None,
+            attempt: None,
+            create_with: None,
+            creator: Creator::UNKNOWN,
+        }
+    }
+}
+
+/// None of this may be told to anyone until `ticket` is due.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Appended {
+    pub first_seq: Seq,
+    pub last_seq: Seq,
+    pub head_seq: Seq,
+    pub created: bool,
+    pub deduped: bool,
+    /// On an `events` topic: the readers that were present.
+    pub delivered: Option<u64>,
+    pub ticket: Ticket,
+}
+
+/// What a batch is logged with, so that a repeat of it is known.
+#[derive(Default)]
+pub(crate) struct Identity {
+    key: Option<KeyHash>,
+    attempt: Option<Attempt>,
+    created: bool,
+}
+
+impl Store {
+    /// Appends a batch, all or nothing.
+    pub fn append(&self, name: &str, append: Append<'_>) -> Result<Appended, AppendError> {
+        let key = append.idempotency_key.map(KeyHash::of);
+        let now_ms = self.clock.now_ms();
+        self.append_with(&mut self.lock_for_append(name, now_ms), name, append, key, None, now_ms)
+    }
+
+    /// Counts a write that its sender was refused for lack of room.
+    pub fn count_refusal(&self, name: &str) {
+        let mut state = self.lock();
+        if let Some(id) = state.visible(name).map(|topic| topic.id) {
+            state.catalog.update(id, |topic| {
+                topic.counters.refused_writes += 1;
+                topic.counters.last_refusal_ts = Some(self.clock.now_ms());
+            });
+        }
+    }
+
+    /// An append whose frame also holds `companion`, so that both happen or neither does.
+    pub(crate) fn append_with(
+        &self,
+        state: &mut State,
+        name: &str,
+        append: Append<'_>,
+        key: Option<KeyHash>,
+        companion: Option<(Op<'_>, Urgency)>,
+        now_ms: u64,
+    ) -> Result<Appended, AppendError> {
+        if let Some(attempt) = append.attempt
+            && let Some(answer) = self.answer_again(state, name, attempt, append.creator)?
+        {
+            return Ok(answer);
+        }
+        if now_ms < state.retired_until_ms {
+            return Err(StorageError::Closed.into());
+        }
+        state.check_writable()?;
+        let topic = state.catalog.named(name);
+        let config = topic.map(|topic| &*topic.config).or(append.create_with);
+        let config = config.ok_or(AppendError::TopicNotFound)?;
+        if append.batch.totals.records == 0 {
+            return Err(AppendError::Empty);
+        }
+        let key = key.filter(|_| config.idempotency_window_ms > 0);
+        if let Some(repeat) =
+            topic.zip(key).and_then(|(topic, key)| self.repeat(topic, key, now_ms))
+        {
+            return Ok(repeat);
+        }
+        let held = topic.map_or_else(Totals::default, |topic| topic.marks.live);
+        check_caps(config, held, append.batch.totals)?;
+        let addition = Addition { topic, config, batch: append.batch };
+        self.check_room(state, addition, key.is_some())?;
+        let needs_disk = config.class() != Durability::Ephemeral;
+        // A dead letter only moves, and is what frees its queue.
+        if companion.is_none() {
+            self.check_total(state, addition)?;
+        }
+
+        // Cloned, since `config` may borrow the state, which the next steps change.
+        let id_or_config = topic.map(|topic| topic.id).ok_or_else(|| config.clone());
+        if needs_disk {
+            let bytes = append.batch.encoded.len() as u64;
+            self.check_space_for(state, addition)
+                .map_err(|full| self.flush_for_space(state, full))?;
+            if state.log.unflushed_bytes() >= self.max_backlog_bytes() {
+                state.upkeep.late_bytes += bytes;
+            }
+        }
+        let (id, created) = match id_or_config {
+            Ok(id) => (id, false),
+            Err(config) => {
+                self.check_config(state, None, &config, append.creator)?;
+                (state.create(name, config, append.creator, now_ms), true)
+            }
+        };
+        let identity = Identity { key, attempt: append.attempt, created };
+        let appended = self.add_batch(state, id, append.batch, identity, companion, now_ms);
+        if let Some((attempt, owner)) = append.attempt.zip(append.creator.name.as_ref()) {
+            state.catalog.producers.note_owner(attempt.producer, owner);
+        }
+        appended.ok_or(AppendError::TopicNotFound)
+    }
+
+    /// A write settles its topic only where expiry decides something: whether a `reject` topic
+    /// has room, or which reason overflowing records get.
+    pub(crate) fn lock_for_append(&self, name: &str, now_ms: u64) -> Locked<'_> {
+        let state = self.lock();
+        let must_settle = state.catalog.named(name).is_some_and(|topic| {
+            let expiry_matters = topic.may_have_expired(now_ms)
+                && (topic.config.discard == Discard::Reject || topic.is_over_cap());
+            expiry_matters || topic.writes_must_wait()
+        });
+        if !must_settle {
+            return state;
+        }
+        drop(state);
+        self.lock_settled(name, now_ms)
+    }
+
+    /// The answer to a repeated key. It waits as the first answer does.
+    fn repeat(&self, topic: &Topic, key: KeyHash, now_ms: u64) -> Option<Appended> {
+        let first = topic.keys.find(key, topic.config.idempotency_window_ms, now_ms)?;
+        Some(Appended {
+            first_seq: first.first_seq,
+            last_seq: first.first_seq.plus(first.count).previous(),
+            head_seq: topic.marks.head,
+            created: false,
+            deduped: true,
+            delivered: topic.is_events().then_some(0),
+            ticket: self.ticket_at(topic.pending_until()),
+        })
+    }
+
+    /// The answer that an earlier try got or would have got, or `None` if this one may append.
+    fn answer_again(
+        &self,
+        state: &State,
+        name: &str,
+        Attempt { producer, number, answered_below, is_resend }: Attempt,
+        caller: &Creator,
+    ) -> Result<Option<Appended>, AppendError> {
+        state.check_open()?;
+        let producers = &state.catalog.producers;
+        let Some(&Receipt { topic, first_seq, last_seq, created, .. }) =
+            producers.find(producer, number)
+        else {
+            return if producers.is_answered(producer, number) {
+                Err(AppendError::Abandoned)
+            } else if is_resend && state.catalog.named(name).is_some_and(Topic::is_events) {
+                Err(AppendError::MaybeDelivered)
+            } else if producers.would_shrink(producer, answered_below) {
+                Ok(None)
+            } else {
+                Ok(self.check_caller_share(state, caller, OfCallers::Receipts, 1).map(|()| None)?)
+            };
+        };
+        let topic = state.catalog.get(topic);
+        Ok(Some(Appended {
+            first_seq,
+            last_seq,
+            head_seq: topic.map_or(last_seq, |topic| topic.marks.head),
+            created,
+            deduped: false,
+            delivered: topic.is_some_and(Topic::is_events).then_some(0),
+            ticket: self.ticket_at(topic.map_or(Some(state.log.end), Topic::pending_until)),
+        }))
+    }
+
+    pub(crate) fn add_batch(
+        &self,
+        state: &mut State,
+        id: TopicId,
+        batch: &Batch,
+        Identity { key, attempt, created }: Identity,
+        companion: Option<(Op<'_>, Urgency)>,
+        now_ms: u64,
+    ) -> Option<Appended> {
+        let topic = state.catalog.get(id)?;
+        let (head, durability, totals) = (topic.marks.head, topic.config.class(), batch.totals);
+        let (first_seq, last_seq) = (head.next(), head.plus(totals.records));
+        let (ts, closed_blocks) = (now_ms.max(topic.marks.last_ts), topic.history.closed_blocks());
+        if durability != Durability::Fsync {
+            state.reserve_ahead(id, last_seq, now_ms);
+        }
+
+        // Short of memory, a slow listener loses sooner, so that it holds up no writer.
+        let is_tight = state.catalog.footprint()[Held::EventBytes] > self.options.event_bytes / 2;
+        let buffer_bytes =
+            if is_tight { self.options.block_bytes as u64 } else { EVENT_BUFFER_BYTES };
+        let flushes = state.upkeep.flushes;
+        let delivered = state.catalog.update(id, |topic| {
+            if durability != Durability::Ephemeral {
+                topic.logged.add(batch.encoded.len() as u64, flushes);
+            }
+            topic.pace.add(totals, ts);
+            topic.counters.appended_records += totals.records;
+            topic.is_events().then(|| {
+                topic.shed(buffer_bytes);
+                topic.audience.count()
+            })
+        })?;
+
+        let op = Op::Append { topic: id, first_seq, ts, totals, key, encoded: &batch.encoded };
+        let urgency = Urgency::of(durability);
+        let receipt = attempt.map(|Attempt { producer, number, answered_below, .. }| {
+            Op::Receipt(Receipt {
+                producer,
+                number,
+                answered_below,
+                topic: id,
+                first_seq,
+                last_seq,
+                created,
+            })
+        });
+        match (companion, receipt) {
+            (companion, receipt) if durability == Durability::Ephemeral => {
+                state.apply(&op);
+                if let Some(receipt) = receipt {
+                    state.apply(&receipt);
+                }
+                if let Some((companion, own)) = companion {
+                    state.record(&[companion], own);
+                }
+            }
+            // Only the store's own appends have a companion, and those are never tried twice.
+            (Some((companion, own)), _) => _ = state.record(&[op, companion], urgency.max(own)),
+            (None, Some(receipt)) => _ = state.record(&[op, receipt], urgency),
+            (None, None) => _ = state.record(&[op], urgency),
+        }
+
+        let visible_at = state.reveal(id, first_seq, totals);
+        let grew_in_ram = durability == Durability::Ephemeral
+            && state.catalog.get(id)?.history.closed_blocks() > closed_blocks;
+        if delivered == Some(0) {
+            state.catalog.update(id, |topic| topic.shed(u64::MAX));
+        } else if grew_in_ram {
+            // RAM cannot wait for the sweep. Anything that needs the disk can.
+            let _ = state.settle(id, now_ms, Access::Locked(&self.reader, &Fetched::default()));
+        }
+        let (head_seq, ticket) = (last_seq, self.ticket_at(visible_at));
+        Some(Appended { first_seq, last_seq, head_seq, created, deduped: false, delivered, ticket })
+    }
+}

@@ -1,0 +1,211 @@
+use topics_protocol::{Durability, RouterState, TopicConfig, WouldDrop};
+
+use super::deleted::Grave;
+use super::state::{Topic, TopicId};
+use crate::core::{ConfigureError, DeleteError, Locked, Milestone, State, Store, Ticket};
+use crate::format::{Op, StoredConfig, Totals};
+use crate::limits::{Creator, OfCallers, Thing};
+use crate::log::Urgency;
+use crate::retention::{Price, Turn};
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Configure {
+    pub config: TopicConfig,
+    /// Only says what would happen.
+    pub dry_run: bool,
+    /// Refuses a change that would evict more records than this.
+    pub max_drop: Option<u64>,
+    pub creator: Creator,
+}
+
+impl Configure {
+    pub fn to(config: TopicConfig) -> Self {
+        Configure { config, dry_run: false, max_drop: None, creator: Creator::default() }
+    }
+}
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Configured {
+    pub created: bool,
+    pub would_drop: WouldDrop,
+    pub ticket: Ticket,
+}
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Deleted {
+    /// False if there was no such topic.
+    pub deleted: bool,
+    /// The routers that had an end at it.
+    pub routers: Vec<RouterState>,
+    pub ticket: Ticket,
+}
+
+impl Store {
+    /// Creates a topic, or replaces its config.
+    pub fn configure(&self, name: &str, request: Configure) -> Result<Configured, ConfigureError> {
+        let (mut turn, now_ms) = (Turn::default(), self.clock.now_ms());
+        let (mut state, price) = self.lock_priced(name, &request, now_ms, &mut turn);
+        let Configure { config, dry_run, max_drop, creator } = request;
+        let would_drop =
+            state.catalog.named(name).map(|it| it.would_drop(&price, now_ms)).unwrap_or_default();
+        if let Some(error) = price.unreadable.filter(|_| dry_run || max_drop.is_some()) {
+            // The count is too low, and the caller relies on it.
+            return Err(error.into());
+        }
+        state.check_writable()?;
+        let topic = state.catalog.named(name);
+        self.check_config(&state, topic, &config, &creator)?;
+
+        if max_drop.is_some_and(|max_drop| would_drop.records > max_drop) {
+            return Err(ConfigureError::DropsTooMuch(would_drop));
+        }
+        let created = topic.is_none();
+        if dry_run {
+            return Ok(Configured { created, would_drop, ticket: Ticket::DUE });
+        }
+
+        match topic {
+            None => _ = state.create(name, config, &creator, now_ms),
+            Some(topic) if *topic.config == config => {}
+            Some(&Topic { id, .. }) => {
+                state.reconfigure(id, config, now_ms);
+                drop(state);
+                state = self.lock_in_turn(name, now_ms, &mut turn);
+            }
+        }
+        let mut ticket = self.sync_ticket(&mut state);
+        let durable = state.catalog.named(name).filter(|topic| !topic.is_ephemeral());
+        if let Some(kept_at) =
+            durable.map(|topic| topic.kept_at).filter(|at| *at > state.log.flushed)
+        {
+            state.upkeep.flush_requested = true;
+            ticket = self.ticket(Milestone::Flushed(kept_at.max(state.log.end)));
+        }
+        Ok(Configured { created, would_drop, ticket })
+    }
+
+    /// Locks the state, and says what the request would evict. What the old limits have already taken
+    /// stays gone, however the new ones read.
+    fn lock_priced(
+        &self,
+        name: &str,
+        request: &Configure,
+        now_ms: u64,
+        turn: &mut Turn,
+    ) -> (Locked<'_>, Price) {
+        let mut last: Option<(Topic, Price)> = None;
+        loop {
+            let mut state = self.lock_in_turn(name, now_ms, turn);
+            let Some(topic) = state.catalog.named(name) else { return (state, Price::default()) };
+            let holds = |copy: &Topic| topic.is_as(copy) || request.dry_run && topic.id == copy.id;
+            if let Some((_, price)) = last.take_if(|(copy, _)| holds(copy)) {
+                return (state, price);
+            }
+            let Some(copy) = topic.copy_to_price(&request.config, now_ms) else {
+                return (state, Price::default());
+            };
+            // The extents remember what the first pricing found, so the second is short.
+            if last.is_some() {
+                state.catalog.update(copy.id, |topic| turn.stop_others(topic));
+            }
+            drop(state);
+            let price = self.at_length(|| copy.price(&request.config, now_ms, &self.reader));
+            last = Some((copy, price));
+        }
+    }
+
+    pub(crate) fn check_config(
+        &self,
+        state: &State,
+        existing: Option<&Topic>,
+        config: &TopicConfig,
+        creator: &Creator,
+    ) -> Result<(), ConfigureError> {
+        let dead_letter = config.dead_letter.as_ref().and_then(|name| state.catalog.named(name));
+        match existing {
+            Some(topic) if topic.config.kind != config.kind => Err(ConfigureError::TypeChanged),
+            _ if let Some(field) = config.unfit_for_events() => {
+                Err(ConfigureError::NotForEvents(field))
+            }
+            _ if dead_letter.is_some_and(Topic::is_ephemeral) => {
+                Err(ConfigureError::EphemeralDeadLetter)
+            }
+            None => self.check_new_topics(state, creator, 1),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn check_new_topics(
+        &self,
+        state: &State,
+        creator: &Creator,
+        count: u64,
+    ) -> Result<(), ConfigureError> {
+        let fits = self.check_caller_share(state, creator, OfCallers::Topics, count);
+        fits.map_err(|refusal| ConfigureError::TooManyTopics { max: refusal.max })
+    }
+
+    pub fn delete_topic(&self, name: &str, if_empty: bool) -> Result<Deleted, DeleteError> {
+        let now_ms = self.clock.now_ms();
+        let mut state = self.lock_settled(name, now_ms);
+        state.check_writable()?;
+        let found =
+            state.catalog.named(name).map(|topic| (topic.id, topic.marks, topic.is_events()));
+        let routers = found.iter().flat_map(|(id, ..)| state.catalog.routers.touching(*id));
+        let routers = routers.map(|router| state.describe_router(&router)).collect();
+        if let Some((topic, marks, is_events)) = found {
+            let Totals { records, bytes } = if is_events { Totals::default() } else { marks.live };
+            if if_empty && records > 0 {
+                return Err(DeleteError::NotEmpty { count: records });
+            }
+            let grave = Grave { floor: marks.floor, head: marks.head, records };
+            state.record(&[Op::Delete { topic, grave, ts: now_ms }], Urgency::Now);
+            state.upkeep.freed_bytes += bytes;
+        }
+        // Even "it was not there" waits: it may be the work of a delete that is not yet synced.
+        Ok(Deleted { deleted: found.is_some(), routers, ticket: self.sync_ticket(&mut state) })
+    }
+}
+
+impl State {
+    pub(crate) fn create(
+        &mut self,
+        name: &str,
+        config: TopicConfig,
+        creator: &Creator,
+        now_ms: u64,
+    ) -> TopicId {
+        let (topic, config) = (self.catalog.next_id, StoredConfig(config.into()));
+        let is_not_lost = creator.knows_it_is_new && self.catalog.graves.unknown_heads.is_some();
+        let mut ops = Vec::from_iter(is_not_lost.then_some(Op::NotLost { name }));
+        ops.push(Op::Create { topic, name, config, ts: now_ms });
+        ops.extend(creator.owning(Thing::Topic(topic)));
+        self.record(&ops, Urgency::Now);
+        self.reserve_for_class(topic, now_ms);
+        topic
+    }
+
+    fn reconfigure(&mut self, id: TopicId, config: TopicConfig, now_ms: u64) {
+        let Some(topic) = self.catalog.get(id) else { return };
+        let (head, through) = (topic.marks.head, topic.reservation.through);
+        // A replay must know the head before the class changes, in case it was `ephemeral`.
+        let mark = Op::Reserve { topic: id, head, through };
+        let configure =
+            Op::Configure { topic: id, config: StoredConfig(config.into()), ts: now_ms };
+        self.record(&[mark, configure], Urgency::Now);
+        self.reserve_for_class(id, now_ms);
+    }
+
+    /// Rides on the sync that a config needs anyway, so that the first write need not wait.
+    fn reserve_for_class(&mut self, id: TopicId, now_ms: u64) {
+        match self.catalog.get(id) {
+            Some(topic) if topic.config.durability != Durability::Fsync => {
+                self.reserve_ahead(id, topic.marks.head, now_ms);
+            }
+            _ => self.mark_clean(id),
+        }
+    }
+}

@@ -1,0 +1,172 @@
+use std::ops::Bound;
+use std::sync::Arc;
+use std::time::Duration;
+
+use topics_protocol::{Activity, QueueLoss, Seq, TopicConfig, TopicState};
+
+use super::counters::Counters;
+use super::gaps::Gap;
+use super::state::Topic;
+use crate::core::Store;
+use crate::jobs::Risk;
+use crate::limits::Held;
+
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Statistics {
+    pub topics: u64,
+    pub routers: u64,
+    pub watch_sessions: u64,
+    /// The appends that are remembered in case a sidecar sends them again.
+    pub receipts: u64,
+    pub syncs: u64,
+    pub sync_time: Duration,
+    pub log_bytes: u64,
+    pub data_bytes: u64,
+    pub ephemeral_bytes: u64,
+    pub event_bytes: u64,
+    pub groups: u64,
+    pub volume_bytes: u64,
+    pub free_bytes: u64,
+    /// Whether the largest topic's records are being refused for lack of space.
+    pub is_full: bool,
+    pub scrubbed_bytes: u64,
+    /// When the scrub last got through all the data, or 0.
+    pub scrubbed_ts: u64,
+    pub corrupt_extents: u64,
+}
+
+pub(crate) fn page_start<'a>(prefix: &'a str, after: Option<&'a str>) -> Bound<&'a str> {
+    after.filter(|after| *after >= prefix).map_or(Bound::Included(prefix), Bound::Excluded)
+}
+
+impl Store {
+    pub fn exists(&self, name: &str) -> bool {
+        self.lock().visible(name).is_some()
+    }
+
+    pub fn config(&self, name: &str) -> Option<Arc<TopicConfig>> {
+        Some(self.lock().visible(name)?.config.clone())
+    }
+
+    pub(crate) fn look<T>(&self, name: &str, look: impl FnOnce(&Topic) -> T) -> Option<T> {
+        self.lock_settled(name, self.clock.now_ms()).visible(name).map(look)
+    }
+
+    pub fn topic(&self, name: &str) -> Option<TopicState> {
+        let now_ms = self.clock.now_ms();
+        let (mut state, risk) = self.look(name, |topic| {
+            let has_jobs = topic.is_queue() && topic.visible_totals().records > 0;
+            (topic.describe(), Risk::of(topic, has_jobs.then(|| topic.visible_floor()), now_ms))
+        })?;
+        if let Some(loss) = &mut state.queue_loss {
+            let nearness = self.nearness(name, risk, now_ms);
+            loss.seconds_to_loss = nearness.seconds_to_loss;
+            loss.retention_used = nearness.retention_used;
+        }
+        Some(state)
+    }
+
+    /// It reads the oldest record.
+    pub fn activity(&self, name: &str) -> Option<Activity> {
+        let (now_ms, mut activity) = (self.clock.now_ms(), Activity::default());
+        let floor = self.look(name, |topic| {
+            activity.records_per_second = topic.pace.per_second(|it| it.records, now_ms);
+            activity.bytes_per_second = topic.pace.per_second(|it| it.bytes, now_ms);
+            (!topic.is_events()).then(|| topic.visible_floor())
+        })?;
+        activity.oldest_ts = floor.and_then(|floor| self.time_after(name, floor));
+        Some(activity)
+    }
+
+    /// The head of the last topic of this name that was deleted, if that is still known.
+    pub fn deleted_head(&self, name: &str) -> Option<Seq> {
+        let state = self.lock();
+        let successor = state.catalog.named(name).map(|topic| topic.marks.origin.previous());
+        successor.or_else(|| state.catalog.graves.head_of(name))
+    }
+
+    /// A topic's gaps, lowest first.
+    pub fn gaps(&self, name: &str) -> Option<Vec<Gap>> {
+        self.look(name, |topic| {
+            let gaps = topic.gaps.all().iter().copied();
+            gaps.filter(|gap| gap.gap_from <= topic.visible_head() && !topic.is_events()).collect()
+        })
+    }
+
+    pub fn counters(&self, name: &str) -> Option<Counters> {
+        self.look(name, |topic| {
+            let own_gaps = topic.gaps.all().iter().filter(|gap| gap.gap_to > topic.marks.origin);
+            let last_loss_ts =
+                own_gaps.map(|gap| gap.last_ts).max().filter(|_| !topic.is_events()).unwrap_or(0);
+            Counters { last_loss_ts, ..topic.counters.clone() }
+        })
+    }
+
+    /// Up to `limit` names, sorted, that start with `prefix`, follow `after` and pass `keep`.
+    pub fn names(
+        &self,
+        prefix: &str,
+        after: Option<&str>,
+        limit: usize,
+        keep: impl Fn(&str) -> bool,
+    ) -> Vec<Arc<str>> {
+        let (state, start) = (self.lock(), page_start(prefix, after));
+        let names = state.catalog.names_from(start).take_while(|name| name.starts_with(prefix));
+        names.filter(|name| keep(name)).take(limit).cloned().collect()
+    }
+
+    pub fn statistics(&self) -> Statistics {
+        let (scrubbed_bytes, scrubbed_ts, corrupt_extents) = self.scrubbing.lock().figures();
+        let state = self.lock();
+        Statistics {
+            volume_bytes: state.room.space.total_bytes,
+            free_bytes: state.free_bytes(),
+            is_full: self.lacks_space_for(&state, self.options.block_bytes as u64),
+            scrubbed_bytes,
+            scrubbed_ts,
+            corrupt_extents,
+            topics: state.catalog.count(),
+            routers: state.catalog.routers.count(),
+            watch_sessions: state.catalog.sessions.count(),
+            receipts: state.catalog.producers.count(),
+            syncs: state.syncs,
+            sync_time: state.sync_time,
+            log_bytes: state.log.unflushed_bytes(),
+            data_bytes: self.files.lock().size_bytes(),
+            ephemeral_bytes: state.catalog.footprint()[Held::EphemeralBytes],
+            event_bytes: state.catalog.footprint()[Held::EventBytes],
+            groups: state.catalog.footprint()[Held::Groups],
+        }
+    }
+}
+
+impl Topic {
+    pub(crate) fn describe(&self) -> TopicState {
+        let mut state = TopicState::default();
+        state.topic = self.name.to_string();
+        state.kind = self.config.kind;
+        state.head_seq = self.visible_head();
+        state.earliest_seq = self.visible_floor().next();
+        state.next_seq = state.head_seq.next();
+        state.count = self.visible_totals().records;
+        state.bytes = self.visible_totals().bytes;
+        state.config = (*self.config).clone();
+        state.effective_priority = self.config.priority.unwrap_or(0);
+        state.last_write_ts = Some(self.marks.last_ts).filter(|ts| *ts > 0);
+        state.last_read_ts = self.last_read_ts;
+        state.queue = self.is_queue().then(|| self.queue.state(self));
+        state.queue_loss = self.is_queue().then(|| {
+            let (lost, mut loss) = (self.queue.lost, QueueLoss::default());
+            loss.lost_records = lost.records;
+            loss.gaps = lost.gaps;
+            loss.last_loss_ts = Some(lost.last_ts).filter(|ts| *ts > 0);
+            loss
+        });
+        if self.is_events() {
+            // What it holds is on its way to readers, and not there for anyone else.
+            (state.earliest_seq, state.count, state.bytes) = (state.next_seq, 0, 0);
+        }
+        state
+    }
+}

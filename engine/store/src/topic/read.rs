@@ -1,0 +1,253 @@
+//! The cursor reader. A page is planned under the lock and read outside it.
+
+use topics_protocol::{Reason, Seq, Tombstone};
+
+use super::gaps::Gap;
+use super::state::Topic;
+use crate::core::{Change, ReadError, StorageError, Store};
+use crate::data::Source;
+use crate::format::{Block, Record, Seqs, Stamped};
+
+/// A page that skips records by node gives up after this much, having moved the cursor.
+const MAX_SCANNED_RECORDS: u64 = 100_000;
+const MAX_SCANNED_BYTES: u64 = 32 << 20;
+
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Read<'a> {
+    /// Records above this seq are wanted.
+    pub cursor: Seq,
+    /// No seq above this is.
+    pub through: Option<Seq>,
+    pub limit: u64,
+    /// Bounds data plus meta, except that one record always fits.
+    pub max_bytes: u64,
+    pub skip_nodes: &'a [String],
+    /// Asks for [`Page::change`].
+    pub follow: bool,
+    /// Whether the cursor is a place that the reader had reached. Only then is a tombstone counted,
+    /// or a reader from 0 told of a deleted topic of this name.
+    pub had_position: bool,
+    /// The group that the reader is of, to which a tombstone is then put down.
+    pub group: Option<&'a str>,
+    /// Leaves no trace: neither the time of the read nor a tombstone is counted.
+    pub quiet: bool,
+}
+
+impl Read<'_> {
+    pub fn above(cursor: Seq) -> Self {
+        Read {
+            cursor,
+            through: None,
+            limit: 256,
+            max_bytes: 1 << 20,
+            skip_nodes: &[],
+            follow: false,
+            had_position: cursor > Seq::ZERO,
+            group: None,
+            quiet: false,
+        }
+    }
+}
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Page {
+    /// Differs between a topic and a later one of the same name.
+    pub life: u64,
+    /// What was lost before the page's records.
+    pub tombstone: Option<Tombstone>,
+    pub records: u64,
+    pub next_cursor: Seq,
+    pub head_seq: Seq,
+    pub earliest_seq: Seq,
+    /// The live records above `next_cursor`.
+    pub lag: u64,
+    /// For a follower: resolves when there is more than this page could see.
+    pub change: Option<Change>,
+    /// The head, or the read's own bound.
+    end: Seq,
+}
+
+impl Page {
+    pub fn caught_up(&self) -> bool {
+        self.next_cursor >= self.end
+    }
+}
+
+impl Store {
+    /// Reads one page, giving `deliver` each record with its seq and time.
+    pub fn read(
+        &self,
+        name: &str,
+        read: Read<'_>,
+        mut deliver: impl FnMut(Seq, u64, Record<'_>),
+    ) -> Result<Page, ReadError> {
+        self.read_while(name, read, |stamped| {
+            deliver(stamped.seq, stamped.ts, stamped.record);
+            true
+        })
+    }
+
+    /// The page ends before the first record that `deliver` declines.
+    pub(crate) fn read_while(
+        &self,
+        name: &str,
+        read: Read<'_>,
+        deliver: impl FnMut(&Stamped<'_>) -> bool,
+    ) -> Result<Page, ReadError> {
+        let now_ms = self.clock.now_ms();
+        let mut state = self.lock_settled(name, now_ms);
+        let id = state.visible(name).ok_or(ReadError::TopicNotFound)?.id;
+        let planned = state.catalog.update(id, |topic| plan(topic, read, now_ms));
+        drop(state);
+        let (scan, sources) = planned.ok_or(ReadError::TopicNotFound)?;
+        Ok(self.scan(name, scan, &sources, deliver)?)
+    }
+
+    fn scan(
+        &self,
+        name: &str,
+        mut scan: Scan<'_>,
+        sources: &[Source],
+        mut deliver: impl FnMut(&Stamped<'_>) -> bool,
+    ) -> Result<Page, StorageError> {
+        let start = scan.page.next_cursor;
+        let mut failure = None;
+        for source in sources {
+            let cursor = scan.page.next_cursor;
+            match self.reader.visit(source, cursor, |block| scan.take(block, &mut deliver)) {
+                Ok(true) => continue,
+                ended => failure = ended.err(),
+            }
+            break;
+        }
+        // A page that got anywhere is sent. The next one starts at the damage, and reports it.
+        let stuck = scan.page.next_cursor == start && start < scan.through;
+        if stuck && scan.page.tombstone.is_none() {
+            let problem = || format!("seq {} is neither stored nor in a gap", start.next());
+            let topic = format!("topic {name:?}");
+            return Err(failure.unwrap_or_else(|| StorageError::corrupt(&topic, problem())));
+        }
+        scan.page.next_cursor =
+            scan.removed.pass(scan.page.next_cursor).min(scan.unbroken.max(start));
+        Ok(scan.page)
+    }
+}
+
+fn plan<'a>(topic: &mut Topic, mut read: Read<'a>, now_ms: u64) -> (Scan<'a>, Vec<Source>) {
+    let (head_seq, earliest_seq) = (topic.visible_head(), topic.visible_floor().next());
+    let end = read.through.map_or(head_seq, |through| through.min(head_seq));
+    let (tombstone, start) = opening(topic, read, end);
+    let counts = read.had_position && !read.quiet && !topic.is_events();
+    if let Some(tombstone) = tombstone.filter(|_| counts) {
+        topic.counters.count_tombstone(tombstone.reason, read.group, now_ms);
+    }
+    if !read.quiet {
+        topic.last_read_ts = Some(now_ms);
+    }
+    if !topic.config.dedupe_node {
+        read.skip_nodes = &[];
+    }
+    read.limit = read.limit.max(1);
+
+    // A page stops before a gap, so that the next one can open with its tombstone.
+    let unbroken = topic.gaps.next_loss(start).map_or(end, |lost| lost.previous().min(end));
+    let reach = if read.skip_nodes.is_empty() { read.limit } else { MAX_SCANNED_RECORDS };
+    let mut through = unbroken.min(start.plus(reach));
+    while through < unbroken && topic.live_between(start, through) < reach {
+        through = unbroken.min(through.plus(through.since(start)));
+    }
+    let page = Page {
+        life: topic.id.0,
+        tombstone,
+        records: 0,
+        next_cursor: start,
+        head_seq,
+        earliest_seq,
+        lag: topic.live_between(start, head_seq),
+        change: (read.follow && through == head_seq).then(|| topic.waiters.join()),
+        end,
+    };
+    let sources = match through > start {
+        true => topic.history.sources(start, through).collect(),
+        false => Vec::new(),
+    };
+    let removed = topic.removed.clone();
+    (Scan { read, page, through, unbroken, removed, delivered_bytes: 0, scanned_bytes: 0 }, sources)
+}
+
+/// The tombstone that a page from `cursor` opens with, and the seq that its records follow.
+fn opening(
+    topic: &Topic,
+    Read { cursor, had_position, .. }: Read<'_>,
+    end: Seq,
+) -> (Option<Tombstone>, Seq) {
+    let head_seq = topic.visible_head();
+    if cursor > head_seq {
+        // The cursor comes from some other history.
+        let gap = Gap::new(cursor.next(), cursor.next(), Reason::Recreated, 0, 0);
+        let floor = topic.visible_floor();
+        return (Some(Tombstone { earliest_seq: floor.next(), ..gap.tombstone(head_seq) }), floor);
+    }
+    // A new reader never asked for what a deleted topic of this name held.
+    let cursor = if cursor == Seq::ZERO && !had_position && topic.follows_a_deleted_one() {
+        topic.marks.origin
+    } else {
+        cursor
+    };
+    let start = topic.pass_dead(cursor).min(end.max(cursor));
+    (topic.gaps.between(cursor, start).map(|gap| gap.tombstone(head_seq)), start)
+}
+
+struct Scan<'a> {
+    read: Read<'a>,
+    page: Page,
+    through: Seq,
+    /// The seq before the next loss, or the page's end.
+    unbroken: Seq,
+    removed: Seqs,
+    delivered_bytes: u64,
+    scanned_bytes: u64,
+}
+
+impl Scan<'_> {
+    /// Takes records from a block, and says whether the page wants more.
+    fn take(&mut self, block: &Block, deliver: &mut impl FnMut(&Stamped<'_>) -> bool) -> bool {
+        let Scan { read, page, removed, .. } = self;
+        for stamped in block.records_above(page.next_cursor) {
+            // Whatever is on disk, a page passes over no seq but a deleted one.
+            if stamped.seq > self.through
+                || !removed.cover(page.next_cursor, stamped.seq.previous())
+            {
+                return false;
+            }
+            let (record, size_bytes) = (stamped.record, stamped.record.size_bytes());
+            if removed.contains(stamped.seq) {
+                (page.next_cursor, self.scanned_bytes) =
+                    (stamped.seq, self.scanned_bytes + size_bytes);
+                continue;
+            }
+            if !read.skip_nodes.iter().any(|node| Some(node.as_bytes()) == record.node) {
+                self.delivered_bytes += size_bytes;
+                if page.records > 0 && self.delivered_bytes > read.max_bytes {
+                    return false;
+                }
+                if !deliver(&stamped) {
+                    self.through = page.next_cursor;
+                    return false;
+                }
+                page.records += 1;
+            }
+            (page.next_cursor, page.lag) = (stamped.seq, page.lag - 1);
+            self.scanned_bytes += size_bytes;
+            if stamped.seq == self.through
+                || page.records == read.limit
+                || self.scanned_bytes >= MAX_SCANNED_BYTES
+            {
+                return false;
+            }
+        }
+        self.scanned_bytes < MAX_SCANNED_BYTES
+    }
+}

@@ -1,0 +1,294 @@
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+
+use serde::{Deserialize, Serialize};
+use topics_protocol::{Durability, Reason, Seq, TopicConfig};
+
+use super::ceiling::time_of_ceiling;
+use super::counters::Counters;
+use super::deleted::Grave;
+use super::gaps::{Gap, Gaps};
+use super::history::History;
+use super::idempotency::{KeyEntry, Keys};
+use super::reservation::Reservation;
+use super::write_rate::Pace;
+use crate::core::Waiters;
+use crate::data::Extent;
+use crate::events::Audience;
+use crate::format::{Run, Seqs, Totals};
+use crate::jobs::{Groups, Queue};
+use crate::limits::Logged;
+use crate::log::Position;
+use crate::retention::Gate;
+
+/// Names one life of a topic: a re-created topic has a new id.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct TopicId(pub u64);
+
+impl TopicId {
+    pub fn next(self) -> TopicId {
+        TopicId(self.0.saturating_add(1))
+    }
+}
+
+/// Where a topic stands: `origin <= floor <= head`, and the seq after the floor is the first live one.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Marks {
+    /// The seqs up to here belong to deleted topics of this name.
+    pub origin: Seq,
+    pub floor: Seq,
+    /// Includes pending records, as `live` does.
+    pub head: Seq,
+    pub live: Totals,
+    /// The time of the last write, or 0.
+    pub last_ts: u64,
+}
+
+/// A batch that readers may not see until the log is synced to `position`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pending {
+    pub position: Position,
+    pub first_seq: Seq,
+    pub totals: Totals,
+}
+
+pub(crate) struct Topic {
+    pub id: TopicId,
+    pub name: Arc<str>,
+    pub config: Arc<TopicConfig>,
+    pub marks: Marks,
+    pub gaps: Gaps,
+    /// The deleted seqs above the floor, and [`Gaps::old_trims`].
+    pub removed: Seqs,
+    /// Where the last delete was logged, until it is erased.
+    pub removed_at: Option<Position>,
+    pub history: History,
+    pub keys: Keys,
+    pub reservation: Reservation,
+    /// Empty unless it is one.
+    pub queue: Queue,
+    pub groups: Groups,
+
+    // The rest does not outlive the process.
+    pub created_at: Position,
+    /// After leaving `ephemeral`, older records survive a restart only once flushed to here.
+    pub kept_at: Position,
+    pending: VecDeque<Pending>,
+    pending_totals: Totals,
+    pub waiters: Waiters,
+    pub gate: Weak<Gate>,
+    pub audience: Audience,
+    pub pace: Pace,
+    pub logged: Logged,
+    /// No live record is older, so the TTL needs no look until this has expired.
+    pub oldest_ts: u64,
+    pub last_read_ts: Option<u64>,
+    pub counters: Counters,
+}
+
+impl Topic {
+    pub fn new(id: TopicId, name: Arc<str>, config: Arc<TopicConfig>) -> Self {
+        Topic {
+            id,
+            name,
+            config,
+            marks: Marks::default(),
+            gaps: Gaps::default(),
+            removed: Seqs::default(),
+            removed_at: None,
+            history: History::default(),
+            keys: Keys::default(),
+            reservation: Reservation::default(),
+            queue: Queue::default(),
+            groups: Groups::default(),
+            created_at: Position::default(),
+            kept_at: Position::default(),
+            pending: VecDeque::new(),
+            pending_totals: Totals::default(),
+            waiters: Waiters::default(),
+            gate: Weak::new(),
+            audience: Audience::default(),
+            pace: Pace::default(),
+            logged: Logged::default(),
+            oldest_ts: 0,
+            last_read_ts: None,
+            counters: Counters::default(),
+        }
+    }
+
+    /// Whether its records stay in RAM, as an `events` topic's do too.
+    pub fn is_ephemeral(&self) -> bool {
+        self.config.class() == Durability::Ephemeral
+    }
+
+    pub fn visible_head(&self) -> Seq {
+        self.pending.front().map_or(self.marks.head, |pending| pending.first_seq.previous())
+    }
+
+    /// The floor can pass a gap that still waits for its sync. For readers it does not.
+    pub fn visible_floor(&self) -> Seq {
+        self.marks.floor.min(self.visible_head())
+    }
+
+    pub fn pending_totals(&self) -> Totals {
+        self.pending_totals
+    }
+
+    pub fn visible_totals(&self) -> Totals {
+        self.marks.live - self.pending_totals
+    }
+
+    /// The position at which all of this topic's records will be visible, if they are not yet.
+    pub fn pending_until(&self) -> Option<Position> {
+        self.pending.back().map(|pending| pending.position)
+    }
+
+    pub(crate) fn hold(&mut self, pending: Pending) {
+        self.pending_totals = self.pending_totals + pending.totals;
+        self.pending.push_back(pending);
+    }
+
+    pub(crate) fn publish(&mut self, synced: Position) {
+        while let Some(done) = self.pending.pop_front_if(|pending| pending.position <= synced) {
+            self.pending_totals = self.pending_totals - done.totals;
+            self.waiters.wake();
+        }
+    }
+
+    /// In a topic that format 1 made after a recovery, the seqs up to its origin were lost instead,
+    /// which a reader from 0 is told of.
+    pub fn follows_a_deleted_one(&self) -> bool {
+        self.gaps
+            .first_above(self.marks.origin.previous())
+            .is_some_and(|gap| gap.reason == Reason::Recreated)
+    }
+
+    /// The first gap in which a group may have been lost along with the records. `unknown_head` is
+    /// where the last restore or repair put the topics whose heads it did not know.
+    pub fn recovery_gap(&self, unknown_head: Seq) -> Option<Gap> {
+        let own = self.gaps.all().iter().filter(|gap| gap.gap_from > self.marks.origin);
+        own.copied().find(|gap| {
+            gap.reason == Reason::Restored || (gap.gap_from..=gap.gap_to).contains(&unknown_head)
+        })
+    }
+
+    /// Continues above a predecessor, skipping a seq so that even a caught-up reader is told.
+    pub(crate) fn succeed(&mut self, (grave, reason): (Grave, Reason), ts: u64) {
+        if reason != Reason::Recreated {
+            // It may be a lost topic coming back, so the loss is its own, dated at the recovery.
+            self.jump(grave.head.next(), reason, 0, time_of_ceiling(grave.head));
+        } else if grave.head > Seq::ZERO {
+            self.jump(grave.floor, reason, 0, ts);
+            let (from, to) = (grave.floor.next(), grave.head.next());
+            self.gaps.insert(Gap::new(from, to, reason, grave.records, ts));
+            // No job of this topic's was lost.
+            self.queue = Queue::default();
+            self.marks = Marks { origin: to, floor: to, head: to, ..Marks::default() };
+        }
+    }
+
+    pub(crate) fn append(
+        &mut self,
+        run: Run<'_>,
+        key: Option<KeyEntry>,
+        block_bytes: usize,
+    ) -> Result<(), String> {
+        if run.first_seq != self.marks.head.next() || run.totals.records == 0 {
+            let (name, head) = (&self.name, self.marks.head);
+            return Err(format!("topic {name:?} is at {head}, and {} follows", run.first_seq));
+        }
+        self.marks.head = run.last_seq();
+        self.marks.live = self.marks.live + run.totals;
+        self.marks.last_ts = run.ts;
+        self.history.push(run, block_bytes);
+        key.into_iter().for_each(|key| self.keys.insert(key));
+        Ok(())
+    }
+
+    pub(crate) fn evict(
+        &mut self,
+        through: Seq,
+        left: Totals,
+        reason: Reason,
+        written: (u64, u64),
+        ts: u64,
+    ) {
+        // A replay can be ahead: it has already dropped what was only ever in RAM.
+        if through > self.marks.floor {
+            for gap in self.gaps_for(self.marks.floor, through, reason, ts) {
+                let gap = gap.written(written);
+                self.charge_groups(gap);
+                self.gaps.insert(gap);
+                if self.is_queue() {
+                    self.queue.lose_oldest(gap);
+                }
+            }
+            self.marks.live = left;
+            self.raise_floor(through);
+        }
+    }
+
+    /// The gaps that losing the live records above `cursor`, up to `through`, would make.
+    pub(crate) fn gaps_for(&self, cursor: Seq, through: Seq, reason: Reason, ts: u64) -> Vec<Gap> {
+        let gap = |(cursor, through)| {
+            // A gap ends at a lost record, so that a reader who missed only deletes is not told.
+            let (from, to) = (self.removed.pass(cursor).next(), self.removed.pass_down(through));
+            (from <= to).then(|| Gap::new(from, to, reason, self.live_between(cursor, through), ts))
+        };
+        self.gaps
+            .around(cursor.max(self.marks.floor), through)
+            .into_iter()
+            .filter_map(gap)
+            .collect()
+    }
+
+    pub(crate) fn jump(&mut self, through: Seq, reason: Reason, missed: u64, ts: u64) {
+        if through > self.marks.head {
+            let Marks { head, last_ts, .. } = self.marks;
+            let gap = Gap::new(head.next(), through, reason, missed, ts)
+                .written((last_ts, last_ts.max(ts)));
+            self.groups.lose_newest(gap);
+            self.lose(gap);
+            self.marks.head = through;
+            self.raise_floor(self.marks.floor);
+        }
+    }
+
+    /// Notes a loss that no eviction made, for readers and for the next claim.
+    pub(crate) fn lose(&mut self, gap: Gap) {
+        self.gaps.insert(gap);
+        if self.is_queue() {
+            self.queue.lose_newest(gap);
+        }
+    }
+
+    pub(crate) fn remove(&mut self, seqs: &Seqs, left: Totals) {
+        self.removed.add(seqs);
+        self.marks.live = left;
+        self.queue.leases.forget_all(seqs);
+        self.groups.forget_jobs(seqs);
+        self.raise_floor(self.marks.floor);
+        seqs.bounds().into_iter().for_each(|(first, last)| self.drop_dead_within(first, last));
+    }
+
+    pub(crate) fn drop_dead_within(&mut self, first: Seq, last: Seq) {
+        let mut history = std::mem::take(&mut self.history);
+        history.retain_within(first, last, |span| self.live_in(span) > 0);
+        self.history = history;
+    }
+
+    /// Reads from `extent` in place of what it was written from, unless all of it has gone since.
+    pub fn install(&mut self, extent: Arc<Extent>) {
+        if self.live_in(extent.span()) > 0 {
+            self.history.install(extent);
+        }
+    }
+
+    pub(crate) fn raise_floor(&mut self, through: Seq) {
+        self.marks.floor = self.pass_dead(through);
+        self.removed.drop_through(self.marks.floor);
+        self.history.drop_through(self.marks.floor);
+        self.queue.trim(self.marks.floor);
+        self.gaps.fold_old(self.marks.origin, self.marks.floor);
+    }
+}

@@ -1,0 +1,8 @@
+//! Watch sessions.
+
+mod requests;
+mod sessions;
+
+pub use self::requests::{FoundSession, OpenSession, SESSION_TTL_MS};
+pub use self::sessions::Cursors;
+pub(crate) use self::sessions::{Sessions, SharedSession, StoredSession};
