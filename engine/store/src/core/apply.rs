@@ -5,9 +5,9 @@ use topics_protocol::{Reason, Seq};
 use super::catalog::{Catalog, Unerased};
 use crate::format::{Op, Run};
 use crate::jobs::GroupChange;
-use crate::limits::Thing;
+use crate::limits::OwnedItem;
 use crate::log::Position;
-use crate::topic::{KeyEntry, Topic};
+use crate::topic::{KeyedWrite, Topic};
 
 impl Catalog {
     /// Applies an op from the frame that ends at `at`. An error means that the log and the state
@@ -15,19 +15,19 @@ impl Catalog {
     pub fn apply(&mut self, op: &Op<'_>, at: Position, synced: Position) -> Result<(), String> {
         let applied = match *op {
             Op::Append { topic, first_seq, ts, totals, key, encoded } => {
-                let key = key.map(|hash| KeyEntry { hash, first_seq, count: totals.records, ts });
+                let key = key.map(|hash| KeyedWrite { hash, first_seq, count: totals.records, ts });
                 let (run, block_bytes) = (Run { first_seq, ts, totals, encoded }, self.block_bytes);
                 self.update(topic, |topic| topic.append(run, key, block_bytes)).transpose()?
             }
             Op::Create { topic, name, ref config, ts } => {
                 let mut topic = Topic::new(topic, name.into(), config.0.clone());
                 topic.created_at = at;
-                topic.succeed(self.graves.take(name), ts);
+                topic.continue_after(self.deleted.take(name), ts);
                 return self.insert(topic);
             }
-            Op::Delete { topic, grave, ts } => {
+            Op::Delete { topic, remains, ts } => {
                 self.note_delete(at, ts);
-                self.remove(topic).map(|name| self.graves.add(name, grave))
+                self.remove(topic).map(|name| self.deleted.add(name, remains))
             }
             Op::Configure { topic, .. }
             | Op::Remove { topic, .. }
@@ -57,7 +57,7 @@ impl Catalog {
                 .flatten(),
             Op::Group { topic, head, group, ref change } => {
                 if let GroupChange::Forget = change {
-                    self.owners.forget(&Thing::Group(topic, group.into()));
+                    self.owners.forget(&OwnedItem::Group(topic, group.into()));
                 }
                 self.update(topic, |topic| {
                     topic.raise_head(head);
@@ -65,9 +65,9 @@ impl Catalog {
                 })
                 .flatten()
             }
-            Op::Tell { topic, group, telling } => self
-                .update(topic, |topic| topic.with_jobs(group, |_, it| it.tell(telling)))
-                .flatten(),
+            Op::Tell { topic, group, step } => {
+                self.update(topic, |topic| topic.with_jobs(group, |_, it| it.tell(step))).flatten()
+            }
             Op::Reserve { topic, .. } | Op::Jump { topic, .. } => {
                 self.update(topic, |topic| topic.apply(op, at, synced))
             }
@@ -91,11 +91,11 @@ impl Catalog {
             Op::Watch(ref session) => self.sessions.insert(session.clone()),
             Op::Unwatch { id } => {
                 let bytes = self.sessions.remove(id)?;
-                self.owners.forget(&Thing::Session(id, bytes));
+                self.owners.forget(&OwnedItem::Session(id, bytes));
             }
-            Op::Own { ref thing, ref owner } => self.owners.insert(thing.clone(), owner.clone()),
-            Op::Receipt(receipt) => self.producers.insert(receipt),
-            Op::NotLost { name } => self.graves.rule_out_loss(name),
+            Op::Own { ref item, ref owner } => self.owners.insert(item.clone(), owner.clone()),
+            Op::Receipt(receipt) => self.receipts.insert(receipt),
+            Op::NotLost { name } => self.deleted.rule_out_loss(name),
             _ => return None,
         }
         Some(())
@@ -114,7 +114,7 @@ impl Topic {
                 // A longer window must not bring back keys that have already lapsed.
                 self.keys.expire(self.config.idempotency_window_ms, ts);
                 if self.is_ephemeral() && self.marks.live.records > 0 {
-                    self.kept_at = at;
+                    self.durable_at = at;
                 }
                 self.config = config.0.clone();
             }

@@ -2,10 +2,10 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use crate::limits::{Footprint, Footprints, Held, Owners, Thing};
+use crate::limits::{Footprint, Footprints, OwnedItem, Owners, Resource};
 use crate::log::Position;
 use crate::routers::Routers;
-use crate::topic::{Graves, Producers, Topic, TopicId};
+use crate::topic::{DeletedTopics, Receipts, Topic, TopicId};
 use crate::watches::Sessions;
 
 /// The deletes whose bytes may still be in some file.
@@ -21,10 +21,10 @@ pub(crate) struct Unerased {
 pub(crate) struct Catalog {
     topics: BTreeMap<TopicId, Box<Topic>>,
     names: BTreeMap<Arc<str>, TopicId>,
-    pub graves: Graves,
+    pub deleted: DeletedTopics,
     pub routers: Routers,
     pub sessions: Sessions,
-    pub producers: Producers,
+    pub receipts: Receipts,
     pub owners: Owners,
     pub next_id: TopicId,
     pub unerased: Option<Unerased>,
@@ -35,7 +35,7 @@ pub(crate) struct Catalog {
 
 impl Catalog {
     pub fn new(block_bytes: usize, max_graves: usize) -> Self {
-        Catalog { block_bytes, graves: Graves::new(max_graves), ..Catalog::default() }
+        Catalog { block_bytes, deleted: DeletedTopics::new(max_graves), ..Catalog::default() }
     }
 
     pub fn count(&self) -> u64 {
@@ -47,7 +47,7 @@ impl Catalog {
         &self.footprints.total
     }
 
-    pub fn largest(&self, held: Held) -> Option<(&Topic, u64)> {
+    pub fn largest(&self, held: Resource) -> Option<(&Topic, u64)> {
         let (id, amount) = self.footprints.largest(held);
         Some((self.get(id).filter(|_| amount > 0)?, amount))
     }
@@ -95,15 +95,15 @@ impl Catalog {
     pub(crate) fn remove(&mut self, id: TopicId) -> Option<Arc<str>> {
         let topic = self.topics.remove(&id)?;
         self.routers.touching(id).iter().for_each(|router| _ = self.remove_router(&router.name));
-        let groups = topic.groups.all().map(|(name, _)| Thing::Group(id, name.clone()));
-        groups.chain([Thing::Topic(id)]).for_each(|thing| self.owners.forget(&thing));
+        let groups = topic.groups.all().map(|(name, _)| OwnedItem::Group(id, name.clone()));
+        groups.chain([OwnedItem::Topic(id)]).for_each(|item| self.owners.forget(&item));
         self.names.remove(&topic.name);
         self.footprints.exchange(id, Footprint::of(&topic), Footprint::default());
         Some(topic.name)
     }
 
     pub(crate) fn remove_router(&mut self, name: &str) -> Option<()> {
-        self.owners.forget(&Thing::Router(name.into()));
+        self.owners.forget(&OwnedItem::Router(name.into()));
         self.routers.remove(name)
     }
 }

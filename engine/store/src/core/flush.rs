@@ -20,16 +20,16 @@ const MAX_EXTENT_BLOCKS: usize = 512;
 
 impl Store {
     pub(crate) fn flush_is_pressing(&self, state: &State) -> bool {
-        state.upkeep.flush_requested || state.log.unflushed_bytes() >= self.options.flush_bytes
+        state.maintenance.flush_requested || state.log.unflushed_bytes() >= self.options.flush_bytes
     }
 
     pub fn flush_is_due(&self) -> bool {
         let state = self.lock();
-        let waited_ms = self.clock.now_ms().abs_diff(state.upkeep.last_flush_ms);
-        let changed = state.log.end > state.log.flushed || state.upkeep.freed_bytes > 0;
+        let waited_ms = self.clock.now_ms().abs_diff(state.maintenance.last_flush_ms);
+        let changed = state.log.end > state.log.flushed || state.maintenance.freed_bytes > 0;
         self.flush_is_pressing(&state)
-            || state.upkeep.freed_bytes >= RECLAIM_BYTES && waited_ms >= RECLAIM_INTERVAL_MS
-            || state.upkeep.freed_bytes > 0 && self.is_short_of_space(&state)
+            || state.maintenance.freed_bytes >= RECLAIM_BYTES && waited_ms >= RECLAIM_INTERVAL_MS
+            || state.maintenance.freed_bytes > 0 && self.is_short_of_space(&state)
             || changed && waited_ms >= QUIET_INTERVAL_MS
     }
 
@@ -44,13 +44,15 @@ impl Store {
         self.measure_space();
         {
             let mut state = self.lock();
-            state.upkeep.flush_error = flushed.clone().err();
-            state.upkeep.flush_requested = flushed.is_err() || state.upkeep.flush_requested;
+            state.maintenance.flush_error = flushed.clone().err();
+            state.maintenance.flush_requested =
+                flushed.is_err() || state.maintenance.flush_requested;
             if let Ok(position) = flushed {
                 state.log.flushed = position;
-                (state.upkeep.flushes, state.upkeep.late_bytes) = (state.upkeep.flushes + 1, 0);
-                state.upkeep.last_flush_ms = self.clock.now_ms();
-                state.upkeep.rewrite_wanted = true;
+                (state.maintenance.flushes, state.maintenance.late_bytes) =
+                    (state.maintenance.flushes + 1, 0);
+                state.maintenance.last_flush_ms = self.clock.now_ms();
+                state.maintenance.rewrite_wanted = true;
             }
         }
         if let Ok(position) = flushed {
@@ -80,13 +82,13 @@ impl Store {
         let mut packer = Packer::new(self);
         for (topic, blocks) in manifest.topics.iter_mut().zip(unflushed) {
             for blocks in blocks.chunks(MAX_EXTENT_BLOCKS) {
-                topic.extents.extend(packer.add(topic.id, blocks.to_vec(), &topic.sieve)?);
+                topic.extents.extend(packer.add(topic.id, blocks.to_vec(), &topic.live_filter)?);
             }
         }
         packer.install()?;
         manifest.header.next_file = self.files.lock().next_number;
         let manifest_bytes = manifest.draft(&*self.disk)?;
-        self.lock().room.manifest_bytes = manifest_bytes;
+        self.lock().volume.manifest_bytes = manifest_bytes;
 
         // While either manifest might be the one on disk, the files of both are kept.
         let files = manifest.files();
@@ -120,7 +122,7 @@ impl Store {
 
     /// The manifest as of the log's end, and for each of its topics the blocks still in memory.
     fn snapshot(&self, state: &mut State) -> (Manifest, Vec<Vec<Block>>) {
-        (state.upkeep.flush_requested, state.upkeep.freed_bytes) = (false, 0);
+        (state.maintenance.flush_requested, state.maintenance.freed_bytes) = (false, 0);
         let catalog = &mut state.catalog;
         let (topics, unflushed) = (catalog.ids().into_iter())
             .filter_map(|id| {
@@ -137,8 +139,8 @@ impl Store {
             log_start: state.log.end,
             next_topic: catalog.next_id,
             next_file: 0,
-            forgotten_head: catalog.graves.forgotten_head,
-            unknown_heads: catalog.graves.unknown_heads,
+            forgotten_head: catalog.deleted.forgotten_head,
+            unknown_heads: catalog.deleted.unknown_heads,
         };
         (Manifest::of(header, catalog, topics), unflushed)
     }

@@ -12,10 +12,10 @@ use super::manifest::ManifestHeader;
 use super::manifest_read::{is_of_older_format, load_manifest, read_manifest};
 use super::options::Options;
 use super::progress::Progress;
-use super::recover::{lose_ram, random_id};
+use super::recover::{lose_memory_only_records, random_id};
 use super::state::State;
 use super::store::Store;
-use crate::data::{DataFile, DataReader, Files, Source};
+use crate::data::{Chunk, DataFile, DataReader, Files};
 use crate::format::{Op, Totals};
 use crate::log::{LogQueue, LogWriter, Position, Replayed, replay_log};
 use crate::platform::{Clock, Disk};
@@ -50,10 +50,10 @@ impl Loaded {
     }
 
     pub fn replay(&mut self, disk: &dyn Disk, now_ms: u64) -> Result<Replayed, StorageError> {
-        let (catalog, mut left_ram) = (&mut self.catalog, BTreeSet::new());
-        let apply = |op: Op<'_>| replay_op(catalog, &op, &mut left_ram, now_ms);
+        let (catalog, mut left_ephemeral) = (&mut self.catalog, BTreeSet::new());
+        let apply = |op: Op<'_>| replay_op(catalog, &op, &mut left_ephemeral, now_ms);
         let log = replay_log(disk, &self.names, (self.header.store, self.header.log_start), apply)?;
-        left_ram.into_iter().for_each(|id| _ = catalog.update(id, recount));
+        left_ephemeral.into_iter().for_each(|id| _ = catalog.update(id, recount));
         Ok(log)
     }
 
@@ -67,9 +67,10 @@ impl Loaded {
         let progress =
             Progress { synced: queue.synced, flushed: queue.flushed, ..Progress::default() };
         let mut state = State::default();
-        (state.log, state.catalog, state.upkeep.last_flush_ms) =
+        (state.log, state.catalog, state.maintenance.last_flush_ms) =
             (queue, self.catalog, clock.now_ms());
-        (state.upkeep.rewrite_wanted, state.room.manifest_bytes) = (true, self.manifest_bytes);
+        (state.maintenance.rewrite_wanted, state.volume.manifest_bytes) =
+            (true, self.manifest_bytes);
         Ok(Store {
             manifest_files: self.manifest_files.into(),
             forwarding: ().into(),
@@ -97,30 +98,32 @@ impl Loaded {
 pub(crate) fn replay_op(
     catalog: &mut Catalog,
     op: &Op<'_>,
-    left_ram: &mut BTreeSet<TopicId>,
+    left_ephemeral: &mut BTreeSet<TopicId>,
     now_ms: u64,
 ) -> Result<(), String> {
     let start = Position::default();
     // A topic that stopped being `ephemeral` had records that only a finished flush would have kept.
     if let Op::Configure { topic, config, .. } = op
         && config.0.class() != Durability::Ephemeral
-        && let Some(gone) = catalog.update(*topic, |topic| lose_ram(topic, now_ms)).flatten()
+        && let Some(gone) =
+            catalog.update(*topic, |topic| lose_memory_only_records(topic, now_ms)).flatten()
     {
         catalog.apply(&gone, start, start)?;
-        left_ram.insert(*topic);
+        left_ephemeral.insert(*topic);
     }
     catalog.apply(op, start, start)
 }
 
 /// Later ops counted the records that such a topic has lost. All that it still has is in memory.
 fn recount(topic: &mut Topic) {
-    let sieve = topic.sieve();
-    let live_in = |source| match source {
-        Source::Block(block) => {
-            let live = block.records_above(sieve.floor).filter(|it| sieve.keeps(it.seq));
+    let live_filter = topic.live_filter();
+    let live_in = |chunk| match chunk {
+        Chunk::Block(block) => {
+            let live =
+                block.records_above(live_filter.floor).filter(|it| live_filter.keeps(it.seq));
             live.map(|stamped| stamped.span().totals).sum()
         }
-        Source::Extent(_) => Totals::default(),
+        Chunk::Extent(_) => Totals::default(),
     };
-    topic.marks.live = topic.history.sources(sieve.floor, topic.marks.head).map(live_in).sum();
+    topic.marks.live = topic.history.chunks(live_filter.floor, topic.marks.head).map(live_in).sum();
 }

@@ -3,15 +3,15 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub(crate) struct Courtesy {
+pub(crate) struct LowPriority {
     /// A backlog that has lasted this long gets its fair share, so that requests cannot starve it.
     patience: Duration,
     busy_since: Option<Instant>,
 }
 
-impl Courtesy {
+impl LowPriority {
     pub fn new(patience: Duration) -> Self {
-        Courtesy { patience, busy_since: None }
+        LowPriority { patience, busy_since: None }
     }
 
     /// Runs `work` once, and waits for it. It must hold no lock for long that a request needs.
@@ -47,12 +47,12 @@ mod tests {
     fn work_gives_way_until_its_backlog_is_old_and_again_once_it_has_caught_up() {
         let priority = || rustix::process::getpriority_process(None).unwrap();
         let (patience, own, mut seen) = (Duration::from_secs(10), priority(), Vec::new());
-        let (mut courtesy, mut work) = (Courtesy::new(patience), || seen.push(priority()));
-        courtesy.run(&mut work);
-        courtesy.busy_since = courtesy.busy_since.map(|since| since - patience);
-        courtesy.run(&mut work);
-        courtesy.caught_up();
-        courtesy.run(&mut work);
+        let (mut low_priority, mut work) = (LowPriority::new(patience), || seen.push(priority()));
+        low_priority.run(&mut work);
+        low_priority.busy_since = low_priority.busy_since.map(|since| since - patience);
+        low_priority.run(&mut work);
+        low_priority.caught_up();
+        low_priority.run(&mut work);
         assert_eq!(seen, [19, own, 19]);
     }
 }

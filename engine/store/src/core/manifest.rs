@@ -14,13 +14,13 @@ use super::catalog::Catalog;
 use super::error::{During, StorageError};
 use super::manifest_read::read_manifest;
 use crate::data::{DataFile, Extent, Placement};
-use crate::format::{Seqs, Sieve, StoreId, StoredConfig, codec};
-use crate::jobs::{GroupEntry, Lost, QueueEntry};
-use crate::limits::Thing;
+use crate::format::{LiveFilter, SeqSet, StoreId, StoredConfig, codec};
+use crate::jobs::{GroupEntry, LossCount, QueueEntry};
+use crate::limits::OwnedItem;
 use crate::log::Position;
 use crate::platform::Disk;
 use crate::routers::{Arrivals, Router};
-use crate::topic::{Gap, Grave, KeyEntry, Marks, Receipt, Topic, TopicId};
+use crate::topic::{DeletedTopic, Gap, KeyedWrite, Marks, Receipt, Topic, TopicId};
 use crate::watches::{SharedSession, StoredSession};
 
 pub(crate) const MANIFEST: &str = "MANIFEST";
@@ -47,9 +47,9 @@ pub(crate) enum Entry<'a> {
         stamp: u64,
         size_bytes: u64,
     },
-    Grave {
+    DeletedTopic {
         name: &'a str,
-        grave: Grave,
+        remains: DeletedTopic,
     },
     /// Holds for the topics that follow, since many topics usually share one.
     Config(StoredConfig),
@@ -65,7 +65,7 @@ pub(crate) enum Entry<'a> {
     },
     // The rest belong to the last topic.
     Removed {
-        seqs: Seqs,
+        seqs: SeqSet,
         unerased: bool,
     },
     Gap(Gap),
@@ -73,7 +73,7 @@ pub(crate) enum Entry<'a> {
         file: u64,
         placement: Placement,
     },
-    Key(KeyEntry),
+    Key(KeyedWrite),
     Queue(QueueEntry),
     Group(GroupEntry),
     // These follow the topics.
@@ -86,7 +86,7 @@ pub(crate) enum Entry<'a> {
     Receipt(Receipt),
     // From format 2 on.
     /// Belongs to the last topic, which is a queue.
-    QueueLost(Lost),
+    QueueLost(LossCount),
     /// Belongs to the last topic, and follows its queue and groups.
     Unconfirmed {
         #[serde(borrow)]
@@ -94,11 +94,11 @@ pub(crate) enum Entry<'a> {
         gap: Gap,
     },
     /// Belongs to the last topic.
-    OldTrims(Seqs),
+    OldTrims(SeqSet),
     /// These come last.
-    Owned {
+    ItemKind {
         owner: Arc<str>,
-        things: Vec<Thing>,
+        items: Vec<OwnedItem>,
     },
 }
 
@@ -106,12 +106,12 @@ pub(crate) struct Manifest {
     pub header: ManifestHeader,
     pub topics: Vec<TopicEntry>,
     unerased_since_ms: Option<u64>,
-    graves: Vec<(Arc<str>, Grave)>,
+    deleted: Vec<(Arc<str>, DeletedTopic)>,
     routers: Vec<Router>,
     arrivals: Vec<(TopicId, Arrivals)>,
     sessions: Vec<SharedSession>,
     receipts: Vec<Receipt>,
-    owned: Vec<(Thing, Arc<str>)>,
+    owned: Vec<(OwnedItem, Arc<str>)>,
 }
 
 pub(crate) struct TopicEntry {
@@ -119,21 +119,21 @@ pub(crate) struct TopicEntry {
     name: Arc<str>,
     config: StoredConfig,
     marks: Marks,
-    pub sieve: Sieve,
+    pub live_filter: LiveFilter,
     unerased: bool,
     reserved: Seq,
     gaps: Vec<Gap>,
-    old_trims: Seqs,
+    old_trims: SeqSet,
     pub extents: Vec<Arc<Extent>>,
-    keys: Vec<KeyEntry>,
-    queue: Option<(QueueEntry, Lost)>,
+    keys: Vec<KeyedWrite>,
+    queue: Option<(QueueEntry, LossCount)>,
     groups: Vec<GroupEntry>,
     unconfirmed: Vec<(Option<Arc<str>>, Gap)>,
 }
 
 impl TopicEntry {
     pub fn of(topic: &mut Topic) -> Self {
-        topic.groups.charge_debt();
+        topic.groups.apply_shared_loss();
         // An `ephemeral` topic restarts empty, and a retry must then write its records again.
         let (extents, keys) = match topic.is_ephemeral() {
             true => Default::default(),
@@ -144,7 +144,7 @@ impl TopicEntry {
             name: topic.name.clone(),
             config: StoredConfig(topic.config.clone()),
             marks: topic.marks,
-            sieve: topic.sieve(),
+            live_filter: topic.live_filter(),
             unerased: topic.removed_at.is_some(),
             reserved: topic.reservation.through,
             gaps: if topic.is_events() { Vec::new() } else { topic.gaps.all().to_vec() },
@@ -170,15 +170,15 @@ impl Manifest {
             header,
             topics,
             unerased_since_ms: catalog.unerased.map(|unerased| unerased.since_ms),
-            graves: catalog.graves.oldest_first().cloned().collect(),
+            deleted: catalog.deleted.oldest_first().cloned().collect(),
             routers: catalog.routers.all().cloned().collect(),
             arrivals: catalog.routers.all_arrivals(),
             sessions: catalog.sessions.all(),
-            receipts: catalog.producers.all().filter(lasts).copied().collect(),
+            receipts: catalog.receipts.all().filter(lasts).copied().collect(),
             owned: catalog
                 .owners
                 .all()
-                .map(|(thing, owner)| (thing.clone(), owner.clone()))
+                .map(|(item, owner)| (item.clone(), owner.clone()))
                 .collect(),
         }
     }
@@ -202,7 +202,9 @@ impl Manifest {
                 size_bytes: file.size_bytes(),
             });
         }
-        self.graves.iter().for_each(|(name, grave)| put(Entry::Grave { name, grave: *grave }));
+        self.deleted
+            .iter()
+            .for_each(|(name, remains)| put(Entry::DeletedTopic { name, remains: *remains }));
         self.unerased_since_ms.into_iter().for_each(|since_ms| put(Entry::Unerased { since_ms }));
         let mut config = None;
         for topic in &self.topics {
@@ -211,8 +213,8 @@ impl Manifest {
             }
             let &TopicEntry { id, ref name, marks, reserved, unerased, .. } = topic;
             put(Entry::Topic { id, name, marks, reserved });
-            if unerased || !topic.sieve.removed.is_empty() {
-                put(Entry::Removed { seqs: topic.sieve.removed.clone(), unerased });
+            if unerased || !topic.live_filter.removed.is_empty() {
+                put(Entry::Removed { seqs: topic.live_filter.removed.clone(), unerased });
             }
             topic.gaps.iter().for_each(|gap| put(Entry::Gap(*gap)));
             if !topic.old_trims.is_empty() {
@@ -239,8 +241,8 @@ impl Manifest {
         self.sessions.iter().for_each(|session| put(Entry::Session(session.lock().stored.clone())));
         self.receipts.iter().for_each(|receipt| put(Entry::Receipt(*receipt)));
         for run in self.owned.chunk_by(|one, next| one.1 == next.1) {
-            let things = run.iter().map(|(thing, _)| thing.clone()).collect();
-            put(Entry::Owned { owner: run[0].1.clone(), things });
+            let items = run.iter().map(|(item, _)| item.clone()).collect();
+            put(Entry::ItemKind { owner: run[0].1.clone(), items });
         }
         seal(&mut output);
         output

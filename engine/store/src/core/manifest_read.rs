@@ -79,8 +79,8 @@ pub(crate) fn decode_manifest(
 ) -> Result<(ManifestHeader, Vec<Arc<DataFile>>), String> {
     let header: ManifestHeader = codec::take(&mut input)?;
     (catalog.next_id, files.next_number) = (header.next_topic, header.next_file);
-    catalog.graves.forgotten_head = header.forgotten_head;
-    catalog.graves.unknown_heads = header.unknown_heads;
+    catalog.deleted.forgotten_head = header.forgotten_head;
+    catalog.deleted.unknown_heads = header.unknown_heads;
     let (mut listed, mut config, mut current) = (BTreeMap::new(), None, None);
     while !input.is_empty() {
         let mut update = |change: &dyn Fn(&mut Topic)| {
@@ -90,7 +90,7 @@ pub(crate) fn decode_manifest(
             Entry::File { number, stamp, size_bytes } => {
                 listed.insert(number, files.add(number, stamp, size_bytes));
             }
-            Entry::Grave { name, grave } => catalog.graves.add(name.into(), grave),
+            Entry::DeletedTopic { name, remains } => catalog.deleted.add(name.into(), remains),
             Entry::Config(stored) => config = Some(stored.0),
             Entry::Topic { id, name, marks, reserved } => {
                 let config = config.clone().ok_or("a topic has no config")?;
@@ -124,10 +124,10 @@ pub(crate) fn decode_manifest(
             Entry::Key(key) => update(&|topic| topic.keys.insert(key))?,
             Entry::Router(router) => catalog.routers.put(router),
             Entry::Arrived { dest, arrivals } => catalog.routers.restore_arrivals(dest, &arrivals),
-            Entry::Owned { owner, things } => {
-                things.into_iter().for_each(|thing| catalog.owners.insert(thing, owner.clone()));
+            Entry::ItemKind { owner, items } => {
+                items.into_iter().for_each(|item| catalog.owners.insert(item, owner.clone()));
             }
-            Entry::Receipt(receipt) => catalog.producers.insert(receipt),
+            Entry::Receipt(receipt) => catalog.receipts.insert(receipt),
             Entry::Session(session) => catalog.sessions.insert(session),
         }
     }

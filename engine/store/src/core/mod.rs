@@ -35,6 +35,6 @@ pub use self::progress::{Change, Ticket};
 pub(crate) use self::progress::{Milestone, Waiters};
 pub(crate) use self::recover::{RESTORING, initialize, random_id};
 pub(crate) use self::state::State;
-pub(crate) use self::store::Locked;
+pub(crate) use self::store::StateGuard;
 pub use self::store::Store;
 pub use self::workers::Workers;

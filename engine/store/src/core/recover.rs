@@ -52,7 +52,7 @@ impl Store {
         let unlisted = DATA_FILES.among(&names).into_iter().filter(|file| !listed.contains(file));
         unlisted.for_each(|file| store.remove_file(&DATA_FILES.name(file)));
         store.measure_space();
-        if record_losses(&mut store.lock(), now_ms) {
+        if log_losses(&mut store.lock(), now_ms) {
             // No reader may learn of a gap that a second crash could take back.
             store.commit()?;
         }
@@ -89,7 +89,7 @@ pub(crate) fn initialize(disk: &dyn Disk, names: &[String]) -> Result<(), Storag
 }
 
 /// Forgets an `ephemeral` topic's keys, and returns the op that gives up its records.
-pub(crate) fn lose_ram(topic: &mut Topic, ts: u64) -> Option<Op<'static>> {
+pub(crate) fn lose_memory_only_records(topic: &mut Topic, ts: u64) -> Option<Op<'static>> {
     if !topic.is_ephemeral() {
         return None;
     }
@@ -107,13 +107,13 @@ pub(crate) fn lose_ram(topic: &mut Topic, ts: u64) -> Option<Op<'static>> {
 }
 
 /// Turns what the stop took into gaps and ended leases, and says whether it took anything.
-fn record_losses(state: &mut State, now_ms: u64) -> bool {
+fn log_losses(state: &mut State, now_ms: u64) -> bool {
     let before = state.log.end;
     for id in state.catalog.ids() {
-        let gone = state.catalog.update(id, |topic| lose_ram(topic, now_ms));
+        let gone = state.catalog.update(id, |topic| lose_memory_only_records(topic, now_ms));
         let Some(topic) = state.catalog.get(id) else { continue };
-        let through =
-            topic.may_have_reached(state.catalog.graves.unknown_heads.map(|_| seq_ceiling(now_ms)));
+        let through = topic
+            .may_have_reached(state.catalog.deleted.unknown_heads.map(|_| seq_ceiling(now_ms)));
         let reason = if topic.is_ephemeral() { Reason::Restart } else { Reason::Crash };
         let jump = Op::Jump { topic: id, through, reason, ts: now_ms };
         let jump = (through > topic.marks.head).then_some(jump);
@@ -131,7 +131,7 @@ fn record_losses(state: &mut State, now_ms: u64) -> bool {
         });
         let ops: Vec<_> = gone.flatten().into_iter().chain(jump).chain(revoke).collect();
         if !ops.is_empty() {
-            state.record(&ops, Urgency::Now);
+            state.log_and_apply(&ops, Urgency::Now);
         }
         if is_events {
             // Now, so that no write has to.

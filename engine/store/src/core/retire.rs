@@ -7,7 +7,7 @@ use super::store::Store;
 
 fn is_used(catalog: &Catalog) -> bool {
     let mut topics = catalog.ids_from(Default::default()).filter_map(|id| catalog.get(id));
-    !catalog.graves.is_empty() || topics.any(|topic| topic.marks.head > Seq::ZERO)
+    !catalog.deleted.is_empty() || topics.any(|topic| topic.marks.head > Seq::ZERO)
 }
 
 impl Store {

@@ -9,7 +9,7 @@ use topics_protocol::{Durability, Seq};
 use super::catalog::Catalog;
 use super::error::StorageError;
 use crate::format::{Op, Totals};
-use crate::limits::Room;
+use crate::limits::VolumeState;
 use crate::log::{LogQueue, Position, Urgency};
 use crate::topic::{Pending, Topic, TopicId};
 
@@ -19,8 +19,8 @@ pub(crate) struct State {
     pub catalog: Catalog,
     /// Topics with records that become visible at a position, in log order.
     awaiting: VecDeque<(Position, TopicId)>,
-    pub upkeep: Upkeep,
-    pub room: Room,
+    pub maintenance: Maintenance,
+    pub volume: VolumeState,
     pub syncs: u64,
     pub sync_time: Duration,
     /// Set for good when the log can no longer be trusted to take a write.
@@ -32,7 +32,7 @@ pub(crate) struct State {
 
 /// What the background steps have to do.
 #[derive(Default)]
-pub(crate) struct Upkeep {
+pub(crate) struct Maintenance {
     pub flush_requested: bool,
     /// How many have been finished since the start.
     pub flushes: u64,
@@ -66,14 +66,14 @@ impl State {
     }
 
     /// Logs `ops` as one frame and applies them. Returns the frame's end.
-    pub fn record(&mut self, ops: &[Op<'_>], urgency: Urgency) -> Position {
+    pub fn log_and_apply(&mut self, ops: &[Op<'_>], urgency: Urgency) -> Position {
         let end = self.log.push(ops, urgency);
-        ops.iter().for_each(|op| self.apply(op));
+        ops.iter().for_each(|op| self.apply_unlogged(op));
         end
     }
 
     /// Applies an op without logging it, as an `ephemeral` append needs.
-    pub fn apply(&mut self, op: &Op<'_>) {
+    pub fn apply_unlogged(&mut self, op: &Op<'_>) {
         let applied = self.catalog.apply(op, self.log.end, self.log.synced);
         assert_eq!(applied, Ok(()), "an op made from the state applies to it");
     }
@@ -85,7 +85,7 @@ impl State {
             false => (topic.marks.head, topic.reservation.renewal(seq, now_ms)),
         };
         if let Some((head, Some(through))) = self.catalog.update(id, renewal) {
-            self.record(&[Op::Reserve { topic: id, head, through }], Urgency::Now);
+            self.log_and_apply(&[Op::Reserve { topic: id, head, through }], Urgency::Now);
         }
     }
 
@@ -94,13 +94,18 @@ impl State {
         let Some(topic) = self.catalog.get(id) else { return };
         let head = topic.marks.head;
         if topic.reservation.through > head {
-            self.record(&[Op::Reserve { topic: id, head, through: head }], Urgency::Now);
+            self.log_and_apply(&[Op::Reserve { topic: id, head, through: head }], Urgency::Now);
         }
     }
 
     /// Shows readers the seqs just issued from `first_seq` on, or else returns the position that
     /// they wait for: no seq leaves the process until a synced record or reservation covers it.
-    pub fn reveal(&mut self, id: TopicId, first_seq: Seq, totals: Totals) -> Option<Position> {
+    pub fn publish_when_safe(
+        &mut self,
+        id: TopicId,
+        first_seq: Seq,
+        totals: Totals,
+    ) -> Option<Position> {
         let (end, synced) = (self.log.end, self.log.synced);
         let visible_at = self.catalog.update(id, |topic| {
             let covered_at = match topic.config.durability {
@@ -109,7 +114,7 @@ impl State {
             };
             let visible_at = covered_at.max(topic.pending_until());
             match visible_at {
-                Some(position) => topic.hold(Pending { position, first_seq, totals }),
+                Some(position) => topic.add_pending(Pending { position, first_seq, totals }),
                 None => topic.waiters.wake(),
             }
             visible_at
@@ -119,7 +124,7 @@ impl State {
                 let at = self.awaiting.partition_point(|(earlier, _)| *earlier <= position);
                 self.awaiting.insert(at, (position, id));
             }
-            None => self.catalog.routers.stir(id),
+            None => self.catalog.routers.mark_dirty(id),
         }
         visible_at
     }
@@ -130,7 +135,7 @@ impl State {
         (self.syncs, self.sync_time) = (self.syncs + 1, self.sync_time + took);
         while let Some((_, topic)) = self.awaiting.pop_front_if(|(at, _)| *at <= synced) {
             self.catalog.update(topic, |topic| topic.publish(synced));
-            self.catalog.routers.stir(topic);
+            self.catalog.routers.mark_dirty(topic);
         }
     }
 }

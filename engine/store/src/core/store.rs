@@ -53,18 +53,18 @@ pub(crate) struct Signals {
     pub write: Condvar,
     pub sync: Condvar,
     pub flush: Condvar,
-    pub upkeep: Condvar,
+    pub maintenance: Condvar,
     pub forward: Condvar,
 }
 
 /// The state's lock. Releasing it wakes the workers that now have something to do.
-pub(crate) struct Locked<'a> {
+pub(crate) struct StateGuard<'a> {
     store: &'a Store,
     state: MutexGuard<'a, State>,
     urgency_before: Urgency,
 }
 
-impl Deref for Locked<'_> {
+impl Deref for StateGuard<'_> {
     type Target = State;
 
     fn deref(&self) -> &State {
@@ -72,15 +72,15 @@ impl Deref for Locked<'_> {
     }
 }
 
-impl DerefMut for Locked<'_> {
+impl DerefMut for StateGuard<'_> {
     fn deref_mut(&mut self) -> &mut State {
         &mut self.state
     }
 }
 
-impl Drop for Locked<'_> {
+impl Drop for StateGuard<'_> {
     fn drop(&mut self) {
-        let Locked { store, state, urgency_before } = self;
+        let StateGuard { store, state, urgency_before } = self;
         if state.log.urgency() > *urgency_before {
             store.signals.sync.notify_one();
         }
@@ -97,13 +97,13 @@ impl Drop for Locked<'_> {
 }
 
 impl Store {
-    pub(crate) fn lock(&self) -> Locked<'_> {
+    pub(crate) fn lock(&self) -> StateGuard<'_> {
         let state = self.state.lock();
-        Locked { store: self, urgency_before: state.log.urgency(), state }
+        StateGuard { store: self, urgency_before: state.log.urgency(), state }
     }
 
     /// Runs work that may take long, with an async runtime's other work moved off this thread.
-    pub(crate) fn at_length<T>(&self, mut work: impl FnMut() -> T) -> T {
+    pub(crate) fn run_blocking<T>(&self, mut work: impl FnMut() -> T) -> T {
         let mut outcome = None;
         self.disk.at_length(&mut || outcome = Some(work()));
         outcome.unwrap_or_else(work)

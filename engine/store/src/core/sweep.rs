@@ -6,16 +6,16 @@ impl Store {
     /// has prompted, and marking idle topics clean.
     pub fn sweep(&self) {
         let now_ms = self.clock.now_ms();
-        let mut unsettled = Vec::new();
+        let mut over_limits = Vec::new();
         self.for_each_topic(|state, id| {
             let idle = state.catalog.update(id, |topic| {
                 topic.keys.expire(topic.config.idempotency_window_ms, now_ms);
                 if topic.is_over_cap() || topic.may_have_expired(now_ms) {
-                    unsettled.push(topic.name.clone());
+                    over_limits.push(topic.name.clone());
                 }
                 if topic.is_events() {
-                    topic.audience.forget_absent(now_ms);
-                    topic.shed(u64::MAX);
+                    topic.listeners.forget_absent(now_ms);
+                    topic.drop_delivered(u64::MAX);
                     return false;
                 }
                 topic.reservation.is_idle(topic.marks.last_ts, now_ms)
@@ -24,14 +24,14 @@ impl Store {
                 state.mark_clean(id);
             }
         });
-        unsettled.iter().for_each(|name| drop(self.lock_settled(name, now_ms)));
+        over_limits.iter().for_each(|name| drop(self.lock_after_eviction(name, now_ms)));
         self.end_lapsed_sessions(now_ms);
         {
             let mut state = self.lock();
             // A pause for any cause but a full destination has nothing else to end it.
             state.catalog.routers.resume_all();
             state.catalog.forget_old_arrivals();
-            state.catalog.producers.forget_silent(now_ms);
+            state.catalog.receipts.forget_silent(now_ms);
         }
         self.witness_sync();
         self.remove_unused_files();

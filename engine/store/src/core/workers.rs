@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Condvar;
 
 use super::error::StorageError;
-use super::low_priority::Courtesy;
+use super::low_priority::LowPriority;
 use super::state::State;
 use super::store::{Signals, Store};
 use crate::log::Urgency;
@@ -38,7 +38,7 @@ impl Workers {
             spawn("topics-write", write)?,
             spawn("topics-sync", sync)?,
             spawn("topics-flush", flush)?,
-            spawn("topics-upkeep", upkeep)?,
+            spawn("topics-upkeep", maintenance)?,
             spawn("topics-forward", forward)?,
         ];
         Ok(Workers { store, threads })
@@ -50,8 +50,8 @@ impl Workers {
         let deadline = Instant::now() + LAST_FORWARDING;
         while self.store.forward() && Instant::now() < deadline {}
         self.store.lock().closed = true;
-        let Signals { write, sync, flush, upkeep, forward } = &self.store.signals;
-        for signal in [write, sync, flush, upkeep, forward] {
+        let Signals { write, sync, flush, maintenance, forward } = &self.store.signals;
+        for signal in [write, sync, flush, maintenance, forward] {
             signal.notify_all();
         }
         for thread in self.threads {
@@ -127,28 +127,29 @@ fn forward(store: &Store) {
     }
 }
 
-fn upkeep(store: &Store) {
+fn maintenance(store: &Store) {
     let mut next_sweep = Instant::now() + TICK;
-    let (mut got_on, mut held_up) = (false, false);
+    let (mut made_progress, mut is_blocked) = (false, false);
     // An erasure has half of its time to run in, and gives up at most a fifth of that.
-    let mut courtesy =
-        Courtesy::new(Duration::from_millis(store.options.erase_within_ms / 10).min(MAX_PATIENCE));
-    while wait(store, &store.signals.upkeep, Some(next_sweep), |state| {
-        got_on || state.upkeep.erase_requested && !held_up
+    let mut low_priority = LowPriority::new(
+        Duration::from_millis(store.options.erase_within_ms / 10).min(MAX_PATIENCE),
+    );
+    while wait(store, &store.signals.maintenance, Some(next_sweep), |state| {
+        made_progress || state.maintenance.erase_requested && !is_blocked
     }) {
         if Instant::now() >= next_sweep {
             store.sweep();
             store.scrub();
             next_sweep = Instant::now() + TICK;
         }
-        let rewritten = store.rewrite_through(|copy| courtesy.run(copy)).inspect_err(|error| {
+        let rewritten = store.rewrite_through(|copy| low_priority.run(copy)).inspect_err(|error| {
             tracing::error!(%error, "a rewrite failed; the old files are kept");
         });
-        got_on = matches!(rewritten, Ok(true));
-        if !got_on {
-            courtesy.caught_up();
+        made_progress = matches!(rewritten, Ok(true));
+        if !made_progress {
+            low_priority.caught_up();
         }
         // Then a request to erase waits for the tick, or this would spin.
-        held_up = rewritten.is_err() || store.rewriting.lock().is_some();
+        is_blocked = rewritten.is_err() || store.rewriting.lock().is_some();
     }
 }

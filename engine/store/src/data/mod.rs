@@ -15,6 +15,6 @@ pub(crate) use self::extent::Index;
 pub(crate) use self::extent::{Extent, Piece, Placement};
 pub(crate) use self::files::{DATA_FILES, DataFile, Files};
 pub(crate) use self::pack::{LARGE_BLOCKS, Packer};
-pub(crate) use self::reader::{Cached, DataReader, Fetched, Part, Source};
+pub(crate) use self::reader::{Cached, Chunk, DataReader, ExtentPart, Fetched};
 pub(crate) use self::scrub::Scrub;
 pub(crate) use self::writer::DATA_HEADER_BYTES;

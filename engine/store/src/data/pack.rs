@@ -3,7 +3,7 @@ use std::sync::Arc;
 use super::extent::Extent;
 use super::writer::DataWriter;
 use crate::core::{StorageError, Store};
-use crate::format::{Block, Sieve};
+use crate::format::{Block, LiveFilter};
 use crate::topic::TopicId;
 
 /// An extent of this many blocks is large: it gets a file to itself and is never merged.
@@ -27,18 +27,18 @@ impl<'a> Packer<'a> {
         DataWriter::create(&*self.store.disk, file, self.store.options.block_bytes)
     }
 
-    /// Writes the records that `sieve` keeps as one extent.
+    /// Writes the records that `live_filter` keeps as one extent.
     pub fn add(
         &mut self,
         topic: TopicId,
         blocks: Vec<Block>,
-        sieve: &Sieve,
+        live_filter: &LiveFilter,
     ) -> Result<Option<Arc<Extent>>, StorageError> {
         let size_bytes: usize = blocks.iter().map(|block| block.bytes.len()).sum();
         let large = size_bytes >= LARGE_BLOCKS * self.store.options.block_bytes;
         let reused = if large { None } else { self.shared.take() };
         let mut writer = reused.map_or_else(|| self.new_file(), Ok)?;
-        let extent = writer.add(topic, blocks, sieve)?;
+        let extent = writer.add(topic, blocks, live_filter)?;
         match large {
             true => writer.finish()?,
             false => self.shared = Some(writer),

@@ -14,16 +14,16 @@ use crate::platform::{Disk, is_lost_sector};
 
 /// A stretch of a topic's records that stays readable once the store's lock is released.
 #[derive(Clone)]
-pub(crate) enum Source {
+pub(crate) enum Chunk {
     Extent(Arc<Extent>),
     Block(Block),
 }
 
-impl Source {
+impl Chunk {
     pub fn span(&self) -> Span {
         match self {
-            Source::Extent(extent) => extent.span(),
-            Source::Block(block) => block.span,
+            Chunk::Extent(extent) => extent.span(),
+            Chunk::Block(block) => block.span,
         }
     }
 }
@@ -38,12 +38,12 @@ pub(crate) enum Cached {
 }
 
 /// A block of an extent, or else its index.
-pub(crate) struct Part {
+pub(crate) struct ExtentPart {
     pub extent: Arc<Extent>,
     pub block: Option<(Span, Piece)>,
 }
 
-impl Part {
+impl ExtentPart {
     pub fn span(&self) -> Span {
         self.block.map_or(self.extent.span(), |(span, _)| span)
     }
@@ -61,13 +61,13 @@ impl Fetched {
     /// Each of eviction's three goals needs an index and a block.
     const KEPT: usize = 6;
 
-    pub fn fetch(&mut self, reader: &DataReader, part: &Part) {
+    pub fn fetch(&mut self, reader: &DataReader, part: &ExtentPart) {
         self.0.truncate(Self::KEPT - 1);
         self.0.push_front((part.key(), reader.fetch(part)));
     }
 
     /// The part, if it can be had without the disk.
-    pub fn get(&self, reader: &DataReader, part: &Part) -> Option<Cached> {
+    pub fn get(&self, reader: &DataReader, part: &ExtentPart) -> Option<Cached> {
         let own = self.0.iter().find(|(key, _)| *key == part.key());
         own.map(|(_, cached)| cached.clone()).or_else(|| reader.cache.get(&part.key()))
     }
@@ -108,7 +108,7 @@ impl DataReader {
         DataReader { disk, cache: Cache::with_weighter(expected_entries, cache_bytes, BySize) }
     }
 
-    pub fn fetch(&self, part: &Part) -> Cached {
+    pub fn fetch(&self, part: &ExtentPart) -> Cached {
         let read = match part.block {
             Some((span, piece)) => self.block(&part.extent, span, piece).map(Cached::Block),
             None => self.index(&part.extent).map(Cached::Index),
@@ -153,17 +153,17 @@ impl DataReader {
         Ok(block)
     }
 
-    /// Gives `visit` each block of `source` that reaches above `cursor`, until it returns false. Only
+    /// Gives `visit` each block of `chunk` that reaches above `cursor`, until it returns false. Only
     /// the block where it stops stays cached, so that a scan pushes nothing out, and reuses warm memory.
     pub fn visit(
         &self,
-        source: &Source,
+        chunk: &Chunk,
         cursor: Seq,
         mut visit: impl FnMut(&Block) -> bool,
     ) -> Result<bool, StorageError> {
-        let extent = match source {
-            Source::Block(block) => return Ok(visit(block)),
-            Source::Extent(extent) => extent,
+        let extent = match chunk {
+            Chunk::Block(block) => return Ok(visit(block)),
+            Chunk::Extent(extent) => extent,
         };
         let index = self.index(extent)?;
         let first = index.blocks.partition_point(|(span, _)| span.last_seq <= cursor);
@@ -183,10 +183,10 @@ impl DataReader {
     }
 
     /// The block that holds `seq`.
-    pub fn block_with(&self, sources: &[Source], seq: Seq) -> Result<Block, StorageError> {
+    pub fn block_with(&self, chunks: &[Chunk], seq: Seq) -> Result<Block, StorageError> {
         let mut found = None;
-        if let Some(source) = sources.get(sources.partition_point(|it| it.span().last_seq < seq)) {
-            self.visit(source, seq.previous(), |block| found.replace(block.clone()).is_some())?;
+        if let Some(chunk) = chunks.get(chunks.partition_point(|it| it.span().last_seq < seq)) {
+            self.visit(chunk, seq.previous(), |block| found.replace(block.clone()).is_some())?;
         }
         found.ok_or_else(|| StorageError::corrupt(MANIFEST, format!("no extent holds seq {seq}")))
     }

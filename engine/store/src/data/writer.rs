@@ -3,7 +3,7 @@ use std::sync::Arc;
 use super::extent::{Extent, Index, Piece, Placement};
 use super::files::DataFile;
 use crate::core::{During, StorageError};
-use crate::format::{Block, BlockBuilder, Sieve, Span, codec, write_tag_table};
+use crate::format::{Block, BlockBuilder, LiveFilter, Span, codec, write_tag_table};
 use crate::platform::{Disk, DiskFile};
 use crate::topic::TopicId;
 
@@ -31,14 +31,14 @@ impl DataWriter {
         Ok(DataWriter { file, handle, buffer: MAGIC.to_vec(), block_bytes })
     }
 
-    /// Writes the records that `sieve` keeps as one extent. `None` if there are none.
+    /// Writes the records that `live_filter` keeps as one extent. `None` if there are none.
     pub fn add(
         &mut self,
         topic: TopicId,
         blocks: Vec<Block>,
-        sieve: &Sieve,
+        live_filter: &LiveFilter,
     ) -> Result<Option<Arc<Extent>>, StorageError> {
-        let blocks = repack(blocks, sieve, self.block_bytes);
+        let blocks = repack(blocks, live_filter, self.block_bytes);
         let Some(span) = blocks.iter().map(|block| block.span).reduce(Span::then) else {
             return Ok(None);
         };
@@ -87,17 +87,18 @@ impl DataWriter {
 }
 
 /// Drops dead records and joins small blocks. A large, wholly live block is kept as it is.
-fn repack(blocks: Vec<Block>, sieve: &Sieve, block_bytes: usize) -> Vec<Block> {
+fn repack(blocks: Vec<Block>, live_filter: &LiveFilter, block_bytes: usize) -> Vec<Block> {
     let (mut packed, mut builder) = (Vec::new(), BlockBuilder::default());
     for block in blocks {
-        if sieve.keeps_all(block.span.first_seq, block.span.last_seq)
+        if live_filter.keeps_all(block.span.first_seq, block.span.last_seq)
             && block.bytes.len() >= block_bytes / 2
         {
             packed.extend(builder.seal());
             packed.push(block);
             continue;
         }
-        for stamped in block.records_above(sieve.floor).filter(|it| sieve.keeps(it.seq)) {
+        for stamped in block.records_above(live_filter.floor).filter(|it| live_filter.keeps(it.seq))
+        {
             builder.push(stamped.as_run(), block_bytes, |block| packed.push(block));
         }
     }

@@ -36,7 +36,7 @@ impl Listener {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Audience {
+pub(crate) struct Listeners {
     present: Vec<Weak<AtomicU64>>,
     /// The cursors that readers may come back with.
     expected: BTreeMap<Seq, Expected>,
@@ -49,7 +49,7 @@ struct Expected {
     held_until_ms: Option<u64>,
 }
 
-impl Audience {
+impl Listeners {
     pub fn count(&mut self) -> u64 {
         self.present.retain(|listener| listener.strong_count() > 0);
         self.present.len() as u64
@@ -105,15 +105,15 @@ impl Topic {
 
     /// A listener starts at the head, unless `cursor` is one that is expected back.
     pub fn listen(&mut self, cursor: Seq) -> Listener {
-        let is_back = self.audience.take_back(cursor);
+        let is_back = self.listeners.take_back(cursor);
         let cursor = Arc::new(AtomicU64::new(if is_back { cursor } else { self.visible_head() }.0));
-        self.audience.present.push(Arc::downgrade(&cursor));
+        self.listeners.present.push(Arc::downgrade(&cursor));
         Listener { life: self.id.0, cursor }
     }
 
     /// Drops the blocks that all listeners have taken, and then the oldest until `max_bytes` are left.
-    pub fn shed(&mut self, max_bytes: u64) {
-        let taken_through = self.audience.slowest().unwrap_or(self.marks.head);
+    pub fn drop_delivered(&mut self, max_bytes: u64) {
+        let taken_through = self.listeners.slowest().unwrap_or(self.marks.head);
         while let Some(span) = self.history.oldest_in_memory()
             && span.last_seq <= self.visible_head()
             && (span.last_seq <= taken_through || self.history.memory_bytes() > max_bytes)

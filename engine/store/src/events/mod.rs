@@ -3,5 +3,5 @@
 mod listeners;
 mod requests;
 
-pub(crate) use self::listeners::Audience;
 pub use self::listeners::Listener;
+pub(crate) use self::listeners::Listeners;

@@ -20,7 +20,7 @@ impl Store {
         if let Some(id) =
             state.visible(name).map(|topic| topic.id).filter(|id| id.0 == listener.life)
         {
-            state.catalog.update(id, |topic| topic.audience.expect(listener.cursor(), now_ms));
+            state.catalog.update(id, |topic| topic.listeners.expect(listener.cursor(), now_ms));
         }
     }
 }

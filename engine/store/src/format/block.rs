@@ -41,14 +41,14 @@ impl<'a> Run<'a> {
 }
 
 /// A record with its place and time.
-pub(crate) struct Stamped<'a> {
+pub(crate) struct StampedRecord<'a> {
     pub seq: Seq,
     pub ts: u64,
     pub record: Record<'a>,
     encoded: &'a [u8],
 }
 
-impl<'a> Stamped<'a> {
+impl<'a> StampedRecord<'a> {
     pub fn span(&self) -> Span {
         let totals = Totals::one(self.record.size_bytes());
         Span {
@@ -101,10 +101,10 @@ impl Records<'_> {
 }
 
 impl<'a> Iterator for Records<'a> {
-    type Item = Stamped<'a>;
+    type Item = StampedRecord<'a>;
 
     #[inline]
-    fn next(&mut self) -> Option<Stamped<'a>> {
+    fn next(&mut self) -> Option<StampedRecord<'a>> {
         loop {
             while self.run.is_empty() {
                 self.open_next_run()?;
@@ -114,7 +114,7 @@ impl<'a> Iterator for Records<'a> {
             self.next_seq = seq.next();
             if seq > self.cursor {
                 let encoded = &before[..before.len() - self.run.len()];
-                return Some(Stamped { seq, ts: self.ts, record, encoded });
+                return Some(StampedRecord { seq, ts: self.ts, record, encoded });
             }
         }
     }

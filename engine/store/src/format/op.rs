@@ -4,12 +4,12 @@ use serde::{Deserialize, Serialize};
 use topics_protocol::{Reason, Seq};
 
 use super::config::StoredConfig;
-use super::seqs::Seqs;
+use super::seqs::SeqSet;
 use super::span::Totals;
-use crate::jobs::{GroupChange, Job, Telling};
-use crate::limits::Thing;
+use crate::jobs::{GroupChange, Job, TombstoneStep};
+use crate::limits::OwnedItem;
 use crate::routers::{Losses, Origins, Router};
-use crate::topic::{Grave, KeyHash, Receipt, TopicId};
+use crate::topic::{DeletedTopic, KeyHash, Receipt, TopicId};
 use crate::watches::StoredSession;
 
 /// One change to the store's state. Ops record decisions, not requests, so replaying them needs
@@ -30,7 +30,7 @@ pub(crate) enum Op<'a> {
     },
     Delete {
         topic: TopicId,
-        grave: Grave,
+        remains: DeletedTopic,
         ts: u64,
     },
     Append {
@@ -70,7 +70,7 @@ pub(crate) enum Op<'a> {
     Remove {
         topic: TopicId,
         head: Seq,
-        seqs: Seqs,
+        seqs: SeqSet,
         left: Totals,
         ts: u64,
     },
@@ -78,7 +78,7 @@ pub(crate) enum Op<'a> {
     Settle {
         topic: TopicId,
         head: Seq,
-        seqs: Seqs,
+        seqs: SeqSet,
         left: Totals,
         dead_letters: u64,
     },
@@ -135,11 +135,11 @@ pub(crate) enum Op<'a> {
         topic: TopicId,
         #[serde(borrow)]
         group: Option<&'a str>,
-        telling: Telling,
+        step: TombstoneStep,
     },
     /// What this frame makes counts towards this caller's share of the limits.
     Own {
-        thing: Thing,
+        item: OwnedItem,
         owner: Arc<str>,
     },
 }

@@ -8,16 +8,16 @@ use topics_protocol::Seq;
 
 /// A set of seqs, at about a bit each and far less in runs. A clone shares it until one changes.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Seqs(Arc<RoaringTreemap>);
+pub(crate) struct SeqSet(Arc<RoaringTreemap>);
 
-impl From<RoaringTreemap> for Seqs {
+impl From<RoaringTreemap> for SeqSet {
     fn from(mut seqs: RoaringTreemap) -> Self {
         seqs.optimize();
-        Seqs(seqs.into())
+        SeqSet(seqs.into())
     }
 }
 
-impl Seqs {
+impl SeqSet {
     pub fn of(seqs: impl IntoIterator<Item = Seq>) -> Self {
         RoaringTreemap::from_iter(seqs.into_iter().map(|seq| seq.0)).into()
     }
@@ -73,7 +73,7 @@ impl Seqs {
         below(longest(|length| length <= seq.0 && self.cover(below(length), seq)))
     }
 
-    pub fn add(&mut self, more: &Seqs) {
+    pub fn add(&mut self, more: &SeqSet) {
         if !more.is_empty() {
             *Arc::make_mut(&mut self.0) |= &*more.0;
         }
@@ -83,13 +83,13 @@ impl Seqs {
         *seqs -= &*self.0;
     }
 
-    /// Takes out, and returns, those that `sieve` does not keep.
-    pub fn take_dead(&mut self, sieve: &Sieve) -> Seqs {
-        let mut live = &*self.0 - &*sieve.removed.0;
-        live.remove_range(..=sieve.floor.0);
+    /// Takes out, and returns, those that `live_filter` does not keep.
+    pub fn take_dead(&mut self, live_filter: &LiveFilter) -> SeqSet {
+        let mut live = &*self.0 - &*live_filter.removed.0;
+        live.remove_range(..=live_filter.floor.0);
         let dead = &*self.0 - &live;
-        *self = Seqs(live.into());
-        Seqs(dead.into())
+        *self = SeqSet(live.into());
+        SeqSet(dead.into())
     }
 
     /// Stores long runs as runs. Adding a few at a time leaves them as bits.
@@ -126,7 +126,7 @@ fn longest(holds: impl Fn(u64) -> bool) -> u64 {
 }
 
 // On disk it is Roaring's portable format.
-impl Serialize for Seqs {
+impl Serialize for SeqSet {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut bytes = Vec::with_capacity(self.0.serialized_size());
         self.0.serialize_into(&mut bytes).map_err(ser::Error::custom)?;
@@ -134,21 +134,21 @@ impl Serialize for Seqs {
     }
 }
 
-impl<'de> Deserialize<'de> for Seqs {
+impl<'de> Deserialize<'de> for SeqSet {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let seqs = RoaringTreemap::deserialize_from(<&[u8]>::deserialize(deserializer)?);
-        Ok(Seqs(seqs.map_err(de::Error::custom)?.into()))
+        Ok(SeqSet(seqs.map_err(de::Error::custom)?.into()))
     }
 }
 
 /// A topic's floor and removed seqs at one moment, for use outside the store's lock.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Sieve {
+pub(crate) struct LiveFilter {
     pub floor: Seq,
-    pub removed: Seqs,
+    pub removed: SeqSet,
 }
 
-impl Sieve {
+impl LiveFilter {
     #[inline]
     pub fn keeps(&self, seq: Seq) -> bool {
         seq > self.floor && !self.removed.contains(seq)
@@ -168,7 +168,7 @@ mod tests {
         for length in (0..70).chain([65_536, 1_000_003]) {
             let mut seqs = RoaringTreemap::from_iter([5, 12 + length]);
             seqs.insert_range(11..11 + length);
-            let seqs = Seqs::from(seqs);
+            let seqs = SeqSet::from(seqs);
             assert_eq!(
                 (seqs.pass(Seq(10)), seqs.pass_down(Seq(10 + length))),
                 (Seq(10 + length), Seq(10))

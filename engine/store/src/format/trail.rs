@@ -1,6 +1,6 @@
 use topics_protocol::Seq;
 
-use super::block::Stamped;
+use super::block::StampedRecord;
 use super::codec;
 use super::record::Record;
 use crate::topic::TopicId;
@@ -12,7 +12,7 @@ pub(crate) struct Trail(Vec<u8>);
 
 impl Trail {
     /// Becomes the trail of a copy of `stamped`, which is in `source`.
-    pub fn leave(&mut self, source: TopicId, stamped: &Stamped<'_>) {
+    pub fn leave(&mut self, source: TopicId, stamped: &StampedRecord<'_>) {
         self.0.clear();
         match Record::decode_with_trail(&mut stamped.as_run().encoded) {
             Some((_, earlier)) if !earlier.is_empty() => self.0.extend_from_slice(earlier),

@@ -16,7 +16,7 @@ impl Store {
         reason: Option<&str>,
     ) -> Result<Vec<Seq>, QueueError> {
         let (pool, now_ms, reason) = (pool.into(), self.clock.now_ms(), reason.map(Arc::from));
-        let mut state = self.lock_settled(pool.topic, now_ms);
+        let mut state = self.lock_after_eviction(pool.topic, now_ms);
         let id = state.pool(pool)?.0.id;
         state.with_pool((id, pool), now_ms, |_, queue| {
             queue.waiters.wake();

@@ -7,11 +7,11 @@ use topics_protocol::{Seq, sharing};
 
 use super::claim::Claim;
 use super::dead_letter::DeadLetterRoom;
-use super::leases::{Holder, Job};
+use super::leases::{Job, LeaseHolder};
 use super::pool::Pool;
-use super::queue::{Queue, Terms};
+use super::queue::{LeasePolicy, Queue};
 use crate::core::{Change, QueueError, State, Store};
-use crate::data::Source;
+use crate::data::Chunk;
 use crate::limits::OfTopics;
 use crate::topic::{Topic, TopicId};
 
@@ -23,7 +23,7 @@ pub(crate) struct Plan {
     pub topic: TopicId,
     /// Ascending.
     pub taken: Vec<Taken>,
-    pub sources: Vec<Source>,
+    pub chunks: Vec<Chunk>,
     pub change: Option<Change>,
     pub leaves_jobs: bool,
 }
@@ -42,7 +42,7 @@ pub(crate) struct Taken {
 }
 
 struct Allowance {
-    terms: Terms,
+    lease_policy: LeasePolicy,
     new_leases: u64,
     dead_letter: DeadLetterRoom,
 }
@@ -50,7 +50,8 @@ struct Allowance {
 impl Allowance {
     /// The number of deliveries after which a job is a dead letter.
     fn max_deliveries(&self) -> Option<u64> {
-        Some(self.terms.max_deliveries).filter(|max| *max > 0 && self.terms.dead_letter.is_some())
+        Some(self.lease_policy.max_deliveries)
+            .filter(|max| *max > 0 && self.lease_policy.dead_letter.is_some())
     }
 
     fn is_exhausted(&self, job: &Job) -> bool {
@@ -96,14 +97,14 @@ impl Store {
         claim: Claim<'_>,
         now_ms: u64,
     ) -> Result<Plan, QueueError> {
-        let mut state = self.lock_settled(pool.topic, now_ms);
+        let mut state = self.lock_after_eviction(pool.topic, now_ms);
         state.check_writable()?;
         let (topic, max) = (state.pool(pool)?.0, self.options.max_leases);
-        let (id, terms) = (topic.id, topic.terms(pool.group));
+        let (id, lease_policy) = (topic.id, topic.lease_policy(pool.group));
         let allowance = Allowance {
             new_leases: self.room_for_leases(&state, topic, pool.group),
-            dead_letter: DeadLetterRoom::in_dead_letter(&state, pool, &terms),
-            terms,
+            dead_letter: DeadLetterRoom::in_dead_letter(&state, pool, &lease_policy),
+            lease_policy,
         };
         state.catalog.update(id, |topic| {
             topic.with_group(pool.group?, |_, group| group.last_seen_ts = Some(now_ms))
@@ -114,9 +115,9 @@ impl Store {
             if taken.is_empty() && withheld == Some(Withheld::ForLackOfLeases) {
                 return Err(QueueError::TooManyLeases { max });
             }
-            let sources = match (taken.first(), taken.last()) {
+            let chunks = match (taken.first(), taken.last()) {
                 (Some(first), Some(last)) => {
-                    topic.history.sources(first.seq.previous(), last.seq).collect()
+                    topic.history.chunks(first.seq.previous(), last.seq).collect()
                 }
                 _ => Vec::new(),
             };
@@ -124,7 +125,7 @@ impl Store {
             Ok(Plan {
                 topic: id,
                 taken,
-                sources,
+                chunks,
                 change,
                 leaves_jobs: withheld == Some(Withheld::ForOthers),
             })
@@ -150,13 +151,13 @@ impl Store {
         now_ms: u64,
     ) -> (Vec<Taken>, Option<Withheld>) {
         let node = Arc::<str>::from(claim.node);
-        let due_ms = now_ms + claim.lease_ms.unwrap_or(allowance.terms.lease_ms);
+        let due_ms = now_ms + claim.lease_ms.unwrap_or(allowance.lease_policy.lease_ms);
         let (mut taken, mut wanted, mut withheld) = (Vec::new(), claim.max, None);
         let (mut passed, mut passes_left) = (Seq::ZERO, MAX_PASSED_JOBS);
         while wanted > 0 && taken.len() < claim.max as usize + MAX_DEAD_LETTERS {
             let due_above = (passes_left > 0).then_some(passed);
             let lapsed = allowance.next_lapsed(queue, due_above);
-            let Some(seq) = lapsed.or_else(|| queue.next_fresh(topic)) else { break };
+            let Some(seq) = lapsed.or_else(|| queue.next_unclaimed(topic)) else { break };
             let before = queue.leases.get(seq).cloned().unwrap_or_default();
             let (exhausted, is_alone) =
                 (allowance.is_exhausted(&before), allowance.goes_alone(&before));
@@ -176,12 +177,12 @@ impl Store {
             } else {
                 wanted = if is_alone { 0 } else { wanted - 1 };
             }
-            let holder = Some(Holder { node: node.clone(), lease: self.new_lease_id() });
+            let holder = Some(LeaseHolder { node: node.clone(), lease: self.new_lease_id() });
             let job = Job { due_ms, holder, ..before };
             queue.leases.set(seq, job.clone());
             if lapsed.is_none() {
                 allowance.new_leases -= 1;
-                queue.leases.fresh_above = seq;
+                queue.leases.unclaimed_above = seq;
             }
             taken.push(Taken {
                 seq,

@@ -8,8 +8,8 @@ use super::leases::Job;
 use super::pool::{Pool, lease_urgency};
 use super::unconfirmed::Earlier;
 use crate::core::{Change, QueueError, StorageError, Store, Ticket};
-use crate::data::Source;
-use crate::format::{Record, Stamped};
+use crate::data::Chunk;
+use crate::format::{Record, StampedRecord};
 use crate::topic::TopicId;
 
 /// What one claim reads of data and meta, dead letters included. One job always fits.
@@ -95,10 +95,10 @@ impl Store {
         mut deliver: impl FnMut(Delivery, Record<'_>),
     ) -> Result<Claimed, QueueError> {
         let (pool, now_ms) = (pool.into(), self.clock.now_ms());
-        let Plan { topic: id, mut taken, sources, change, leaves_jobs } =
+        let Plan { topic: id, mut taken, chunks, change, leaves_jobs } =
             self.plan_claim(pool, claim, now_ms)?;
         let mut dead = Vec::new();
-        let failure = self.read_taken(&sources, claim, &mut taken, |taken, stamped| {
+        let failure = self.read_taken(&chunks, claim, &mut taken, |taken, stamped| {
             let (Taken { seq, job, exhausted, is_alone, .. }, ts) = (&*taken, stamped.ts);
             if *exhausted {
                 return dead.push(DeadJob::new(pool, *seq, job, stamped.record));
@@ -125,14 +125,14 @@ impl Store {
     /// aside until its deadline, so that it does not block the queue; the first error is returned.
     fn read_taken(
         &self,
-        sources: &[Source],
+        chunks: &[Chunk],
         claim: Claim<'_>,
         taken: &mut [Taken],
-        mut found: impl FnMut(&mut Taken, Stamped<'_>),
+        mut found: impl FnMut(&mut Taken, StampedRecord<'_>),
     ) -> Option<StorageError> {
         let (mut at, mut read_bytes, mut failure) = (0, 0, None);
         while let Some(seq) = taken.get(at).map(|taken| taken.seq) {
-            let block = self.reader.block_with(sources, seq).inspect_err(|error| {
+            let block = self.reader.block_with(chunks, seq).inspect_err(|error| {
                 failure.get_or_insert_with(|| error.clone());
             });
             let first = at;
@@ -194,7 +194,7 @@ impl Store {
             true => Ticket::DUE,
             false => {
                 let (op, urgency) = (pool.lease(topic, jobs), lease_urgency(&topic.config));
-                self.record_with_ticket(&mut state, op, urgency)
+                self.log_with_ticket(&mut state, op, urgency)
             }
         };
 

@@ -8,10 +8,10 @@ use topics_protocol::{Durability, Seq, TopicConfig};
 
 use super::leases::Job;
 use super::pool::Pool;
-use super::queue::Terms;
+use super::queue::LeasePolicy;
 use crate::core::{State, Store};
-use crate::format::{Batch, Record, Seqs, Totals};
-use crate::limits::{Creator, Thing};
+use crate::format::{Batch, Record, SeqSet, Totals};
+use crate::limits::{Creator, OwnedItem};
 use crate::log::Urgency;
 use crate::topic::{Append, Topic, TopicId};
 
@@ -28,12 +28,17 @@ pub(crate) struct DeadLetterRoom {
 }
 
 impl DeadLetterRoom {
-    pub fn in_dead_letter(state: &State, pool: Pool<'_>, terms: &Terms) -> DeadLetterRoom {
-        let free = match terms.dead_letter.as_ref().and_then(|name| state.catalog.named(name)) {
-            Some(dead) if dead.is_ephemeral() => Totals::default(),
-            Some(dead) => dead.room(),
-            None => Totals { records: u64::MAX, bytes: u64::MAX },
-        };
+    pub fn in_dead_letter(
+        state: &State,
+        pool: Pool<'_>,
+        lease_policy: &LeasePolicy,
+    ) -> DeadLetterRoom {
+        let free =
+            match lease_policy.dead_letter.as_ref().and_then(|name| state.catalog.named(name)) {
+                Some(dead) if dead.is_ephemeral() => Totals::default(),
+                Some(dead) => dead.room(),
+                None => Totals { records: u64::MAX, bytes: u64::MAX },
+            };
         let group_bytes = pool.group.map_or(0, |name| GROUP_FIELD.len() + name.len() + 6);
         DeadLetterRoom {
             free,
@@ -94,8 +99,11 @@ fn with_fields(meta: &[u8], added: &str) -> Vec<u8> {
 
 impl Store {
     pub(crate) fn dead_letter(&self, (id, pool): (TopicId, Pool<'_>), dead: DeadJob, now_ms: u64) {
-        let name =
-            self.lock().catalog.get(id).and_then(|topic| topic.terms(pool.group).dead_letter);
+        let name = self
+            .lock()
+            .catalog
+            .get(id)
+            .and_then(|topic| topic.lease_policy(pool.group).dead_letter);
         let mut state = self.lock_for_append(name.as_deref().unwrap_or_default(), now_ms);
         let job = state.catalog.get(id).and_then(|it| it.jobs(pool.group)?.leases.get(dead.seq));
         if job.is_some_and(|job| job.holder == dead.job.holder)
@@ -106,7 +114,7 @@ impl Store {
         {
             let waiting = Job { due_ms: now_ms + RETRY_MS, holder: None, ..dead.job };
             let op = pool.lease(topic, vec![(dead.seq, waiting)]);
-            state.record(&[op], Urgency::Never);
+            state.log_and_apply(&[op], Urgency::Never);
         }
     }
 
@@ -127,9 +135,9 @@ impl Store {
         let config =
             TopicConfig::of(if class == Durability::Fsync { class } else { Durability::Disk });
         let removal =
-            pool.finish(queue, Seqs::of([dead.seq]), Totals::one(dead.job.size_bytes?), 1);
+            pool.finish(queue, SeqSet::of([dead.seq]), Totals::one(dead.job.size_bytes?), 1);
         let creator = Creator {
-            name: state.catalog.owners.of(&Thing::Topic(id)).cloned(),
+            name: state.catalog.owners.of(&OwnedItem::Topic(id)).cloned(),
             ..Creator::default()
         };
         let append =

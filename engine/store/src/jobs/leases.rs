@@ -7,15 +7,15 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use topics_protocol::{LeaseId, Seq};
 
-use crate::format::Seqs;
+use crate::format::SeqSet;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Holder {
+pub(crate) struct LeaseHolder {
     pub node: Arc<str>,
     pub lease: u128,
 }
 
-impl Holder {
+impl LeaseHolder {
     pub fn is(&self, node: &str, lease: Option<LeaseId>) -> bool {
         *self.node == *node && lease.is_none_or(|lease| lease.0 == self.lease)
     }
@@ -30,7 +30,7 @@ pub(crate) struct Job {
     /// When it may be claimed again.
     pub due_ms: u64,
     /// It stays past the deadline, so that a late ack counts until the next claim.
-    pub holder: Option<Holder>,
+    pub holder: Option<LeaseHolder>,
 }
 
 impl Job {
@@ -64,7 +64,7 @@ pub(crate) struct Leases {
     /// The jobs in `not_due` that have a holder. The others were delayed.
     in_flight: u64,
     /// Every live seq up to here is in `jobs`, or else a group has settled it.
-    pub fresh_above: Seq,
+    pub unclaimed_above: Seq,
 }
 
 impl Leases {
@@ -157,7 +157,7 @@ impl Leases {
     }
 
     /// Goes through whichever is smaller: an ack names a few seqs, and a delete maybe millions.
-    pub fn forget_all(&mut self, seqs: &Seqs) {
+    pub fn forget_all(&mut self, seqs: &SeqSet) {
         let gone: Vec<_> = match seqs.len() < self.count() {
             true => seqs.iter().collect(),
             false => self.jobs.keys().copied().filter(|seq| seqs.contains(*seq)).collect(),

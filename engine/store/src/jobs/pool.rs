@@ -8,7 +8,7 @@ use super::groups::group::GroupChange;
 use super::leases::Job;
 use super::queue::Queue;
 use crate::core::{GroupError, QueueError, State, Store, Ticket};
-use crate::format::{Op, Seqs, Totals};
+use crate::format::{Op, SeqSet, Totals};
 use crate::log::Urgency;
 use crate::topic::{Topic, TopicId};
 
@@ -45,7 +45,7 @@ impl<'a> Pool<'a> {
     pub(crate) fn finish(
         self,
         topic: &Topic,
-        seqs: Seqs,
+        seqs: SeqSet,
         size: Totals,
         dead_letters: u64,
     ) -> Op<'a> {
@@ -90,19 +90,19 @@ impl State {
 impl Store {
     pub fn queue_state<'a>(&self, pool: impl Into<Pool<'a>>) -> Result<QueueState, QueueError> {
         let (pool, now_ms) = (pool.into(), self.clock.now_ms());
-        let mut state = self.lock_settled(pool.topic, now_ms);
+        let mut state = self.lock_after_eviction(pool.topic, now_ms);
         let id = state.pool(pool)?.0.id;
         state.with_pool((id, pool), now_ms, |topic, queue| queue.state(topic))
     }
 
     /// Logs and applies `op`, with a ticket if its urgency is one that a reply waits for.
-    pub(crate) fn record_with_ticket(
+    pub(crate) fn log_with_ticket(
         &self,
         state: &mut State,
         op: Op<'_>,
         urgency: Urgency,
     ) -> Ticket {
-        state.record(&[op], urgency);
+        state.log_and_apply(&[op], urgency);
         if urgency == Urgency::Now { self.sync_ticket(state) } else { Ticket::DUE }
     }
 }

@@ -6,24 +6,24 @@ use serde::{Deserialize, Serialize};
 use topics_protocol::{QueueState, Seq, TopicType};
 
 use super::leases::{Job, Leases};
-use super::unconfirmed::{Telling, Unconfirmed};
+use super::unconfirmed::{TombstoneStep, Unconfirmed};
 use crate::core::Waiters;
 use crate::topic::{Gap, Topic};
 
 /// Past this many, the newest two are told as one.
-const MAX_UNTOLD: usize = 64;
+const MAX_UNREPORTED: usize = 64;
 
 /// What a queue or a group has lost in its life.
 // The manifest holds these fields by position.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Lost {
+pub(crate) struct LossCount {
     pub records: u64,
     pub gaps: u64,
     /// When it last lost anything, or 0.
     pub last_ts: u64,
 }
 
-impl Lost {
+impl LossCount {
     pub(crate) fn add(&mut self, gap: Gap, is_new: bool) {
         self.gaps += u64::from(is_new);
         self.records += gap.missed_estimate;
@@ -35,16 +35,16 @@ impl Lost {
 pub(crate) struct Queue {
     pub leases: Leases,
     pub dead_lettered: u64,
-    pub lost: Lost,
+    pub lost: LossCount,
     /// The losses that no claim has reported yet, by their ends.
-    pub untold: Vec<Gap>,
+    pub unreported: Vec<Gap>,
     pub unconfirmed: Unconfirmed,
     /// Workers wait on this for all but new records, so that an ack wakes no other reader.
     pub waiters: Waiters,
 }
 
 /// How jobs are leased.
-pub(crate) struct Terms {
+pub(crate) struct LeasePolicy {
     pub lease_ms: u64,
     pub max_deliveries: u64,
     pub dead_letter: Option<String>,
@@ -52,36 +52,36 @@ pub(crate) struct Terms {
 
 impl Queue {
     /// Charges an eviction. One that continues a loss that is still untold is no new gap.
-    pub(crate) fn lose_oldest(&mut self, gap: Gap) {
-        let continues = self.untold.first().is_some_and(|it| it.gap_to < gap.gap_to);
+    pub(crate) fn count_eviction(&mut self, gap: Gap) {
+        let continues = self.unreported.first().is_some_and(|it| it.gap_to < gap.gap_to);
         self.lost.add(gap, !continues);
-        self.add_untold(gap);
-        self.trim(gap.gap_to);
+        self.add_unreported(gap);
+        self.drop_through(gap.gap_to);
     }
 
     /// Charges a gap that no eviction made.
-    pub(crate) fn lose_newest(&mut self, gap: Gap) {
+    pub(crate) fn count_loss(&mut self, gap: Gap) {
         self.lost.add(gap, true);
-        self.add_untold(gap);
+        self.add_unreported(gap);
     }
 
-    pub(crate) fn add_untold(&mut self, gap: Gap) {
-        let untold = &mut self.untold;
-        untold.insert(untold.partition_point(|it| it.gap_to < gap.gap_to), gap);
-        if untold.len() > MAX_UNTOLD {
-            let joined = untold.drain(MAX_UNTOLD - 1..).reduce(Gap::then);
-            untold.extend(joined);
+    pub(crate) fn add_unreported(&mut self, gap: Gap) {
+        let unreported = &mut self.unreported;
+        unreported.insert(unreported.partition_point(|it| it.gap_to < gap.gap_to), gap);
+        if unreported.len() > MAX_UNREPORTED {
+            let joined = unreported.drain(MAX_UNREPORTED - 1..).reduce(Gap::then);
+            unreported.extend(joined);
         }
         self.waiters.wake();
     }
 
     /// Follows any removal. No live job lies between the losses below the floor, so one tombstone
     /// can tell of them all.
-    pub(crate) fn trim(&mut self, floor: Seq) {
+    pub(crate) fn drop_through(&mut self, floor: Seq) {
         self.leases.forget_through(floor);
-        let below = self.untold.partition_point(|gap| gap.gap_to <= floor);
-        let joined = self.untold[..below].iter().copied().reduce(Gap::then);
-        self.untold.splice(..below, joined);
+        let below = self.unreported.partition_point(|gap| gap.gap_to <= floor);
+        let joined = self.unreported[..below].iter().copied().reduce(Gap::then);
+        self.unreported.splice(..below, joined);
         // A worker whose job has gone has room for another.
         self.waiters.wake();
     }
@@ -92,31 +92,32 @@ impl Queue {
                 self.leases.set(*seq, job.clone());
             }
         }
-        self.untold.retain(|gap| Some(gap.gap_to) > told);
+        self.unreported.retain(|gap| Some(gap.gap_to) > told);
     }
 
-    pub(crate) fn tell(&mut self, telling: Telling) {
-        match telling {
-            Telling::Given(told) => {
+    pub(crate) fn tell(&mut self, step: TombstoneStep) {
+        match step {
+            TombstoneStep::Given(told) => {
                 // The repair of a log can put a new loss below one that was told.
-                self.untold.retain(|gap| gap.gap_from < told.gap_from || gap.gap_to > told.gap_to);
+                self.unreported
+                    .retain(|gap| gap.gap_from < told.gap_from || gap.gap_to > told.gap_to);
                 self.unconfirmed.add(told);
             }
-            Telling::Confirmed(gap_to) => self.unconfirmed.retain(|gap| gap.gap_to != gap_to),
+            TombstoneStep::Confirmed(gap_to) => self.unconfirmed.retain(|gap| gap.gap_to != gap_to),
         }
     }
 
     /// The lowest live job that has never been handed out.
-    pub fn next_fresh(&mut self, topic: &Topic) -> Option<Seq> {
+    pub fn next_unclaimed(&mut self, topic: &Topic) -> Option<Seq> {
         loop {
-            self.leases.fresh_above = topic.pass_dead(self.leases.fresh_above);
-            let seq = self.leases.fresh_above.next();
+            self.leases.unclaimed_above = topic.skip_dead(self.leases.unclaimed_above);
+            let seq = self.leases.unclaimed_above.next();
             if seq > topic.visible_head() {
                 return None;
             } else if self.leases.get(seq).is_none() {
                 return Some(seq);
             }
-            self.leases.fresh_above = seq;
+            self.leases.unclaimed_above = seq;
         }
     }
 
@@ -131,7 +132,7 @@ impl Queue {
 
     /// A group's live records that are pending or fresh.
     pub fn unsettled(&self, topic: &Topic) -> u64 {
-        self.leases.count() + topic.live_between(self.leases.fresh_above, topic.visible_head())
+        self.leases.count() + topic.live_between(self.leases.unclaimed_above, topic.visible_head())
     }
 }
 
@@ -166,10 +167,10 @@ impl Topic {
         Some(outcome)
     }
 
-    pub fn terms(&self, group: Option<&str>) -> Terms {
+    pub fn lease_policy(&self, group: Option<&str>) -> LeasePolicy {
         let own = group.and_then(|name| self.groups.get(name)).map(|group| &*group.config);
         let topic = &self.config;
-        Terms {
+        LeasePolicy {
             lease_ms: own.and_then(|own| own.lease_ms).unwrap_or(topic.lease_ms),
             max_deliveries: own.and_then(|own| own.max_deliveries).unwrap_or(topic.max_deliveries),
             dead_letter: own

@@ -7,29 +7,29 @@ use crate::topic::{Read, Topic};
 
 /// The part of the answer that is known under the lock.
 #[derive(Default)]
-pub(crate) struct Risk {
+pub(crate) struct LossRisk {
     by_cap_ms: Option<u64>,
     caps_used: Option<f64>,
     /// With a TTL: the cursor before that record, whose time is still to be read, and the TTL.
     by_ttl: Option<(Seq, u64)>,
 }
 
-pub(crate) struct Nearness {
+pub(crate) struct LossForecast {
     pub seconds_to_loss: Option<f64>,
     pub retention_used: Option<f64>,
 }
 
-impl Risk {
+impl LossRisk {
     /// `oldest_above` is the cursor before that record, if there is one.
-    pub fn of(topic: &Topic, oldest_above: Option<Seq>, now_ms: u64) -> Risk {
-        let Some(cursor) = oldest_above else { return Risk::default() };
+    pub fn of(topic: &Topic, oldest_above: Option<Seq>, now_ms: u64) -> LossRisk {
+        let Some(cursor) = oldest_above else { return LossRisk::default() };
         let config = &topic.config;
         // The record goes once it and the later ones exceed a cap. Their size is taken as the average.
         let held = topic.visible_totals().part(topic.live_between(cursor, topic.visible_head()));
         let until_over = |cap: u64, measure: fn(_) -> u64| {
             let room = (cap > 0 && config.discard == Discard::Old)
                 .then(|| cap.saturating_sub(measure(held)));
-            topic.pace.time_for(room?, measure, now_ms)
+            topic.write_rate.time_for(room?, measure, now_ms)
         };
         let caps = [
             until_over(config.cap_records, |it| it.records),
@@ -37,7 +37,7 @@ impl Risk {
         ];
         let used = [(held.records, config.cap_records), (held.bytes, config.cap_bytes)];
         let used = used.into_iter().filter(|(_, cap)| *cap > 0 && config.discard == Discard::Old);
-        Risk {
+        LossRisk {
             caps_used: used.map(|(held, cap)| held as f64 / cap as f64).reduce(f64::max),
             by_cap_ms: caps.into_iter().flatten().min(),
             by_ttl: (config.ttl_ms > 0).then_some((cursor, config.ttl_ms)),
@@ -47,7 +47,7 @@ impl Risk {
 
 impl Store {
     /// It may read that record, so the lock must be free.
-    pub(crate) fn nearness(&self, name: &str, risk: Risk, now_ms: u64) -> Nearness {
+    pub(crate) fn loss_forecast(&self, name: &str, risk: LossRisk, now_ms: u64) -> LossForecast {
         let expires_in_ms = risk.by_ttl.and_then(|(cursor, ttl_ms)| {
             Some(self.time_after(name, cursor)?.saturating_add(ttl_ms).saturating_sub(now_ms))
         });
@@ -55,7 +55,7 @@ impl Store {
             .zip(risk.by_ttl)
             .map(|(left_ms, (_, ttl_ms))| 1.0 - left_ms as f64 / ttl_ms as f64);
         let soonest_ms = expires_in_ms.into_iter().chain(risk.by_cap_ms).min();
-        Nearness {
+        LossForecast {
             seconds_to_loss: soonest_ms.map(|ms| ms as f64 / 1000.0),
             retention_used: ttl_used.into_iter().chain(risk.caps_used).reduce(f64::max),
         }

@@ -8,7 +8,7 @@ use super::leases::{Cancel, Job};
 use super::pool::{Pool, lease_urgency};
 use super::queue::Queue;
 use crate::core::{Change, QueueError, Store, Ticket};
-use crate::format::{Seqs, Totals};
+use crate::format::{SeqSet, Totals};
 use crate::log::Urgency;
 
 #[derive(Clone, Copy, Debug)]
@@ -71,7 +71,7 @@ impl Store {
         how: Settle,
     ) -> Result<Settled, QueueError> {
         let (pool, now_ms) = (pool.into(), self.clock.now_ms());
-        let mut state = self.lock_settled(pool.topic, now_ms);
+        let mut state = self.lock_after_eviction(pool.topic, now_ms);
         state.check_writable()?;
         let (topic, queue) = state.pool(pool)?;
         let (mut held, mut skipped) = (BTreeMap::new(), Vec::new());
@@ -94,7 +94,7 @@ impl Store {
         };
         let (op, urgency) = if let Settle::Ack = how {
             (
-                pool.finish(topic, Seqs::of(done.clone()), freed, 0),
+                pool.finish(topic, SeqSet::of(done.clone()), freed, 0),
                 Urgency::of(topic.config.durability),
             )
         } else {
@@ -112,9 +112,9 @@ impl Store {
         };
         let mut ticket = Ticket::DUE;
         if !done.is_empty() {
-            ticket = self.record_with_ticket(&mut state, op, urgency);
+            ticket = self.log_with_ticket(&mut state, op, urgency);
             if let (Settle::Ack, None) = (how, pool.group) {
-                state.upkeep.freed_bytes += freed.bytes;
+                state.maintenance.freed_bytes += freed.bytes;
             }
         }
         state.confirm_implied((id, pool), Some(node), now_ms)?;
@@ -137,7 +137,7 @@ impl Store {
         leases: &mut Vec<(Seq, Option<LeaseId>)>,
     ) -> Result<Holding, QueueError> {
         let (pool, now_ms) = (pool.into(), self.clock.now_ms());
-        let mut state = self.lock_settled(pool.topic, now_ms);
+        let mut state = self.lock_after_eviction(pool.topic, now_ms);
         let id = state.pool(pool)?.0.id;
         state.with_pool((id, pool), now_ms, |_, queue| {
             leases.retain(|lease| {

@@ -7,34 +7,34 @@ use topics_protocol::{GroupConfig, Seq};
 
 use super::groups::group::Group;
 use super::leases::Job;
-use super::queue::{Lost, Queue};
+use super::queue::{LossCount, Queue};
 use crate::format::StoredConfig;
 use crate::topic::Gap;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct QueueEntry {
     dead_lettered: u64,
-    untold: Vec<Gap>,
+    unreported: Vec<Gap>,
     jobs: Vec<(Seq, Job)>,
-    fresh_above: Seq,
+    unclaimed_above: Seq,
 }
 
 impl QueueEntry {
     pub fn of(queue: &Queue) -> Self {
-        let Queue { leases, dead_lettered, untold, .. } = queue;
+        let Queue { leases, dead_lettered, unreported, .. } = queue;
         QueueEntry {
             dead_lettered: *dead_lettered,
-            untold: untold.clone(),
+            unreported: unreported.clone(),
             jobs: leases.all(),
-            fresh_above: leases.fresh_above,
+            unclaimed_above: leases.unclaimed_above,
         }
     }
 
     pub fn restore(&self) -> Queue {
         let mut queue = Queue::default();
-        (queue.dead_lettered, queue.untold) = (self.dead_lettered, self.untold.clone());
+        (queue.dead_lettered, queue.unreported) = (self.dead_lettered, self.unreported.clone());
         self.jobs.iter().for_each(|(seq, job)| queue.leases.set(*seq, job.clone()));
-        queue.leases.fresh_above = self.fresh_above;
+        queue.leases.unclaimed_above = self.unclaimed_above;
         queue
     }
 }
@@ -44,7 +44,7 @@ pub(crate) struct GroupEntry {
     pub name: Arc<str>,
     config: StoredConfig<GroupConfig>,
     queue: QueueEntry,
-    lost: Lost,
+    lost: LossCount,
     last_seen_ts: Option<u64>,
 }
 

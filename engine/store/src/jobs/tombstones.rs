@@ -5,7 +5,7 @@ use topics_protocol::{Seq, Tombstone};
 
 use super::claim::Claim;
 use super::pool::Pool;
-use super::unconfirmed::{Earlier, Recipient, Telling};
+use super::unconfirmed::{Earlier, Recipient, TombstoneStep};
 use crate::core::{QueueError, State, Store};
 use crate::format::Op;
 use crate::log::Urgency;
@@ -13,8 +13,8 @@ use crate::topic::TopicId;
 
 impl State {
     /// It need not be synced: if a crash undoes it, the tombstone is only given again.
-    fn log_telling(&mut self, (topic, pool): (TopicId, Pool<'_>), telling: Telling) {
-        self.record(&[Op::Tell { topic, group: pool.group, telling }], Urgency::Never);
+    fn log_tombstone_step(&mut self, (topic, pool): (TopicId, Pool<'_>), step: TombstoneStep) {
+        self.log_and_apply(&[Op::Tell { topic, group: pool.group, step }], Urgency::Never);
     }
 
     /// Confirms the tombstones that count as received, now that `heard_from` has made a request.
@@ -26,7 +26,7 @@ impl State {
     ) -> Result<(), QueueError> {
         let queue = self.catalog.get(id).and_then(|topic| topic.jobs(pool.group));
         for gap_to in queue.ok_or_else(|| pool.missing())?.unconfirmed.implied(heard_from, now_ms) {
-            self.log_telling((id, pool), Telling::Confirmed(gap_to));
+            self.log_tombstone_step((id, pool), TombstoneStep::Confirmed(gap_to));
         }
         Ok(())
     }
@@ -43,12 +43,12 @@ impl State {
         let (head, again, new) = self.with_pool((id, pool), now_ms, |topic, queue| {
             let again = queue.unconfirmed.next_for(claim.node, claim.earlier);
             let again = again.filter(|(due_ms, _)| *due_ms <= now_ms).map(|(_, gap)| gap);
-            let new = queue.untold.first().copied().filter(|_| !queue.unconfirmed.is_full());
+            let new = queue.unreported.first().copied().filter(|_| !queue.unconfirmed.is_full());
             (topic.visible_head(), again, new)
         })?;
         let Some(gap) = again.or(new).filter(|gap| gap.gap_to <= head) else { return Ok(None) };
         if again.is_none() {
-            self.log_telling((id, pool), Telling::Given(gap));
+            self.log_tombstone_step((id, pool), TombstoneStep::Given(gap));
         }
         let recipient = Recipient {
             node: claim.node.into(),
@@ -77,7 +77,7 @@ impl Store {
         let (topic, queue) = state.pool(pool)?;
         if queue.unconfirmed.gaps().any(|gap| gap.gap_to == gap_to) {
             let id = topic.id;
-            state.log_telling((id, pool), Telling::Confirmed(gap_to));
+            state.log_tombstone_step((id, pool), TombstoneStep::Confirmed(gap_to));
         }
         Ok(())
     }

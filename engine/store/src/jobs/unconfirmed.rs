@@ -28,7 +28,7 @@ pub enum Earlier {
 
 // The log holds these by position: add new variants at the end, and never change an old one.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) enum Telling {
+pub(crate) enum TombstoneStep {
     Given(Gap),
     /// The tombstone that ends at this seq has reached a worker.
     Confirmed(Seq),

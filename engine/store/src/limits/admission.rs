@@ -39,7 +39,7 @@ impl Store {
         if addition.config.class() == Durability::Ephemeral {
             return self.check_ram(state, addition);
         }
-        match &state.upkeep.flush_error {
+        match &state.maintenance.flush_error {
             _ if state.log.unflushed_bytes() < self.max_backlog_bytes() => Ok(()),
             Some(error) => Err(error.clone().into()),
             None if self.fits_past_backlog(state, addition) => Ok(()),
@@ -55,10 +55,10 @@ impl Store {
         Addition { topic, batch, .. }: Addition<'_>,
     ) -> bool {
         let fed = state.catalog.routers.downstream(topic.map(|topic| topic.id), "").into_keys();
-        let logged = |id| Some(state.catalog.get(id)?.logged.at_most(state.upkeep.flushes));
+        let logged = |id| Some(state.catalog.get(id)?.logged.at_most(state.maintenance.flushes));
         // Routers have a bound of their own, so what they logged beyond this one is left out.
         let (max, own) = (self.max_backlog_bytes(), fed.filter_map(logged).sum());
-        batch.encoded.len() as u64 <= sharing::room(max, max + state.upkeep.late_bytes, own)
+        batch.encoded.len() as u64 <= sharing::room(max, max + state.maintenance.late_bytes, own)
     }
 
     pub(crate) fn backlog(&self, state: &State) -> AppendError {

@@ -5,7 +5,7 @@ use std::ops::Index;
 use crate::topic::{Topic, TopicId};
 
 #[derive(Clone, Copy)]
-pub(crate) enum Held {
+pub(crate) enum Resource {
     LiveBytes,
     EphemeralBytes,
     EventBytes,
@@ -14,19 +14,19 @@ pub(crate) enum Held {
     /// One for each topic that is not kept in RAM.
     TopicsOnVolume,
     Groups,
-    Keys,
+    IdempotencyKeys,
     Leases,
 }
 
-const KINDS: usize = Held::Leases as usize + 1;
+const KINDS: usize = Resource::Leases as usize + 1;
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Footprint([u64; KINDS]);
 
-impl Index<Held> for Footprint {
+impl Index<Resource> for Footprint {
     type Output = u64;
 
-    fn index(&self, held: Held) -> &u64 {
+    fn index(&self, held: Resource) -> &u64 {
         &self.0[held as usize]
     }
 }
@@ -36,7 +36,7 @@ impl Footprint {
         let (is_events, is_in_ram) = (topic.is_events(), topic.is_ephemeral());
         let only = |applies: bool, amount: u64| if applies { amount } else { 0 };
         let memory_bytes = topic.history.memory_bytes();
-        // In the order of `Held`.
+        // In the order of `Resource`.
         Footprint([
             only(!is_events, topic.marks.live.bytes),
             only(is_in_ram && !is_events, memory_bytes),
@@ -70,7 +70,7 @@ impl Footprints {
         }
     }
 
-    pub fn largest(&self, held: Held) -> (TopicId, u64) {
+    pub fn largest(&self, held: Resource) -> (TopicId, u64) {
         self.largest[held as usize]
     }
 }

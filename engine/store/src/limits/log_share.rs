@@ -2,18 +2,18 @@
 
 /// Its bytes between the last two flushes, and since. The log that is left lies within those.
 #[derive(Default)]
-pub(crate) struct Logged {
+pub(crate) struct LogShare {
     flushes: u64,
     before: u64,
     since: u64,
 }
 
-impl Logged {
-    fn as_of(&self, flushes: u64) -> Logged {
+impl LogShare {
+    fn as_of(&self, flushes: u64) -> LogShare {
         match flushes - self.flushes {
-            0 => Logged { ..*self },
-            1 => Logged { flushes, before: self.since, since: 0 },
-            _ => Logged { flushes, before: 0, since: 0 },
+            0 => LogShare { ..*self },
+            1 => LogShare { flushes, before: self.since, since: 0 },
+            _ => LogShare { flushes, before: 0, since: 0 },
         }
     }
 
@@ -23,7 +23,7 @@ impl Logged {
     }
 
     pub fn at_most(&self, flushes: u64) -> u64 {
-        let Logged { before, since, .. } = self.as_of(flushes);
+        let LogShare { before, since, .. } = self.as_of(flushes);
         before + since
     }
 }

@@ -10,7 +10,7 @@ use crate::topic::TopicId;
 
 // The log and the manifest hold these by position: add new variants at the end.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) enum Thing {
+pub(crate) enum OwnedItem {
     Topic(TopicId),
     Group(TopicId, Arc<str>),
     Router(Arc<str>),
@@ -19,7 +19,7 @@ pub(crate) enum Thing {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Owned {
+pub(crate) enum ItemKind {
     Topics,
     Groups,
     Routers,
@@ -27,49 +27,48 @@ pub(crate) enum Owned {
     SessionBytes,
 }
 
-impl Thing {
-    fn weights(&self) -> impl Iterator<Item = (Owned, u64)> + use<> {
+impl OwnedItem {
+    fn weights(&self) -> impl Iterator<Item = (ItemKind, u64)> + use<> {
         let (kind, bytes) = match *self {
-            Thing::Topic(_) => (Owned::Topics, 0),
-            Thing::Group(..) => (Owned::Groups, 0),
-            Thing::Router(_) => (Owned::Routers, 0),
-            Thing::Session(_, bytes) => (Owned::Sessions, bytes),
+            OwnedItem::Topic(_) => (ItemKind::Topics, 0),
+            OwnedItem::Group(..) => (ItemKind::Groups, 0),
+            OwnedItem::Router(_) => (ItemKind::Routers, 0),
+            OwnedItem::Session(_, bytes) => (ItemKind::Sessions, bytes),
         };
-        [(kind, 1), (Owned::SessionBytes, bytes)].into_iter()
+        [(kind, 1), (ItemKind::SessionBytes, bytes)].into_iter()
     }
 }
 
 /// What a caller with no name made, or an engine of format 1, is not in here.
 #[derive(Default)]
 pub(crate) struct Owners {
-    by_thing: BTreeMap<Thing, Arc<str>>,
-    holdings: [Holdings<Arc<str>>; Owned::SessionBytes as usize + 1],
+    by_item: BTreeMap<OwnedItem, Arc<str>>,
+    holdings: [Holdings<Arc<str>>; ItemKind::SessionBytes as usize + 1],
 }
 
 impl Owners {
-    pub fn all(&self) -> impl Iterator<Item = (&Thing, &Arc<str>)> {
-        self.by_thing.iter()
+    pub fn all(&self) -> impl Iterator<Item = (&OwnedItem, &Arc<str>)> {
+        self.by_item.iter()
     }
 
-    pub fn of(&self, thing: &Thing) -> Option<&Arc<str>> {
-        self.by_thing.get(thing)
+    pub fn of(&self, item: &OwnedItem) -> Option<&Arc<str>> {
+        self.by_item.get(item)
     }
 
-    pub fn holdings(&self, kind: Owned) -> &Holdings<Arc<str>> {
+    pub fn holdings(&self, kind: ItemKind) -> &Holdings<Arc<str>> {
         &self.holdings[kind as usize]
     }
 
-    pub fn insert(&mut self, thing: Thing, owner: Arc<str>) {
-        self.forget(&thing);
-        thing
-            .weights()
+    pub fn insert(&mut self, item: OwnedItem, owner: Arc<str>) {
+        self.forget(&item);
+        item.weights()
             .for_each(|(kind, weight)| self.holdings[kind as usize].exchange(&owner, 0, weight));
-        self.by_thing.insert(thing, owner);
+        self.by_item.insert(item, owner);
     }
 
-    pub fn forget(&mut self, thing: &Thing) {
-        if let Some(owner) = self.by_thing.remove(thing) {
-            thing.weights().for_each(|(kind, weight)| {
+    pub fn forget(&mut self, item: &OwnedItem) {
+        if let Some(owner) = self.by_item.remove(item) {
+            item.weights().for_each(|(kind, weight)| {
                 self.holdings[kind as usize].exchange(&owner, weight, 0)
             });
         }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use topics_protocol::sharing::{self, Holder, Holdings, Usage};
 
 use super::creator::Creator;
-use super::footprint::{Footprint, Held};
-use super::owners::{Owned, Thing};
+use super::footprint::{Footprint, Resource};
+use super::owners::{ItemKind, OwnedItem};
 use crate::core::{State, Store};
 use crate::format::Op;
 use crate::topic::Topic;
@@ -39,25 +39,27 @@ pub(crate) struct Refusal {
 }
 
 impl Creator {
-    /// Goes in the frame that makes `thing`.
-    pub(crate) fn owning(&self, thing: Thing) -> Option<Op<'static>> {
-        Some(Op::Own { thing, owner: self.name.clone()? })
+    /// Goes in the frame that makes `item`.
+    pub(crate) fn owning(&self, item: OwnedItem) -> Option<Op<'static>> {
+        Some(Op::Own { item, owner: self.name.clone()? })
     }
 }
 
 impl Store {
-    fn of_topics(&self, limit: OfTopics) -> (&'static str, u64, Held) {
+    fn of_topics(&self, limit: OfTopics) -> (&'static str, u64, Resource) {
         let options = &self.options;
         match limit {
-            OfTopics::TotalBytes => ("max_total_bytes", options.max_total_bytes, Held::LiveBytes),
+            OfTopics::TotalBytes => {
+                ("max_total_bytes", options.max_total_bytes, Resource::LiveBytes)
+            }
             OfTopics::EphemeralBytes => {
-                ("max_ephemeral_bytes", options.ephemeral_bytes, Held::EphemeralBytes)
+                ("max_ephemeral_bytes", options.ephemeral_bytes, Resource::EphemeralBytes)
             }
-            OfTopics::EventBytes => ("max_event_bytes", options.event_bytes, Held::EventBytes),
+            OfTopics::EventBytes => ("max_event_bytes", options.event_bytes, Resource::EventBytes),
             OfTopics::IdempotencyKeys => {
-                ("max_idempotency_keys", options.max_idempotency_keys, Held::Keys)
+                ("max_idempotency_keys", options.max_idempotency_keys, Resource::IdempotencyKeys)
             }
-            OfTopics::Leases => ("max_leases", options.max_leases, Held::Leases),
+            OfTopics::Leases => ("max_leases", options.max_leases, Resource::Leases),
         }
     }
 
@@ -68,33 +70,38 @@ impl Store {
         limit: OfCallers,
     ) -> (&'static str, u64, u64, &'a Holdings<Arc<str>>) {
         let (options, catalog) = (&self.options, &state.catalog);
-        let (sessions, producers) = (&catalog.sessions, &catalog.producers);
+        let (sessions, receipts) = (&catalog.sessions, &catalog.receipts);
         let (name, max, used, owned) = match limit {
-            OfCallers::Topics => ("max_topics", options.max_topics, catalog.count(), Owned::Topics),
-            OfCallers::Groups => {
-                ("max_groups", options.max_groups, catalog.footprint()[Held::Groups], Owned::Groups)
+            OfCallers::Topics => {
+                ("max_topics", options.max_topics, catalog.count(), ItemKind::Topics)
             }
+            OfCallers::Groups => (
+                "max_groups",
+                options.max_groups,
+                catalog.footprint()[Resource::Groups],
+                ItemKind::Groups,
+            ),
             OfCallers::Routers => {
-                ("max_routers", options.max_routers, catalog.routers.count(), Owned::Routers)
+                ("max_routers", options.max_routers, catalog.routers.count(), ItemKind::Routers)
             }
             OfCallers::Sessions => (
                 "max_watch_sessions",
                 options.max_watch_sessions,
                 sessions.count(),
-                Owned::Sessions,
+                ItemKind::Sessions,
             ),
             OfCallers::SessionBytes => (
                 "max_watch_session_bytes",
                 options.watch_session_bytes,
                 sessions.memory_bytes(),
-                Owned::SessionBytes,
+                ItemKind::SessionBytes,
             ),
             OfCallers::Receipts => {
                 return (
                     "max_receipts",
                     options.max_idempotency_keys / 4,
-                    producers.count(),
-                    &producers.holdings,
+                    receipts.count(),
+                    &receipts.holdings,
                 );
             }
         };
@@ -184,19 +191,19 @@ impl Store {
                 named.largest().map(|(name, held)| (Holder::Caller(name.clone()), held)),
             )
         });
-        let volume_bytes = state.room.space.total_bytes;
+        let volume_bytes = state.volume.space.total_bytes;
         let others = [
             Usage::new(
                 "max_unflushed_bytes",
                 self.max_backlog_bytes(),
                 state.log.unflushed_bytes(),
-                largest(Held::UnflushedBytes),
+                largest(Resource::UnflushedBytes),
             ),
             Usage::new(
                 "volume_bytes",
                 volume_bytes,
                 volume_bytes.saturating_sub(state.free_bytes()),
-                largest(Held::VolumeBytes),
+                largest(Resource::VolumeBytes),
             ),
         ];
         of_topics.into_iter().chain(of_callers).chain(others).collect()

@@ -8,7 +8,7 @@
 use topics_protocol::sharing::RESERVE_PART;
 
 use super::admission::Addition;
-use super::footprint::{Footprint, Held};
+use super::footprint::{Footprint, Resource};
 use crate::core::{AppendError, Options, State, StorageError, Store};
 use crate::log::Position;
 use crate::platform::Space;
@@ -34,7 +34,7 @@ impl Options {
 
 /// The last look at the volume.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Room {
+pub(crate) struct VolumeState {
     pub space: Space,
     /// The log below this was on the volume by then.
     counted_through: Position,
@@ -42,7 +42,7 @@ pub(crate) struct Room {
     pub manifest_bytes: u64,
 }
 
-impl Room {
+impl VolumeState {
     fn spare_bytes(&self) -> u64 {
         (self.space.total_bytes / FLUSHES_PER_VOLUME).min(MAX_SPARE_BYTES)
     }
@@ -50,13 +50,13 @@ impl Room {
 
 impl State {
     pub fn free_bytes(&self) -> u64 {
-        self.room.space.free_bytes.saturating_sub(self.log.end.since(self.room.counted_through))
+        self.volume.space.free_bytes.saturating_sub(self.log.end.since(self.volume.counted_through))
     }
 
     /// Checks that `bytes` can be written, and still leave the last of the space.
     pub fn check_free(&self, bytes: u64) -> Result<(), StorageError> {
         let (free_bytes, needed_bytes) =
-            (self.free_bytes(), bytes + self.room.spare_bytes() / LAST_PART_OF_SPARE);
+            (self.free_bytes(), bytes + self.volume.spare_bytes() / LAST_PART_OF_SPARE);
         if free_bytes < needed_bytes {
             Err(StorageError::Full { free_bytes, needed_bytes })
         } else {
@@ -67,14 +67,14 @@ impl State {
     /// The most that the next flush will write.
     pub fn flush_needs_bytes(&self) -> u64 {
         let records_bytes =
-            self.log.unflushed_bytes().min(self.catalog.footprint()[Held::UnflushedBytes]);
-        FLUSH_GROWTH * records_bytes + self.room.manifest_bytes
+            self.log.unflushed_bytes().min(self.catalog.footprint()[Resource::UnflushedBytes]);
+        FLUSH_GROWTH * records_bytes + self.volume.manifest_bytes
     }
 }
 
 impl Store {
     fn reserve_bytes(&self, state: &State) -> u64 {
-        FLUSHES_IN_RESERVE * self.options.flush_bytes + state.room.manifest_bytes
+        FLUSHES_IN_RESERVE * self.options.flush_bytes + state.volume.manifest_bytes
     }
 
     /// Whether `bytes` of records fit, in the log now and in a data file later. `own_bytes` is what
@@ -98,18 +98,19 @@ impl Store {
         addition: Addition<'_>,
     ) -> Result<(), StorageError> {
         let own = addition.topic.map(Footprint::of).unwrap_or_default();
-        let is_alone = state.catalog.footprint()[Held::TopicsOnVolume] == own[Held::TopicsOnVolume];
+        let is_alone =
+            state.catalog.footprint()[Resource::TopicsOnVolume] == own[Resource::TopicsOnVolume];
         // A topic at its cap takes no more than it gives back, however large it is.
         let grows =
             !addition.topic.is_some_and(|topic| topic.would_evict_for(addition.batch.totals));
-        let own_bytes = (!is_alone).then_some(if grows { own[Held::VolumeBytes] } else { 0 });
+        let own_bytes = (!is_alone).then_some(if grows { own[Resource::VolumeBytes] } else { 0 });
         self.check_space(state, addition.batch.encoded.len() as u64, own_bytes)
     }
 
     /// Whether the topic that is refused first has no room for `bytes`.
     pub(crate) fn lacks_space_for(&self, state: &State, bytes: u64) -> bool {
-        let largest = state.catalog.largest(Held::VolumeBytes).map_or(0, |(_, bytes)| bytes);
-        let is_shared = state.catalog.footprint()[Held::TopicsOnVolume] > 1;
+        let largest = state.catalog.largest(Resource::VolumeBytes).map_or(0, |(_, bytes)| bytes);
+        let is_shared = state.catalog.footprint()[Resource::TopicsOnVolume] > 1;
         self.check_space(state, bytes, is_shared.then_some(largest)).is_err()
     }
 
@@ -121,38 +122,42 @@ impl Store {
     /// For a write that found no space: it waits for a flush if that may make room.
     pub(crate) fn flush_for_space(&self, state: &mut State, full: StorageError) -> AppendError {
         let worth_flushing = state.log.unflushed_bytes() > self.options.flush_bytes / 16;
-        if !worth_flushing || state.upkeep.flush_error.is_some() {
+        if !worth_flushing || state.maintenance.flush_error.is_some() {
             return full.into();
         }
-        state.upkeep.flush_requested = true;
+        state.maintenance.flush_requested = true;
         self.backlog(state)
     }
 
     /// Looks at the volume, and takes or gives up the spare.
     pub(crate) fn measure_space(&self) {
         let _measuring = self.measuring.lock();
-        let (mut room, synced, reserve_bytes) = {
+        let (mut volume, synced, reserve_bytes) = {
             let state = self.lock();
-            (state.room, state.log.synced, self.reserve_bytes(&state))
+            (state.volume, state.log.synced, self.reserve_bytes(&state))
         };
         let Ok(space) = self.disk.space() else { return };
-        room.space = space;
-        let spare_bytes = room.spare_bytes();
+        volume.space = space;
+        let spare_bytes = volume.spare_bytes();
         if space.free_bytes < spare_bytes {
             // An earlier run may have left one.
-            room.has_spare = self.disk.keep_spare(0).is_err() && room.has_spare;
-        } else if !room.has_spare && space.free_bytes > reserve_bytes + 2 * spare_bytes {
-            room.has_spare = self.disk.keep_spare(spare_bytes).is_ok();
+            volume.has_spare = self.disk.keep_spare(0).is_err() && volume.has_spare;
+        } else if !volume.has_spare && space.free_bytes > reserve_bytes + 2 * spare_bytes {
+            volume.has_spare = self.disk.keep_spare(spare_bytes).is_ok();
         }
         let (space, mut state) = (self.disk.space().unwrap_or(space), self.lock());
-        state.room =
-            Room { space, counted_through: synced, has_spare: room.has_spare, ..state.room };
+        state.volume = VolumeState {
+            space,
+            counted_through: synced,
+            has_spare: volume.has_spare,
+            ..state.volume
+        };
     }
 
     /// For a write that has just found the volume full.
     pub(crate) fn give_up_spare(&self) {
         let _ = self.disk.keep_spare(0);
-        self.lock().room.has_spare = false;
+        self.lock().volume.has_spare = false;
         self.measure_space();
     }
 }

@@ -9,9 +9,9 @@ use topics_protocol::{Durability, Reason};
 use super::Directory;
 use super::restore::jump_past_unknown;
 use crate::core::{Catalog, Loaded, StorageError, replay_op};
-use crate::format::{Op, Seqs, StoredConfig};
+use crate::format::{Op, SeqSet, StoredConfig};
 use crate::log::{Position, salvage_log};
-use crate::topic::Grave;
+use crate::topic::DeletedTopic;
 
 impl Directory {
     /// The topics' totals are left to be counted again.
@@ -54,8 +54,8 @@ fn bridge(catalog: &mut Catalog, op: &mut Op<'_>, ts: u64) {
     }
     let missed = match *op {
         Op::Create { name, .. } => catalog.named(name).map(|old| {
-            let grave = Grave { floor: old.marks.floor, head: old.marks.head, records: 0 };
-            Op::Delete { topic: old.id, grave, ts }
+            let remains = DeletedTopic { floor: old.marks.floor, head: old.marks.head, records: 0 };
+            Op::Delete { topic: old.id, remains, ts }
         }),
         _ => op.head_before().and_then(|(topic, through)| {
             let was_logged = !catalog.get(topic)?.is_ephemeral() || matches!(op, Op::Append { .. });
@@ -66,7 +66,8 @@ fn bridge(catalog: &mut Catalog, op: &mut Op<'_>, ts: u64) {
     if let Op::Remove { topic, seqs, .. } | Op::Settle { topic, seqs, .. } = op
         && let Some(topic) = catalog.get(*topic)
     {
-        *seqs =
-            Seqs::of(seqs.iter().filter(|seq| topic.gaps.seqs_between(seq.previous(), *seq) == 0));
+        *seqs = SeqSet::of(
+            seqs.iter().filter(|seq| topic.gaps.seqs_between(seq.previous(), *seq) == 0),
+        );
     }
 }

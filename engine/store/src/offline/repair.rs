@@ -52,12 +52,12 @@ impl Directory {
         let (mut packer, mut changed) =
             (Packer::new(&store), BTreeSet::from_iter(all.into_iter().filter(|_| log_is_damaged)));
         for (id, extent, pieces) in damaged {
-            let sieve = store.lock().catalog.update(id, |topic| {
+            let live_filter = store.lock().catalog.update(id, |topic| {
                 pieces
                     .iter()
                     .filter_map(|it| it.records)
                     .for_each(|span| topic.give_up(span, self.clock.now_ms()));
-                topic.sieve()
+                topic.live_filter()
             });
             // Should a piece read well this time, it has still been given up.
             let is_kept = |seq| {
@@ -73,7 +73,7 @@ impl Directory {
                     .extend(piece.records.filter(|it| is_kept(it.first_seq)).map(|_| piece.error)),
             })?;
             unreadable.pop().map_or(Ok(()), Err)?;
-            packer.add(id, blocks, &sieve.unwrap_or_default())?;
+            packer.add(id, blocks, &live_filter.unwrap_or_default())?;
             changed.insert(id);
         }
         packer.install()?;
@@ -88,13 +88,13 @@ impl Directory {
 
     /// Copies a part of a file to one of its own.
     fn set_aside(&self, name: &str, (offset, length): (u64, u64)) -> Result<(), StorageError> {
-        let Ok(source) = self.disk.open(name).and_then(Viewed::leniently) else { return Ok(()) };
-        let length = length.min(source.size_bytes.saturating_sub(offset));
+        let Ok(chunk) = self.disk.open(name).and_then(Viewed::leniently) else { return Ok(()) };
+        let length = length.min(chunk.size_bytes.saturating_sub(offset));
         let aside = format!("{SET_ASIDE}-{}-{name}-{offset}", self.clock.now_ms());
         let file = self.disk.create(&aside).during("create", &aside)?;
         for at in (0..length).step_by(COPY_BYTES as usize) {
             let mut bytes = vec![0; COPY_BYTES.min(length - at) as usize];
-            source.read_at(offset + at, &mut bytes).during("read", name)?;
+            chunk.read_at(offset + at, &mut bytes).during("read", name)?;
             file.write_at(at, &bytes).during("write", &aside)?;
         }
         file.sync().during("sync", &aside)
@@ -107,10 +107,11 @@ impl Store {
         let Some(topic) = state.catalog.get(id).filter(|topic| !topic.is_ephemeral()) else {
             return Ok(());
         };
-        let (sieve, mut live) = (topic.sieve(), Totals::default());
-        for source in topic.history.sources(sieve.floor, topic.marks.head) {
-            self.reader.visit(&source, sieve.floor, |block| {
-                let records = block.records_above(sieve.floor).filter(|it| sieve.keeps(it.seq));
+        let (live_filter, mut live) = (topic.live_filter(), Totals::default());
+        for chunk in topic.history.chunks(live_filter.floor, topic.marks.head) {
+            self.reader.visit(&chunk, live_filter.floor, |block| {
+                let records =
+                    block.records_above(live_filter.floor).filter(|it| live_filter.keeps(it.seq));
                 live = live + records.map(|it| it.span().totals).sum();
                 true
             })?;

@@ -17,7 +17,7 @@ pub(crate) fn jump_past_unknown(
 ) -> Result<(), StorageError> {
     let topics = Vec::from_iter(catalog.ids().into_iter().filter_map(|id| catalog.get(id)));
     let floor = seq_ceiling(now_ms);
-    let earlier = catalog.graves.unknown_heads.map_or(Seq::ZERO, |(head, _)| head);
+    let earlier = catalog.deleted.unknown_heads.map_or(Seq::ZERO, |(head, _)| head);
     if floor <= earlier {
         let problem = "the clock is behind that of the last restore or repair, and new seqs are taken from it: set it first";
         return Err(StorageError::Refused(problem.into()));
@@ -26,7 +26,7 @@ pub(crate) fn jump_past_unknown(
         let through = floor.max(topic.may_have_reached(Some(floor))).max(topic.marks.head.next());
         Op::Jump { topic: topic.id, through, reason, ts: now_ms }
     }));
-    catalog.graves.unknown_heads = Some((floor, reason));
+    catalog.deleted.unknown_heads = Some((floor, reason));
     let start = Position::default();
     jumps
         .iter()

@@ -12,7 +12,7 @@ pub(crate) struct Erasure {
     /// It covers the deletes logged up to here.
     through: Position,
     began_ms: u64,
-    pub doomed_files: BTreeSet<u64>,
+    pub files_to_erase: BTreeSet<u64>,
 }
 
 impl Store {
@@ -22,8 +22,8 @@ impl Store {
         let Some(position) = state.catalog.unerased.map(|unerased| unerased.last_at) else {
             return Ticket::DUE;
         };
-        state.upkeep.erase_requested = true;
-        self.signals.upkeep.notify_one();
+        state.maintenance.erase_requested = true;
+        self.signals.maintenance.notify_one();
         self.ticket(Milestone::Erased(position))
     }
 
@@ -31,7 +31,7 @@ impl Store {
     pub(crate) fn begin_erasure(&self) -> Result<Option<Erasure>, StorageError> {
         let (through, began_ms) = {
             let (mut state, now_ms) = (self.lock(), self.clock.now_ms());
-            let requested = std::mem::take(&mut state.upkeep.erase_requested);
+            let requested = std::mem::take(&mut state.maintenance.erase_requested);
             let waited_ms =
                 state.catalog.unerased.map(|unerased| now_ms.abs_diff(unerased.since_ms));
             if waited_ms
@@ -41,15 +41,15 @@ impl Store {
             }
             (state.log.end, now_ms)
         };
-        let doomed_files = self.flush().and_then(|()| self.doomed_files());
-        self.lock().upkeep.erase_requested |= doomed_files.is_err();
-        Ok(Some(Erasure { through, began_ms, doomed_files: doomed_files? }))
+        let files_to_erase = self.flush().and_then(|()| self.files_to_erase());
+        self.lock().maintenance.erase_requested |= files_to_erase.is_err();
+        Ok(Some(Erasure { through, began_ms, files_to_erase: files_to_erase? }))
     }
 
     /// Nothing says whose the unused parts of a file were, so a file is spared only if all of it is
     /// in use, by extents that hold nothing deleted.
-    fn doomed_files(&self) -> Result<BTreeSet<u64>, StorageError> {
-        let mut doomed: BTreeSet<_> = DATA_FILES.among(&self.list()?).into_iter().collect();
+    fn files_to_erase(&self) -> Result<BTreeSet<u64>, StorageError> {
+        let mut to_erase: BTreeSet<_> = DATA_FILES.among(&self.list()?).into_iter().collect();
         let mut clean_bytes = BTreeMap::new();
         self.for_each_topic(|state, id| {
             let Some(topic) = state.catalog.get(id) else { return };
@@ -59,12 +59,12 @@ impl Store {
                     let bytes = clean_bytes.entry(extent.file.number).or_insert(DATA_HEADER_BYTES);
                     *bytes += extent.placement.size_bytes;
                     if *bytes == extent.file.size_bytes() {
-                        doomed.remove(&extent.file.number);
+                        to_erase.remove(&extent.file.number);
                     }
                 }
             }
         });
-        Ok(doomed)
+        Ok(to_erase)
     }
 
     /// Call it once no topic uses a doomed file. False while a reader still holds one.
@@ -73,7 +73,7 @@ impl Store {
             self.flush()?;
             // Whatever an earlier removal failed on.
             let known = self.files.lock().numbers();
-            let strays = erasure.doomed_files.difference(&known);
+            let strays = erasure.files_to_erase.difference(&known);
             strays.for_each(|file| self.remove_file(&DATA_FILES.name(*file)));
             if self.erasure_remains(erasure)? {
                 return Ok(false);
@@ -109,7 +109,7 @@ impl Store {
     fn erasure_remains(&self, erasure: &Erasure) -> Result<bool, StorageError> {
         let names = self.list()?;
         Ok(SEGMENTS.among(&names).iter().any(|start| *start < erasure.through.0)
-            || DATA_FILES.among(&names).iter().any(|file| erasure.doomed_files.contains(file)))
+            || DATA_FILES.among(&names).iter().any(|file| erasure.files_to_erase.contains(file)))
     }
 
     fn list(&self) -> Result<Vec<String>, StorageError> {

@@ -3,7 +3,7 @@
 
 use topics_protocol::{Discard, Reason, Seq, TopicConfig, WouldDrop};
 
-use super::scan::{Access, Cut, End, Goal, Miss, Walk};
+use super::scan::{Access, Cut, End, EvictionScan, Interrupted, Limits};
 use crate::core::{State, StorageError};
 use crate::data::DataReader;
 use crate::format::{Op, Totals};
@@ -12,7 +12,7 @@ use crate::topic::{Gap, Topic, TopicId};
 
 /// How much more a new config would evict than the present one, once the writes in flight have landed.
 #[derive(Default)]
-pub(crate) struct Price {
+pub(crate) struct EvictionPreview {
     dropped: Totals,
     /// The records lie above the first of these, up to the second.
     seqs: (Seq, Seq),
@@ -21,18 +21,18 @@ pub(crate) struct Price {
 }
 
 impl Topic {
-    fn may_be_cut(&self, goal: Goal) -> bool {
+    fn may_be_cut(&self, limits: Limits) -> bool {
         let held = self.visible_totals();
-        held.records > 0 && goal.claims(self.oldest_ts, held)
+        held.records > 0 && limits.require_evicting(self.oldest_ts, held)
     }
 
     pub fn is_over_cap(&self) -> bool {
-        self.may_be_cut(Goal::caps(&self.config))
+        self.may_be_cut(Limits::caps(&self.config))
     }
 
     /// Whether its caps would make room for these records by evicting.
     pub fn would_evict_for(&self, added: Totals) -> bool {
-        Goal::caps(&self.config).claims(0, self.marks.live + added)
+        Limits::caps(&self.config).require_evicting(0, self.marks.live + added)
     }
 
     /// What it can take before it rejects.
@@ -44,12 +44,13 @@ impl Topic {
     }
 
     pub fn may_have_expired(&self, now_ms: u64) -> bool {
-        self.may_be_cut(Goal::ttl(&self.config, now_ms))
+        self.may_be_cut(Limits::ttl(&self.config, now_ms))
     }
 
-    /// A copy of what [`Self::price`] needs, or `None` if `config` plainly evicts nothing more.
-    pub fn copy_to_price(&self, config: &TopicConfig, now_ms: u64) -> Option<Topic> {
-        let may_evict = Goal::all(config, now_ms).claims(self.oldest_ts, self.marks.live);
+    /// A copy of what [`Self::preview`] needs, or `None` if `config` plainly evicts nothing more.
+    pub fn copy_for_preview(&self, config: &TopicConfig, now_ms: u64) -> Option<Topic> {
+        let may_evict =
+            Limits::all(config, now_ms).require_evicting(self.oldest_ts, self.marks.live);
         (may_evict && *self.config != *config).then(|| {
             let mut copy = Topic::new(self.id, self.name.clone(), self.config.clone());
             (copy.marks, copy.gaps, copy.removed) =
@@ -60,25 +61,35 @@ impl Topic {
     }
 
     /// Whether a price found on `copy` still holds.
-    pub fn is_as(&self, copy: &Topic) -> bool {
+    pub fn is_unchanged_from(&self, copy: &Topic) -> bool {
         let essence = |it: &Topic| (it.id, it.marks.floor, it.marks.head, it.marks.live);
         essence(self) == essence(copy) && self.config == copy.config
     }
 
     /// It reads every block that a delete has touched, up to the cut, so it is for a copy.
-    pub fn price(&self, config: &TopicConfig, now_ms: u64, reader: &DataReader) -> Price {
-        let cut_by =
-            |config| Walk::over(self, Goal::all(config, now_ms), Access::Detached(reader)).cut();
+    pub fn preview(
+        &self,
+        config: &TopicConfig,
+        now_ms: u64,
+        reader: &DataReader,
+    ) -> EvictionPreview {
+        let cut_by = |config| {
+            EvictionScan::over(self, Limits::all(config, now_ms), Access::Detached(reader)).cut()
+        };
         let (new, present) = (cut_by(config), cut_by(&self.config));
         let unreadable = if let End::Unreadable(error) = new.end { Some(error) } else { None };
-        Price { dropped: present.left - new.left, seqs: (present.through, new.through), unreadable }
+        EvictionPreview {
+            dropped: present.left - new.left,
+            seqs: (present.through, new.through),
+            unreadable,
+        }
     }
 
-    pub fn would_drop(&self, price: &Price, now_ms: u64) -> WouldDrop {
-        let (Totals { records, bytes }, (cursor, through)) = (price.dropped, price.seqs);
+    pub fn would_drop(&self, preview: &EvictionPreview, now_ms: u64) -> WouldDrop {
+        let (Totals { records, bytes }, (cursor, through)) = (preview.dropped, preview.seqs);
         let dropped = Gap::new(cursor.next(), through, Reason::Cap, records, now_ms);
         let unread = self.groups.all().filter_map(|(name, group)| {
-            Some((name.to_string(), group.share_of(self, dropped)?.missed_estimate))
+            Some((name.to_string(), group.loss_in(self, dropped)?.missed_estimate))
         });
         WouldDrop { records, bytes, unread: unread.collect() }
     }
@@ -87,29 +98,34 @@ impl Topic {
 impl State {
     /// Evicts what the topic's limits no longer allow, and lets its leases lapse. At a miss, it has
     /// evicted up to there.
-    pub fn settle(&mut self, id: TopicId, now_ms: u64, access: Access<'_>) -> Result<(), Miss> {
+    pub fn evict_due(
+        &mut self,
+        id: TopicId,
+        now_ms: u64,
+        access: Access<'_>,
+    ) -> Result<(), Interrupted> {
         let Some(topic) = self.catalog.get(id) else { return Ok(()) };
         let lapsed = topic.queue.leases.next_due_ms().is_some_and(|due_ms| due_ms <= now_ms);
         // Each record gets the reason that came first, and caps overflow at the last write.
-        let goals = [
-            (Reason::Ttl, Goal::ttl(&topic.config, topic.marks.last_ts.min(now_ms))),
-            (Reason::Cap, Goal::caps(&topic.config)),
-            (Reason::Ttl, Goal::ttl(&topic.config, now_ms)),
+        let passes = [
+            (Reason::Ttl, Limits::ttl(&topic.config, topic.marks.last_ts.min(now_ms))),
+            (Reason::Cap, Limits::caps(&topic.config)),
+            (Reason::Ttl, Limits::ttl(&topic.config, now_ms)),
         ];
         if lapsed {
             self.catalog.update(id, |topic| topic.queue.leases.lapse(now_ms));
         }
-        for (reason, goal) in goals {
-            let topic = self.catalog.get(id).filter(|topic| topic.may_be_cut(goal));
+        for (reason, limits) in passes {
+            let topic = self.catalog.get(id).filter(|topic| topic.may_be_cut(limits));
             let Some(topic) = topic else { continue };
             let Cut { through, left, written, end } =
-                Walk::over(topic, goal, access).visible_only().cut();
+                EvictionScan::over(topic, limits, access).visible_only().cut();
             let (head, dropped) = (topic.marks.head, topic.marks.live - left);
             if dropped.records > 0 {
                 let evict =
                     Op::Evict { topic: id, head, through, left, reason, written, ts: now_ms };
-                self.record(&[evict], Urgency::Never);
-                self.upkeep.freed_bytes += dropped.bytes;
+                self.log_and_apply(&[evict], Urgency::Never);
+                self.maintenance.freed_bytes += dropped.bytes;
             }
             self.catalog.update(id, |topic| {
                 *topic.counters.evicted_records.entry(reason).or_default() += dropped.records;
@@ -117,7 +133,7 @@ impl State {
                     topic.oldest_ts = oldest_ts;
                 }
             });
-            if let End::Missed(miss) = end {
+            if let End::Interrupted(miss) = end {
                 return Err(miss);
             }
         }

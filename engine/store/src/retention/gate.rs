@@ -8,8 +8,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 
-use super::scan::{Access, Miss};
-use crate::core::{Locked, Store};
+use super::scan::{Access, Interrupted};
+use crate::core::{StateGuard, Store};
 use crate::data::Fetched;
 use crate::topic::Topic;
 
@@ -33,15 +33,15 @@ impl Topic {
 
 /// One request's tries on one topic. Dropping it opens the gate.
 #[derive(Default)]
-pub(crate) struct Turn {
+pub(crate) struct EvictionTurn {
     gate: Option<Arc<Gate>>,
     fetched: Fetched,
     fewest_records: Option<u64>,
     fruitless_tries: usize,
 }
 
-impl Turn {
-    /// Makes all other requests on the topic wait. Call it with the lock from [`Store::lock_in_turn`].
+impl EvictionTurn {
+    /// Makes all other requests on the topic wait. Call it with the lock from [`Store::lock_after_eviction_in_turn`].
     pub fn stop_others(&mut self, topic: &mut Topic) {
         self.close_gate(topic).stops_writes.store(true, Relaxed);
     }
@@ -58,7 +58,7 @@ impl Turn {
         (gate.opened.get().is_none() && !is_own(&gate)).then_some(gate.clone())
     }
 
-    fn note_miss(&mut self, topic: &mut Topic, is_long: bool) {
+    fn note_interruption(&mut self, topic: &mut Topic, is_long: bool) {
         let records = topic.marks.live.records;
         if self.fewest_records.is_none_or(|fewest| records < fewest) {
             (self.fewest_records, self.fruitless_tries) = (Some(records), 0);
@@ -72,7 +72,7 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for EvictionTurn {
     fn drop(&mut self) {
         self.gate.iter().for_each(|gate| _ = gate.opened.set(()));
     }
@@ -80,17 +80,22 @@ impl Drop for Turn {
 
 impl Store {
     /// Locks the state, with the named topic within its limits.
-    pub(crate) fn lock_settled(&self, name: &str, now_ms: u64) -> Locked<'_> {
-        self.lock_in_turn(name, now_ms, &mut Turn::default())
+    pub(crate) fn lock_after_eviction(&self, name: &str, now_ms: u64) -> StateGuard<'_> {
+        self.lock_after_eviction_in_turn(name, now_ms, &mut EvictionTurn::default())
     }
 
-    /// As [`Self::lock_settled`], for a request that locks more than once.
-    pub(crate) fn lock_in_turn(&self, name: &str, now_ms: u64, turn: &mut Turn) -> Locked<'_> {
-        let quickly = (0..QUICK_TRIES).find_map(|_| self.try_to_settle(name, now_ms, turn, false));
+    /// As [`Self::lock_after_eviction`], for a request that locks more than once.
+    pub(crate) fn lock_after_eviction_in_turn(
+        &self,
+        name: &str,
+        now_ms: u64,
+        turn: &mut EvictionTurn,
+    ) -> StateGuard<'_> {
+        let quickly = (0..QUICK_TRIES).find_map(|_| self.try_to_evict(name, now_ms, turn, false));
         quickly.unwrap_or_else(|| {
-            self.at_length(|| {
+            self.run_blocking(|| {
                 loop {
-                    if let Some(state) = self.try_to_settle(name, now_ms, turn, true) {
+                    if let Some(state) = self.try_to_evict(name, now_ms, turn, true) {
                         break state;
                     }
                 }
@@ -98,25 +103,27 @@ impl Store {
         })
     }
 
-    fn try_to_settle(
+    fn try_to_evict(
         &self,
         name: &str,
         now_ms: u64,
-        turn: &mut Turn,
+        turn: &mut EvictionTurn,
         is_long: bool,
-    ) -> Option<Locked<'_>> {
+    ) -> Option<StateGuard<'_>> {
         let mut state = self.lock();
         let Some(topic) = state.catalog.named(name) else { return Some(state) };
         if let Some(gate) = turn.gate_of_another(topic) {
             drop(state);
             // The topic may be a later one of this name, and nobody is to wait for this turn meanwhile.
-            *turn = Turn::default();
-            self.at_length(|| gate.opened.wait());
+            *turn = EvictionTurn::default();
+            self.run_blocking(|| gate.opened.wait());
             return None;
         }
-        let (id, access) = (topic.id, Access::Locked(&self.reader, &turn.fetched));
-        let Err(Miss(part)) = state.settle(id, now_ms, access) else { return Some(state) };
-        state.catalog.update(id, |topic| turn.note_miss(topic, is_long));
+        let (id, access) = (topic.id, Access::UnderLock(&self.reader, &turn.fetched));
+        let Err(Interrupted(part)) = state.evict_due(id, now_ms, access) else {
+            return Some(state);
+        };
+        state.catalog.update(id, |topic| turn.note_interruption(topic, is_long));
         drop(state);
         part.iter().for_each(|part| turn.fetched.fetch(&self.reader, part));
         None

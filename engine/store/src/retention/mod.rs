@@ -8,7 +8,7 @@ mod rewrite;
 mod scan;
 
 pub(crate) use self::erase::Erasure;
-pub(crate) use self::evict::Price;
-pub(crate) use self::gate::{Gate, Turn};
+pub(crate) use self::evict::EvictionPreview;
+pub(crate) use self::gate::{EvictionTurn, Gate};
 pub use self::remove::{Remove, Removed};
 pub(crate) use self::scan::Access;

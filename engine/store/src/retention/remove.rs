@@ -4,10 +4,10 @@
 use roaring::RoaringTreemap;
 use topics_protocol::{Seq, TagMatch, TopicState, TopicType};
 
-use super::gate::Turn;
+use super::gate::EvictionTurn;
 use crate::core::{ReadError, StorageError, Store, Ticket};
-use crate::data::Source;
-use crate::format::{Block, Op, Seqs, Sieve, Span, Totals};
+use crate::data::Chunk;
+use crate::format::{Block, LiveFilter, Op, SeqSet, Span, Totals};
 use crate::log::Urgency;
 use crate::topic::TopicId;
 
@@ -32,8 +32,8 @@ pub struct Removed {
 /// The live records that a delete has chosen.
 struct Chosen {
     topic: TopicId,
-    sources: Vec<Source>,
-    seqs: Seqs,
+    chunks: Vec<Chunk>,
+    seqs: SeqSet,
     totals: Totals,
 }
 
@@ -44,20 +44,20 @@ impl Store {
             return Ok(Removed { records: 0, state, ticket: Ticket::DUE });
         }
         let mut chosen = self.choose(name, remove)?;
-        let (mut turn, now_ms, mut is_first) = (Turn::default(), self.clock.now_ms(), true);
+        let (mut turn, now_ms, mut is_first) = (EvictionTurn::default(), self.clock.now_ms(), true);
         let mut state = loop {
-            let mut state = self.lock_in_turn(name, now_ms, &mut turn);
+            let mut state = self.lock_after_eviction_in_turn(name, now_ms, &mut turn);
             let topic = state.catalog.get(chosen.topic).ok_or(ReadError::TopicNotFound)?;
             // These went some other way meanwhile, and must not be counted twice.
-            let overtaken = chosen.seqs.take_dead(&topic.sieve());
-            if overtaken.is_empty() {
+            let already_gone = chosen.seqs.take_dead(&topic.live_filter());
+            if already_gone.is_empty() {
                 break state;
             }
             if !std::mem::take(&mut is_first) {
                 state.catalog.update(chosen.topic, |topic| turn.stop_others(topic));
             }
             drop(state);
-            chosen.totals = chosen.totals - self.measure(&chosen.sources, &overtaken)?;
+            chosen.totals = chosen.totals - self.measure(&chosen.chunks, &already_gone)?;
         };
         state.check_writable()?;
 
@@ -65,53 +65,53 @@ impl Store {
         let marks = state.catalog.get(topic).ok_or(ReadError::TopicNotFound)?.marks;
         // Logged even if it removes nothing: what it names may be evicted or acked, yet in a file.
         let (head, left, ts) = (marks.head, marks.live - totals, self.clock.now_ms());
-        state.record(&[Op::Remove { topic, head, seqs, left, ts }], Urgency::Now);
-        state.upkeep.freed_bytes += totals.bytes;
+        state.log_and_apply(&[Op::Remove { topic, head, seqs, left, ts }], Urgency::Now);
+        state.maintenance.freed_bytes += totals.bytes;
         let after = state.catalog.get(topic).ok_or(ReadError::TopicNotFound)?.describe();
         Ok(Removed { records: totals.records, state: after, ticket: self.sync_ticket(&mut state) })
     }
 
     fn choose(&self, name: &str, remove: &Remove) -> Result<Chosen, ReadError> {
-        let state = self.lock_settled(name, self.clock.now_ms());
+        let state = self.lock_after_eviction(name, self.clock.now_ms());
         let topic = state.visible(name).ok_or(ReadError::TopicNotFound)?;
-        let (id, mut sieve) = (topic.id, topic.sieve());
-        sieve.floor = sieve.floor.max(remove.above);
-        let (floor, head) = (sieve.floor, topic.visible_head());
+        let (id, mut live_filter) = (topic.id, topic.live_filter());
+        live_filter.floor = live_filter.floor.max(remove.above);
+        let (floor, head) = (live_filter.floor, topic.visible_head());
         let through = remove.below.map_or(head, |below| below.previous().min(head));
-        let sources: Vec<_> = topic.history.sources(floor, through).collect();
+        let chunks: Vec<_> = topic.history.chunks(floor, through).collect();
         let (seqs, totals) = match &remove.tag {
             Some(tag) => {
                 drop(state);
-                self.find_tagged(&sources, tag, &sieve, through)?
+                self.find_tagged(&chunks, tag, &live_filter, through)?
             }
             None => {
                 let seqs = topic.live_seqs(floor, through);
                 drop(state);
-                let totals = self.measure(&sources, &seqs)?;
+                let totals = self.measure(&chunks, &seqs)?;
                 (seqs, totals)
             }
         };
-        Ok(Chosen { topic: id, sources, seqs, totals })
+        Ok(Chosen { topic: id, chunks, seqs, totals })
     }
 
     /// Reads the tag tables of extents, and no block of theirs.
     fn find_tagged(
         &self,
-        sources: &[Source],
+        chunks: &[Chunk],
         tag: &TagMatch,
-        sieve: &Sieve,
+        live_filter: &LiveFilter,
         through: Seq,
-    ) -> Result<(Seqs, Totals), StorageError> {
+    ) -> Result<(SeqSet, Totals), StorageError> {
         let (mut seqs, mut totals) = (RoaringTreemap::new(), Totals::default());
         let mut found = |seq: Seq, size_bytes| {
-            if seq <= through && sieve.keeps(seq) && seqs.insert(seq.0) {
+            if seq <= through && live_filter.keeps(seq) && seqs.insert(seq.0) {
                 totals = totals + Totals::one(size_bytes);
             }
         };
-        for source in sources {
-            match source {
-                Source::Extent(extent) => self.reader.find_tagged(extent, tag, &mut found)?,
-                Source::Block(block) => (block.records_above(sieve.floor))
+        for chunk in chunks {
+            match chunk {
+                Chunk::Extent(extent) => self.reader.find_tagged(extent, tag, &mut found)?,
+                Chunk::Block(block) => (block.records_above(live_filter.floor))
                     .filter(|stamped| stamped.record.tag.is_some_and(|it| tag.matches(it)))
                     .for_each(|stamped| found(stamped.seq, stamped.record.size_bytes())),
             }
@@ -120,7 +120,7 @@ impl Store {
     }
 
     /// Adds up the records with these seqs.
-    fn measure(&self, sources: &[Source], seqs: &Seqs) -> Result<Totals, StorageError> {
+    fn measure(&self, chunks: &[Chunk], seqs: &SeqSet) -> Result<Totals, StorageError> {
         // What a span contributes, if that is none or all of it.
         let outright = |span: Span| match seqs.count(span.first_seq.previous(), span.last_seq) {
             0 => Some(Totals::default()),
@@ -130,16 +130,16 @@ impl Store {
             let records = block.records_above(Seq::ZERO).filter(|it| seqs.contains(it.seq));
             records.map(|stamped| stamped.span().totals).sum()
         };
-        let of_source = |source: &Source| match (source, outright(source.span())) {
+        let of_chunk = |chunk: &Chunk| match (chunk, outright(chunk.span())) {
             (_, Some(totals)) => Ok(totals),
-            (Source::Block(block), None) => Ok(within(block)),
-            (Source::Extent(extent), None) => (self.reader.index(extent)?.blocks.iter())
+            (Chunk::Block(block), None) => Ok(within(block)),
+            (Chunk::Extent(extent), None) => (self.reader.index(extent)?.blocks.iter())
                 .map(|&(span, piece)| match outright(span) {
                     Some(totals) => Ok(totals),
                     None => Ok(within(&self.reader.block(extent, span, piece)?)),
                 })
                 .sum(),
         };
-        sources.iter().map(of_source).sum()
+        chunks.iter().map(of_chunk).sum()
     }
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::core::{StorageError, Store};
-use crate::data::{Extent, LARGE_BLOCKS, Packer, Source};
-use crate::format::{Block, Sieve, Totals, share};
+use crate::data::{Chunk, Extent, LARGE_BLOCKS, Packer};
+use crate::format::{Block, LiveFilter, Totals, share};
 use crate::topic::{Topic, TopicId};
 
 /// This many neighbours of like size become one, so a record is copied a few times at most.
@@ -15,14 +15,14 @@ const MERGE_COUNT: usize = 8;
 const LIKE_SIZE_FACTOR: u64 = 3;
 
 /// Adjacent extents of one topic that are to become one.
-struct Job {
+struct Rewrite {
     topic: TopicId,
-    sieve: Sieve,
+    live_filter: LiveFilter,
     extents: Vec<Arc<Extent>>,
     live_bytes: u64,
 }
 
-impl Job {
+impl Rewrite {
     fn touches(&self, files: &BTreeSet<u64>) -> bool {
         self.extents.iter().any(|extent| files.contains(&extent.file.number))
     }
@@ -44,26 +44,26 @@ impl Store {
         if erasure.is_none() {
             *erasure = self.begin_erasure()?;
         }
-        if !std::mem::take(&mut self.lock().upkeep.rewrite_wanted) && erasure.is_none() {
+        if !std::mem::take(&mut self.lock().maintenance.rewrite_wanted) && erasure.is_none() {
             return Ok(false);
         }
         let none = BTreeSet::new();
-        let doomed = erasure.as_ref().map_or(&none, |erasure| &erasure.doomed_files);
-        let (mut jobs, dead_bytes) = self.plan_rewrites(doomed);
+        let to_erase = erasure.as_ref().map_or(&none, |erasure| &erasure.files_to_erase);
+        let (mut rewrites, dead_bytes) = self.plan_rewrites(to_erase);
         if let Some(emptied) =
-            erasure.as_ref().filter(|_| !jobs.iter().any(|job| job.touches(doomed)))
+            erasure.as_ref().filter(|_| !rewrites.iter().any(|rewrite| rewrite.touches(to_erase)))
         {
             // The plan would keep a flush from removing files.
-            drop(jobs);
+            drop(rewrites);
             let finished = self.finish_erasure(emptied)?;
             erasure.take_if(|_| finished);
-            self.lock().upkeep.rewrite_wanted = true;
+            self.lock().maintenance.rewrite_wanted = true;
             return Ok(finished);
         }
 
         let mut copied = Ok(0);
-        let can_wait = !jobs.is_empty() && !self.is_short_of_space(&self.lock());
-        let mut copy = || copied = self.copy(std::mem::take(&mut jobs));
+        let can_wait = !rewrites.is_empty() && !self.is_short_of_space(&self.lock());
+        let mut copy = || copied = self.copy(std::mem::take(&mut rewrites));
         match can_wait {
             true => run(&mut copy),
             false => copy(),
@@ -71,39 +71,39 @@ impl Store {
         self.measure_space();
         let copied_bytes = match copied {
             // What earlier rewrites have copied is freed by a flush.
-            Err(StorageError::Full { .. }) if self.lock().upkeep.freed_bytes > 0 => {
+            Err(StorageError::Full { .. }) if self.lock().maintenance.freed_bytes > 0 => {
                 return self.flush().map(|()| true);
             }
             copied => copied?,
         };
         if copied_bytes > 0 {
-            let upkeep = &mut self.lock().upkeep;
-            upkeep.freed_bytes += copied_bytes + dead_bytes;
-            upkeep.rewrite_wanted = true;
+            let maintenance = &mut self.lock().maintenance;
+            maintenance.freed_bytes += copied_bytes + dead_bytes;
+            maintenance.rewrite_wanted = true;
         } else if erasure.take().is_some() {
             self.give_up_erasure();
         }
         Ok(copied_bytes > 0)
     }
 
-    fn copy(&self, jobs: Vec<Job>) -> Result<u64, StorageError> {
+    fn copy(&self, rewrites: Vec<Rewrite>) -> Result<u64, StorageError> {
         let (mut packer, mut copied_bytes) = (Packer::new(self), 0);
         let (mut written_bytes, mut no_room) = (0, None);
-        for job in jobs {
+        for rewrite in rewrites {
             if copied_bytes >= self.options.flush_bytes {
                 break;
             }
-            if let Err(full) = self.check_room_to_copy(written_bytes + job.live_bytes) {
+            if let Err(full) = self.check_room_to_copy(written_bytes + rewrite.live_bytes) {
                 no_room = Some(full);
                 continue;
             }
-            written_bytes += job.live_bytes;
-            match self.load(&job) {
+            written_bytes += rewrite.live_bytes;
+            match self.load(&rewrite) {
                 Ok(blocks) => {
-                    job.extents.iter().for_each(|old| old.file.was_copied.store(true, Relaxed));
-                    packer.add(job.topic, blocks, &job.sieve)?;
+                    rewrite.extents.iter().for_each(|old| old.file.was_copied.store(true, Relaxed));
+                    packer.add(rewrite.topic, blocks, &rewrite.live_filter)?;
                     copied_bytes +=
-                        job.extents.iter().map(|old| old.placement.size_bytes).sum::<u64>();
+                        rewrite.extents.iter().map(|old| old.placement.size_bytes).sum::<u64>();
                 }
                 Err(error) => tracing::warn!(%error, "an unreadable extent is left as it is"),
             }
@@ -118,11 +118,11 @@ impl Store {
     }
 
     /// The work there is, and the dead bytes in the files that it would empty.
-    fn plan_rewrites(&self, doomed: &BTreeSet<u64>) -> (Vec<Job>, u64) {
+    fn plan_rewrites(&self, to_erase: &BTreeSet<u64>) -> (Vec<Rewrite>, u64) {
         let large_bytes = (LARGE_BLOCKS * self.options.block_bytes) as u64;
         // A merge must fit in the volume's reserve.
         let large_bytes = large_bytes.min(self.options.flush_bytes / MERGE_COUNT as u64);
-        let (mut jobs, mut files) = (Vec::new(), BTreeMap::new());
+        let (mut rewrites, mut files) = (Vec::new(), BTreeMap::new());
         self.for_each_topic(|state, id| {
             let Some(topic) = state.catalog.get(id) else { return };
             let extents = topic.history.extents();
@@ -130,32 +130,37 @@ impl Store {
                 let file = files.entry(extent.file.number).or_insert((extent.file.size_bytes(), 0));
                 file.1 += live_bytes(topic, extent);
             }
-            let job = |extents: Vec<Arc<_>>| {
+            let rewrite = |extents: Vec<Arc<_>>| {
                 let live_bytes = extents.iter().map(|extent| live_bytes(topic, extent)).sum();
-                Job { topic: id, sieve: topic.sieve(), extents, live_bytes }
+                Rewrite { topic: id, live_filter: topic.live_filter(), extents, live_bytes }
             };
-            jobs.extend(group(&extents, large_bytes).into_iter().map(job));
+            rewrites.extend(group(&extents, large_bytes).into_iter().map(rewrite));
         });
         let is_short = self.is_short_of_space(&self.lock());
         files.retain(|file, (size_bytes, live_bytes)| {
             let dead_bytes = size_bytes.saturating_sub(*live_bytes);
             let is_worth_it = dead_bytes > (*size_bytes / 10).max(self.options.block_bytes as u64);
-            *live_bytes < *size_bytes / 2 || is_short && is_worth_it || doomed.contains(file)
+            *live_bytes < *size_bytes / 2 || is_short && is_worth_it || to_erase.contains(file)
         });
         let to_empty = files.keys().copied().collect();
-        jobs.retain(|job| job.extents.len() > 1 || job.touches(&to_empty));
+        rewrites.retain(|rewrite| rewrite.extents.len() > 1 || rewrite.touches(&to_empty));
         // A file is freed only when all of it has moved, so its extents go together.
-        jobs.sort_by_key(|job| (!job.touches(doomed), job.extents[0].file.number));
-        (jobs, files.values().map(|(size_bytes, live_bytes)| size_bytes - live_bytes).sum())
+        rewrites
+            .sort_by_key(|rewrite| (!rewrite.touches(to_erase), rewrite.extents[0].file.number));
+        (rewrites, files.values().map(|(size_bytes, live_bytes)| size_bytes - live_bytes).sum())
     }
 
-    fn load(&self, job: &Job) -> Result<Vec<Block>, StorageError> {
+    fn load(&self, rewrite: &Rewrite) -> Result<Vec<Block>, StorageError> {
         let mut blocks = Vec::new();
-        for extent in &job.extents {
-            self.reader.visit(&Source::Extent(extent.clone()), job.sieve.floor, |block| {
-                blocks.push(block.clone());
-                true
-            })?;
+        for extent in &rewrite.extents {
+            self.reader.visit(
+                &Chunk::Extent(extent.clone()),
+                rewrite.live_filter.floor,
+                |block| {
+                    blocks.push(block.clone());
+                    true
+                },
+            )?;
         }
         Ok(blocks)
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use topics_protocol::{Discard, Seq, TopicConfig};
 
 use crate::core::StorageError;
-use crate::data::{Cached, DataReader, Extent, Fetched, Part, Source};
+use crate::data::{Cached, Chunk, DataReader, Extent, ExtentPart, Fetched};
 use crate::format::{Block, Span, Totals};
 use crate::topic::Topic;
 
@@ -16,31 +16,31 @@ const BLOCKS_PER_LOCK: usize = 8;
 
 /// Which records must go. A zero cap is off.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Goal {
+pub(crate) struct Limits {
     written_by_ms: Option<u64>,
     cap: Totals,
 }
 
-impl Goal {
-    pub fn ttl(config: &TopicConfig, now_ms: u64) -> Goal {
+impl Limits {
+    pub fn ttl(config: &TopicConfig, now_ms: u64) -> Limits {
         let written_by_ms = now_ms.checked_sub(config.ttl_ms).filter(|_| config.ttl_ms > 0);
-        Goal { written_by_ms, ..Goal::default() }
+        Limits { written_by_ms, ..Limits::default() }
     }
 
-    pub fn caps(config: &TopicConfig) -> Goal {
+    pub fn caps(config: &TopicConfig) -> Limits {
         let cap = match config.discard {
             Discard::Old => Totals { records: config.cap_records, bytes: config.cap_bytes },
             Discard::Reject => Totals::default(),
         };
-        Goal { cap, ..Goal::default() }
+        Limits { cap, ..Limits::default() }
     }
 
-    pub fn all(config: &TopicConfig, now_ms: u64) -> Goal {
-        Goal { cap: Goal::caps(config).cap, ..Goal::ttl(config, now_ms) }
+    pub fn all(config: &TopicConfig, now_ms: u64) -> Limits {
+        Limits { cap: Limits::caps(config).cap, ..Limits::ttl(config, now_ms) }
     }
 
     /// Whether a record of this time must go, when it and the later ones add up to `held`.
-    pub fn claims(&self, ts: u64, held: Totals) -> bool {
+    pub fn require_evicting(&self, ts: u64, held: Totals) -> bool {
         let over = |held, cap| cap > 0 && held > cap;
         self.written_by_ms.is_some_and(|written_by_ms| ts <= written_by_ms)
             || over(held.records, self.cap.records)
@@ -52,13 +52,13 @@ impl Goal {
 #[derive(Clone, Copy)]
 pub(crate) enum Access<'a> {
     /// It runs under the store's lock, so it never reads from disk.
-    Locked(&'a DataReader, &'a Fetched),
+    UnderLock(&'a DataReader, &'a Fetched),
     /// It runs on a copy of the topic.
     Detached(&'a DataReader),
 }
 
 /// A walk under the lock stopped early: for this part, or else because it had gone on long enough.
-pub(crate) struct Miss(pub Option<Part>);
+pub(crate) struct Interrupted(pub Option<ExtentPart>);
 
 /// How far a walk got.
 pub(crate) struct Cut {
@@ -73,13 +73,13 @@ pub(crate) struct Cut {
 pub(crate) enum End {
     /// At the first record that stays, which is no older than this, or at the head.
     Found(Option<u64>),
-    Missed(Miss),
+    Interrupted(Interrupted),
     Unreadable(StorageError),
 }
 
-pub(crate) struct Walk<'a> {
+pub(crate) struct EvictionScan<'a> {
     topic: &'a Topic,
-    goal: Goal,
+    limits: Limits,
     access: Access<'a>,
     /// The records above this seq neither count nor go. They add up to `spared`.
     spared_above: Seq,
@@ -94,12 +94,12 @@ pub(crate) struct Walk<'a> {
 
 type Step = ControlFlow<End>;
 
-impl<'a> Walk<'a> {
-    pub fn over(topic: &'a Topic, goal: Goal, access: Access<'a>) -> Self {
+impl<'a> EvictionScan<'a> {
+    pub fn over(topic: &'a Topic, limits: Limits, access: Access<'a>) -> Self {
         let (through, left) = (topic.marks.floor, topic.marks.live);
-        Walk {
+        EvictionScan {
             topic,
-            goal,
+            limits,
             access,
             spared_above: topic.marks.head,
             spared: Totals::default(),
@@ -113,7 +113,7 @@ impl<'a> Walk<'a> {
 
     /// Leaves out the records that wait for a sync.
     pub fn visible_only(self) -> Self {
-        Walk {
+        EvictionScan {
             spared_above: self.topic.visible_head(),
             spared: self.topic.pending_totals(),
             ..self
@@ -123,12 +123,10 @@ impl<'a> Walk<'a> {
     pub fn cut(mut self) -> Cut {
         let topic = self.topic;
         let ended =
-            topic.history.sources(topic.marks.floor, topic.marks.head).try_for_each(|source| {
-                match source {
-                    Source::Extent(extent) => {
-                        self.cross(extent.span(), |walk| walk.extent(&extent))
-                    }
-                    Source::Block(block) => self.cross(block.span, |walk| walk.block(&block)),
+            topic.history.chunks(topic.marks.floor, topic.marks.head).try_for_each(|chunk| {
+                match chunk {
+                    Chunk::Extent(extent) => self.cross(extent.span(), |walk| walk.extent(&extent)),
+                    Chunk::Block(block) => self.cross(block.span, |walk| walk.block(&block)),
                 }
             });
         Cut {
@@ -139,8 +137,8 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn goes(&self, seq: Seq, ts: u64, held: Totals) -> bool {
-        seq <= self.spared_above && self.goal.claims(ts, held - self.spared)
+    fn must_go(&self, seq: Seq, ts: u64, held: Totals) -> bool {
+        seq <= self.spared_above && self.limits.require_evicting(ts, held - self.spared)
     }
 
     /// Passes over a span or stops at it, and looks inside only if it has to.
@@ -149,7 +147,7 @@ impl<'a> Walk<'a> {
         if live == 0 {
             return Continue(());
         }
-        if !self.goes(span.first_seq, span.first_ts, self.left) {
+        if !self.must_go(span.first_seq, span.first_ts, self.left) {
             return Break(End::Found(Some(span.first_ts)));
         }
         if live == span.totals.records && self.pass(span, span.totals) {
@@ -161,11 +159,11 @@ impl<'a> Walk<'a> {
     /// Passes over a span whose live records add up to `live`, if even the last must go.
     fn pass(&mut self, span: Span, live: Totals) -> bool {
         let after = self.left - live;
-        let goes = self.goes(span.last_seq, span.last_ts, after + Totals::one(0));
-        if goes {
+        let must_go = self.must_go(span.last_seq, span.last_ts, after + Totals::one(0));
+        if must_go {
             self.move_past(span, after);
         }
-        goes
+        must_go
     }
 
     fn move_past(&mut self, span: Span, left: Totals) {
@@ -175,12 +173,12 @@ impl<'a> Walk<'a> {
 
     fn block(&mut self, block: &Block) -> Step {
         self.blocks_seen += 1;
-        if self.blocks_seen > BLOCKS_PER_LOCK && matches!(self.access, Access::Locked(..)) {
-            return Break(End::Missed(Miss(None)));
+        if self.blocks_seen > BLOCKS_PER_LOCK && matches!(self.access, Access::UnderLock(..)) {
+            return Break(End::Interrupted(Interrupted(None)));
         }
         let records = block.records_above(self.topic.marks.floor);
         for stamped in records.filter(|stamped| !self.topic.removed.contains(stamped.seq)) {
-            if !self.goes(stamped.seq, stamped.ts, self.left) {
+            if !self.must_go(stamped.seq, stamped.ts, self.left) {
                 return Break(End::Found(Some(stamped.ts)));
             }
             self.move_past(stamped.span(), self.left - stamped.span().totals);
@@ -194,7 +192,7 @@ impl<'a> Walk<'a> {
             return Continue(());
         }
         let before = self.left;
-        self.part(Part { extent: extent.clone(), block: None })?;
+        self.part(ExtentPart { extent: extent.clone(), block: None })?;
         if !self.has_guessed {
             extent.note_live_totals(before - self.left);
         }
@@ -203,18 +201,18 @@ impl<'a> Walk<'a> {
 
     /// A damaged part stops the walk until all of it must go. If it was only partly live, its live
     /// bytes can no longer be known, and are taken to be in proportion.
-    fn part(&mut self, part: Part) -> Step {
+    fn part(&mut self, part: ExtentPart) -> Step {
         let (span, found) = match self.access {
-            Access::Locked(reader, fetched) => (part.span(), fetched.get(reader, &part)),
+            Access::UnderLock(reader, fetched) => (part.span(), fetched.get(reader, &part)),
             Access::Detached(reader) => (part.span(), Some(reader.fetch(&part))),
         };
         match found {
-            None => Break(End::Missed(Miss(Some(part)))),
+            None => Break(End::Interrupted(Interrupted(Some(part)))),
             Some(Cached::Block(block)) => self.block(&block),
             Some(Cached::Index(index)) => index.blocks.iter().try_for_each(|&block| {
                 let extent = &part.extent;
                 self.cross(block.0, |walk| {
-                    walk.part(Part { extent: extent.clone(), block: Some(block) })
+                    walk.part(ExtentPart { extent: extent.clone(), block: Some(block) })
                 })
             }),
             Some(Cached::Unreadable(StorageError::Corrupt { .. }))

@@ -10,11 +10,11 @@ use topics_protocol::{Seq, Tombstone};
 
 use super::graph::{Router, Routers};
 use crate::core::Catalog;
-use crate::format::Seqs;
+use crate::format::SeqSet;
 use crate::topic::TopicId;
 
 /// Records, by the topic that each was written to and its seq there.
-pub(crate) type Origins = BTreeMap<TopicId, Seqs>;
+pub(crate) type Origins = BTreeMap<TopicId, SeqSet>;
 /// Gaps, by the topic that had each first and its end there.
 pub(crate) type Losses = BTreeSet<(TopicId, Seq)>;
 
@@ -29,7 +29,7 @@ pub(crate) struct Arrivals {
 }
 
 #[derive(Default)]
-pub(crate) struct Repeats {
+pub(crate) struct CycleGuard {
     /// The topics that lie behind a router with `allow_cycle`. Worked out when first needed.
     guarded: Option<BTreeSet<TopicId>>,
     /// For each of them: this generation, and the one before.
@@ -39,7 +39,7 @@ pub(crate) struct Repeats {
     waves_done: usize,
 }
 
-impl Repeats {
+impl CycleGuard {
     pub fn graph_changed(&mut self) {
         (self.guarded, self.wave, self.waves_done) = Default::default();
     }
@@ -51,36 +51,36 @@ impl Repeats {
 
 impl Routers {
     fn guarded(&mut self) -> &BTreeSet<TopicId> {
-        let guarded = self.repeats.guarded.take().unwrap_or_else(|| {
+        let guarded = self.cycle_guard.guarded.take().unwrap_or_else(|| {
             let allowing = self.all().filter(|router| router.config.0.allow_cycle);
             self.downstream(allowing.map(|router| router.dest), "").into_keys().collect()
         });
-        self.repeats.guarded.insert(guarded)
+        self.cycle_guard.guarded.insert(guarded)
     }
 
     /// The records that `dest` must not take again, if it is one of the topics that check.
     pub fn arrived_in(&mut self, dest: TopicId) -> Option<Vec<Origins>> {
         let checks = self.guarded().contains(&dest);
-        checks.then(|| self.repeats.of(dest).map(|arrived| arrived.records.clone()).collect())
+        checks.then(|| self.cycle_guard.of(dest).map(|arrived| arrived.records.clone()).collect())
     }
 
     pub(crate) fn note_records(&mut self, dest: TopicId, origins: &Origins) {
         for (origin, seqs) in origins {
-            let arrived = self.repeats.arrived[0].entry(dest).or_default();
+            let arrived = self.cycle_guard.arrived[0].entry(dest).or_default();
             arrived.records.entry(*origin).or_default().add(seqs);
         }
     }
 
     pub(crate) fn note_trim(&mut self, dest: TopicId, seq: Seq, losses: &Losses) {
         if !losses.is_empty() {
-            let arrived = self.repeats.arrived[0].entry(dest).or_default();
+            let arrived = self.cycle_guard.arrived[0].entry(dest).or_default();
             arrived.losses.extend(losses);
             arrived.trims.insert(seq, losses.clone());
         }
     }
 
     pub fn all_arrivals(&self) -> Vec<(TopicId, Arrivals)> {
-        self.repeats.arrived.iter().flatten().map(|(dest, it)| (*dest, it.clone())).collect()
+        self.cycle_guard.arrived.iter().flatten().map(|(dest, it)| (*dest, it.clone())).collect()
     }
 
     pub fn restore_arrivals(&mut self, dest: TopicId, arrivals: &Arrivals) {
@@ -92,18 +92,19 @@ impl Routers {
 impl Catalog {
     /// The losses to note with the router's `source_trim` for `lost`, or `None` if they are only
     /// news that its destination has had.
-    pub fn news_of(&mut self, router: &Router, lost: Tombstone) -> Option<Losses> {
+    pub fn unreported_losses(&mut self, router: &Router, lost: Tombstone) -> Option<Losses> {
         let mut news = Losses::new();
         if !self.routers.guarded().contains(&router.dest) {
             return Some(news);
         }
-        let repeats = &self.routers.repeats;
+        let cycle_guard = &self.routers.cycle_guard;
         let is_news = |loss: &&(TopicId, Seq)| {
-            loss.0 != router.dest && !repeats.of(router.dest).any(|it| it.losses.contains(loss))
+            loss.0 != router.dest && !cycle_guard.of(router.dest).any(|it| it.losses.contains(loss))
         };
         let gaps = &self.get(router.source)?.gaps;
         for gap in gaps.all_between(lost.gap_from.previous(), lost.gap_to) {
-            let passed_on = repeats.of(router.source).find_map(|it| it.trims.get(&gap.gap_from));
+            let passed_on =
+                cycle_guard.of(router.source).find_map(|it| it.trims.get(&gap.gap_from));
             match passed_on.filter(|_| gap.gap_from == gap.gap_to) {
                 Some(losses) => news.extend(losses.iter().filter(is_news)),
                 None => _ = news.insert((router.source, gap.gap_to)),
@@ -118,7 +119,7 @@ impl Catalog {
         let passed = |(name, seq): &(Arc<str>, Seq)| {
             self.routers.get(name).is_none_or(|router| router.cursor >= *seq)
         };
-        let Repeats { arrived, wave, .. } = &self.routers.repeats;
+        let CycleGuard { arrived, wave, .. } = &self.routers.cycle_guard;
         if arrived.iter().all(BTreeMap::is_empty) || !wave.iter().all(passed) {
             return;
         }
@@ -126,11 +127,11 @@ impl Catalog {
         let wave = Vec::from_iter(self.routers.upstream(guarded).into_iter().map(|router| {
             (router.name.clone(), self.get(router.source).map_or(Seq::ZERO, |it| it.marks.head))
         }));
-        let repeats = &mut self.routers.repeats;
-        if repeats.waves_done >= wave.len() {
-            repeats.arrived[1] = std::mem::take(&mut repeats.arrived[0]);
-            repeats.waves_done = 0;
+        let cycle_guard = &mut self.routers.cycle_guard;
+        if cycle_guard.waves_done >= wave.len() {
+            cycle_guard.arrived[1] = std::mem::take(&mut cycle_guard.arrived[0]);
+            cycle_guard.waves_done = 0;
         }
-        (repeats.wave, repeats.waves_done) = (wave, repeats.waves_done + 1);
+        (cycle_guard.wave, cycle_guard.waves_done) = (wave, cycle_guard.waves_done + 1);
     }
 }

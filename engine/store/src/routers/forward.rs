@@ -10,7 +10,7 @@ use topics_protocol::{Durability, Seq, TagMatch, Tombstone};
 use super::cycles::Origins;
 use super::graph::Router;
 use crate::core::{State, Store};
-use crate::format::{Batch, Op, Record, Stamped, Totals, Trail};
+use crate::format::{Batch, Op, Record, StampedRecord, Totals, Trail};
 use crate::limits::Addition;
 use crate::log::{Position, Urgency};
 use crate::topic::{Read, TopicId};
@@ -34,7 +34,7 @@ struct Copies {
 
 impl Copies {
     /// False if the record is to be copied, and there is no room.
-    fn take(&mut self, stamped: &Stamped<'_>) -> bool {
+    fn take(&mut self, stamped: &StampedRecord<'_>) -> bool {
         let (config, record) = (&self.router.config.0, stamped.record);
         let passes = |filter: &TagMatch| record.tag.is_some_and(|tag| filter.matches(tag));
         if !config.filter.as_ref().is_none_or(passes) {
@@ -91,15 +91,15 @@ impl Store {
                 return false;
             }
             if !is_current(&state, &copies) {
-                state.catalog.routers.stir(router.source);
+                state.catalog.routers.mark_dirty(router.source);
                 continue;
             }
             let outcome = page.map_err(|error| error.to_string()).and_then(|page| {
-                self.land(&mut state, copies, page.tombstone, page.next_cursor)?;
+                self.append_copies(&mut state, copies, page.tombstone, page.next_cursor)?;
                 Ok(!page.caught_up())
             });
             if outcome == Ok(true) {
-                state.catalog.routers.stir(router.source);
+                state.catalog.routers.mark_dirty(router.source);
             }
             state.catalog.routers.set_paused(&name, outcome.err());
         }
@@ -113,7 +113,7 @@ impl Store {
         let source = state.catalog.get(router.source)?;
         let (removed_at, behind) = (source.removed_at, router.cursor < source.visible_head());
         if state.log.unflushed_bytes() >= 3 * self.options.flush_bytes {
-            state.catalog.routers.stir(router.source);
+            state.catalog.routers.mark_dirty(router.source);
             return None;
         }
         let room = state.catalog.get(router.dest).filter(|_| behind)?.room();
@@ -123,7 +123,7 @@ impl Store {
     }
 
     /// Logs the page. An error is the reason to pause.
-    fn land(
+    fn append_copies(
         &self,
         state: &mut State,
         copies: Copies,
@@ -170,7 +170,7 @@ impl Store {
                 now_ms,
             );
         } else {
-            state.record(&[moved], Urgency::Never);
+            state.log_and_apply(&[moved], Urgency::Never);
         }
         Ok(())
     }
@@ -191,7 +191,7 @@ fn is_current(state: &State, copies: &Copies) -> bool {
 impl State {
     /// Gives up one seq of the destination, to stand for what the source lost.
     fn trim(&mut self, router: &Router, lost: Tombstone, ts: u64) {
-        let Some(losses) = self.catalog.news_of(router, lost) else { return };
+        let Some(losses) = self.catalog.unreported_losses(router, lost) else { return };
         let Some(dest) = self.catalog.get(router.dest) else { return };
         let (topic, seq, class) = (dest.id, dest.marks.head.next(), dest.config.class());
         if class != Durability::Fsync {
@@ -201,7 +201,10 @@ impl State {
         let missed = if router.config.0.filter.is_some() { 0 } else { lost.missed_estimate };
         let (cursor, origins) = (lost.gap_to, Origins::new());
         let moved = Op::Forward { router: &router.name, cursor, records: 0, origins };
-        self.record(&[Op::Trim { topic, seq, missed, losses, ts }, moved], Urgency::of(class));
-        self.reveal(topic, seq, Totals::default());
+        self.log_and_apply(
+            &[Op::Trim { topic, seq, missed, losses, ts }, moved],
+            Urgency::of(class),
+        );
+        self.publish_when_safe(topic, seq, Totals::default());
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use topics_protocol::{RouterConfig, Seq};
 
-use super::cycles::Repeats;
+use super::cycles::CycleGuard;
 use crate::core::Waiters;
 use crate::format::StoredConfig;
 use crate::topic::TopicId;
@@ -35,10 +35,10 @@ pub(crate) struct Routers {
     outgoing: Edges,
     incoming: Edges,
     /// Sources that may hold something new.
-    stirred: BTreeSet<TopicId>,
+    dirty: BTreeSet<TopicId>,
     /// The paused routers that nothing has given cause to try again, by destination.
-    resting: Edges,
-    pub(crate) repeats: Repeats,
+    waiting: Edges,
+    pub(crate) cycle_guard: CycleGuard,
     /// Woken when any router moves, pauses or goes.
     pub progress: Waiters,
 }
@@ -83,8 +83,8 @@ impl Routers {
         self.remove(&router.name);
         self.outgoing.entry(router.source).or_default().insert(router.name.clone());
         self.incoming.entry(router.dest).or_default().insert(router.name.clone());
-        self.stirred.insert(router.source);
-        self.repeats.graph_changed();
+        self.dirty.insert(router.source);
+        self.cycle_guard.graph_changed();
         self.by_name.insert(router.name.clone(), router);
     }
 
@@ -92,8 +92,8 @@ impl Routers {
         let router = self.by_name.remove(name)?;
         unlink(&mut self.outgoing, router.source, name);
         unlink(&mut self.incoming, router.dest, name);
-        unlink(&mut self.resting, router.dest, name);
-        self.repeats.graph_changed();
+        unlink(&mut self.waiting, router.dest, name);
+        self.cycle_guard.graph_changed();
         self.progress.wake();
         Some(())
     }
@@ -112,24 +112,24 @@ impl Routers {
         Some(router.dest)
     }
 
-    pub fn stir(&mut self, source: TopicId) {
+    pub fn mark_dirty(&mut self, source: TopicId) {
         if self.outgoing.contains_key(&source) {
-            self.stirred.insert(source);
+            self.dirty.insert(source);
         }
     }
 
     pub fn are_due(&self) -> bool {
-        !self.stirred.is_empty()
+        !self.dirty.is_empty()
     }
 
     pub fn take_due(&mut self) -> Vec<Arc<str>> {
-        let stirred = std::mem::take(&mut self.stirred);
-        let routers = stirred.into_iter().flat_map(|source| self.leaving(source));
-        routers.filter(|router| !self.is_resting(router)).map(|it| it.name.clone()).collect()
+        let dirty = std::mem::take(&mut self.dirty);
+        let routers = dirty.into_iter().flat_map(|source| self.leaving(source));
+        routers.filter(|router| !self.is_waiting(router)).map(|it| it.name.clone()).collect()
     }
 
-    pub fn is_resting(&self, router: &Router) -> bool {
-        self.resting.get(&router.dest).is_some_and(|names| names.contains(&router.name))
+    pub fn is_waiting(&self, router: &Router) -> bool {
+        self.waiting.get(&router.dest).is_some_and(|names| names.contains(&router.name))
     }
 
     /// With a reason, the router rests until [`Self::resume_into`] or [`Self::resume_all`].
@@ -137,18 +137,18 @@ impl Routers {
         let Some(router) = self.by_name.get_mut(name) else { return };
         router.paused = reason.map(Arc::from);
         if router.paused.is_some() {
-            self.resting.entry(router.dest).or_default().insert(router.name.clone());
+            self.waiting.entry(router.dest).or_default().insert(router.name.clone());
             self.progress.wake();
         }
     }
 
     pub fn resume_into(&mut self, dest: TopicId) {
-        let names = self.resting.remove(&dest).into_iter().flatten();
-        self.stirred.extend(names.filter_map(|name| Some(self.by_name.get(&name)?.source)));
+        let names = self.waiting.remove(&dest).into_iter().flatten();
+        self.dirty.extend(names.filter_map(|name| Some(self.by_name.get(&name)?.source)));
     }
 
     pub fn resume_all(&mut self) {
-        while let Some((&dest, _)) = self.resting.first_key_value() {
+        while let Some((&dest, _)) = self.waiting.first_key_value() {
             self.resume_into(dest);
         }
     }

@@ -39,7 +39,7 @@ impl Store {
             return InTransit::default();
         }
         // Expiry may make room, and so end a pause.
-        let state = self.lock_settled(name, self.clock.now_ms());
+        let state = self.lock_after_eviction(name, self.clock.now_ms());
         let Some(topic) = state.catalog.named(name) else { return InTransit::default() };
         let fills = |read: Read<'_>| {
             read.skip_nodes.is_empty()
@@ -92,7 +92,7 @@ impl State {
         match stage {
             Stage::Forwarded(name) => {
                 let router =
-                    catalog.routers.get(name).filter(|it| !catalog.routers.is_resting(it))?;
+                    catalog.routers.get(name).filter(|it| !catalog.routers.is_waiting(it))?;
                 // Records that wait for a sync count, since they may be an earlier stage's copies.
                 let head = catalog.get(router.source)?.marks.head;
                 let behind = router.cursor < head.min(*target.get_or_insert(head));

@@ -5,7 +5,7 @@ use topics_protocol::{RouterConfig, RouterState, Seq, TopicConfig};
 use super::graph::Router;
 use crate::core::{ConfigureError, RouterError, State, Store, Ticket};
 use crate::format::{Op, StoredConfig};
-use crate::limits::{Creator, OfCallers, Thing};
+use crate::limits::{Creator, OfCallers, OwnedItem};
 use crate::log::Urgency;
 use crate::topic::{Topic, page_start};
 
@@ -69,8 +69,12 @@ impl Store {
         let forwarded = old.as_ref().map_or(0, |old| old.forwarded);
         let (name, config) = (name.into(), StoredConfig(config.into()));
         let router = Router { name, config, source, dest, cursor, forwarded, paused: None };
-        let owning = creator.owning(Thing::Router(router.name.clone())).filter(|_| old.is_none());
-        state.record(&Vec::from_iter([Op::Route(router)].into_iter().chain(owning)), Urgency::Now);
+        let owning =
+            creator.owning(OwnedItem::Router(router.name.clone())).filter(|_| old.is_none());
+        state.log_and_apply(
+            &Vec::from_iter([Op::Route(router)].into_iter().chain(owning)),
+            Urgency::Now,
+        );
         Ok((old.is_none(), self.sync_ticket(&mut state)))
     }
 
@@ -117,7 +121,7 @@ impl Store {
         state.check_writable()?;
         let allowed = state.catalog.routers.get(name).map(|router| may_delete(&router.config.0));
         match allowed {
-            Some(true) => _ = state.record(&[Op::Unroute { router: name }], Urgency::Now),
+            Some(true) => _ = state.log_and_apply(&[Op::Unroute { router: name }], Urgency::Now),
             Some(false) => return Err(RouterError::Forbidden),
             None => {}
         }
@@ -126,7 +130,7 @@ impl Store {
 
     pub fn router(&self, name: &str) -> Option<RouterState> {
         let source = self.lock().catalog.routers.get(name)?.config.0.source.clone();
-        let state = self.lock_settled(&source, self.clock.now_ms());
+        let state = self.lock_after_eviction(&source, self.clock.now_ms());
         Some(state.describe_router(state.catalog.routers.get(name)?))
     }
 

@@ -4,10 +4,10 @@ use topics_protocol::{Discard, Durability, Seq, TopicConfig};
 use super::idempotency::KeyHash;
 use super::receipts::Receipt;
 use super::state::{Topic, TopicId};
-use crate::core::{AppendError, Locked, State, StorageError, Store, Ticket};
+use crate::core::{AppendError, State, StateGuard, StorageError, Store, Ticket};
 use crate::data::Fetched;
 use crate::format::{Batch, Op, Totals};
-use crate::limits::{Addition, Creator, Held, OfCallers, check_caps};
+use crate::limits::{Addition, Creator, OfCallers, Resource, check_caps};
 use crate::log::Urgency;
 use crate::retention::Access;
 
@@ -127,7 +127,7 @@ impl Store {
             self.check_space_for(state, addition)
                 .map_err(|full| self.flush_for_space(state, full))?;
             if state.log.unflushed_bytes() >= self.max_backlog_bytes() {
-                state.upkeep.late_bytes += bytes;
+                state.maintenance.late_bytes += bytes;
             }
         }
         let (id, created) = match id_or_config {
@@ -140,25 +140,25 @@ impl Store {
         let identity = Identity { key, attempt: append.attempt, created };
         let appended = self.add_batch(state, id, append.batch, identity, companion, now_ms);
         if let Some((attempt, owner)) = append.attempt.zip(append.creator.name.as_ref()) {
-            state.catalog.producers.note_owner(attempt.producer, owner);
+            state.catalog.receipts.note_owner(attempt.producer, owner);
         }
         appended.ok_or(AppendError::TopicNotFound)
     }
 
     /// A write settles its topic only where expiry decides something: whether a `reject` topic
     /// has room, or which reason overflowing records get.
-    pub(crate) fn lock_for_append(&self, name: &str, now_ms: u64) -> Locked<'_> {
+    pub(crate) fn lock_for_append(&self, name: &str, now_ms: u64) -> StateGuard<'_> {
         let state = self.lock();
-        let must_settle = state.catalog.named(name).is_some_and(|topic| {
+        let must_evict = state.catalog.named(name).is_some_and(|topic| {
             let expiry_matters = topic.may_have_expired(now_ms)
                 && (topic.config.discard == Discard::Reject || topic.is_over_cap());
             expiry_matters || topic.writes_must_wait()
         });
-        if !must_settle {
+        if !must_evict {
             return state;
         }
         drop(state);
-        self.lock_settled(name, now_ms)
+        self.lock_after_eviction(name, now_ms)
     }
 
     /// The answer to a repeated key. It waits as the first answer does.
@@ -184,15 +184,15 @@ impl Store {
         caller: &Creator,
     ) -> Result<Option<Appended>, AppendError> {
         state.check_open()?;
-        let producers = &state.catalog.producers;
+        let receipts = &state.catalog.receipts;
         let Some(&Receipt { topic, first_seq, last_seq, created, .. }) =
-            producers.find(producer, number)
+            receipts.find(producer, number)
         else {
-            return if producers.is_answered(producer, number) {
+            return if receipts.is_answered(producer, number) {
                 Err(AppendError::Abandoned)
             } else if is_resend && state.catalog.named(name).is_some_and(Topic::is_events) {
                 Err(AppendError::MaybeDelivered)
-            } else if producers.would_shrink(producer, answered_below) {
+            } else if receipts.would_shrink(producer, answered_below) {
                 Ok(None)
             } else {
                 Ok(self.check_caller_share(state, caller, OfCallers::Receipts, 1).map(|()| None)?)
@@ -228,19 +228,20 @@ impl Store {
         }
 
         // Short of memory, a slow listener loses sooner, so that it holds up no writer.
-        let is_tight = state.catalog.footprint()[Held::EventBytes] > self.options.event_bytes / 2;
+        let is_tight =
+            state.catalog.footprint()[Resource::EventBytes] > self.options.event_bytes / 2;
         let buffer_bytes =
             if is_tight { self.options.block_bytes as u64 } else { EVENT_BUFFER_BYTES };
-        let flushes = state.upkeep.flushes;
+        let flushes = state.maintenance.flushes;
         let delivered = state.catalog.update(id, |topic| {
             if durability != Durability::Ephemeral {
                 topic.logged.add(batch.encoded.len() as u64, flushes);
             }
-            topic.pace.add(totals, ts);
+            topic.write_rate.add(totals, ts);
             topic.counters.appended_records += totals.records;
             topic.is_events().then(|| {
-                topic.shed(buffer_bytes);
-                topic.audience.count()
+                topic.drop_delivered(buffer_bytes);
+                topic.listeners.count()
             })
         })?;
 
@@ -259,28 +260,31 @@ impl Store {
         });
         match (companion, receipt) {
             (companion, receipt) if durability == Durability::Ephemeral => {
-                state.apply(&op);
+                state.apply_unlogged(&op);
                 if let Some(receipt) = receipt {
-                    state.apply(&receipt);
+                    state.apply_unlogged(&receipt);
                 }
                 if let Some((companion, own)) = companion {
-                    state.record(&[companion], own);
+                    state.log_and_apply(&[companion], own);
                 }
             }
             // Only the store's own appends have a companion, and those are never tried twice.
-            (Some((companion, own)), _) => _ = state.record(&[op, companion], urgency.max(own)),
-            (None, Some(receipt)) => _ = state.record(&[op, receipt], urgency),
-            (None, None) => _ = state.record(&[op], urgency),
+            (Some((companion, own)), _) => {
+                _ = state.log_and_apply(&[op, companion], urgency.max(own))
+            }
+            (None, Some(receipt)) => _ = state.log_and_apply(&[op, receipt], urgency),
+            (None, None) => _ = state.log_and_apply(&[op], urgency),
         }
 
-        let visible_at = state.reveal(id, first_seq, totals);
+        let visible_at = state.publish_when_safe(id, first_seq, totals);
         let grew_in_ram = durability == Durability::Ephemeral
             && state.catalog.get(id)?.history.closed_blocks() > closed_blocks;
         if delivered == Some(0) {
-            state.catalog.update(id, |topic| topic.shed(u64::MAX));
+            state.catalog.update(id, |topic| topic.drop_delivered(u64::MAX));
         } else if grew_in_ram {
             // RAM cannot wait for the sweep. Anything that needs the disk can.
-            let _ = state.settle(id, now_ms, Access::Locked(&self.reader, &Fetched::default()));
+            let _ =
+                state.evict_due(id, now_ms, Access::UnderLock(&self.reader, &Fetched::default()));
         }
         let (head_seq, ticket) = (last_seq, self.ticket_at(visible_at));
         Some(Appended { first_seq, last_seq, head_seq, created, deduped: false, delivered, ticket })

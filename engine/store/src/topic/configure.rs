@@ -1,12 +1,12 @@
 use topics_protocol::{Durability, RouterState, TopicConfig, WouldDrop};
 
-use super::deleted::Grave;
+use super::deleted::DeletedTopic;
 use super::state::{Topic, TopicId};
-use crate::core::{ConfigureError, DeleteError, Locked, Milestone, State, Store, Ticket};
+use crate::core::{ConfigureError, DeleteError, Milestone, State, StateGuard, Store, Ticket};
 use crate::format::{Op, StoredConfig, Totals};
-use crate::limits::{Creator, OfCallers, Thing};
+use crate::limits::{Creator, OfCallers, OwnedItem};
 use crate::log::Urgency;
-use crate::retention::{Price, Turn};
+use crate::retention::{EvictionPreview, EvictionTurn};
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -46,12 +46,12 @@ pub struct Deleted {
 impl Store {
     /// Creates a topic, or replaces its config.
     pub fn configure(&self, name: &str, request: Configure) -> Result<Configured, ConfigureError> {
-        let (mut turn, now_ms) = (Turn::default(), self.clock.now_ms());
-        let (mut state, price) = self.lock_priced(name, &request, now_ms, &mut turn);
+        let (mut turn, now_ms) = (EvictionTurn::default(), self.clock.now_ms());
+        let (mut state, preview) = self.lock_with_preview(name, &request, now_ms, &mut turn);
         let Configure { config, dry_run, max_drop, creator } = request;
         let would_drop =
-            state.catalog.named(name).map(|it| it.would_drop(&price, now_ms)).unwrap_or_default();
-        if let Some(error) = price.unreadable.filter(|_| dry_run || max_drop.is_some()) {
+            state.catalog.named(name).map(|it| it.would_drop(&preview, now_ms)).unwrap_or_default();
+        if let Some(error) = preview.unreadable.filter(|_| dry_run || max_drop.is_some()) {
             // The count is too low, and the caller relies on it.
             return Err(error.into());
         }
@@ -73,47 +73,51 @@ impl Store {
             Some(&Topic { id, .. }) => {
                 state.reconfigure(id, config, now_ms);
                 drop(state);
-                state = self.lock_in_turn(name, now_ms, &mut turn);
+                state = self.lock_after_eviction_in_turn(name, now_ms, &mut turn);
             }
         }
         let mut ticket = self.sync_ticket(&mut state);
         let durable = state.catalog.named(name).filter(|topic| !topic.is_ephemeral());
-        if let Some(kept_at) =
-            durable.map(|topic| topic.kept_at).filter(|at| *at > state.log.flushed)
+        if let Some(durable_at) =
+            durable.map(|topic| topic.durable_at).filter(|at| *at > state.log.flushed)
         {
-            state.upkeep.flush_requested = true;
-            ticket = self.ticket(Milestone::Flushed(kept_at.max(state.log.end)));
+            state.maintenance.flush_requested = true;
+            ticket = self.ticket(Milestone::Flushed(durable_at.max(state.log.end)));
         }
         Ok(Configured { created, would_drop, ticket })
     }
 
     /// Locks the state, and says what the request would evict. What the old limits have already taken
     /// stays gone, however the new ones read.
-    fn lock_priced(
+    fn lock_with_preview(
         &self,
         name: &str,
         request: &Configure,
         now_ms: u64,
-        turn: &mut Turn,
-    ) -> (Locked<'_>, Price) {
-        let mut last: Option<(Topic, Price)> = None;
+        turn: &mut EvictionTurn,
+    ) -> (StateGuard<'_>, EvictionPreview) {
+        let mut last: Option<(Topic, EvictionPreview)> = None;
         loop {
-            let mut state = self.lock_in_turn(name, now_ms, turn);
-            let Some(topic) = state.catalog.named(name) else { return (state, Price::default()) };
-            let holds = |copy: &Topic| topic.is_as(copy) || request.dry_run && topic.id == copy.id;
-            if let Some((_, price)) = last.take_if(|(copy, _)| holds(copy)) {
-                return (state, price);
+            let mut state = self.lock_after_eviction_in_turn(name, now_ms, turn);
+            let Some(topic) = state.catalog.named(name) else {
+                return (state, EvictionPreview::default());
+            };
+            let holds = |copy: &Topic| {
+                topic.is_unchanged_from(copy) || request.dry_run && topic.id == copy.id
+            };
+            if let Some((_, preview)) = last.take_if(|(copy, _)| holds(copy)) {
+                return (state, preview);
             }
-            let Some(copy) = topic.copy_to_price(&request.config, now_ms) else {
-                return (state, Price::default());
+            let Some(copy) = topic.copy_for_preview(&request.config, now_ms) else {
+                return (state, EvictionPreview::default());
             };
             // The extents remember what the first pricing found, so the second is short.
             if last.is_some() {
                 state.catalog.update(copy.id, |topic| turn.stop_others(topic));
             }
             drop(state);
-            let price = self.at_length(|| copy.price(&request.config, now_ms, &self.reader));
-            last = Some((copy, price));
+            let preview = self.run_blocking(|| copy.preview(&request.config, now_ms, &self.reader));
+            last = Some((copy, preview));
         }
     }
 
@@ -150,7 +154,7 @@ impl Store {
 
     pub fn delete_topic(&self, name: &str, if_empty: bool) -> Result<Deleted, DeleteError> {
         let now_ms = self.clock.now_ms();
-        let mut state = self.lock_settled(name, now_ms);
+        let mut state = self.lock_after_eviction(name, now_ms);
         state.check_writable()?;
         let found =
             state.catalog.named(name).map(|topic| (topic.id, topic.marks, topic.is_events()));
@@ -161,9 +165,9 @@ impl Store {
             if if_empty && records > 0 {
                 return Err(DeleteError::NotEmpty { count: records });
             }
-            let grave = Grave { floor: marks.floor, head: marks.head, records };
-            state.record(&[Op::Delete { topic, grave, ts: now_ms }], Urgency::Now);
-            state.upkeep.freed_bytes += bytes;
+            let remains = DeletedTopic { floor: marks.floor, head: marks.head, records };
+            state.log_and_apply(&[Op::Delete { topic, remains, ts: now_ms }], Urgency::Now);
+            state.maintenance.freed_bytes += bytes;
         }
         // Even "it was not there" waits: it may be the work of a delete that is not yet synced.
         Ok(Deleted { deleted: found.is_some(), routers, ticket: self.sync_ticket(&mut state) })
@@ -179,11 +183,11 @@ impl State {
         now_ms: u64,
     ) -> TopicId {
         let (topic, config) = (self.catalog.next_id, StoredConfig(config.into()));
-        let is_not_lost = creator.knows_it_is_new && self.catalog.graves.unknown_heads.is_some();
+        let is_not_lost = creator.knows_it_is_new && self.catalog.deleted.unknown_heads.is_some();
         let mut ops = Vec::from_iter(is_not_lost.then_some(Op::NotLost { name }));
         ops.push(Op::Create { topic, name, config, ts: now_ms });
-        ops.extend(creator.owning(Thing::Topic(topic)));
-        self.record(&ops, Urgency::Now);
+        ops.extend(creator.owning(OwnedItem::Topic(topic)));
+        self.log_and_apply(&ops, Urgency::Now);
         self.reserve_for_class(topic, now_ms);
         topic
     }
@@ -195,7 +199,7 @@ impl State {
         let mark = Op::Reserve { topic: id, head, through };
         let configure =
             Op::Configure { topic: id, config: StoredConfig(config.into()), ts: now_ms };
-        self.record(&[mark, configure], Urgency::Now);
+        self.log_and_apply(&[mark, configure], Urgency::Now);
         self.reserve_for_class(id, now_ms);
     }
 

@@ -2,7 +2,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use topics_protocol::{Reason, Seq, Tombstone};
 
-use crate::format::Seqs;
+use crate::format::SeqSet;
 
 /// How many gaps below the floor keep their own reason. Older ones fold into one `mixed` gap.
 const MAX_OLD_GAPS: usize = 64;
@@ -107,7 +107,7 @@ pub(crate) struct Gaps {
     /// A destination with no retention would list `source_trim` gaps without end, and live records
     /// keep them from being joined. So of the older ones above the floor only the seq is kept. Those
     /// seqs are also among the topic's removed ones, which is how its arithmetic passes them.
-    pub old_trims: Seqs,
+    pub old_trims: SeqSet,
 }
 
 impl Gaps {
@@ -187,7 +187,7 @@ impl Gaps {
     }
 
     /// Bounds the list above the floor, and returns the seqs that have become old trims.
-    pub fn age_trims(&mut self, floor: Seq) -> Seqs {
+    pub fn age_trims(&mut self, floor: Seq) -> SeqSet {
         let (first, is_trim) =
             (self.index_above(floor), |gap: &Gap| gap.reason == Reason::SourceTrim);
         let excess = self.listed[first..]
@@ -196,7 +196,7 @@ impl Gaps {
             .count()
             .saturating_sub(MAX_LISTED_TRIMS);
         let aged = self.listed.extract_if(first.., |gap| is_trim(gap)).take(excess);
-        let aged = Seqs::of(aged.map(|gap| gap.gap_to));
+        let aged = SeqSet::of(aged.map(|gap| gap.gap_to));
         self.old_trims.add(&aged);
         aged
     }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use topics_protocol::Seq;
 
-use crate::data::{Extent, Source};
+use crate::data::{Chunk, Extent};
 use crate::format::{Block, BlockBuilder, Run, Span};
 
 /// Where a topic's records are, oldest first: on disk, then in closed blocks that wait for a
@@ -43,16 +43,16 @@ impl History {
     }
 
     /// What holds the first record of this time or later.
-    pub fn source_from(&self, ts: u64) -> Option<Source> {
+    pub fn chunk_from(&self, ts: u64) -> Option<Chunk> {
         let extent = self.extents.get(self.extents.partition_point(|it| it.span().last_ts < ts));
         let block = || {
             let closed = self.closed.get(self.closed.partition_point(|it| it.span.last_ts < ts));
             let open = || {
                 self.open.span().filter(|it| it.last_ts >= ts).and_then(|_| self.open.snapshot())
             };
-            closed.cloned().or_else(open).map(Source::Block)
+            closed.cloned().or_else(open).map(Chunk::Block)
         };
-        extent.cloned().map(Source::Extent).or_else(block)
+        extent.cloned().map(Chunk::Extent).or_else(block)
     }
 
     pub fn push(&mut self, run: Run<'_>, block_bytes: usize) {
@@ -63,7 +63,7 @@ impl History {
     }
 
     /// What holds the seqs above `cursor`, up to `through`.
-    pub fn sources(&self, cursor: Seq, through: Seq) -> impl Iterator<Item = Source> {
+    pub fn chunks(&self, cursor: Seq, through: Seq) -> impl Iterator<Item = Chunk> {
         let wanted = move |span: Span| span.first_seq <= through && span.last_seq > cursor;
         let first = self.extents.partition_point(|extent| extent.span().last_seq <= cursor);
         let extents = self.extents.range(first..).take_while(move |extent| wanted(extent.span()));
@@ -71,7 +71,7 @@ impl History {
         let closed = self.closed.range(first..).take_while(move |block| wanted(block.span));
         let open = self.open.span().filter(|span| wanted(*span)).into_iter();
         let blocks = closed.cloned().chain(open.filter_map(|_| self.open.snapshot()));
-        extents.cloned().map(Source::Extent).chain(blocks.map(Source::Block))
+        extents.cloned().map(Chunk::Extent).chain(blocks.map(Chunk::Block))
     }
 
     /// Closes the open block, and returns all that is only in memory.

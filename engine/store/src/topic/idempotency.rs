@@ -16,7 +16,7 @@ impl KeyHash {
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct KeyEntry {
+pub(crate) struct KeyedWrite {
     pub hash: KeyHash,
     pub first_seq: Seq,
     pub count: u64,
@@ -25,26 +25,26 @@ pub(crate) struct KeyEntry {
 
 /// A topic's recent keyed writes.
 #[derive(Debug, Default)]
-pub(crate) struct Keys {
-    oldest_first: VecDeque<KeyEntry>,
+pub(crate) struct IdempotencyKeys {
+    oldest_first: VecDeque<KeyedWrite>,
     first_seqs: HashMap<KeyHash, Seq>,
 }
 
-impl Keys {
+impl IdempotencyKeys {
     pub fn count(&self) -> u64 {
         self.oldest_first.len() as u64
     }
 
-    pub fn entries(&self) -> Vec<KeyEntry> {
+    pub fn entries(&self) -> Vec<KeyedWrite> {
         self.oldest_first.iter().copied().collect()
     }
 
-    pub fn insert(&mut self, entry: KeyEntry) {
+    pub fn insert(&mut self, entry: KeyedWrite) {
         self.first_seqs.insert(entry.hash, entry.first_seq);
         self.oldest_first.push_back(entry);
     }
 
-    pub fn find(&self, hash: KeyHash, window_ms: u64, now_ms: u64) -> Option<KeyEntry> {
+    pub fn find(&self, hash: KeyHash, window_ms: u64, now_ms: u64) -> Option<KeyedWrite> {
         let first_seq = self.first_seqs.get(&hash)?;
         let at = self.oldest_first.binary_search_by_key(first_seq, |entry| entry.first_seq).ok()?;
         Some(self.oldest_first[at]).filter(|entry| !expired(entry, window_ms, now_ms))
@@ -65,6 +65,6 @@ impl Keys {
     }
 }
 
-fn expired(entry: &KeyEntry, window_ms: u64, now_ms: u64) -> bool {
+fn expired(entry: &KeyedWrite, window_ms: u64, now_ms: u64) -> bool {
     entry.ts.saturating_add(window_ms) <= now_ms
 }

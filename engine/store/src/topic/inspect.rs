@@ -8,8 +8,8 @@ use super::counters::Counters;
 use super::gaps::Gap;
 use super::state::Topic;
 use crate::core::Store;
-use crate::jobs::Risk;
-use crate::limits::Held;
+use crate::jobs::LossRisk;
+use crate::limits::Resource;
 
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -50,19 +50,19 @@ impl Store {
     }
 
     pub(crate) fn look<T>(&self, name: &str, look: impl FnOnce(&Topic) -> T) -> Option<T> {
-        self.lock_settled(name, self.clock.now_ms()).visible(name).map(look)
+        self.lock_after_eviction(name, self.clock.now_ms()).visible(name).map(look)
     }
 
     pub fn topic(&self, name: &str) -> Option<TopicState> {
         let now_ms = self.clock.now_ms();
         let (mut state, risk) = self.look(name, |topic| {
             let has_jobs = topic.is_queue() && topic.visible_totals().records > 0;
-            (topic.describe(), Risk::of(topic, has_jobs.then(|| topic.visible_floor()), now_ms))
+            (topic.describe(), LossRisk::of(topic, has_jobs.then(|| topic.visible_floor()), now_ms))
         })?;
         if let Some(loss) = &mut state.queue_loss {
-            let nearness = self.nearness(name, risk, now_ms);
-            loss.seconds_to_loss = nearness.seconds_to_loss;
-            loss.retention_used = nearness.retention_used;
+            let loss_forecast = self.loss_forecast(name, risk, now_ms);
+            loss.seconds_to_loss = loss_forecast.seconds_to_loss;
+            loss.retention_used = loss_forecast.retention_used;
         }
         Some(state)
     }
@@ -71,8 +71,8 @@ impl Store {
     pub fn activity(&self, name: &str) -> Option<Activity> {
         let (now_ms, mut activity) = (self.clock.now_ms(), Activity::default());
         let floor = self.look(name, |topic| {
-            activity.records_per_second = topic.pace.per_second(|it| it.records, now_ms);
-            activity.bytes_per_second = topic.pace.per_second(|it| it.bytes, now_ms);
+            activity.records_per_second = topic.write_rate.per_second(|it| it.records, now_ms);
+            activity.bytes_per_second = topic.write_rate.per_second(|it| it.bytes, now_ms);
             (!topic.is_events()).then(|| topic.visible_floor())
         })?;
         activity.oldest_ts = floor.and_then(|floor| self.time_after(name, floor));
@@ -83,7 +83,7 @@ impl Store {
     pub fn deleted_head(&self, name: &str) -> Option<Seq> {
         let state = self.lock();
         let successor = state.catalog.named(name).map(|topic| topic.marks.origin.previous());
-        successor.or_else(|| state.catalog.graves.head_of(name))
+        successor.or_else(|| state.catalog.deleted.head_of(name))
     }
 
     /// A topic's gaps, lowest first.
@@ -120,7 +120,7 @@ impl Store {
         let (scrubbed_bytes, scrubbed_ts, corrupt_extents) = self.scrubbing.lock().figures();
         let state = self.lock();
         Statistics {
-            volume_bytes: state.room.space.total_bytes,
+            volume_bytes: state.volume.space.total_bytes,
             free_bytes: state.free_bytes(),
             is_full: self.lacks_space_for(&state, self.options.block_bytes as u64),
             scrubbed_bytes,
@@ -129,14 +129,14 @@ impl Store {
             topics: state.catalog.count(),
             routers: state.catalog.routers.count(),
             watch_sessions: state.catalog.sessions.count(),
-            receipts: state.catalog.producers.count(),
+            receipts: state.catalog.receipts.count(),
             syncs: state.syncs,
             sync_time: state.sync_time,
             log_bytes: state.log.unflushed_bytes(),
             data_bytes: self.files.lock().size_bytes(),
-            ephemeral_bytes: state.catalog.footprint()[Held::EphemeralBytes],
-            event_bytes: state.catalog.footprint()[Held::EventBytes],
-            groups: state.catalog.footprint()[Held::Groups],
+            ephemeral_bytes: state.catalog.footprint()[Resource::EphemeralBytes],
+            event_bytes: state.catalog.footprint()[Resource::EventBytes],
+            groups: state.catalog.footprint()[Resource::Groups],
         }
     }
 }

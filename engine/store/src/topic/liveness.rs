@@ -5,11 +5,11 @@ use roaring::RoaringTreemap;
 use topics_protocol::Seq;
 
 use super::state::Topic;
-use crate::format::{Seqs, Sieve, Span};
+use crate::format::{LiveFilter, SeqSet, Span};
 
 impl Topic {
-    pub fn sieve(&self) -> Sieve {
-        Sieve { floor: self.marks.floor, removed: self.removed.clone() }
+    pub fn live_filter(&self) -> LiveFilter {
+        LiveFilter { floor: self.marks.floor, removed: self.removed.clone() }
     }
 
     /// The number of live records above `cursor`, up to `through`.
@@ -25,7 +25,7 @@ impl Topic {
     }
 
     /// Moves `cursor` up to just before the next live record, or to the head.
-    pub fn pass_dead(&self, cursor: Seq) -> Seq {
+    pub fn skip_dead(&self, cursor: Seq) -> Seq {
         let mut cursor = cursor.max(self.marks.floor);
         loop {
             cursor = self.removed.pass(cursor);
@@ -37,7 +37,7 @@ impl Topic {
     }
 
     /// The live seqs above `cursor`, up to `through`.
-    pub fn live_seqs(&self, cursor: Seq, through: Seq) -> Seqs {
+    pub fn live_seqs(&self, cursor: Seq, through: Seq) -> SeqSet {
         let mut seqs = RoaringTreemap::new();
         for (cursor, through) in self.gaps.around(cursor.max(self.marks.floor), through) {
             seqs.insert_range(cursor.next().0..=through.0);

@@ -5,8 +5,8 @@ use topics_protocol::{Reason, Seq, Tombstone};
 use super::gaps::Gap;
 use super::state::Topic;
 use crate::core::{Change, ReadError, StorageError, Store};
-use crate::data::Source;
-use crate::format::{Block, Record, Seqs, Stamped};
+use crate::data::Chunk;
+use crate::format::{Block, Record, SeqSet, StampedRecord};
 
 /// A page that skips records by node gives up after this much, having moved the cursor.
 const MAX_SCANNED_RECORDS: u64 = 100_000;
@@ -94,48 +94,48 @@ impl Store {
         &self,
         name: &str,
         read: Read<'_>,
-        deliver: impl FnMut(&Stamped<'_>) -> bool,
+        deliver: impl FnMut(&StampedRecord<'_>) -> bool,
     ) -> Result<Page, ReadError> {
         let now_ms = self.clock.now_ms();
-        let mut state = self.lock_settled(name, now_ms);
+        let mut state = self.lock_after_eviction(name, now_ms);
         let id = state.visible(name).ok_or(ReadError::TopicNotFound)?.id;
         let planned = state.catalog.update(id, |topic| plan(topic, read, now_ms));
         drop(state);
-        let (scan, sources) = planned.ok_or(ReadError::TopicNotFound)?;
-        Ok(self.scan(name, scan, &sources, deliver)?)
+        let (reader, chunks) = planned.ok_or(ReadError::TopicNotFound)?;
+        Ok(self.fill_page(name, reader, &chunks, deliver)?)
     }
 
-    fn scan(
+    fn fill_page(
         &self,
         name: &str,
-        mut scan: Scan<'_>,
-        sources: &[Source],
-        mut deliver: impl FnMut(&Stamped<'_>) -> bool,
+        mut reader: PageReader<'_>,
+        chunks: &[Chunk],
+        mut deliver: impl FnMut(&StampedRecord<'_>) -> bool,
     ) -> Result<Page, StorageError> {
-        let start = scan.page.next_cursor;
+        let start = reader.page.next_cursor;
         let mut failure = None;
-        for source in sources {
-            let cursor = scan.page.next_cursor;
-            match self.reader.visit(source, cursor, |block| scan.take(block, &mut deliver)) {
+        for chunk in chunks {
+            let cursor = reader.page.next_cursor;
+            match self.reader.visit(chunk, cursor, |block| reader.take(block, &mut deliver)) {
                 Ok(true) => continue,
                 ended => failure = ended.err(),
             }
             break;
         }
         // A page that got anywhere is sent. The next one starts at the damage, and reports it.
-        let stuck = scan.page.next_cursor == start && start < scan.through;
-        if stuck && scan.page.tombstone.is_none() {
+        let stuck = reader.page.next_cursor == start && start < reader.through;
+        if stuck && reader.page.tombstone.is_none() {
             let problem = || format!("seq {} is neither stored nor in a gap", start.next());
             let topic = format!("topic {name:?}");
             return Err(failure.unwrap_or_else(|| StorageError::corrupt(&topic, problem())));
         }
-        scan.page.next_cursor =
-            scan.removed.pass(scan.page.next_cursor).min(scan.unbroken.max(start));
-        Ok(scan.page)
+        reader.page.next_cursor =
+            reader.removed.pass(reader.page.next_cursor).min(reader.unbroken.max(start));
+        Ok(reader.page)
     }
 }
 
-fn plan<'a>(topic: &mut Topic, mut read: Read<'a>, now_ms: u64) -> (Scan<'a>, Vec<Source>) {
+fn plan<'a>(topic: &mut Topic, mut read: Read<'a>, now_ms: u64) -> (PageReader<'a>, Vec<Chunk>) {
     let (head_seq, earliest_seq) = (topic.visible_head(), topic.visible_floor().next());
     let end = read.through.map_or(head_seq, |through| through.min(head_seq));
     let (tombstone, start) = opening(topic, read, end);
@@ -169,12 +169,15 @@ fn plan<'a>(topic: &mut Topic, mut read: Read<'a>, now_ms: u64) -> (Scan<'a>, Ve
         change: (read.follow && through == head_seq).then(|| topic.waiters.join()),
         end,
     };
-    let sources = match through > start {
-        true => topic.history.sources(start, through).collect(),
+    let chunks = match through > start {
+        true => topic.history.chunks(start, through).collect(),
         false => Vec::new(),
     };
     let removed = topic.removed.clone();
-    (Scan { read, page, through, unbroken, removed, delivered_bytes: 0, scanned_bytes: 0 }, sources)
+    (
+        PageReader { read, page, through, unbroken, removed, delivered_bytes: 0, scanned_bytes: 0 },
+        chunks,
+    )
 }
 
 /// The tombstone that a page from `cursor` opens with, and the seq that its records follow.
@@ -196,25 +199,29 @@ fn opening(
     } else {
         cursor
     };
-    let start = topic.pass_dead(cursor).min(end.max(cursor));
+    let start = topic.skip_dead(cursor).min(end.max(cursor));
     (topic.gaps.between(cursor, start).map(|gap| gap.tombstone(head_seq)), start)
 }
 
-struct Scan<'a> {
+struct PageReader<'a> {
     read: Read<'a>,
     page: Page,
     through: Seq,
     /// The seq before the next loss, or the page's end.
     unbroken: Seq,
-    removed: Seqs,
+    removed: SeqSet,
     delivered_bytes: u64,
     scanned_bytes: u64,
 }
 
-impl Scan<'_> {
+impl PageReader<'_> {
     /// Takes records from a block, and says whether the page wants more.
-    fn take(&mut self, block: &Block, deliver: &mut impl FnMut(&Stamped<'_>) -> bool) -> bool {
-        let Scan { read, page, removed, .. } = self;
+    fn take(
+        &mut self,
+        block: &Block,
+        deliver: &mut impl FnMut(&StampedRecord<'_>) -> bool,
+    ) -> bool {
+        let PageReader { read, page, removed, .. } = self;
         for stamped in block.records_above(page.next_cursor) {
             // Whatever is on disk, a page passes over no seq but a deleted one.
             if stamped.seq > self.through

@@ -36,14 +36,14 @@ struct Producer {
 }
 
 #[derive(Default)]
-pub(crate) struct Producers {
+pub(crate) struct Receipts {
     by_id: BTreeMap<u128, Producer>,
     count: u64,
     /// The receipts of the producers whose caller is known.
     pub holdings: Holdings<Arc<str>>,
 }
 
-impl Producers {
+impl Receipts {
     /// The receipts of all producers.
     pub fn count(&self) -> u64 {
         self.count

@@ -6,18 +6,18 @@ use topics_protocol::{Durability, Reason, Seq, TopicConfig};
 
 use super::ceiling::time_of_ceiling;
 use super::counters::Counters;
-use super::deleted::Grave;
+use super::deleted::DeletedTopic;
 use super::gaps::{Gap, Gaps};
 use super::history::History;
-use super::idempotency::{KeyEntry, Keys};
+use super::idempotency::{IdempotencyKeys, KeyedWrite};
 use super::reservation::Reservation;
-use super::write_rate::Pace;
+use super::write_rate::WriteRate;
 use crate::core::Waiters;
 use crate::data::Extent;
-use crate::events::Audience;
-use crate::format::{Run, Seqs, Totals};
+use crate::events::Listeners;
+use crate::format::{Run, SeqSet, Totals};
 use crate::jobs::{Groups, Queue};
-use crate::limits::Logged;
+use crate::limits::LogShare;
 use crate::log::Position;
 use crate::retention::Gate;
 
@@ -59,11 +59,11 @@ pub(crate) struct Topic {
     pub marks: Marks,
     pub gaps: Gaps,
     /// The deleted seqs above the floor, and [`Gaps::old_trims`].
-    pub removed: Seqs,
+    pub removed: SeqSet,
     /// Where the last delete was logged, until it is erased.
     pub removed_at: Option<Position>,
     pub history: History,
-    pub keys: Keys,
+    pub keys: IdempotencyKeys,
     pub reservation: Reservation,
     /// Empty unless it is one.
     pub queue: Queue,
@@ -72,14 +72,14 @@ pub(crate) struct Topic {
     // The rest does not outlive the process.
     pub created_at: Position,
     /// After leaving `ephemeral`, older records survive a restart only once flushed to here.
-    pub kept_at: Position,
+    pub durable_at: Position,
     pending: VecDeque<Pending>,
     pending_totals: Totals,
     pub waiters: Waiters,
     pub gate: Weak<Gate>,
-    pub audience: Audience,
-    pub pace: Pace,
-    pub logged: Logged,
+    pub listeners: Listeners,
+    pub write_rate: WriteRate,
+    pub logged: LogShare,
     /// No live record is older, so the TTL needs no look until this has expired.
     pub oldest_ts: u64,
     pub last_read_ts: Option<u64>,
@@ -94,22 +94,22 @@ impl Topic {
             config,
             marks: Marks::default(),
             gaps: Gaps::default(),
-            removed: Seqs::default(),
+            removed: SeqSet::default(),
             removed_at: None,
             history: History::default(),
-            keys: Keys::default(),
+            keys: IdempotencyKeys::default(),
             reservation: Reservation::default(),
             queue: Queue::default(),
             groups: Groups::default(),
             created_at: Position::default(),
-            kept_at: Position::default(),
+            durable_at: Position::default(),
             pending: VecDeque::new(),
             pending_totals: Totals::default(),
             waiters: Waiters::default(),
             gate: Weak::new(),
-            audience: Audience::default(),
-            pace: Pace::default(),
-            logged: Logged::default(),
+            listeners: Listeners::default(),
+            write_rate: WriteRate::default(),
+            logged: LogShare::default(),
             oldest_ts: 0,
             last_read_ts: None,
             counters: Counters::default(),
@@ -143,7 +143,7 @@ impl Topic {
         self.pending.back().map(|pending| pending.position)
     }
 
-    pub(crate) fn hold(&mut self, pending: Pending) {
+    pub(crate) fn add_pending(&mut self, pending: Pending) {
         self.pending_totals = self.pending_totals + pending.totals;
         self.pending.push_back(pending);
     }
@@ -173,14 +173,14 @@ impl Topic {
     }
 
     /// Continues above a predecessor, skipping a seq so that even a caught-up reader is told.
-    pub(crate) fn succeed(&mut self, (grave, reason): (Grave, Reason), ts: u64) {
+    pub(crate) fn continue_after(&mut self, (remains, reason): (DeletedTopic, Reason), ts: u64) {
         if reason != Reason::Recreated {
             // It may be a lost topic coming back, so the loss is its own, dated at the recovery.
-            self.jump(grave.head.next(), reason, 0, time_of_ceiling(grave.head));
-        } else if grave.head > Seq::ZERO {
-            self.jump(grave.floor, reason, 0, ts);
-            let (from, to) = (grave.floor.next(), grave.head.next());
-            self.gaps.insert(Gap::new(from, to, reason, grave.records, ts));
+            self.jump(remains.head.next(), reason, 0, time_of_ceiling(remains.head));
+        } else if remains.head > Seq::ZERO {
+            self.jump(remains.floor, reason, 0, ts);
+            let (from, to) = (remains.floor.next(), remains.head.next());
+            self.gaps.insert(Gap::new(from, to, reason, remains.records, ts));
             // No job of this topic's was lost.
             self.queue = Queue::default();
             self.marks = Marks { origin: to, floor: to, head: to, ..Marks::default() };
@@ -190,7 +190,7 @@ impl Topic {
     pub(crate) fn append(
         &mut self,
         run: Run<'_>,
-        key: Option<KeyEntry>,
+        key: Option<KeyedWrite>,
         block_bytes: usize,
     ) -> Result<(), String> {
         if run.first_seq != self.marks.head.next() || run.totals.records == 0 {
@@ -215,12 +215,12 @@ impl Topic {
     ) {
         // A replay can be ahead: it has already dropped what was only ever in RAM.
         if through > self.marks.floor {
-            for gap in self.gaps_for(self.marks.floor, through, reason, ts) {
+            for gap in self.gaps_if_lost(self.marks.floor, through, reason, ts) {
                 let gap = gap.written(written);
-                self.charge_groups(gap);
+                self.count_eviction_in_groups(gap);
                 self.gaps.insert(gap);
                 if self.is_queue() {
-                    self.queue.lose_oldest(gap);
+                    self.queue.count_eviction(gap);
                 }
             }
             self.marks.live = left;
@@ -229,7 +229,13 @@ impl Topic {
     }
 
     /// The gaps that losing the live records above `cursor`, up to `through`, would make.
-    pub(crate) fn gaps_for(&self, cursor: Seq, through: Seq, reason: Reason, ts: u64) -> Vec<Gap> {
+    pub(crate) fn gaps_if_lost(
+        &self,
+        cursor: Seq,
+        through: Seq,
+        reason: Reason,
+        ts: u64,
+    ) -> Vec<Gap> {
         let gap = |(cursor, through)| {
             // A gap ends at a lost record, so that a reader who missed only deletes is not told.
             let (from, to) = (self.removed.pass(cursor).next(), self.removed.pass_down(through));
@@ -247,7 +253,7 @@ impl Topic {
             let Marks { head, last_ts, .. } = self.marks;
             let gap = Gap::new(head.next(), through, reason, missed, ts)
                 .written((last_ts, last_ts.max(ts)));
-            self.groups.lose_newest(gap);
+            self.groups.count_loss(gap);
             self.lose(gap);
             self.marks.head = through;
             self.raise_floor(self.marks.floor);
@@ -258,11 +264,11 @@ impl Topic {
     pub(crate) fn lose(&mut self, gap: Gap) {
         self.gaps.insert(gap);
         if self.is_queue() {
-            self.queue.lose_newest(gap);
+            self.queue.count_loss(gap);
         }
     }
 
-    pub(crate) fn remove(&mut self, seqs: &Seqs, left: Totals) {
+    pub(crate) fn remove(&mut self, seqs: &SeqSet, left: Totals) {
         self.removed.add(seqs);
         self.marks.live = left;
         self.queue.leases.forget_all(seqs);
@@ -285,10 +291,10 @@ impl Topic {
     }
 
     pub(crate) fn raise_floor(&mut self, through: Seq) {
-        self.marks.floor = self.pass_dead(through);
+        self.marks.floor = self.skip_dead(through);
         self.removed.drop_through(self.marks.floor);
         self.history.drop_through(self.marks.floor);
-        self.queue.trim(self.marks.floor);
+        self.queue.drop_through(self.marks.floor);
         self.gaps.fold_old(self.marks.origin, self.marks.floor);
     }
 }

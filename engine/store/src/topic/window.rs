@@ -5,7 +5,7 @@ use topics_protocol::{Reason, Seq, Window};
 use super::gaps::Gap;
 use super::state::Topic;
 use crate::core::{ReadError, Store};
-use crate::data::Source;
+use crate::data::Chunk;
 
 /// A window, as of one moment.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,16 +55,16 @@ impl Store {
         let found = self.look(name, |topic| {
             // What a deleted topic of this name held is no part of its history.
             let gap = topic.gaps.above(topic.marks.origin).find(|gap| of_gap(gap) >= ts);
-            (gap.map(|gap| gap.gap_from), topic.history.source_from(ts))
+            (gap.map(|gap| gap.gap_from), topic.history.chunk_from(ts))
         });
-        let (gap, source) = found.ok_or(ReadError::TopicNotFound)?;
-        let block = match source {
-            Some(Source::Extent(extent)) => {
+        let (gap, chunk) = found.ok_or(ReadError::TopicNotFound)?;
+        let block = match chunk {
+            Some(Chunk::Extent(extent)) => {
                 let blocks = &self.reader.index(&extent)?.blocks;
                 let found = blocks.get(blocks.partition_point(|(span, _)| span.last_ts < ts));
                 found.map(|&(span, piece)| self.reader.block(&extent, span, piece)).transpose()?
             }
-            Some(Source::Block(block)) => Some(block),
+            Some(Chunk::Block(block)) => Some(block),
             None => None,
         };
         let record =

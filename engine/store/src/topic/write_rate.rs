@@ -7,9 +7,9 @@ const SHORTEST_MS: u64 = 1000;
 /// How fast a topic has lately been written to: over this period and the one before, each with its
 /// start. A period ends only at a write, so a topic that is written in bursts gets their average.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Pace([Option<(u64, Totals)>; 2]);
+pub(crate) struct WriteRate([Option<(u64, Totals)>; 2]);
 
-impl Pace {
+impl WriteRate {
     pub fn add(&mut self, written: Totals, ts: u64) {
         match &mut self.0[1] {
             Some((since_ms, sum)) if ts.abs_diff(*since_ms) < PERIOD_MS => *sum = *sum + written,
@@ -44,9 +44,9 @@ mod tests {
 
     #[test]
     fn a_steady_rate_is_reported_and_is_zero_a_minute_after_it_ends() {
-        let mut pace = Pace::default();
-        (0..1000).for_each(|tick| pace.add(Totals::one(7), tick * 100));
-        let at = |now_ms| pace.per_second(|it| it.bytes, now_ms);
+        let mut write_rate = WriteRate::default();
+        (0..1000).for_each(|tick| write_rate.add(Totals::one(7), tick * 100));
+        let at = |now_ms| write_rate.per_second(|it| it.bytes, now_ms);
         assert_eq!((at(100_000), at(160_000)), (70.0, 0.0));
     }
 }

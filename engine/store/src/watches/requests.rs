@@ -8,7 +8,7 @@ use topics_protocol::{Seq, WatchOptions};
 use super::sessions::{Cursors, Session, SharedSession, StoredSession};
 use crate::core::{Change, During, SessionError, Store, Ticket};
 use crate::format::{Op, StoredConfig};
-use crate::limits::{Creator, OfCallers, Refusal, Thing};
+use crate::limits::{Creator, OfCallers, OwnedItem, Refusal};
 use crate::log::Urgency;
 use crate::platform::Clock;
 
@@ -18,7 +18,7 @@ pub const SESSION_TTL_MS: u64 = 300_000;
 /// One stream's hold on a session. The session does not lapse until this is dropped.
 pub struct OpenSession {
     session: SharedSession,
-    turn: u64,
+    generation: u64,
     clock: Arc<dyn Clock>,
 }
 
@@ -79,8 +79,9 @@ impl Store {
             let fits = self.check_caller_share(&state, creator, limit, wanted);
             fits.map_err(|Refusal { limit, max }| SessionError::TooMany { limit, max })?;
         }
-        let ops = [Op::Watch(stored)].into_iter().chain(creator.owning(Thing::Session(id, bytes)));
-        state.record(&Vec::from_iter(ops), Urgency::Now);
+        let ops =
+            [Op::Watch(stored)].into_iter().chain(creator.owning(OwnedItem::Session(id, bytes)));
+        state.log_and_apply(&Vec::from_iter(ops), Urgency::Now);
         if let Some(session) = state.catalog.sessions.get(id) {
             session.lock().last_used_ms = Some(self.clock.now_ms());
         }
@@ -115,7 +116,7 @@ impl Store {
             let mut state = self.lock();
             let id = session.lock().stored.id;
             if state.catalog.sessions.get(id).is_some_and(|it| it.lock().has_lapsed(now_ms)) {
-                state.record(&[Op::Unwatch { id }], Urgency::Never);
+                state.log_and_apply(&[Op::Unwatch { id }], Urgency::Never);
             }
         }
     }
@@ -127,20 +128,20 @@ impl FoundSession {
     pub fn open(self) -> (OpenSession, Change) {
         let mut session = self.session.lock();
         session.superseded.wake();
-        (session.turn, session.has_stream) = (session.turn + 1, true);
+        (session.generation, session.has_stream) = (session.generation + 1, true);
         for (topic, cursor) in &mut session.stored.cursors {
             *cursor = self.cursors.get(topic).copied().unwrap_or(*cursor);
         }
-        let (turn, superseded) = (session.turn, session.superseded.join());
+        let (generation, superseded) = (session.generation, session.superseded.join());
         drop(session);
-        (OpenSession { session: self.session, turn, clock: self.clock }, superseded)
+        (OpenSession { session: self.session, generation, clock: self.clock }, superseded)
     }
 }
 
 impl OpenSession {
     pub fn sent(&self, topic: &str, cursor: Option<Seq>) {
         let session = &mut *self.session.lock();
-        if session.turn == self.turn
+        if session.generation == self.generation
             && let Some(stored) = session.stored.cursors.get_mut(topic)
         {
             *stored = cursor;
@@ -151,7 +152,7 @@ impl OpenSession {
 impl Drop for OpenSession {
     fn drop(&mut self) {
         let mut session = self.session.lock();
-        if session.turn == self.turn {
+        if session.generation == self.generation {
             (session.has_stream, session.last_used_ms) = (false, Some(self.clock.now_ms()));
         }
     }

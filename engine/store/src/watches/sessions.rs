@@ -40,7 +40,7 @@ impl StoredSession {
 pub(crate) struct Session {
     pub stored: StoredSession,
     /// Counts the streams opened on it. Only the latest may move its cursors.
-    pub turn: u64,
+    pub generation: u64,
     pub has_stream: bool,
     /// `None` after a start, which gives every session its full time again.
     pub last_used_ms: Option<u64>,
@@ -76,7 +76,7 @@ impl Sessions {
         let (id, memory_bytes) = (stored.id, stored.memory_bytes());
         let superseded = Waiters::default();
         let session =
-            Session { stored, turn: 0, has_stream: false, last_used_ms: None, superseded };
+            Session { stored, generation: 0, has_stream: false, last_used_ms: None, superseded };
         self.memory_bytes += memory_bytes;
         self.by_id.insert(id, (Arc::new(session.into()), memory_bytes));
     }

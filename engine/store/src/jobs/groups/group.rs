@@ -1,4 +1,4 @@
-//! A group is a queue over records that stay. Of the live records, those above `fresh_above` are
+//! A group is a queue over records that stay. Of the live records, those above `unclaimed_above` are
 //! unread, those in its lease table are pending, and all others are settled.
 
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use topics_protocol::{GroupConfig, Seq};
 
-use crate::format::{Seqs, StoredConfig};
+use crate::format::{SeqSet, StoredConfig};
 use crate::jobs::leases::Job;
 use crate::jobs::queue::Queue;
 use crate::topic::{Gap, Topic};
@@ -20,7 +20,7 @@ pub(crate) enum GroupChange {
     Commit(Seq),
     /// These jobs were acked or became dead letters.
     Settle {
-        seqs: Seqs,
+        seqs: SeqSet,
         dead_letters: u64,
     },
     Forget,
@@ -36,7 +36,7 @@ pub(crate) struct Group {
     /// Only the manifest keeps it.
     pub last_seen_ts: Option<u64>,
     /// Whether it is below the floor altogether, and so loses all that is evicted next.
-    pub(crate) overtaken: bool,
+    pub(crate) is_behind_floor: bool,
 }
 
 impl Group {
@@ -44,17 +44,18 @@ impl Group {
     pub fn open_above(&self) -> Seq {
         let leases = &self.queue.leases;
         let first_pending = leases.above(Seq::ZERO).next();
-        first_pending.map_or(leases.fresh_above, |(seq, _)| seq.previous().min(leases.fresh_above))
+        first_pending
+            .map_or(leases.unclaimed_above, |(seq, _)| seq.previous().min(leases.unclaimed_above))
     }
 
     /// The end of the settled prefix. A loss is settled once it is told or committed.
     pub fn cursor(&self) -> Seq {
-        let untold = self.queue.untold.iter().map(|gap| gap.gap_from.previous());
-        untold.fold(self.open_above(), Seq::min)
+        let unreported = self.queue.unreported.iter().map(|gap| gap.gap_from.previous());
+        unreported.fold(self.open_above(), Seq::min)
     }
 
     /// What it would lose of `evicted`, whose records are still live in `topic`.
-    pub fn share_of(&self, topic: &Topic, evicted: Gap) -> Option<Gap> {
+    pub fn loss_in(&self, topic: &Topic, evicted: Gap) -> Option<Gap> {
         let (leases, before) = (&self.queue.leases, evicted.gap_from.previous());
         let pending = leases.above(before).take_while(|(seq, _)| *seq <= evicted.gap_to);
         let part = |gap_from, gap_to, missed_estimate| Gap {
@@ -63,7 +64,7 @@ impl Group {
             missed_estimate,
             ..evicted
         };
-        let unread_above = topic.pass_dead(leases.fresh_above.max(before));
+        let unread_above = topic.skip_dead(leases.unclaimed_above.max(before));
         let unread = (unread_above < evicted.gap_to).then(|| {
             let records = topic.live_between(unread_above, evicted.gap_to);
             part(unread_above.next(), evicted.gap_to, records)
@@ -74,7 +75,7 @@ impl Group {
     pub(crate) fn set_jobs(&mut self, topic: &Topic, jobs: &[(Seq, Job)], told: Option<Seq>) {
         // Claims are logged in any order. A replay must not take an unlogged one's jobs as settled.
         let highest = jobs.iter().map(|(seq, _)| *seq).max();
-        while let Some(seq) = self.queue.next_fresh(topic).filter(|seq| Some(*seq) <= highest) {
+        while let Some(seq) = self.queue.next_unclaimed(topic).filter(|seq| Some(*seq) <= highest) {
             self.queue.leases.set(seq, Job::default());
         }
         self.queue.set_jobs(topic, jobs, told);
@@ -87,19 +88,19 @@ impl Group {
             GroupChange::Seek(cursor) => {
                 let Queue { dead_lettered, lost, .. } = *queue;
                 *queue = Queue { dead_lettered, lost, ..Queue::default() };
-                queue.leases.fresh_above = cursor;
+                queue.leases.unclaimed_above = cursor;
                 // These are told again if it went back, but were charged when they happened.
                 for gap in topic.gaps.all_between(cursor, topic.marks.head) {
-                    queue.add_untold(gap);
-                    queue.trim(topic.marks.floor);
+                    queue.add_unreported(gap);
+                    queue.drop_through(topic.marks.floor);
                 }
             }
             GroupChange::Commit(seq) => {
-                queue.leases.fresh_above = queue.leases.fresh_above.max(seq);
+                queue.leases.unclaimed_above = queue.leases.unclaimed_above.max(seq);
                 queue.leases.forget_through(seq);
                 queue.unconfirmed.retain(|gap| gap.gap_to > seq);
-                queue.untold.retain(|gap| gap.gap_to > seq);
-                queue.untold.iter_mut().for_each(|gap| *gap = gap.above(seq));
+                queue.unreported.retain(|gap| gap.gap_to > seq);
+                queue.unreported.iter_mut().for_each(|gap| *gap = gap.above(seq));
             }
             GroupChange::Settle { ref seqs, dead_letters } => {
                 queue.leases.forget_all(seqs);

@@ -5,7 +5,7 @@ use topics_protocol::{GroupState, PendingJob, Seq};
 use super::group::Group;
 use crate::core::{GroupError, Store};
 use crate::jobs::leases::Job;
-use crate::jobs::risk::Risk;
+use crate::jobs::risk::LossRisk;
 use crate::topic::{Topic, page_start};
 
 impl Store {
@@ -23,22 +23,22 @@ impl Store {
         limit: usize,
     ) -> Result<Vec<GroupState>, GroupError> {
         let now_ms = self.clock.now_ms();
-        let mut state = self.lock_settled(name, now_ms);
+        let mut state = self.lock_after_eviction(name, now_ms);
         let id = state.log_for_groups(name)?.id;
         let found = state.catalog.update(id, |topic| {
-            topic.groups.charge_debt();
+            topic.groups.apply_shared_loss();
             let groups = topic.groups.named_from(page_start(prefix, after));
             let groups = groups.take_while(|(name, _)| name.starts_with(prefix)).take(limit);
             Vec::from_iter(groups.map(|(name, group)| {
                 let oldest_above = (group.queue.unsettled(topic) > 0).then(|| group.open_above());
-                (describe(topic, name, group), Risk::of(topic, oldest_above, now_ms))
+                (describe(topic, name, group), LossRisk::of(topic, oldest_above, now_ms))
             }))
         });
         drop(state);
-        let finish = |(mut state, risk): (GroupState, Risk)| {
-            let nearness = self.nearness(name, risk, now_ms);
-            state.seconds_to_loss = nearness.seconds_to_loss;
-            state.retention_used = nearness.retention_used;
+        let finish = |(mut state, risk): (GroupState, LossRisk)| {
+            let loss_forecast = self.loss_forecast(name, risk, now_ms);
+            state.seconds_to_loss = loss_forecast.seconds_to_loss;
+            state.retention_used = loss_forecast.retention_used;
             state
         };
         Ok(found.into_iter().flatten().map(finish).collect())
@@ -52,7 +52,7 @@ impl Store {
         cursor: Seq,
         limit: usize,
     ) -> Result<Vec<PendingJob>, GroupError> {
-        let state = self.lock_settled(name, self.clock.now_ms());
+        let state = self.lock_after_eviction(name, self.clock.now_ms());
         let found = state.log_for_groups(name)?.groups.get(group);
         let jobs =
             found.ok_or_else(|| GroupError::NotFound(group.into()))?.queue.leases.above(cursor);

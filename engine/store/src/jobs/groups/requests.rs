@@ -3,9 +3,9 @@
 use topics_protocol::{GroupConfig, Seq, Start, TopicType, Window};
 
 use super::group::GroupChange;
-use crate::core::{ConfigureError, GroupError, Locked, State, Store, Ticket};
+use crate::core::{ConfigureError, GroupError, State, StateGuard, Store, Ticket};
 use crate::format::{Op, StoredConfig};
-use crate::limits::{Creator, OfCallers, Thing};
+use crate::limits::{Creator, OfCallers, OwnedItem};
 use crate::log::Urgency;
 use crate::topic::{Gap, Topic, TopicId};
 
@@ -30,7 +30,7 @@ impl State {
     }
 
     fn change_group(&mut self, group: (TopicId, &str), change: GroupChange, urgency: Urgency) {
-        self.record(&self.group_ops(group, [change]), urgency);
+        self.log_and_apply(&self.group_ops(group, [change]), urgency);
     }
 }
 
@@ -48,11 +48,11 @@ impl NewGroup<'_> {
     /// would give it records which it did not ask for.
     fn place(&self, state: &State, topic: TopicId) -> (Seq, Option<Gap>) {
         let returning = || {
-            let (unknown_head, _) = state.catalog.graves.unknown_heads?;
+            let (unknown_head, _) = state.catalog.deleted.unknown_heads?;
             let topic = state.catalog.get(topic).filter(|_| !self.creator.knows_it_is_new)?;
             let gap = topic.recovery_gap(unknown_head)?;
             let before = gap.gap_from.previous();
-            let may_go_back = !self.is_exact && topic.pass_dead(before) >= self.cursor;
+            let may_go_back = !self.is_exact && topic.skip_dead(before) >= self.cursor;
             let cursor = if may_go_back { self.cursor.min(before) } else { self.cursor };
             (cursor < gap.gap_to).then_some((cursor, Some(gap)))
         };
@@ -203,13 +203,13 @@ impl Store {
         let configure = GroupChange::Configure(StoredConfig(new.config.into()));
         let changes = [configure, GroupChange::Seek(cursor)].into_iter();
         let mut ops = state.group_ops((topic, group), changes.chain(lost.map(GroupChange::Charge)));
-        ops.extend(new.creator.owning(Thing::Group(topic, group.into())));
-        state.record(&ops, Urgency::Now);
+        ops.extend(new.creator.owning(OwnedItem::Group(topic, group.into())));
+        state.log_and_apply(&ops, Urgency::Now);
         Ok(())
     }
 
     /// Locks the state for a change, and returns the cursor that `start` stands for.
-    fn lock_at(&self, name: &str, start: Start) -> Result<(Locked<'_>, Seq), GroupError> {
+    fn lock_at(&self, name: &str, start: Start) -> Result<(StateGuard<'_>, Seq), GroupError> {
         let given = match start {
             Start::Above(seq) => Some(seq),
             Start::At(ts) => {
@@ -219,7 +219,7 @@ impl Store {
             }
             _ => None,
         };
-        let state = self.lock_settled(name, self.clock.now_ms());
+        let state = self.lock_after_eviction(name, self.clock.now_ms());
         state.check_writable()?;
         let topic = state.log_for_groups(name)?;
         let cursor = match given {

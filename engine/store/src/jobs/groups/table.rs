@@ -8,7 +8,7 @@ use std::sync::Arc;
 use topics_protocol::Seq;
 
 use super::group::{Group, GroupChange};
-use crate::format::Seqs;
+use crate::format::SeqSet;
 use crate::topic::{Gap, Topic};
 
 #[derive(Debug, Default)]
@@ -17,8 +17,8 @@ pub(crate) struct Groups {
     /// Eviction up to here takes nothing from any group that is not overtaken.
     safe_through: Seq,
     /// Evictions that each overtaken group has yet to be charged for.
-    debt: Option<Gap>,
-    any_overtaken: bool,
+    shared_loss: Option<Gap>,
+    any_behind_floor: bool,
     /// The sum over all groups.
     leases: u64,
 }
@@ -32,7 +32,7 @@ impl Groups {
         self.leases
     }
 
-    /// Its losses are up to date only after [`Self::charge_debt`].
+    /// Its losses are up to date only after [`Self::apply_shared_loss`].
     pub fn get(&self, name: &str) -> Option<&Group> {
         self.by_name.get(name).map(Box::as_ref)
     }
@@ -51,31 +51,31 @@ impl Groups {
         self.by_name.insert(name.into(), group.into());
     }
 
-    pub fn charge_debt(&mut self) {
-        if let Some(debt) = self.debt.take() {
-            let debtors = self.by_name.values_mut().filter(|group| group.overtaken);
-            debtors.for_each(|group| group.queue.lose_oldest(debt));
+    pub fn apply_shared_loss(&mut self) {
+        if let Some(shared_loss) = self.shared_loss.take() {
+            let behind = self.by_name.values_mut().filter(|group| group.is_behind_floor);
+            behind.for_each(|group| group.queue.count_eviction(shared_loss));
         }
     }
 
     pub(crate) fn change_all(&mut self, mut change: impl FnMut(&mut Group)) {
-        self.charge_debt();
-        (self.leases, self.safe_through, self.any_overtaken) = (0, Seq(u64::MAX), false);
+        self.apply_shared_loss();
+        (self.leases, self.safe_through, self.any_behind_floor) = (0, Seq(u64::MAX), false);
         for group in self.by_name.values_mut() {
             change(group);
             self.leases += group.queue.leases.count();
-            match group.overtaken {
-                true => self.any_overtaken = true,
+            match group.is_behind_floor {
+                true => self.any_behind_floor = true,
                 false => self.safe_through = self.safe_through.min(group.open_above()),
             }
         }
     }
 
-    pub(crate) fn lose_newest(&mut self, gap: Gap) {
-        self.change_all(|group| group.queue.lose_newest(gap));
+    pub(crate) fn count_loss(&mut self, gap: Gap) {
+        self.change_all(|group| group.queue.count_loss(gap));
     }
 
-    pub(crate) fn forget_jobs(&mut self, seqs: &Seqs) {
+    pub(crate) fn forget_jobs(&mut self, seqs: &SeqSet) {
         self.change_all(|group| {
             group.queue.leases.forget_all(seqs);
             group.queue.waiters.wake();
@@ -85,17 +85,18 @@ impl Groups {
 
 impl Topic {
     /// Call it while the records of `evicted` are still live.
-    pub(crate) fn charge_groups(&mut self, evicted: Gap) {
+    pub(crate) fn count_eviction_in_groups(&mut self, evicted: Gap) {
         let mut groups = std::mem::take(&mut self.groups);
         if evicted.gap_to > groups.safe_through {
             groups.change_all(|group| {
-                if let Some(gap) = group.share_of(self, evicted) {
-                    group.queue.lose_oldest(gap);
-                    group.overtaken = group.queue.leases.fresh_above < gap.gap_to;
+                if let Some(gap) = group.loss_in(self, evicted) {
+                    group.queue.count_eviction(gap);
+                    group.is_behind_floor = group.queue.leases.unclaimed_above < gap.gap_to;
                 }
             });
-        } else if groups.any_overtaken {
-            groups.debt = Some(groups.debt.map_or(evicted, |debt| debt.then(evicted)));
+        } else if groups.any_behind_floor {
+            groups.shared_loss =
+                Some(groups.shared_loss.map_or(evicted, |shared_loss| shared_loss.then(evicted)));
         }
         self.groups = groups;
     }
@@ -107,12 +108,12 @@ impl Topic {
         change: impl FnOnce(&Topic, &mut Group) -> T,
     ) -> Option<T> {
         let mut groups = std::mem::take(&mut self.groups);
-        groups.charge_debt();
+        groups.apply_shared_loss();
         let outcome = groups.by_name.get_mut(name).map(|group| {
             groups.leases -= group.queue.leases.count();
             let outcome = change(self, group);
             groups.leases += group.queue.leases.count();
-            (group.overtaken, groups.safe_through) =
+            (group.is_behind_floor, groups.safe_through) =
                 (false, groups.safe_through.min(group.open_above()));
             outcome
         });
