@@ -4,23 +4,26 @@
 use bytes::{Buf, Bytes};
 use topics_protocol::{Seq, TagMatch};
 
-use crate::core::{Catalog, decode_manifest, list_extents};
-use crate::data::{DATA_HEADER_BYTES, Files, Index};
+use crate::core::{Catalog, list_extents, load_checkpoint};
+use crate::data::Files;
 use crate::format::{
-    Block, FrameHeader, HEADER_BYTES, Op, Span, StoreId, Trail, codec, search_tag_page,
-    tag_pages_for,
+    Block, DATA_HEADER_BYTES, FRAME_HEADER_BYTES, FrameHeader, Index, ManifestDecoder, Op,
+    Position, Span, StoreId, TopicId, Trail, codec, seal_manifest, search_tag_page, tag_pages_for,
 };
-use crate::log::Position;
-use crate::topic::TopicId;
 
 pub fn manifest(bytes: &[u8]) {
     let _ = list_extents(bytes);
-    let body = bytes.get(16..).unwrap_or_default();
-    let _ = decode_manifest(body, &mut Catalog::new(256, 4), &mut Files::default());
+    let mut sealed = bytes.to_vec();
+    if sealed.len() >= 16 {
+        seal_manifest(&mut sealed);
+    }
+    if let Ok(manifest) = ManifestDecoder::new(&sealed) {
+        let _ = load_checkpoint(manifest, &mut Catalog::new(256, 4), &mut Files::default());
+    }
 }
 
 pub fn log(mut bytes: &[u8]) {
-    while let Some(mut header) = bytes.split_off(..HEADER_BYTES) {
+    while let Some(mut header) = bytes.split_off(..FRAME_HEADER_BYTES) {
         FrameHeader::parse(header, StoreId(0), Position(u64::MAX));
         let mut body = bytes.split_off(..header.get_u32_le() as usize).unwrap_or_default();
         while codec::take::<Op<'_>>(&mut body).is_ok() {}

@@ -4,10 +4,12 @@
 //! functions ([`Store::commit`], [`Store::flush`] and the others) do the writing. [`Workers`]
 //! calls them in the background, and a test can call them in any order it likes.
 
+#[macro_use]
+mod format;
+
 mod core;
 mod data;
 mod events;
-mod format;
 #[cfg(any(fuzzing, test))]
 pub mod fuzzing;
 mod jobs;

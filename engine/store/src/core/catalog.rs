@@ -2,19 +2,14 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use crate::limits::{Footprint, Footprints, OwnedItem, Owners, Resource};
-use crate::log::Position;
-use crate::routers::Routers;
-use crate::topic::{DeletedTopics, Receipts, Topic, TopicId};
-use crate::watches::Sessions;
+use topics_protocol::Seq;
 
-/// The deletes whose bytes may still be in some file.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Unerased {
-    /// None of them is older.
-    pub since_ms: u64,
-    pub last_at: Position,
-}
+use crate::format::{OwnedItem, TopicId};
+use crate::limits::{Footprint, Footprints, Owners, Resource};
+use crate::retention::Unerased;
+use crate::routers::Routers;
+use crate::topic::{DeletedTopics, Receipts, Topic};
+use crate::watches::Sessions;
 
 /// All topics, living and deleted, and what refers to them. Ordered maps keep a seeded run repeatable.
 #[derive(Default)]
@@ -81,6 +76,13 @@ impl Catalog {
         Some(outcome)
     }
 
+    /// No limit counts a head, so this needs none of the bookkeeping of [`Self::update`].
+    pub fn raise_head(&mut self, id: TopicId, head: Seq) {
+        if let Some(topic) = self.topics.get_mut(&id) {
+            topic.marks.head = topic.marks.head.max(head);
+        }
+    }
+
     pub fn insert(&mut self, topic: Topic) -> Result<(), String> {
         if self.topics.contains_key(&topic.id) || self.names.contains_key(&topic.name) {
             return Err(format!("topic {:?} exists twice", topic.name));
@@ -100,10 +102,5 @@ impl Catalog {
         self.names.remove(&topic.name);
         self.footprints.exchange(id, Footprint::of(&topic), Footprint::default());
         Some(topic.name)
-    }
-
-    pub(crate) fn remove_router(&mut self, name: &str) -> Option<()> {
-        self.owners.forget(&OwnedItem::Router(name.into()));
-        self.routers.remove(name)
     }
 }

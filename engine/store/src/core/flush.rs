@@ -2,13 +2,13 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::checkpoint::Checkpoint;
 use super::error::StorageError;
-use super::manifest::{Manifest, ManifestHeader, TopicEntry, replace_manifest};
+use super::manifest::{draft_manifest, replace_manifest};
 use super::state::State;
 use super::store::Store;
 use crate::data::{DataFile, Packer};
-use crate::format::Block;
-use crate::log::{Position, SEGMENTS};
+use crate::format::{Block, Position, SEGMENTS};
 
 /// A quiet store still flushes this often, so that its log goes.
 const QUIET_INTERVAL_MS: u64 = 60_000;
@@ -37,7 +37,7 @@ impl Store {
     /// If it fails before the manifest is replaced, nothing is lost and it can be run again.
     pub fn flush(&self) -> Result<(), StorageError> {
         let mut manifest_files = self.manifest_files.lock();
-        let flushed = self.checkpoint(&mut manifest_files);
+        let flushed = self.write_checkpoint(&mut manifest_files);
         // Before a waiting write is told, so that it finds the room.
         flushed.iter().for_each(|position| self.remove_log_before(*position));
         self.remove_unused_files();
@@ -61,7 +61,7 @@ impl Store {
         flushed.map(drop)
     }
 
-    fn checkpoint(
+    fn write_checkpoint(
         &self,
         manifest_files: &mut Vec<Arc<DataFile>>,
     ) -> Result<Position, StorageError> {
@@ -70,7 +70,7 @@ impl Store {
             self.drop_dead_files(manifest_files)?;
             self.check_room_to_flush()
         })?;
-        let (mut manifest, unflushed) = {
+        let (mut checkpoint, unflushed) = {
             let mut writer = self.writer.lock();
             let snapshot = self.write_queued(&mut writer, |state| self.snapshot(state))?;
             writer.rotate(&*self.disk)?;
@@ -80,22 +80,23 @@ impl Store {
         self.commit()?;
 
         let mut packer = Packer::new(self);
-        for (topic, blocks) in manifest.topics.iter_mut().zip(unflushed) {
+        for (topic, blocks) in checkpoint.topics.iter_mut().zip(unflushed) {
             for blocks in blocks.chunks(MAX_EXTENT_BLOCKS) {
                 topic.extents.extend(packer.add(topic.id, blocks.to_vec(), &topic.live_filter)?);
             }
         }
         packer.install()?;
-        manifest.header.next_file = self.files.lock().next_number;
-        let manifest_bytes = manifest.draft(&*self.disk)?;
-        self.lock().volume.manifest_bytes = manifest_bytes;
+        checkpoint.header.next_file = self.files.lock().next_number;
+        let encoded = checkpoint.encode();
+        draft_manifest(&*self.disk, &encoded)?;
+        self.lock().volume.manifest_bytes = encoded.len() as u64;
 
         // While either manifest might be the one on disk, the files of both are kept.
-        let files = manifest.files();
+        let files = checkpoint.files();
         manifest_files.extend(files.iter().cloned());
         replace_manifest(&*self.disk).inspect_err(|error| self.fail(error))?;
         *manifest_files = files;
-        Ok(manifest.header.log_start)
+        Ok(checkpoint.header.log_start)
     }
 
     fn check_room_to_flush(&self) -> Result<(), StorageError> {
@@ -120,29 +121,19 @@ impl Store {
         Ok(())
     }
 
-    /// The manifest as of the log's end, and for each of its topics the blocks still in memory.
-    fn snapshot(&self, state: &mut State) -> (Manifest, Vec<Vec<Block>>) {
-        (state.maintenance.flush_requested, state.maintenance.freed_bytes) = (false, 0);
-        let catalog = &mut state.catalog;
-        let (topics, unflushed) = (catalog.ids().into_iter())
-            .filter_map(|id| {
-                catalog.update(id, |topic| {
-                    topic.removed.compact();
-                    let blocks =
-                        if topic.is_ephemeral() { Vec::new() } else { topic.history.unflushed() };
-                    (TopicEntry::of(topic), blocks)
-                })
-            })
-            .unzip();
-        let header = ManifestHeader {
-            store: self.id,
-            log_start: state.log.end,
-            next_topic: catalog.next_id,
-            next_file: 0,
-            forgotten_head: catalog.deleted.forgotten_head,
-            unknown_heads: catalog.deleted.unknown_heads,
-        };
-        (Manifest::of(header, catalog, topics), unflushed)
+    /// The checkpoint as of the log's end, and for each of its topics the blocks still in memory.
+    fn snapshot(&self, state: &mut State) -> (Checkpoint, Vec<Vec<Block>>) {
+        state.maintenance.flush_requested = false;
+        state.maintenance.freed_bytes = 0;
+        let checkpoint = Checkpoint::of(&mut state.catalog, self.id, state.log.end);
+        let unflushed = checkpoint.topics.iter().map(|topic| {
+            let blocks = state.catalog.update(topic.id, |topic| {
+                if topic.is_ephemeral() { Vec::new() } else { topic.history.unflushed() }
+            });
+            blocks.unwrap_or_default()
+        });
+        let unflushed = unflushed.collect();
+        (checkpoint, unflushed)
     }
 
     pub(crate) fn remove_log_before(&self, start: Position) {

@@ -6,20 +6,23 @@ use std::sync::Arc;
 use tokio::sync::watch;
 use topics_protocol::Durability;
 
+use super::apply::LoggedAt;
 use super::catalog::Catalog;
+use super::checkpoint::load_checkpoint;
 use super::error::{During, StorageError};
-use super::manifest::ManifestHeader;
-use super::manifest_read::{is_of_older_format, load_manifest, read_manifest};
+use super::manifest::read_manifest;
 use super::options::Options;
 use super::progress::Progress;
 use super::recover::{lose_memory_only_records, random_id};
 use super::state::State;
 use super::store::Store;
 use crate::data::{Chunk, DataFile, DataReader, Files};
-use crate::format::{Op, Totals};
-use crate::log::{LogQueue, LogWriter, Position, Replayed, replay_log};
+use crate::format::{
+    BadManifest, FORMAT_VERSION, ManifestDecoder, ManifestHeader, Op, TopicId, Totals,
+};
+use crate::log::{LogQueue, LogWriter, Replayed, replay_log};
 use crate::platform::{Clock, Disk};
-use crate::topic::{Topic, TopicId};
+use crate::topic::Topic;
 
 /// What a directory holds, read into memory.
 pub(crate) struct Loaded {
@@ -36,8 +39,12 @@ impl Loaded {
     pub fn manifest(disk: &dyn Disk, options: &Options) -> Result<Self, StorageError> {
         let names = disk.list().during("list", "the data directory")?;
         let mut catalog = Catalog::new(options.block_bytes, options.max_graves);
-        let (bytes, mut files) = (read_manifest(disk)?, Files::default());
-        let (header, manifest_files) = load_manifest(&bytes, &mut catalog, &mut files)?;
+        let mut files = Files::default();
+        let bytes = read_manifest(disk)?;
+        let manifest = ManifestDecoder::new(&bytes)?;
+        let ManifestDecoder { version, header, .. } = manifest;
+        let manifest_files =
+            load_checkpoint(manifest, &mut catalog, &mut files).map_err(BadManifest::Corrupt)?;
         Ok(Loaded {
             names,
             header,
@@ -45,7 +52,7 @@ impl Loaded {
             files,
             manifest_files,
             manifest_bytes: bytes.len() as u64,
-            is_of_older_format: is_of_older_format(&bytes),
+            is_of_older_format: version < FORMAT_VERSION,
         })
     }
 
@@ -101,17 +108,16 @@ pub(crate) fn replay_op(
     left_ephemeral: &mut BTreeSet<TopicId>,
     now_ms: u64,
 ) -> Result<(), String> {
-    let start = Position::default();
     // A topic that stopped being `ephemeral` had records that only a finished flush would have kept.
     if let Op::Configure { topic, config, .. } = op
         && config.0.class() != Durability::Ephemeral
         && let Some(gone) =
             catalog.update(*topic, |topic| lose_memory_only_records(topic, now_ms)).flatten()
     {
-        catalog.apply(&gone, start, start)?;
+        catalog.apply(&gone, LoggedAt::default())?;
         left_ephemeral.insert(*topic);
     }
-    catalog.apply(op, start, start)
+    catalog.apply(op, LoggedAt::default())
 }
 
 /// Later ops counted the records that such a topic has lost. All that it still has is in memory.

@@ -2,6 +2,7 @@
 
 mod apply;
 mod catalog;
+mod checkpoint;
 mod commit;
 mod error;
 mod error_api;
@@ -9,7 +10,6 @@ mod flush;
 mod load;
 mod low_priority;
 mod manifest;
-mod manifest_read;
 mod options;
 mod progress;
 mod recover;
@@ -19,21 +19,21 @@ mod store;
 mod sweep;
 mod workers;
 
+pub(crate) use self::apply::LoggedAt;
 pub(crate) use self::catalog::Catalog;
+#[cfg(any(fuzzing, test))]
+pub(crate) use self::checkpoint::load_checkpoint;
 pub(crate) use self::error::During;
 pub use self::error::{
     AppendError, ConfigureError, DeleteError, GroupError, QueueError, ReadError, RouterError,
     SessionError, StorageError,
 };
 pub(crate) use self::load::{Loaded, replay_op};
-pub(crate) use self::manifest::MANIFEST;
-#[cfg(any(fuzzing, test))]
-pub(crate) use self::manifest_read::decode_manifest;
-pub(crate) use self::manifest_read::list_extents;
+pub(crate) use self::manifest::list_extents;
 pub use self::options::Options;
 pub use self::progress::{Change, Ticket};
 pub(crate) use self::progress::{Milestone, Waiters};
-pub(crate) use self::recover::{RESTORING, initialize, random_id};
+pub(crate) use self::recover::{initialize, random_id};
 pub(crate) use self::state::State;
 pub(crate) use self::store::StateGuard;
 pub use self::store::Store;

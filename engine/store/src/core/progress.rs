@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use super::error::StorageError;
 use super::state::State;
 use super::store::Store;
-use crate::log::Position;
+use crate::format::Position;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Progress {

@@ -3,23 +3,20 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use topics_protocol::{Reason, Seq};
+use topics_protocol::Reason;
 
 use super::catalog::Catalog;
+use super::checkpoint::Checkpoint;
 use super::error::{During, StorageError};
 use super::load::Loaded;
-use super::manifest::{MANIFEST, Manifest, ManifestHeader, replace_manifest, upgrade_manifest};
+use super::manifest::{draft_manifest, replace_manifest, upgrade_manifest};
 use super::options::Options;
 use super::state::State;
 use super::store::Store;
-use crate::data::DATA_FILES;
-use crate::format::{Op, StoreId, Totals};
-use crate::log::{Position, SEGMENTS, Urgency};
+use crate::format::{DATA_FILES, MANIFEST, Op, Position, RESTORING, SEGMENTS, StoreId, Totals};
+use crate::log::Urgency;
 use crate::platform::{Clock, Disk};
-use crate::topic::{Topic, TopicId, seq_ceiling};
-
-/// While a file of this name is there, the directory holds only part of a backup.
-pub(crate) const RESTORING: &str = "RESTORING";
+use crate::topic::{Topic, seq_ceiling};
 
 impl Store {
     /// Opens the store on `disk`, making one if there is none. It opens no data file.
@@ -76,15 +73,8 @@ pub(crate) fn initialize(disk: &dyn Disk, names: &[String]) -> Result<(), Storag
         return Err(StorageError::corrupt(MANIFEST, "it is missing, though other files are there"));
     }
     disk.create(&first).and_then(|file| file.sync()).during("create", &first)?;
-    let header = ManifestHeader {
-        store: StoreId(random_id()?),
-        log_start: Position::default(),
-        next_topic: TopicId::default(),
-        next_file: 0,
-        forgotten_head: Seq::ZERO,
-        unknown_heads: None,
-    };
-    Manifest::of(header, &Catalog::default(), Vec::new()).draft(disk)?;
+    let empty = Checkpoint::of(&mut Catalog::default(), StoreId(random_id()?), Position::default());
+    draft_manifest(disk, &empty.encode())?;
     replace_manifest(disk)
 }
 
@@ -94,7 +84,7 @@ pub(crate) fn lose_memory_only_records(topic: &mut Topic, ts: u64) -> Option<Op<
         return None;
     }
     topic.keys = Default::default();
-    let (head, left, reason) = (topic.marks.head, Totals::default(), Reason::Restart);
+    let (head, left, reason) = (topic.marks.head, Totals::default(), Reason::Restart.into());
     (head > topic.marks.floor).then_some(Op::Evict {
         topic: topic.id,
         head,
@@ -115,7 +105,7 @@ fn log_losses(state: &mut State, now_ms: u64) -> bool {
         let through = topic
             .may_have_reached(state.catalog.deleted.unknown_heads.map(|_| seq_ceiling(now_ms)));
         let reason = if topic.is_ephemeral() { Reason::Restart } else { Reason::Crash };
-        let jump = Op::Jump { topic: id, through, reason, ts: now_ms };
+        let jump = Op::Jump { topic: id, through, reason: reason.into(), ts: now_ms };
         let jump = (through > topic.marks.head).then_some(jump);
         if jump.is_some() && !topic.is_events() {
             let (name, from) = (&*topic.name, topic.marks.head.next());
@@ -126,7 +116,10 @@ fn log_losses(state: &mut State, now_ms: u64) -> bool {
         let revoked =
             Vec::from_iter(queues.map(|(group, queue)| (group.cloned(), queue.leases.revoked())));
         let revoke = revoked.iter().filter(|(_, jobs)| !jobs.is_empty()).map(|(group, jobs)| {
-            let (group, jobs) = (group.as_deref(), jobs.clone());
+            let (group, jobs) = (
+                group.as_deref(),
+                jobs.iter().map(|(seq, job)| (*seq, job.clone().into())).collect(),
+            );
             Op::Lease { topic: id, head, group, jobs, told_through: None }
         });
         let ops: Vec<_> = gone.flatten().into_iter().chain(jump).chain(revoke).collect();

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use topics_protocol::{Durability, Seq};
 
+use super::apply::LoggedAt;
 use super::catalog::Catalog;
 use super::error::StorageError;
-use crate::format::{Op, Totals};
+use crate::format::{Op, Position, TopicId, Totals};
 use crate::limits::VolumeState;
-use crate::log::{LogQueue, Position, Urgency};
-use crate::topic::{Pending, Topic, TopicId};
+use crate::log::{LogQueue, Urgency};
+use crate::topic::{Pending, Topic};
 
 #[derive(Default)]
 pub(crate) struct State {
@@ -74,7 +75,8 @@ impl State {
 
     /// Applies an op without logging it, as an `ephemeral` append needs.
     pub fn apply_unlogged(&mut self, op: &Op<'_>) {
-        let applied = self.catalog.apply(op, self.log.end, self.log.synced);
+        let applied =
+            self.catalog.apply(op, LoggedAt { end: self.log.end, synced: self.log.synced });
         assert_eq!(applied, Ok(()), "an op made from the state applies to it");
     }
 

@@ -10,11 +10,10 @@ use super::options::Options;
 use super::progress::Progress;
 use super::state::State;
 use crate::data::{DataFile, DataReader, Files, Scrub};
-use crate::format::StoreId;
+use crate::format::{StoreId, TopicId};
 use crate::log::{LogWriter, Urgency};
 use crate::platform::{Clock, Disk};
 use crate::retention::Erasure;
-use crate::topic::TopicId;
 
 /// How many topics a pass over all of them visits before it lets requests in.
 const TOPICS_PER_LOCK: usize = 256;

@@ -1,5 +1,5 @@
 use super::store::Store;
-use crate::log::write_witness;
+use crate::log::write_sync_marker;
 
 impl Store {
     /// Does what time alone brings about: expiry of records, keys, receipts and sessions, evictions that no reader
@@ -33,17 +33,18 @@ impl Store {
             state.catalog.forget_old_arrivals();
             state.catalog.receipts.forget_silent(now_ms);
         }
-        self.witness_sync();
+        self.update_sync_marker();
         self.remove_unused_files();
         self.measure_space();
     }
 
     /// A failure only leaves the older word standing, and the next sweep tries again.
-    fn witness_sync(&self) {
+    fn update_sync_marker(&self) {
         let synced = self.progress.borrow().synced;
-        if synced > self.lock().log.witnessed && write_witness(&*self.disk, self.id, synced).is_ok()
+        if synced > self.lock().log.marked
+            && write_sync_marker(&*self.disk, self.id, synced).is_ok()
         {
-            self.lock().log.witnessed = synced;
+            self.lock().log.marked = synced;
         }
     }
 }

@@ -2,10 +2,10 @@
 
 use topics_protocol::Seq;
 
-use super::extent::{Extent, Index, Piece};
+use super::extent::Extent;
 use super::reader::{DataReader, unreadable};
 use crate::core::StorageError;
-use crate::format::{Block, Span, codec};
+use crate::format::{Block, Index, Piece, Span, codec};
 
 pub(crate) struct Unreadable {
     /// The records that it takes with it. A tag page takes none, since the blocks hold the tags too.

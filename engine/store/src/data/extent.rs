@@ -1,28 +1,9 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
 use super::files::DataFile;
-use crate::format::{Span, TagPage, Totals};
-use crate::topic::TopicId;
-
-/// A checksummed piece of a data file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Piece {
-    pub offset: u64,
-    pub length: u32,
-    pub checksum: u32,
-}
-
-/// What the manifest knows of an extent.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Placement {
-    pub span: Span,
-    /// Blocks, tag table and index together.
-    pub size_bytes: u64,
-    pub index: Piece,
-}
+use crate::format::{Placement, Span, Totals};
 
 #[derive(Debug)]
 pub(crate) struct Extent {
@@ -51,11 +32,4 @@ impl Extent {
     pub fn span(&self) -> Span {
         self.placement.span
     }
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Index {
-    pub topic: TopicId,
-    pub blocks: Vec<(Span, Piece)>,
-    pub tag_pages: Vec<TagPage>,
 }

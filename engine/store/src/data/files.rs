@@ -2,9 +2,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use crate::platform::Numbered;
-
-pub(crate) const DATA_FILES: Numbered = Numbered("data");
+use crate::format::DATA_FILES;
 
 #[derive(Debug)]
 pub(crate) struct DataFile {

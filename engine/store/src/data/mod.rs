@@ -10,11 +10,8 @@ mod scrub;
 mod writer;
 
 pub(crate) use self::check::Unreadable;
-#[cfg(any(fuzzing, test))]
-pub(crate) use self::extent::Index;
-pub(crate) use self::extent::{Extent, Piece, Placement};
-pub(crate) use self::files::{DATA_FILES, DataFile, Files};
+pub(crate) use self::extent::Extent;
+pub(crate) use self::files::{DataFile, Files};
 pub(crate) use self::pack::{LARGE_BLOCKS, Packer};
 pub(crate) use self::reader::{Cached, Chunk, DataReader, ExtentPart, Fetched};
 pub(crate) use self::scrub::Scrub;
-pub(crate) use self::writer::DATA_HEADER_BYTES;

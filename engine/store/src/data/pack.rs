@@ -3,8 +3,8 @@ use std::sync::Arc;
 use super::extent::Extent;
 use super::writer::DataWriter;
 use crate::core::{StorageError, Store};
-use crate::format::{Block, LiveFilter};
-use crate::topic::TopicId;
+use crate::format::{Block, TopicId};
+use crate::topic::LiveFilter;
 
 /// An extent of this many blocks is large: it gets a file to itself and is never merged.
 pub(crate) const LARGE_BLOCKS: usize = 16;

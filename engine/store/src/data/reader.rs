@@ -7,9 +7,9 @@ use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use topics_protocol::{Seq, TagMatch};
 
-use super::extent::{Extent, Index, Piece};
-use crate::core::{During, MANIFEST, StorageError};
-use crate::format::{Block, Span, codec, search_tag_page, tag_pages_for};
+use super::extent::Extent;
+use crate::core::{During, StorageError};
+use crate::format::{Block, Index, MANIFEST, Piece, Span, codec, search_tag_page, tag_pages_for};
 use crate::platform::{Disk, is_lost_sector};
 
 /// A stretch of a topic's records that stays readable once the store's lock is released.

@@ -6,7 +6,7 @@ use topics_protocol::Seq;
 
 use super::extent::Extent;
 use crate::core::Store;
-use crate::topic::TopicId;
+use crate::format::TopicId;
 
 /// A small store is not read over and over.
 const MIN_PASS_MS: u64 = 60_000;

@@ -1,14 +1,14 @@
 use std::sync::Arc;
 
-use super::extent::{Extent, Index, Piece, Placement};
+use super::extent::Extent;
 use super::files::DataFile;
 use crate::core::{During, StorageError};
-use crate::format::{Block, BlockBuilder, LiveFilter, Span, codec, write_tag_table};
+use crate::format::{
+    Block, BlockBuilder, DATA_MAGIC, Index, Piece, Placement, Span, TopicId, codec, write_tag_table,
+};
 use crate::platform::{Disk, DiskFile};
-use crate::topic::TopicId;
+use crate::topic::LiveFilter;
 
-const MAGIC: &[u8] = b"topicsD1";
-pub(crate) const DATA_HEADER_BYTES: u64 = MAGIC.len() as u64;
 const BUFFER_BYTES: usize = 256 << 10;
 /// A sync of the log waits at the drive behind any other, so a large file is synced in steps.
 const SYNC_STEP_BYTES: u64 = 4 << 20;
@@ -28,7 +28,7 @@ impl DataWriter {
         block_bytes: usize,
     ) -> Result<Self, StorageError> {
         let handle = disk.create(&file.name()).during("create", &file.name())?;
-        Ok(DataWriter { file, handle, buffer: MAGIC.to_vec(), block_bytes })
+        Ok(DataWriter { file, handle, buffer: DATA_MAGIC.to_vec(), block_bytes })
     }
 
     /// Writes the records that `live_filter` keeps as one extent. `None` if there are none.

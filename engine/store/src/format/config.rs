@@ -8,6 +8,18 @@ use topics_protocol::TopicConfig;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct StoredConfig<T = TopicConfig>(pub Arc<T>);
 
+impl<T> From<Arc<T>> for StoredConfig<T> {
+    fn from(config: Arc<T>) -> Self {
+        StoredConfig(config)
+    }
+}
+
+impl<T> From<StoredConfig<T>> for Arc<T> {
+    fn from(stored: StoredConfig<T>) -> Self {
+        stored.0
+    }
+}
+
 impl<T: Serialize> Serialize for StoredConfig<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(&serde_json::to_string(&self.0).map_err(ser::Error::custom)?)

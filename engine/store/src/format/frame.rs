@@ -3,17 +3,12 @@
 //! frame was written (u64), header CRC-32C (u32).
 
 use bytes::{Buf, BufMut};
-use serde::{Deserialize, Serialize};
 
 use super::codec;
+use super::ids::{Position, StoreId};
 use super::op::Op;
-use crate::log::Position;
 
-pub(crate) const HEADER_BYTES: usize = 20;
-
-/// Tells one store's files from another's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct StoreId(pub u64);
+pub(crate) const FRAME_HEADER_BYTES: usize = 20;
 
 pub(crate) struct FrameHeader {
     pub body_bytes: usize,
@@ -35,7 +30,7 @@ fn header_checksum(fields: &[u8], store: StoreId, position: Position) -> u32 {
 impl FrameHeader {
     /// The header at the front of `bytes`, if one was written at this position.
     pub fn parse(bytes: &[u8], store: StoreId, position: Position) -> Option<FrameHeader> {
-        let mut input = bytes.get(..HEADER_BYTES)?;
+        let mut input = bytes.get(..FRAME_HEADER_BYTES)?;
         let header = FrameHeader {
             body_bytes: input.get_u32_le() as usize,
             body_checksum: input.get_u32_le(),
@@ -50,11 +45,11 @@ impl FrameHeader {
 /// Adds a frame whose header holds only its length. [`seal_frames`] does the rest, off the store's lock.
 pub(crate) fn put_frame(buffer: &mut Vec<u8>, ops: &[Op<'_>]) {
     let start = buffer.len();
-    buffer.put_bytes(0, HEADER_BYTES);
+    buffer.put_bytes(0, FRAME_HEADER_BYTES);
     for op in ops {
         codec::encode_into(buffer, op);
     }
-    let body_bytes = buffer.len() - start - HEADER_BYTES;
+    let body_bytes = buffer.len() - start - FRAME_HEADER_BYTES;
     assert!(u32::try_from(body_bytes).is_ok(), "a frame of {body_bytes} bytes");
     (&mut buffer[start..]).put_u32_le(body_bytes as u32);
 }
@@ -67,9 +62,9 @@ pub(crate) fn seal_frames(
     synced: Position,
 ) {
     while !buffer.is_empty() {
-        let frame_bytes = HEADER_BYTES + (&buffer[..]).get_u32_le() as usize;
+        let frame_bytes = FRAME_HEADER_BYTES + (&buffer[..]).get_u32_le() as usize;
         let (frame, rest) = buffer.split_at_mut(frame_bytes);
-        let (header, body) = frame.split_at_mut(HEADER_BYTES);
+        let (header, body) = frame.split_at_mut(FRAME_HEADER_BYTES);
         (&mut header[4..]).put_u32_le(crc_fast::crc32_iscsi(body));
         (&mut header[8..]).put_u64_le(synced.0);
         let checksum = header_checksum(&header[..16], store, position);

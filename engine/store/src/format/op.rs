@@ -1,20 +1,20 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use topics_protocol::{Reason, Seq};
+use topics_protocol::Seq;
 
 use super::config::StoredConfig;
+use super::ids::{KeyHash, TopicId};
+use super::jobs::{GroupChange, StoredJob, TombstoneStep};
+use super::owners::OwnedItem;
+use super::routers::{Losses, Origins, StoredRouter};
 use super::seqs::SeqSet;
 use super::span::Totals;
-use crate::jobs::{GroupChange, Job, TombstoneStep};
-use crate::limits::OwnedItem;
-use crate::routers::{Losses, Origins, Router};
-use crate::topic::{DeletedTopic, KeyHash, Receipt, TopicId};
-use crate::watches::StoredSession;
+use super::topic::{StoredDeletedTopic, StoredReason, StoredReceipt};
+use super::watches::StoredSession;
 
 /// One change to the store's state. Ops record decisions, not requests, so replaying them needs
 /// neither the clock nor a data file.
-// Stored by position in this list: add new variants at the end, and never change an old one.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Op<'a> {
     Create {
@@ -30,7 +30,7 @@ pub(crate) enum Op<'a> {
     },
     Delete {
         topic: TopicId,
-        remains: DeletedTopic,
+        remains: StoredDeletedTopic,
         ts: u64,
     },
     Append {
@@ -55,7 +55,7 @@ pub(crate) enum Op<'a> {
         head: Seq,
         through: Seq,
         left: Totals,
-        reason: Reason,
+        reason: StoredReason,
         written: (u64, u64),
         ts: u64,
     },
@@ -63,7 +63,7 @@ pub(crate) enum Op<'a> {
     Jump {
         topic: TopicId,
         through: Seq,
-        reason: Reason,
+        reason: StoredReason,
         ts: u64,
     },
     /// These records were deleted, and `left` remain.
@@ -89,11 +89,11 @@ pub(crate) enum Op<'a> {
         head: Seq,
         #[serde(borrow)]
         group: Option<&'a str>,
-        jobs: Vec<(Seq, Job)>,
+        jobs: Vec<(Seq, StoredJob)>,
         told_through: Option<Seq>,
     },
     /// A router is new, or replaces the one of its name.
-    Route(Router),
+    Route(StoredRouter),
     Unroute {
         router: &'a str,
     },
@@ -124,7 +124,7 @@ pub(crate) enum Op<'a> {
         change: GroupChange,
     },
     /// The append in this frame was this attempt of a sidecar's.
-    Receipt(Receipt),
+    Receipt(StoredReceipt),
     // From format 2 on.
     /// No topic of this name was lost, whatever a restore or a repair has left unknown.
     NotLost {

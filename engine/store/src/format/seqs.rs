@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use topics_protocol::Seq;
 
 /// A set of seqs, at about a bit each and far less in runs. A clone shares it until one changes.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct SeqSet(Arc<RoaringTreemap>);
 
 impl From<RoaringTreemap> for SeqSet {
@@ -83,10 +83,10 @@ impl SeqSet {
         *seqs -= &*self.0;
     }
 
-    /// Takes out, and returns, those that `live_filter` does not keep.
-    pub fn take_dead(&mut self, live_filter: &LiveFilter) -> SeqSet {
-        let mut live = &*self.0 - &*live_filter.removed.0;
-        live.remove_range(..=live_filter.floor.0);
+    /// Takes out, and returns, the seqs that are no higher than `floor` or are among `removed`.
+    pub fn take_dead(&mut self, floor: Seq, removed: &SeqSet) -> SeqSet {
+        let mut live = &*self.0 - &*removed.0;
+        live.remove_range(..=floor.0);
         let dead = &*self.0 - &live;
         *self = SeqSet(live.into());
         SeqSet(dead.into())
@@ -138,24 +138,6 @@ impl<'de> Deserialize<'de> for SeqSet {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let seqs = RoaringTreemap::deserialize_from(<&[u8]>::deserialize(deserializer)?);
         Ok(SeqSet(seqs.map_err(de::Error::custom)?.into()))
-    }
-}
-
-/// A topic's floor and removed seqs at one moment, for use outside the store's lock.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct LiveFilter {
-    pub floor: Seq,
-    pub removed: SeqSet,
-}
-
-impl LiveFilter {
-    #[inline]
-    pub fn keeps(&self, seq: Seq) -> bool {
-        seq > self.floor && !self.removed.contains(seq)
-    }
-
-    pub fn keeps_all(&self, first: Seq, last: Seq) -> bool {
-        first > self.floor && self.removed.count(first.previous(), last) == 0
     }
 }
 

@@ -7,7 +7,7 @@ use topics_protocol::{Seq, TagMatch};
 
 use super::block::Block;
 use super::codec;
-use crate::data::Piece;
+use super::extent::Piece;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct TagPage {

@@ -2,8 +2,8 @@ use topics_protocol::Seq;
 
 use super::block::StampedRecord;
 use super::codec;
+use super::ids::TopicId;
 use super::record::Record;
-use crate::topic::TopicId;
 
 /// Where a copy has been: its seq in the topic that it was written to, and then the id of each
 /// topic that it has left, as varints. No topic stands in it twice.

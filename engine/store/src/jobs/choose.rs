@@ -12,8 +12,9 @@ use super::pool::Pool;
 use super::queue::{LeasePolicy, Queue};
 use crate::core::{Change, QueueError, State, Store};
 use crate::data::Chunk;
+use crate::format::TopicId;
 use crate::limits::OfTopics;
-use crate::topic::{Topic, TopicId};
+use crate::topic::Topic;
 
 const MAX_DEAD_LETTERS: usize = 1000;
 /// How many of its own lapsed jobs a claim passes over before it goes on to fresh ones.

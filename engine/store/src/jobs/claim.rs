@@ -9,8 +9,7 @@ use super::pool::{Pool, lease_urgency};
 use super::unconfirmed::Earlier;
 use crate::core::{Change, QueueError, StorageError, Store, Ticket};
 use crate::data::Chunk;
-use crate::format::{Record, StampedRecord};
-use crate::topic::TopicId;
+use crate::format::{Record, StampedRecord, TopicId};
 
 /// What one claim reads of data and meta, dead letters included. One job always fits.
 const MAX_CLAIM_BYTES: u64 = 8 << 20;

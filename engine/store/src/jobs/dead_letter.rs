@@ -10,10 +10,10 @@ use super::leases::Job;
 use super::pool::Pool;
 use super::queue::LeasePolicy;
 use crate::core::{State, Store};
-use crate::format::{Batch, Record, SeqSet, Totals};
-use crate::limits::{Creator, OwnedItem};
+use crate::format::{Batch, OwnedItem, Record, SeqSet, TopicId, Totals};
+use crate::limits::Creator;
 use crate::log::Urgency;
-use crate::topic::{Append, Topic, TopicId};
+use crate::topic::{Append, Topic};
 
 /// How soon a job that its dead letter could not take is looked at again.
 pub(crate) const RETRY_MS: u64 = 1000;

@@ -4,12 +4,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use topics_protocol::{LeaseId, Seq};
 
 use crate::format::SeqSet;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct LeaseHolder {
     pub node: Arc<str>,
     pub lease: u128,
@@ -21,8 +20,7 @@ impl LeaseHolder {
     }
 }
 
-// The log and the manifest hold these fields by position.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Job {
     pub deliveries: u64,
     /// Known once the job has been read, so that settling it needs no disk.
@@ -83,10 +81,6 @@ impl Leases {
 
     pub fn get(&self, seq: Seq) -> Option<&Job> {
         self.jobs.get(&seq)
-    }
-
-    pub fn all(&self) -> Vec<(Seq, Job)> {
-        self.jobs.iter().map(|(seq, job)| (*seq, job.clone())).collect()
     }
 
     /// The jobs above `cursor`, ascending.

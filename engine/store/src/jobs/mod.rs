@@ -15,14 +15,10 @@ mod tombstones;
 mod unconfirmed;
 
 pub use self::claim::{Claim, Claimed, Delivery};
-pub(crate) use self::groups::group::GroupChange;
 pub(crate) use self::groups::table::Groups;
 pub use self::leases::Cancel;
-pub(crate) use self::leases::Job;
 pub use self::pool::Pool;
-pub(crate) use self::queue::{LossCount, Queue};
+pub(crate) use self::queue::Queue;
 pub(crate) use self::risk::LossRisk;
 pub use self::settle::{Holding, Settle, Settled};
-pub(crate) use self::stored::{GroupEntry, QueueEntry};
 pub use self::unconfirmed::Earlier;
-pub(crate) use self::unconfirmed::TombstoneStep;

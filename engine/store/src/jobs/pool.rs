@@ -4,13 +4,12 @@
 
 use topics_protocol::{Durability, QueueState, Seq, TopicConfig};
 
-use super::groups::group::GroupChange;
 use super::leases::Job;
 use super::queue::Queue;
 use crate::core::{GroupError, QueueError, State, Store, Ticket};
-use crate::format::{Op, SeqSet, Totals};
+use crate::format::{GroupChange, Op, SeqSet, TopicId, Totals};
 use crate::log::Urgency;
-use crate::topic::{Topic, TopicId};
+use crate::topic::Topic;
 
 /// Whose jobs are meant: a queue's, or those of one group on a log.
 #[derive(Clone, Copy, Debug)]
@@ -36,7 +35,7 @@ impl<'a> Pool<'a> {
             topic: topic.id,
             head: topic.marks.head,
             group: self.group,
-            jobs,
+            jobs: jobs.into_iter().map(|(seq, job)| (seq, job.into())).collect(),
             told_through: None,
         }
     }

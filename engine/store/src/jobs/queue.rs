@@ -2,20 +2,19 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use topics_protocol::{QueueState, Seq, TopicType};
 
 use super::leases::{Job, Leases};
-use super::unconfirmed::{TombstoneStep, Unconfirmed};
-use crate::core::Waiters;
+use super::unconfirmed::Unconfirmed;
+use crate::core::{Catalog, Waiters};
+use crate::format::{SeqSet, StoredJob, TombstoneStep, TopicId, Totals};
 use crate::topic::{Gap, Topic};
 
 /// Past this many, the newest two are told as one.
 const MAX_UNREPORTED: usize = 64;
 
 /// What a queue or a group has lost in its life.
-// The manifest holds these fields by position.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct LossCount {
     pub records: u64,
     pub gaps: u64,
@@ -86,22 +85,29 @@ impl Queue {
         self.waiters.wake();
     }
 
-    pub(crate) fn set_jobs(&mut self, topic: &Topic, jobs: &[(Seq, Job)], told: Option<Seq>) {
+    pub(crate) fn set_jobs(&mut self, topic: &Topic, jobs: &[(Seq, StoredJob)], told: Option<Seq>) {
+        // Claims are logged in any order. A replay must not take an unlogged one's jobs as settled.
+        let highest = jobs.iter().map(|(seq, _)| *seq).max();
+        while !topic.is_queue()
+            && let Some(seq) = self.next_unclaimed(topic).filter(|seq| Some(*seq) <= highest)
+        {
+            self.leases.set(seq, Job::default());
+        }
         for (seq, job) in jobs {
             if topic.live_between(seq.previous(), topic.marks.head.min(*seq)) > 0 {
-                self.leases.set(*seq, job.clone());
+                self.leases.set(*seq, job.clone().into());
             }
         }
         self.unreported.retain(|gap| Some(gap.gap_to) > told);
     }
 
-    pub(crate) fn tell(&mut self, step: TombstoneStep) {
+    pub(crate) fn advance_tombstone(&mut self, step: TombstoneStep) {
         match step {
             TombstoneStep::Given(told) => {
                 // The repair of a log can put a new loss below one that was told.
                 self.unreported
                     .retain(|gap| gap.gap_from < told.gap_from || gap.gap_to > told.gap_to);
-                self.unconfirmed.add(told);
+                self.unconfirmed.add(told.into());
             }
             TombstoneStep::Confirmed(gap_to) => self.unconfirmed.retain(|gap| gap.gap_to != gap_to),
         }
@@ -167,6 +173,12 @@ impl Topic {
         Some(outcome)
     }
 
+    /// Takes acked jobs and dead letters out of a queue. Its live records then add up to `left`.
+    pub fn finish_jobs(&mut self, seqs: &SeqSet, left: Totals, dead_letters: u64) {
+        self.remove(seqs, left);
+        self.queue.dead_lettered += dead_letters;
+    }
+
     pub fn lease_policy(&self, group: Option<&str>) -> LeasePolicy {
         let own = group.and_then(|name| self.groups.get(name)).map(|group| &*group.config);
         let topic = &self.config;
@@ -178,5 +190,17 @@ impl Topic {
                 .or(topic.dead_letter.as_ref())
                 .cloned(),
         }
+    }
+}
+
+impl Catalog {
+    /// Changes the named group's jobs, or else the topic's own. `None` if there is no such topic or group.
+    pub fn update_jobs<T>(
+        &mut self,
+        id: TopicId,
+        group: Option<&str>,
+        change: impl FnOnce(&Topic, &mut Queue) -> T,
+    ) -> Option<T> {
+        self.update(id, |topic| topic.with_jobs(group, change))?
     }
 }

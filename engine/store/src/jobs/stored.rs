@@ -1,69 +1,92 @@
-//! Queues and groups as the manifest holds them, field by position.
+//! From queues and groups in memory to their stored form, and back.
 
-use std::sync::Arc;
-
-use serde::{Deserialize, Serialize};
-use topics_protocol::{GroupConfig, Seq};
+use topics_protocol::Seq;
 
 use super::groups::group::Group;
-use super::leases::Job;
+use super::leases::{Job, LeaseHolder};
 use super::queue::{LossCount, Queue};
-use crate::format::StoredConfig;
-use crate::topic::Gap;
+use crate::format::{
+    Entry, StoredGap, StoredGroup, StoredJob, StoredLeaseHolder, StoredLossCount, StoredQueue,
+};
+use crate::topic::Topic;
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct QueueEntry {
-    dead_lettered: u64,
-    unreported: Vec<Gap>,
-    jobs: Vec<(Seq, Job)>,
-    unclaimed_above: Seq,
+stored_as!(LeaseHolder, StoredLeaseHolder, { node, lease });
+stored_as!(LossCount, StoredLossCount, { records, gaps, last_ts });
+
+impl From<Job> for StoredJob {
+    fn from(Job { deliveries, size_bytes, due_ms, holder }: Job) -> Self {
+        StoredJob { deliveries, size_bytes, due_ms, holder: holder.map(Into::into) }
+    }
 }
 
-impl QueueEntry {
-    pub fn of(queue: &Queue) -> Self {
-        let Queue { leases, dead_lettered, unreported, .. } = queue;
-        QueueEntry {
-            dead_lettered: *dead_lettered,
-            unreported: unreported.clone(),
-            jobs: leases.all(),
-            unclaimed_above: leases.unclaimed_above,
+impl From<StoredJob> for Job {
+    fn from(StoredJob { deliveries, size_bytes, due_ms, holder }: StoredJob) -> Self {
+        Job { deliveries, size_bytes, due_ms, holder: holder.map(Into::into) }
+    }
+}
+
+impl Queue {
+    fn stored(&self) -> StoredQueue {
+        let jobs = self.leases.above(Seq::ZERO);
+        StoredQueue {
+            dead_lettered: self.dead_lettered,
+            unreported: self.unreported.iter().map(|&gap| gap.into()).collect(),
+            jobs: jobs.map(|(seq, job)| (seq, job.clone().into())).collect(),
+            unclaimed_above: self.leases.unclaimed_above,
         }
     }
 
-    pub fn restore(&self) -> Queue {
-        let mut queue = Queue::default();
-        (queue.dead_lettered, queue.unreported) = (self.dead_lettered, self.unreported.clone());
-        self.jobs.iter().for_each(|(seq, job)| queue.leases.set(*seq, job.clone()));
-        queue.leases.unclaimed_above = self.unclaimed_above;
+    pub fn load(stored: &StoredQueue) -> Queue {
+        let mut queue = Queue {
+            dead_lettered: stored.dead_lettered,
+            unreported: stored.unreported.iter().map(|&gap| gap.into()).collect(),
+            ..Queue::default()
+        };
+        for (seq, job) in &stored.jobs {
+            queue.leases.set(*seq, job.clone().into());
+        }
+        queue.leases.unclaimed_above = stored.unclaimed_above;
         queue
     }
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct GroupEntry {
-    pub name: Arc<str>,
-    config: StoredConfig<GroupConfig>,
-    queue: QueueEntry,
-    lost: LossCount,
-    last_seen_ts: Option<u64>,
-}
-
-impl GroupEntry {
-    pub fn of((name, group): (&Arc<str>, &Group)) -> Self {
-        let (config, queue) = (StoredConfig(group.config.clone()), QueueEntry::of(&group.queue));
-        GroupEntry {
-            name: name.clone(),
-            config,
-            queue,
-            lost: group.queue.lost,
-            last_seen_ts: group.last_seen_ts,
+impl Topic {
+    /// The manifest's entries for its queue or its groups.
+    pub fn job_entries(&mut self) -> Vec<Entry> {
+        self.groups.apply_shared_loss();
+        let mut entries = Vec::new();
+        if self.is_queue() {
+            entries.push(Entry::Queue(self.queue.stored()));
+            entries.push(Entry::QueueLost(self.queue.lost.into()));
         }
+        for (name, group) in self.groups.all() {
+            entries.push(Entry::Group(StoredGroup {
+                name: name.clone(),
+                config: group.config.clone().into(),
+                queue: group.queue.stored(),
+                lost: group.queue.lost.into(),
+                last_seen_ts: group.last_seen_ts,
+            }));
+        }
+        for (group, queue) in self.all_jobs() {
+            for gap in queue.unconfirmed.gaps() {
+                entries.push(Entry::Unconfirmed { group: group.cloned(), gap: gap.into() });
+            }
+        }
+        entries
     }
 
-    pub fn restore(&self) -> Group {
-        let mut group = Group::default();
-        (group.config, group.queue) = (self.config.0.clone(), self.queue.restore());
-        (group.queue.lost, group.last_seen_ts) = (self.lost, self.last_seen_ts);
-        group
+    pub fn load_group(&mut self, stored: &StoredGroup) {
+        let group = Group {
+            config: stored.config.0.clone(),
+            queue: Queue { lost: stored.lost.into(), ..Queue::load(&stored.queue) },
+            last_seen_ts: stored.last_seen_ts,
+            is_behind_floor: false,
+        };
+        self.groups.insert(&stored.name, group);
+    }
+
+    pub fn load_unconfirmed(&mut self, group: Option<&str>, gap: StoredGap) {
+        self.with_jobs(group, |_, queue| queue.unconfirmed.add(gap.into()));
     }
 }

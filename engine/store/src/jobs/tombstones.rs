@@ -5,11 +5,10 @@ use topics_protocol::{Seq, Tombstone};
 
 use super::claim::Claim;
 use super::pool::Pool;
-use super::unconfirmed::{Earlier, Recipient, TombstoneStep};
+use super::unconfirmed::{Earlier, Recipient};
 use crate::core::{QueueError, State, Store};
-use crate::format::Op;
+use crate::format::{Op, TombstoneStep, TopicId};
 use crate::log::Urgency;
-use crate::topic::TopicId;
 
 impl State {
     /// It need not be synced: if a crash undoes it, the tombstone is only given again.
@@ -48,7 +47,7 @@ impl State {
         })?;
         let Some(gap) = again.or(new).filter(|gap| gap.gap_to <= head) else { return Ok(None) };
         if again.is_none() {
-            self.log_tombstone_step((id, pool), TombstoneStep::Given(gap));
+            self.log_tombstone_step((id, pool), TombstoneStep::Given(gap.into()));
         }
         let recipient = Recipient {
             node: claim.node.into(),

@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use topics_protocol::Seq;
 
 use crate::topic::Gap;
@@ -24,14 +23,6 @@ pub enum Earlier {
     MaybeLost,
     /// The worker has not asked again: this is one more try for the same request.
     Unknown,
-}
-
-// The log holds these by position: add new variants at the end, and never change an old one.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) enum TombstoneStep {
-    Given(Gap),
-    /// The tombstone that ends at this seq has reached a worker.
-    Confirmed(Seq),
 }
 
 /// Who was given a tombstone. It is not stored, so after a restart the next claim gets it again.

@@ -2,7 +2,8 @@
 
 use std::ops::Index;
 
-use crate::topic::{Topic, TopicId};
+use crate::format::TopicId;
+use crate::topic::Topic;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Resource {

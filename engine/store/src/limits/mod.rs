@@ -12,6 +12,6 @@ pub(crate) use self::admission::{Addition, check_caps};
 pub use self::creator::Creator;
 pub(crate) use self::footprint::{Footprint, Footprints, Resource};
 pub(crate) use self::log_share::LogShare;
-pub(crate) use self::owners::{OwnedItem, Owners};
+pub(crate) use self::owners::Owners;
 pub(crate) use self::shares::{OfCallers, OfTopics, Refusal};
 pub(crate) use self::space::VolumeState;

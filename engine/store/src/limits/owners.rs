@@ -3,20 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use topics_protocol::sharing::Holdings;
 
-use crate::topic::TopicId;
-
-// The log and the manifest hold these by position: add new variants at the end.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) enum OwnedItem {
-    Topic(TopicId),
-    Group(TopicId, Arc<str>),
-    Router(Arc<str>),
-    /// With the memory that it takes.
-    Session(u128, u64),
-}
+use crate::format::{Entry, OwnedItem};
 
 #[derive(Clone, Copy)]
 pub(crate) enum ItemKind {
@@ -47,8 +36,18 @@ pub(crate) struct Owners {
 }
 
 impl Owners {
-    pub fn all(&self) -> impl Iterator<Item = (&OwnedItem, &Arc<str>)> {
-        self.by_item.iter()
+    /// The manifest's entries. Neighbours with one owner share an entry.
+    pub fn entries(&self) -> Vec<Entry> {
+        let mut entries = Vec::new();
+        for (item, owner) in &self.by_item {
+            match entries.last_mut() {
+                Some(Entry::Owned { owner: last, items }) if last == owner => {
+                    items.push(item.clone())
+                }
+                _ => entries.push(Entry::Owned { owner: owner.clone(), items: vec![item.clone()] }),
+            }
+        }
+        entries
     }
 
     pub fn of(&self, item: &OwnedItem) -> Option<&Arc<str>> {

@@ -6,9 +6,9 @@ use topics_protocol::sharing::{self, Holder, Holdings, Usage};
 
 use super::creator::Creator;
 use super::footprint::{Footprint, Resource};
-use super::owners::{ItemKind, OwnedItem};
+use super::owners::ItemKind;
 use crate::core::{State, Store};
-use crate::format::Op;
+use crate::format::{Op, OwnedItem};
 use crate::topic::Topic;
 
 /// A limit that topics share.

@@ -10,7 +10,7 @@ use topics_protocol::sharing::RESERVE_PART;
 use super::admission::Addition;
 use super::footprint::{Footprint, Resource};
 use crate::core::{AppendError, Options, State, StorageError, Store};
-use crate::log::Position;
+use crate::format::Position;
 use crate::platform::Space;
 
 /// A flush is at most this part of the volume, and the reserve holds four.

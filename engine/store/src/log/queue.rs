@@ -1,7 +1,6 @@
 use topics_protocol::Durability;
 
-use super::Position;
-use crate::format::{Op, put_frame};
+use crate::format::{Op, Position, put_frame};
 
 /// How soon the log should be synced for a frame's sake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,7 +29,7 @@ pub(crate) struct LogQueue {
     /// Where the manifest takes over: the log below is no longer needed.
     pub flushed: Position,
     /// What the witness file says.
-    pub witnessed: Position,
+    pub marked: Position,
     wanted_soon: Position,
     wanted_now: Position,
     /// Whether a queued frame would otherwise wait in memory for somebody else's sync.
@@ -40,7 +39,7 @@ pub(crate) struct LogQueue {
 impl LogQueue {
     /// A queue for a log that is synced to its end.
     pub fn resume(flushed: Position, end: Position) -> Self {
-        LogQueue { end, synced: end, flushed, witnessed: flushed, ..Self::default() }
+        LogQueue { end, synced: end, flushed, marked: flushed, ..Self::default() }
     }
 
     /// Queues one frame and returns its end.

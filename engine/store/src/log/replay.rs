@@ -3,11 +3,10 @@
 use std::io;
 
 use super::queue::LogQueue;
-use super::witness::read_witness;
+use super::sync_marker::read_sync_marker;
 use super::writer::{LogWriter, Segment};
-use super::{Position, SEGMENTS};
 use crate::core::{During, StorageError};
-use crate::format::{FrameHeader, HEADER_BYTES, Op, StoreId, codec};
+use crate::format::{FRAME_HEADER_BYTES, FrameHeader, Op, Position, SEGMENTS, StoreId, codec};
 use crate::platform::{Disk, read_rest};
 
 const READ_AHEAD_BYTES: usize = 1 << 20;
@@ -43,7 +42,7 @@ pub(crate) fn replay_log(
     let Some(last) = segments.last().cloned() else {
         return Err(StorageError::corrupt(&SEGMENTS.name(start.0), "the file is missing"));
     };
-    refuse_if_synced(&last, &beyond, store, reached.end, read_witness(disk, store))?;
+    refuse_if_synced(&last, &beyond, store, reached.end, read_sync_marker(disk, store))?;
     Ok(Replayed { store, start, reached, segments, last, beyond })
 }
 
@@ -100,14 +99,14 @@ impl Reached {
         let mut window = Window { segment, size, offset: 0, bytes: Vec::new() };
         loop {
             let offset = self.end.since(segment.start);
-            let header = window.get(offset, HEADER_BYTES)?;
+            let header = window.get(offset, FRAME_HEADER_BYTES)?;
             let header = header.and_then(|bytes| FrameHeader::parse(bytes, store, self.end));
             let Some(header) = header else { return Ok(()) };
-            let body = window.get(offset + HEADER_BYTES as u64, header.body_bytes)?;
+            let body = window.get(offset + FRAME_HEADER_BYTES as u64, header.body_bytes)?;
             let body = body.filter(|body| crc_fast::crc32_iscsi(body) == header.body_checksum);
             let Some(mut body) = body else { return Ok(()) };
 
-            self.end = self.end.plus(HEADER_BYTES + body.len());
+            self.end = self.end.plus(FRAME_HEADER_BYTES + body.len());
             self.attested = self.attested.max(header.synced);
             while !body.is_empty() {
                 codec::take(&mut body).and_then(&mut *apply).map_err(|problem| {
@@ -150,7 +149,7 @@ fn refuse_if_synced(
     beyond: &[Segment],
     store: StoreId,
     end: Position,
-    witnessed: Position,
+    marked: Position,
 ) -> Result<(), StorageError> {
     for segment in [last].into_iter().chain(beyond) {
         let from = segment.start.max(end);
@@ -158,7 +157,7 @@ fn refuse_if_synced(
         let rest = rest.reading(&segment.name)?;
         let mut headers =
             (0..rest.len()).filter_map(|at| FrameHeader::parse(&rest[at..], store, from.plus(at)));
-        if witnessed > end || headers.any(|header| header.synced > end) {
+        if marked > end || headers.any(|header| header.synced > end) {
             let offset = end.since(last.start);
             let problem = format!(
                 "the log is damaged at byte {offset}, which had been synced; see topics-engine repair"

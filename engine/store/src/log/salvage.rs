@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use super::Position;
 use super::replay::{Reached, open_segments};
-use super::witness::read_witness;
+use super::sync_marker::read_sync_marker;
 use crate::core::{During, StorageError};
-use crate::format::{FrameHeader, Op, StoreId};
+use crate::format::{FrameHeader, Op, Position, StoreId};
 use crate::platform::{Disk, Viewed, read_rest};
 
 /// Gives `apply` each op that can still be read, with the number of holes before it, and returns
@@ -38,5 +37,5 @@ pub(crate) fn salvage_log(
             offset = (reached.end.since(segment.start) as usize).max(found + 1);
         }
     }
-    Ok(holes + u64::from(end < read_witness(disk, store)))
+    Ok(holes + u64::from(end < read_sync_marker(disk, store)))
 }

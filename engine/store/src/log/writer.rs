@@ -2,9 +2,8 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 
 use super::queue::LogQueue;
-use super::{Position, SEGMENTS};
 use crate::core::{During, StorageError};
-use crate::format::{StoreId, seal_frames};
+use crate::format::{Position, SEGMENTS, StoreId, seal_frames};
 use crate::platform::{Disk, DiskFile};
 
 /// A buffer that one large write stretched is not kept at that size.

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::sync::Arc;
 
-use crate::core::{During, Loaded, MANIFEST, Options, RESTORING, StorageError, list_extents};
+use crate::core::{During, Loaded, Options, StorageError, list_extents};
 use crate::data::{DataReader, Extent};
-use crate::format::StoreId;
-use crate::log::{Position, SEGMENTS, replay_log};
+use crate::format::{MANIFEST, Position, RESTORING, SEGMENTS, StoreId};
+use crate::log::replay_log;
 use crate::platform::{Disk, DiskFile, View, Viewed, read_rest};
 
 /// How often a flush may get in the way.

@@ -8,10 +8,9 @@ use topics_protocol::{Durability, Reason};
 
 use super::Directory;
 use super::restore::jump_past_unknown;
-use crate::core::{Catalog, Loaded, StorageError, replay_op};
-use crate::format::{Op, SeqSet, StoredConfig};
-use crate::log::{Position, salvage_log};
-use crate::topic::DeletedTopic;
+use crate::core::{Catalog, Loaded, LoggedAt, StorageError, replay_op};
+use crate::format::{Op, SeqSet, StoredConfig, StoredDeletedTopic};
+use crate::log::salvage_log;
 
 impl Directory {
     /// The topics' totals are left to be counted again.
@@ -44,25 +43,25 @@ impl Directory {
 
 /// Does what must have happened in a hole for `op` to follow, and fits `op` to what is left.
 fn bridge(catalog: &mut Catalog, op: &mut Op<'_>, ts: u64) {
-    let start = Position::default();
     if let Op::Append { topic, .. } = *op
         && catalog.get(topic).is_none()
     {
         // Its name went with the frame that made it, but its records need not.
         let (name, config) = (&format!("recovered-{}", topic.0), StoredConfig(Arc::default()));
-        let _ = catalog.apply(&Op::Create { topic, name, config, ts }, start, start);
+        let _ = catalog.apply(&Op::Create { topic, name, config, ts }, LoggedAt::default());
     }
     let missed = match *op {
         Op::Create { name, .. } => catalog.named(name).map(|old| {
-            let remains = DeletedTopic { floor: old.marks.floor, head: old.marks.head, records: 0 };
+            let remains =
+                StoredDeletedTopic { floor: old.marks.floor, head: old.marks.head, records: 0 };
             Op::Delete { topic: old.id, remains, ts }
         }),
         _ => op.head_before().and_then(|(topic, through)| {
             let was_logged = !catalog.get(topic)?.is_ephemeral() || matches!(op, Op::Append { .. });
-            was_logged.then_some(Op::Jump { topic, through, reason: Reason::Corrupt, ts })
+            was_logged.then_some(Op::Jump { topic, through, reason: Reason::Corrupt.into(), ts })
         }),
     };
-    missed.iter().for_each(|missed| _ = catalog.apply(missed, start, start));
+    missed.iter().for_each(|missed| _ = catalog.apply(missed, LoggedAt::default()));
     if let Op::Remove { topic, seqs, .. } | Op::Settle { topic, seqs, .. } = op
         && let Some(topic) = catalog.get(*topic)
     {

@@ -7,11 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::verify::{Report, Survey};
 use super::{Directory, Progress};
 use crate::core::{During, StorageError, Store};
-use crate::data::{DATA_FILES, Packer};
-use crate::format::Totals;
-use crate::log::{LogQueue, LogWriter, Position, SEGMENTS, read_witness};
+use crate::data::Packer;
+use crate::format::{DATA_FILES, Position, SEGMENTS, TopicId, Totals};
+use crate::log::{LogQueue, LogWriter, read_sync_marker};
 use crate::platform::{DiskFile, Viewed};
-use crate::topic::TopicId;
 
 const SET_ASIDE: &str = "set-aside";
 const COPY_BYTES: u64 = 64 << 10;
@@ -27,7 +26,7 @@ impl Directory {
     pub(crate) fn rebuild(&self, survey: Survey) -> Result<Report, StorageError> {
         let Survey { loaded, mut report, log_is_damaged, damaged } = survey;
         let mut log_end =
-            loaded.header.log_start.max(read_witness(&*self.disk, loaded.header.store));
+            loaded.header.log_start.max(read_sync_marker(&*self.disk, loaded.header.store));
         for start in SEGMENTS.among(&loaded.names) {
             let name = SEGMENTS.name(start);
             let size = self.disk.open(&name).and_then(|file| file.size()).during("read", &name)?;

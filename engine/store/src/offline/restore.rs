@@ -2,11 +2,9 @@ use topics_protocol::{Reason, Seq};
 
 use super::verify::Report;
 use super::{Directory, Progress};
-use crate::core::{Catalog, During, MANIFEST, RESTORING, StorageError, initialize, random_id};
-use crate::data::DATA_FILES;
-use crate::format::{Op, StoreId};
-use crate::log::{Position, SEGMENTS, WITNESS};
-use crate::topic::{TopicId, seq_ceiling};
+use crate::core::{Catalog, During, LoggedAt, StorageError, initialize, random_id};
+use crate::format::{DATA_FILES, MANIFEST, Op, RESTORING, SEGMENTS, SYNC_MARKER, StoreId, TopicId};
+use crate::topic::seq_ceiling;
 
 /// Moves the chosen topics, and every later one, above any seq that they could have issued by now.
 pub(crate) fn jump_past_unknown(
@@ -24,13 +22,12 @@ pub(crate) fn jump_past_unknown(
     }
     let jumps = Vec::from_iter(topics.iter().filter(|topic| is_unknown(topic.id)).map(|topic| {
         let through = floor.max(topic.may_have_reached(Some(floor))).max(topic.marks.head.next());
-        Op::Jump { topic: topic.id, through, reason, ts: now_ms }
+        Op::Jump { topic: topic.id, through, reason: reason.into(), ts: now_ms }
     }));
     catalog.deleted.unknown_heads = Some((floor, reason));
-    let start = Position::default();
     jumps
         .iter()
-        .try_for_each(|jump| catalog.apply(jump, start, start))
+        .try_for_each(|jump| catalog.apply(jump, LoggedAt::default()))
         .map_err(StorageError::Refused)
 }
 
@@ -64,7 +61,7 @@ impl Directory {
             self.disk.create(RESTORING).during("create", RESTORING)?;
         }
         // One that outlived its store would say that the backup's shorter log had lost its end.
-        old.extend(names.into_iter().filter(|name| name == WITNESS));
+        old.extend(names.into_iter().filter(|name| name == SYNC_MARKER));
         old.iter().try_for_each(|name| self.disk.remove(name).during("remove", name))?;
         self.disk.sync().during("sync", "the data directory")
     }

@@ -1,9 +1,9 @@
 use std::sync::Arc;
 
 use super::{Directory, Progress};
-use crate::core::{Loaded, RESTORING, StorageError};
+use crate::core::{Loaded, StorageError};
 use crate::data::{DataReader, Extent, Unreadable};
-use crate::topic::TopicId;
+use crate::format::{RESTORING, TopicId};
 
 /// One damaged piece.
 #[derive(Debug)]

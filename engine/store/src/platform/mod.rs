@@ -63,23 +63,3 @@ pub(crate) fn read_rest(file: &dyn DiskFile, offset: u64) -> io::Result<Vec<u8>>
 pub(crate) fn is_lost_sector(error: &io::Error) -> bool {
     error.raw_os_error() == Some(rustix::io::Errno::IO.raw_os_error())
 }
-
-/// A family of files that differ by a number.
-pub(crate) struct Numbered(pub &'static str);
-
-impl Numbered {
-    pub fn name(&self, number: u64) -> String {
-        format!("{number:020}.{}", self.0)
-    }
-
-    /// The numbers of this family's files among `names`, ascending.
-    pub fn among(&self, names: &[String]) -> Vec<u64> {
-        let number_of = |name: &String| {
-            let number = name.split_once('.')?.0.parse().ok()?;
-            (self.name(number) == *name).then_some(number)
-        };
-        let mut numbers: Vec<u64> = names.iter().filter_map(number_of).collect();
-        numbers.sort_unstable();
-        numbers
-    }
-}

@@ -4,9 +4,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::core::{During, Milestone, StorageError, Store, Ticket};
-use crate::data::{DATA_FILES, DATA_HEADER_BYTES};
-use crate::log::{Position, SEGMENTS};
+use crate::core::{Catalog, During, Milestone, StorageError, Store, Ticket};
+use crate::format::{DATA_FILES, DATA_HEADER_BYTES, Position, SEGMENTS};
+
+/// The deletes whose bytes may still be in some file.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Unerased {
+    /// None of them is older.
+    pub since_ms: u64,
+    pub last_at: Position,
+}
+
+impl Catalog {
+    /// Notes that a delete of records, or of a whole topic, has bytes to erase.
+    pub fn note_unerased(&mut self, at: Position, ts: u64) {
+        self.unerased.get_or_insert(Unerased { since_ms: ts, last_at: at }).last_at = at;
+    }
+}
 
 pub(crate) struct Erasure {
     /// It covers the deletes logged up to here.

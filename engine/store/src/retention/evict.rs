@@ -6,9 +6,9 @@ use topics_protocol::{Discard, Reason, Seq, TopicConfig, WouldDrop};
 use super::scan::{Access, Cut, End, EvictionScan, Interrupted, Limits};
 use crate::core::{State, StorageError};
 use crate::data::DataReader;
-use crate::format::{Op, Totals};
+use crate::format::{Op, TopicId, Totals};
 use crate::log::Urgency;
-use crate::topic::{Gap, Topic, TopicId};
+use crate::topic::{Gap, Topic};
 
 /// How much more a new config would evict than the present one, once the writes in flight have landed.
 #[derive(Default)]
@@ -122,8 +122,15 @@ impl State {
                 EvictionScan::over(topic, limits, access).visible_only().cut();
             let (head, dropped) = (topic.marks.head, topic.marks.live - left);
             if dropped.records > 0 {
-                let evict =
-                    Op::Evict { topic: id, head, through, left, reason, written, ts: now_ms };
+                let evict = Op::Evict {
+                    topic: id,
+                    head,
+                    through,
+                    left,
+                    reason: reason.into(),
+                    written,
+                    ts: now_ms,
+                };
                 self.log_and_apply(&[evict], Urgency::Never);
                 self.maintenance.freed_bytes += dropped.bytes;
             }

@@ -7,7 +7,7 @@ mod remove;
 mod rewrite;
 mod scan;
 
-pub(crate) use self::erase::Erasure;
+pub(crate) use self::erase::{Erasure, Unerased};
 pub(crate) use self::evict::EvictionPreview;
 pub(crate) use self::gate::{EvictionTurn, Gate};
 pub use self::remove::{Remove, Removed};

@@ -5,11 +5,11 @@ use roaring::RoaringTreemap;
 use topics_protocol::{Seq, TagMatch, TopicState, TopicType};
 
 use super::gate::EvictionTurn;
-use crate::core::{ReadError, StorageError, Store, Ticket};
+use crate::core::{Catalog, LoggedAt, ReadError, StorageError, Store, Ticket};
 use crate::data::Chunk;
-use crate::format::{Block, LiveFilter, Op, SeqSet, Span, Totals};
+use crate::format::{Block, Op, SeqSet, Span, TopicId, Totals};
 use crate::log::Urgency;
-use crate::topic::TopicId;
+use crate::topic::LiveFilter;
 
 /// The records to remove: those in the range that have the tag.
 #[derive(Clone, Debug, Default)]
@@ -49,7 +49,7 @@ impl Store {
             let mut state = self.lock_after_eviction_in_turn(name, now_ms, &mut turn);
             let topic = state.catalog.get(chosen.topic).ok_or(ReadError::TopicNotFound)?;
             // These went some other way meanwhile, and must not be counted twice.
-            let already_gone = chosen.seqs.take_dead(&topic.live_filter());
+            let already_gone = chosen.seqs.take_dead(topic.marks.floor, &topic.removed);
             if already_gone.is_empty() {
                 break state;
             }
@@ -141,5 +141,23 @@ impl Store {
                 .sum(),
         };
         chunks.iter().map(of_chunk).sum()
+    }
+}
+
+impl Catalog {
+    /// Applies a delete. `left` is what the topic's live records add up to afterwards.
+    pub fn delete_records(
+        &mut self,
+        id: TopicId,
+        seqs: &SeqSet,
+        left: Totals,
+        at: LoggedAt,
+        ts: u64,
+    ) -> Option<()> {
+        self.note_unerased(at.end, ts);
+        self.make_room_in(id, |topic| {
+            topic.remove(seqs, left);
+            topic.removed_at = Some(at.end);
+        })
     }
 }

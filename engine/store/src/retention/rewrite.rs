@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::core::{StorageError, Store};
 use crate::data::{Chunk, Extent, LARGE_BLOCKS, Packer};
-use crate::format::{Block, LiveFilter, Totals, share};
-use crate::topic::{Topic, TopicId};
+use crate::format::{Block, TopicId, Totals, share};
+use crate::topic::{LiveFilter, Topic};
 
 /// This many neighbours of like size become one, so a record is copied a few times at most.
 const MERGE_COUNT: usize = 8;

@@ -5,27 +5,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use topics_protocol::{Seq, Tombstone};
 
 use super::graph::{Router, Routers};
 use crate::core::Catalog;
-use crate::format::SeqSet;
-use crate::topic::TopicId;
-
-/// Records, by the topic that each was written to and its seq there.
-pub(crate) type Origins = BTreeMap<TopicId, SeqSet>;
-/// Gaps, by the topic that had each first and its end there.
-pub(crate) type Losses = BTreeSet<(TopicId, Seq)>;
+use crate::format::{Losses, Origins, TopicId};
 
 /// What has reached one topic.
-// The manifest holds these fields by position.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Arrivals {
-    records: Origins,
-    losses: Losses,
+    pub records: Origins,
+    pub losses: Losses,
     /// Which of those losses each `source_trim` stands for.
-    trims: BTreeMap<Seq, Losses>,
+    pub trims: BTreeMap<Seq, Losses>,
 }
 
 #[derive(Default)]
@@ -52,7 +44,7 @@ impl CycleGuard {
 impl Routers {
     fn guarded(&mut self) -> &BTreeSet<TopicId> {
         let guarded = self.cycle_guard.guarded.take().unwrap_or_else(|| {
-            let allowing = self.all().filter(|router| router.config.0.allow_cycle);
+            let allowing = self.all().filter(|router| router.config.allow_cycle);
             self.downstream(allowing.map(|router| router.dest), "").into_keys().collect()
         });
         self.cycle_guard.guarded.insert(guarded)
@@ -81,11 +73,6 @@ impl Routers {
 
     pub fn all_arrivals(&self) -> Vec<(TopicId, Arrivals)> {
         self.cycle_guard.arrived.iter().flatten().map(|(dest, it)| (*dest, it.clone())).collect()
-    }
-
-    pub fn restore_arrivals(&mut self, dest: TopicId, arrivals: &Arrivals) {
-        self.note_records(dest, &arrivals.records);
-        arrivals.trims.iter().for_each(|(seq, losses)| self.note_trim(dest, *seq, losses));
     }
 }
 

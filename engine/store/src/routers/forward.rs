@@ -5,15 +5,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use roaring::RoaringTreemap;
-use topics_protocol::{Durability, Seq, TagMatch, Tombstone};
+use topics_protocol::{Durability, Reason, Seq, TagMatch, Tombstone};
 
-use super::cycles::Origins;
 use super::graph::Router;
 use crate::core::{State, Store};
-use crate::format::{Batch, Op, Record, StampedRecord, Totals, Trail};
+use crate::format::{Batch, Op, Origins, Position, Record, StampedRecord, TopicId, Totals, Trail};
 use crate::limits::Addition;
-use crate::log::{Position, Urgency};
-use crate::topic::{Read, TopicId};
+use crate::log::Urgency;
+use crate::topic::{Read, Topic};
 
 const PAGE_RECORDS: u64 = 4096;
 
@@ -35,7 +34,7 @@ struct Copies {
 impl Copies {
     /// False if the record is to be copied, and there is no room.
     fn take(&mut self, stamped: &StampedRecord<'_>) -> bool {
-        let (config, record) = (&self.router.config.0, stamped.record);
+        let (config, record) = (&self.router.config, stamped.record);
         let passes = |filter: &TagMatch| record.tag.is_some_and(|tag| filter.matches(tag));
         if !config.filter.as_ref().is_none_or(passes) {
             return true;
@@ -84,7 +83,7 @@ impl Store {
             let router = copies.router.clone();
             let mut read = Read::above(router.cursor);
             (read.limit, read.quiet) = (PAGE_RECORDS, true);
-            let page = self.read_while(&router.config.0.source, read, |it| copies.take(it));
+            let page = self.read_while(&router.config.source, read, |it| copies.take(it));
 
             let mut state = self.lock();
             if state.check_open().is_err() {
@@ -107,7 +106,7 @@ impl Store {
     }
 
     fn plan_copies(&self, name: &str) -> Option<Copies> {
-        let config = self.lock().catalog.routers.get(name)?.config.0.clone();
+        let config = self.lock().catalog.routers.get(name)?.config.clone();
         let mut state = self.lock_for_append(&config.dest, self.clock.now_ms());
         let router = state.catalog.routers.get(name)?.clone();
         let source = state.catalog.get(router.source)?;
@@ -135,7 +134,7 @@ impl Store {
         drop(arrived);
         let (records, now_ms) = (batch.totals.records, self.clock.now_ms());
         let full = || {
-            let (dest, bytes) = (&router.config.0.dest, blocked.map_or(0, |size| size.bytes));
+            let (dest, bytes) = (&router.config.dest, blocked.map_or(0, |size| size.bytes));
             format!(
                 "{dest} rejects, and its caps leave no room for seq {} of {bytes} bytes",
                 cursor.next()
@@ -181,7 +180,7 @@ fn is_current(state: &State, copies: &Copies) -> bool {
     let (catalog, planned) = (&state.catalog, &copies.router);
     let room = catalog.get(planned.dest).map(|dest| dest.room()).unwrap_or_default();
     let stays_blocked = |size: Totals| !size.fits_in(room);
-    catalog.routers.get(&planned.name).is_some_and(|it| Arc::ptr_eq(&it.config.0, &planned.config.0))
+    catalog.routers.get(&planned.name).is_some_and(|it| Arc::ptr_eq(&it.config, &planned.config))
         // No copy may land after the delete of its record has been answered.
         && catalog.get(planned.source).is_some_and(|source| source.removed_at == copies.removed_at)
         && copies.batch.totals.fits_in(room)
@@ -198,7 +197,7 @@ impl State {
             self.reserve_ahead(topic, seq, ts);
         }
         // What a filter would have passed is not known.
-        let missed = if router.config.0.filter.is_some() { 0 } else { lost.missed_estimate };
+        let missed = if router.config.filter.is_some() { 0 } else { lost.missed_estimate };
         let (cursor, origins) = (lost.gap_to, Origins::new());
         let moved = Op::Forward { router: &router.name, cursor, records: 0, origins };
         self.log_and_apply(
@@ -206,5 +205,14 @@ impl State {
             Urgency::of(class),
         );
         self.publish_when_safe(topic, seq, Totals::default());
+    }
+}
+
+impl Topic {
+    /// Gives up `seq`, to stand for records that a router's source lost.
+    pub fn add_source_trim(&mut self, seq: Seq, missed: u64, ts: u64) {
+        self.jump(seq, Reason::SourceTrim, missed, ts);
+        let aged = self.gaps.age_trims(self.marks.floor);
+        self.removed.add(&aged);
     }
 }

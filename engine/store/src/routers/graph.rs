@@ -4,26 +4,22 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Bound;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use topics_protocol::{RouterConfig, Seq};
 
 use super::cycles::CycleGuard;
-use crate::core::Waiters;
-use crate::format::StoredConfig;
-use crate::topic::TopicId;
+use crate::core::{Catalog, Waiters};
+use crate::format::{Origins, OwnedItem, TopicId};
 
-// The log and the manifest hold these fields by position.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Router {
     pub name: Arc<str>,
-    pub config: StoredConfig<RouterConfig>,
+    pub config: Arc<RouterConfig>,
     pub source: TopicId,
     pub dest: TopicId,
     /// The source's seqs up to here are dealt with.
     pub cursor: Seq,
     pub forwarded: u64,
     /// Why the last attempt got no further.
-    #[serde(skip)]
     pub paused: Option<Arc<str>>,
 }
 
@@ -105,11 +101,19 @@ impl Routers {
         routers
     }
 
-    pub(crate) fn advance(&mut self, name: &str, cursor: Seq, records: u64) -> Option<TopicId> {
+    pub(crate) fn advance(
+        &mut self,
+        name: &str,
+        cursor: Seq,
+        records: u64,
+        origins: &Origins,
+    ) -> Option<()> {
         let router = self.by_name.get_mut(name)?;
         (router.cursor, router.forwarded) = (cursor, router.forwarded + records);
+        let dest = router.dest;
+        self.note_records(dest, origins);
         self.progress.wake();
-        Some(router.dest)
+        Some(())
     }
 
     pub fn mark_dirty(&mut self, source: TopicId) {
@@ -187,5 +191,19 @@ impl Routers {
             }
         }
         reached
+    }
+}
+
+impl Catalog {
+    /// `None` if one of its ends does not exist.
+    pub fn put_router(&mut self, router: Router) -> Option<()> {
+        self.get(router.source).and(self.get(router.dest))?;
+        self.routers.put(router);
+        Some(())
+    }
+
+    pub(crate) fn remove_router(&mut self, name: &str) -> Option<()> {
+        self.owners.forget(&OwnedItem::Router(name.into()));
+        self.routers.remove(name)
     }
 }

@@ -8,7 +8,8 @@ use topics_protocol::Seq;
 
 use super::graph::Router;
 use crate::core::{Change, State, Store};
-use crate::topic::{Read, TopicId};
+use crate::format::TopicId;
+use crate::topic::Read;
 
 const MAX_PASSES: usize = 8;
 

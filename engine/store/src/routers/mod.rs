@@ -5,8 +5,8 @@ mod forward;
 mod graph;
 mod in_transit;
 mod requests;
+mod stored;
 
-pub(crate) use self::cycles::{Arrivals, Losses, Origins};
-pub(crate) use self::graph::{Router, Routers};
+pub(crate) use self::graph::Routers;
 pub use self::in_transit::InTransit;
 pub use self::requests::Route;

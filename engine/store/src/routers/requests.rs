@@ -1,11 +1,13 @@
 //! Making, reading and removing routers. The forwarding itself is a step.
 
+use std::sync::Arc;
+
 use topics_protocol::{RouterConfig, RouterState, Seq, TopicConfig};
 
 use super::graph::Router;
 use crate::core::{ConfigureError, RouterError, State, Store, Ticket};
-use crate::format::{Op, StoredConfig};
-use crate::limits::{Creator, OfCallers, OwnedItem};
+use crate::format::{Op, OwnedItem};
+use crate::limits::{Creator, OfCallers};
 use crate::log::Urgency;
 use crate::topic::{Topic, page_start};
 
@@ -37,8 +39,8 @@ impl Store {
         state.check_writable()?;
         let old = state.catalog.routers.get(name).cloned();
         match &old {
-            Some(old) if !may_replace(&old.config.0) => return Err(RouterError::Forbidden),
-            Some(old) if *old.config.0 == route.config => {
+            Some(old) if !may_replace(&old.config) => return Err(RouterError::Forbidden),
+            Some(old) if *old.config == route.config => {
                 return Ok((false, self.sync_ticket(&mut state)));
             }
             Some(_) => {}
@@ -48,7 +50,7 @@ impl Store {
         let Route { config, backfill_above, creator } = route;
         self.check_ends(&state, name, &config, &creator)?;
         let head = state.catalog.named(&config.source).map(Topic::visible_head);
-        let kept = old.as_ref().filter(|old| old.config.0.source == config.source);
+        let kept = old.as_ref().filter(|old| old.config.source == config.source);
         if kept.is_none() && backfill_above > Some(head.unwrap_or_default()) {
             return Err(RouterError::AboveHead { head: head.unwrap_or_default() });
         }
@@ -67,12 +69,12 @@ impl Store {
         let backfill_above = backfill_above.map(|seq| if seq == Seq::ZERO { origin } else { seq });
         let cursor = kept.map(|kept| kept.cursor).or(backfill_above).unwrap_or(head);
         let forwarded = old.as_ref().map_or(0, |old| old.forwarded);
-        let (name, config) = (name.into(), StoredConfig(config.into()));
+        let (name, config) = (name.into(), Arc::new(config));
         let router = Router { name, config, source, dest, cursor, forwarded, paused: None };
         let owning =
             creator.owning(OwnedItem::Router(router.name.clone())).filter(|_| old.is_none());
         state.log_and_apply(
-            &Vec::from_iter([Op::Route(router)].into_iter().chain(owning)),
+            &Vec::from_iter([Op::Route(router.into())].into_iter().chain(owning)),
             Urgency::Now,
         );
         Ok((old.is_none(), self.sync_ticket(&mut state)))
@@ -99,7 +101,7 @@ impl Store {
                 let ways = state.catalog.routers.downstream([dest.id], name);
                 let way_to = |topic| ways.get(&topic).copied().flatten();
                 let back = std::iter::successors(way_to(source.id), |hop| way_to(hop.source));
-                let mut cycle = Vec::from_iter(back.map(|hop| hop.config.0.dest.clone()));
+                let mut cycle = Vec::from_iter(back.map(|hop| hop.config.dest.clone()));
                 if cycle.is_empty() {
                     return Ok(());
                 }
@@ -119,7 +121,7 @@ impl Store {
     ) -> Result<(bool, Ticket), RouterError> {
         let mut state = self.lock();
         state.check_writable()?;
-        let allowed = state.catalog.routers.get(name).map(|router| may_delete(&router.config.0));
+        let allowed = state.catalog.routers.get(name).map(|router| may_delete(&router.config));
         match allowed {
             Some(true) => _ = state.log_and_apply(&[Op::Unroute { router: name }], Urgency::Now),
             Some(false) => return Err(RouterError::Forbidden),
@@ -129,7 +131,7 @@ impl Store {
     }
 
     pub fn router(&self, name: &str) -> Option<RouterState> {
-        let source = self.lock().catalog.routers.get(name)?.config.0.source.clone();
+        let source = self.lock().catalog.routers.get(name)?.config.source.clone();
         let state = self.lock_after_eviction(&source, self.clock.now_ms());
         Some(state.describe_router(state.catalog.routers.get(name)?))
     }
@@ -146,7 +148,7 @@ impl Store {
         let state = self.lock();
         let routers = state.catalog.routers.named_from(page_start(prefix, after));
         (routers.take_while(|router| router.name.starts_with(prefix)))
-            .filter(|router| keep(&router.name, &router.config.0))
+            .filter(|router| keep(&router.name, &router.config))
             .take(limit)
             .map(|router| state.describe_router(router))
             .collect()
@@ -155,7 +157,7 @@ impl Store {
 
 impl State {
     pub(crate) fn describe_router(&self, router: &Router) -> RouterState {
-        let mut described = RouterState::new(&router.name, (*router.config.0).clone());
+        let mut described = RouterState::new(&router.name, (*router.config).clone());
         (described.forwarded_total, described.cursor) = (router.forwarded, router.cursor);
         described.paused = router.paused.as_deref().map(str::to_owned);
         described.lag = (self.catalog.get(router.source))

@@ -1,12 +1,11 @@
 use topics_protocol::relay::Attempt;
 use topics_protocol::{Discard, Durability, Seq, TopicConfig};
 
-use super::idempotency::KeyHash;
 use super::receipts::Receipt;
-use super::state::{Topic, TopicId};
+use super::state::Topic;
 use crate::core::{AppendError, State, StateGuard, StorageError, Store, Ticket};
 use crate::data::Fetched;
-use crate::format::{Batch, Op, Totals};
+use crate::format::{Batch, KeyHash, Op, StoredReceipt, TopicId, Totals};
 use crate::limits::{Addition, Creator, OfCallers, Resource, check_caps};
 use crate::log::Urgency;
 use crate::retention::Access;
@@ -248,7 +247,7 @@ impl Store {
         let op = Op::Append { topic: id, first_seq, ts, totals, key, encoded: &batch.encoded };
         let urgency = Urgency::of(durability);
         let receipt = attempt.map(|Attempt { producer, number, answered_below, .. }| {
-            Op::Receipt(Receipt {
+            Op::Receipt(StoredReceipt {
                 producer,
                 number,
                 answered_below,

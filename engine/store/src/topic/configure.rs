@@ -1,10 +1,9 @@
 use topics_protocol::{Durability, RouterState, TopicConfig, WouldDrop};
 
-use super::deleted::DeletedTopic;
-use super::state::{Topic, TopicId};
+use super::state::Topic;
 use crate::core::{ConfigureError, DeleteError, Milestone, State, StateGuard, Store, Ticket};
-use crate::format::{Op, StoredConfig, Totals};
-use crate::limits::{Creator, OfCallers, OwnedItem};
+use crate::format::{Op, OwnedItem, StoredConfig, StoredDeletedTopic, TopicId, Totals};
+use crate::limits::{Creator, OfCallers};
 use crate::log::Urgency;
 use crate::retention::{EvictionPreview, EvictionTurn};
 
@@ -165,7 +164,7 @@ impl Store {
             if if_empty && records > 0 {
                 return Err(DeleteError::NotEmpty { count: records });
             }
-            let remains = DeletedTopic { floor: marks.floor, head: marks.head, records };
+            let remains = StoredDeletedTopic { floor: marks.floor, head: marks.head, records };
             state.log_and_apply(&[Op::Delete { topic, remains, ts: now_ms }], Urgency::Now);
             state.maintenance.freed_bytes += bytes;
         }

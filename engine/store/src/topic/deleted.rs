@@ -1,11 +1,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use topics_protocol::{Reason, Seq};
 
 /// What a deleted topic leaves for its successor.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct DeletedTopic {
     pub floor: Seq,
     pub head: Seq,

@@ -10,7 +10,6 @@ const MAX_OLD_GAPS: usize = 64;
 const MAX_LISTED_TRIMS: usize = 256;
 
 /// An inclusive range of seqs that readers will not get.
-// The manifest holds these fields by position.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Gap {

@@ -1,21 +1,10 @@
 use std::collections::{HashMap, VecDeque};
 
-use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 use topics_protocol::Seq;
 
-/// The first half of an idempotency key's SHA-256. A weaker hash would let one write hide another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct KeyHash([u8; 16]);
+use crate::format::KeyHash;
 
-impl KeyHash {
-    pub fn of(key: &[u8]) -> Self {
-        let digest = Sha256::digest(key);
-        KeyHash(std::array::from_fn(|at| digest[at]))
-    }
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct KeyedWrite {
     pub hash: KeyHash,
     pub first_seq: Seq,

@@ -4,8 +4,9 @@
 use roaring::RoaringTreemap;
 use topics_protocol::Seq;
 
+use super::live_filter::LiveFilter;
 use super::state::Topic;
-use crate::format::{LiveFilter, SeqSet, Span};
+use crate::format::{SeqSet, Span};
 
 impl Topic {
     pub fn live_filter(&self) -> LiveFilter {

@@ -4,17 +4,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use topics_protocol::Seq;
 use topics_protocol::sharing::Holdings;
 
-use super::state::TopicId;
+use crate::format::TopicId;
 
 /// Twice the longest that a sidecar may be told to keep trying.
 const SILENCE_MS: u64 = 600_000;
 
-// The log and the manifest hold these fields by position.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Receipt {
     pub producer: u128,
     pub number: u64,

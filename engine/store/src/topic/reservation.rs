@@ -1,6 +1,7 @@
 use topics_protocol::Seq;
 
-use crate::log::Position;
+use crate::core::LoggedAt;
+use crate::format::Position;
 
 /// A crash turns the unused part of a reservation into a gap, so it starts small, yet above the
 /// largest batch. It doubles while a topic uses it up faster than a slow disk might sync.
@@ -28,10 +29,10 @@ impl Reservation {
         if self.logged_at <= synced { self.through } else { self.safe_before }
     }
 
-    pub fn set(&mut self, through: Seq, at: Position, synced: Position) {
+    pub fn set(&mut self, through: Seq, at: LoggedAt) {
         // A smaller reservation may reach the disk at any moment, so it binds at once.
-        self.safe_before = self.safe_through(synced).min(through);
-        (self.through, self.logged_at) = (through, at);
+        self.safe_before = self.safe_through(at.synced).min(through);
+        (self.through, self.logged_at) = (through, at.end);
     }
 
     /// The position that must be synced before `seq` may leave the process, if any.

@@ -1,12 +1,9 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
-use serde::{Deserialize, Serialize};
 use topics_protocol::{Durability, Reason, Seq, TopicConfig};
 
-use super::ceiling::time_of_ceiling;
 use super::counters::Counters;
-use super::deleted::DeletedTopic;
 use super::gaps::{Gap, Gaps};
 use super::history::History;
 use super::idempotency::{IdempotencyKeys, KeyedWrite};
@@ -15,24 +12,13 @@ use super::write_rate::WriteRate;
 use crate::core::Waiters;
 use crate::data::Extent;
 use crate::events::Listeners;
-use crate::format::{Run, SeqSet, Totals};
+use crate::format::{KeyHash, Position, Run, SeqSet, TopicId, Totals};
 use crate::jobs::{Groups, Queue};
 use crate::limits::LogShare;
-use crate::log::Position;
 use crate::retention::Gate;
 
-/// Names one life of a topic: a re-created topic has a new id.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct TopicId(pub u64);
-
-impl TopicId {
-    pub fn next(self) -> TopicId {
-        TopicId(self.0.saturating_add(1))
-    }
-}
-
 /// Where a topic stands: `origin <= floor <= head`, and the seq after the floor is the first live one.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Marks {
     /// The seqs up to here belong to deleted topics of this name.
     pub origin: Seq,
@@ -155,14 +141,6 @@ impl Topic {
         }
     }
 
-    /// In a topic that format 1 made after a recovery, the seqs up to its origin were lost instead,
-    /// which a reader from 0 is told of.
-    pub fn follows_a_deleted_one(&self) -> bool {
-        self.gaps
-            .first_above(self.marks.origin.previous())
-            .is_some_and(|gap| gap.reason == Reason::Recreated)
-    }
-
     /// The first gap in which a group may have been lost along with the records. `unknown_head` is
     /// where the last restore or repair put the topics whose heads it did not know.
     pub fn recovery_gap(&self, unknown_head: Seq) -> Option<Gap> {
@@ -172,25 +150,10 @@ impl Topic {
         })
     }
 
-    /// Continues above a predecessor, skipping a seq so that even a caught-up reader is told.
-    pub(crate) fn continue_after(&mut self, (remains, reason): (DeletedTopic, Reason), ts: u64) {
-        if reason != Reason::Recreated {
-            // It may be a lost topic coming back, so the loss is its own, dated at the recovery.
-            self.jump(remains.head.next(), reason, 0, time_of_ceiling(remains.head));
-        } else if remains.head > Seq::ZERO {
-            self.jump(remains.floor, reason, 0, ts);
-            let (from, to) = (remains.floor.next(), remains.head.next());
-            self.gaps.insert(Gap::new(from, to, reason, remains.records, ts));
-            // No job of this topic's was lost.
-            self.queue = Queue::default();
-            self.marks = Marks { origin: to, floor: to, head: to, ..Marks::default() };
-        }
-    }
-
     pub(crate) fn append(
         &mut self,
         run: Run<'_>,
-        key: Option<KeyedWrite>,
+        key: Option<KeyHash>,
         block_bytes: usize,
     ) -> Result<(), String> {
         if run.first_seq != self.marks.head.next() || run.totals.records == 0 {
@@ -201,7 +164,10 @@ impl Topic {
         self.marks.live = self.marks.live + run.totals;
         self.marks.last_ts = run.ts;
         self.history.push(run, block_bytes);
-        key.into_iter().for_each(|key| self.keys.insert(key));
+        if let Some(hash) = key {
+            let Run { first_seq, ts, totals, .. } = run;
+            self.keys.insert(KeyedWrite { hash, first_seq, count: totals.records, ts });
+        }
         Ok(())
     }
 

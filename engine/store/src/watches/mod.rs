@@ -5,4 +5,4 @@ mod sessions;
 
 pub use self::requests::{FoundSession, OpenSession, SESSION_TTL_MS};
 pub use self::sessions::Cursors;
-pub(crate) use self::sessions::{Sessions, SharedSession, StoredSession};
+pub(crate) use self::sessions::{Sessions, SharedSession};

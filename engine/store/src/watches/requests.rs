@@ -5,10 +5,10 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 use topics_protocol::{Seq, WatchOptions};
 
-use super::sessions::{Cursors, Session, SharedSession, StoredSession};
+use super::sessions::{Cursors, Session, SharedSession, Watch};
 use crate::core::{Change, During, SessionError, Store, Ticket};
-use crate::format::{Op, StoredConfig};
-use crate::limits::{Creator, OfCallers, OwnedItem, Refusal};
+use crate::format::{Op, OwnedItem};
+use crate::limits::{Creator, OfCallers, Refusal};
 use crate::log::Urgency;
 use crate::platform::Clock;
 
@@ -67,20 +67,20 @@ impl Store {
         getrandom::fill(&mut id)
             .map_err(std::io::Error::other)
             .during("make an id for", "a watch")?;
-        let (id, options) = (u128::from_le_bytes(id), StoredConfig(options.into()));
+        let (id, options) = (u128::from_le_bytes(id), Arc::new(options));
         let owner = owner(id, identity);
 
         let mut state = self.lock();
-        let stored =
-            StoredSession { id, owner, options, cursors, next_topic: state.catalog.next_id };
+        let watch = Watch { id, owner, options, cursors, next_topic: state.catalog.next_id };
         state.check_writable()?;
-        let bytes = stored.memory_bytes();
+        let bytes = watch.memory_bytes();
         for (limit, wanted) in [(OfCallers::Sessions, 1), (OfCallers::SessionBytes, bytes)] {
             let fits = self.check_caller_share(&state, creator, limit, wanted);
             fits.map_err(|Refusal { limit, max }| SessionError::TooMany { limit, max })?;
         }
-        let ops =
-            [Op::Watch(stored)].into_iter().chain(creator.owning(OwnedItem::Session(id, bytes)));
+        let ops = [Op::Watch(watch.into())]
+            .into_iter()
+            .chain(creator.owning(OwnedItem::Session(id, bytes)));
         state.log_and_apply(&Vec::from_iter(ops), Urgency::Now);
         if let Some(session) = state.catalog.sessions.get(id) {
             session.lock().last_used_ms = Some(self.clock.now_ms());
@@ -94,15 +94,15 @@ impl Store {
         let (mut session, now_ms) = (shared.lock(), self.clock.now_ms());
         if session.has_lapsed(now_ms) {
             return Err(SessionError::NotFound);
-        } else if session.stored.owner != owner(id, identity) {
+        } else if session.watch.owner != owner(id, identity) {
             return Err(SessionError::NotYours);
         }
         session.last_used_ms = Some(now_ms);
-        let StoredSession { options, cursors, next_topic, .. } = session.stored.clone();
+        let Watch { options, cursors, next_topic, .. } = session.watch.clone();
         let is_replaced =
             |name: &&Arc<str>| state.catalog.named(name).is_some_and(|it| it.id >= next_topic);
         Ok(FoundSession {
-            options: options.0,
+            options,
             replaced: cursors.keys().filter(is_replaced).cloned().collect(),
             cursors,
             session: shared.clone(),
@@ -114,7 +114,7 @@ impl Store {
         let sessions = self.lock().catalog.sessions.all();
         for session in sessions.iter().filter(|session| session.lock().has_lapsed(now_ms)) {
             let mut state = self.lock();
-            let id = session.lock().stored.id;
+            let id = session.lock().watch.id;
             if state.catalog.sessions.get(id).is_some_and(|it| it.lock().has_lapsed(now_ms)) {
                 state.log_and_apply(&[Op::Unwatch { id }], Urgency::Never);
             }
@@ -129,7 +129,7 @@ impl FoundSession {
         let mut session = self.session.lock();
         session.superseded.wake();
         (session.generation, session.has_stream) = (session.generation + 1, true);
-        for (topic, cursor) in &mut session.stored.cursors {
+        for (topic, cursor) in &mut session.watch.cursors {
             *cursor = self.cursors.get(topic).copied().unwrap_or(*cursor);
         }
         let (generation, superseded) = (session.generation, session.superseded.join());
@@ -142,9 +142,9 @@ impl OpenSession {
     pub fn sent(&self, topic: &str, cursor: Option<Seq>) {
         let session = &mut *self.session.lock();
         if session.generation == self.generation
-            && let Some(stored) = session.stored.cursors.get_mut(topic)
+            && let Some(watch) = session.watch.cursors.get_mut(topic)
         {
-            *stored = cursor;
+            *watch = cursor;
         }
     }
 }

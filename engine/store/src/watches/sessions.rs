@@ -5,40 +5,40 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use topics_protocol::{Seq, WatchOptions};
 
-use crate::core::Waiters;
-use crate::format::StoredConfig;
-use crate::topic::TopicId;
+use crate::core::{Catalog, Waiters};
+use crate::format::{OwnedItem, StoredSession, TopicId};
 
 /// How far each topic has been sent. `None` once its deletion has been.
 pub type Cursors = BTreeMap<Arc<str>, Option<Seq>>;
 
-// The log and the manifest hold these fields by position.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct StoredSession {
+/// What a session watches, and how far it has come. This is the part that outlives the process.
+#[derive(Clone, Debug)]
+pub(crate) struct Watch {
     pub id: u128,
     /// A hash of the id and of who made it.
     pub owner: [u8; 32],
-    pub options: StoredConfig<WatchOptions>,
+    pub options: Arc<WatchOptions>,
     pub cursors: Cursors,
     /// A topic with this id or a later one is not the one that it was made on.
     pub next_topic: TopicId,
 }
 
-impl StoredSession {
+stored_as!(Watch, StoredSession, { id, owner, options, cursors, next_topic });
+
+impl Watch {
     pub fn memory_bytes(&self) -> u64 {
         const SESSION_BYTES: usize = 1024;
         const ITEM_BYTES: usize = 96;
-        let (topics, nodes) = (self.cursors.keys(), self.options.0.nodes.iter());
+        let (topics, nodes) = (self.cursors.keys(), self.options.nodes.iter());
         let lengths = topics.map(|name| name.len()).chain(nodes.map(String::len));
         (SESSION_BYTES + lengths.map(|length| ITEM_BYTES + length).sum::<usize>()) as u64
     }
 }
 
 pub(crate) struct Session {
-    pub stored: StoredSession,
+    pub watch: Watch,
     /// Counts the streams opened on it. Only the latest may move its cursors.
     pub generation: u64,
     pub has_stream: bool,
@@ -72,11 +72,11 @@ impl Sessions {
         self.by_id.values().map(|(session, _)| session.clone()).collect()
     }
 
-    pub fn insert(&mut self, stored: StoredSession) {
-        let (id, memory_bytes) = (stored.id, stored.memory_bytes());
+    pub fn insert(&mut self, watch: Watch) {
+        let (id, memory_bytes) = (watch.id, watch.memory_bytes());
         let superseded = Waiters::default();
         let session =
-            Session { stored, generation: 0, has_stream: false, last_used_ms: None, superseded };
+            Session { watch, generation: 0, has_stream: false, last_used_ms: None, superseded };
         self.memory_bytes += memory_bytes;
         self.by_id.insert(id, (Arc::new(session.into()), memory_bytes));
     }
@@ -86,5 +86,13 @@ impl Sessions {
         let (_, memory_bytes) = self.by_id.remove(&id)?;
         self.memory_bytes -= memory_bytes;
         Some(memory_bytes)
+    }
+}
+
+impl Catalog {
+    pub fn end_session(&mut self, id: u128) -> Option<()> {
+        let bytes = self.sessions.remove(id)?;
+        self.owners.forget(&OwnedItem::Session(id, bytes));
+        Some(())
     }
 }

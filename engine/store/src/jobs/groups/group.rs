@@ -3,31 +3,11 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use topics_protocol::{GroupConfig, Seq};
 
-use crate::format::{SeqSet, StoredConfig};
-use crate::jobs::leases::Job;
+use crate::format::GroupChange;
 use crate::jobs::queue::Queue;
 use crate::topic::{Gap, Topic};
-
-// The log holds these by position: add new variants at the end, and never change an old one.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum GroupChange {
-    /// Makes the group if it is missing, for a seek in the same frame to place.
-    Configure(StoredConfig<GroupConfig>),
-    Seek(Seq),
-    Commit(Seq),
-    /// These jobs were acked or became dead letters.
-    Settle {
-        seqs: SeqSet,
-        dead_letters: u64,
-    },
-    Forget,
-    // From format 2 on.
-    /// The group is new here, but may have been lost in this gap, and is counted as having lost it.
-    Charge(Gap),
-}
 
 #[derive(Debug, Default)]
 pub(crate) struct Group {
@@ -72,15 +52,6 @@ impl Group {
         pending.map(|(seq, _)| part(seq, seq, 1)).chain(unread).reduce(Gap::then)
     }
 
-    pub(crate) fn set_jobs(&mut self, topic: &Topic, jobs: &[(Seq, Job)], told: Option<Seq>) {
-        // Claims are logged in any order. A replay must not take an unlogged one's jobs as settled.
-        let highest = jobs.iter().map(|(seq, _)| *seq).max();
-        while let Some(seq) = self.queue.next_unclaimed(topic).filter(|seq| Some(*seq) <= highest) {
-            self.queue.leases.set(seq, Job::default());
-        }
-        self.queue.set_jobs(topic, jobs, told);
-    }
-
     pub(crate) fn apply(&mut self, topic: &Topic, change: &GroupChange) {
         let queue = &mut self.queue;
         match *change {
@@ -106,8 +77,8 @@ impl Group {
                 queue.leases.forget_all(seqs);
                 queue.dead_lettered += dead_letters;
             }
-            GroupChange::Charge(gap) => queue.lost.add(gap, true),
-            GroupChange::Forget => {}
+            GroupChange::CountLoss(gap) => queue.lost.add(gap.into(), true),
+            GroupChange::Delete => {}
         }
         queue.waiters.wake();
     }

@@ -2,12 +2,11 @@
 
 use topics_protocol::{GroupConfig, Seq, Start, TopicType, Window};
 
-use super::group::GroupChange;
 use crate::core::{ConfigureError, GroupError, State, StateGuard, Store, Ticket};
-use crate::format::{Op, StoredConfig};
-use crate::limits::{Creator, OfCallers, OwnedItem};
+use crate::format::{GroupChange, Op, OwnedItem, StoredConfig, TopicId};
+use crate::limits::{Creator, OfCallers};
 use crate::log::Urgency;
-use crate::topic::{Gap, Topic, TopicId};
+use crate::topic::{Gap, Topic};
 
 impl State {
     /// The topic, if it is one that can have groups.
@@ -182,7 +181,7 @@ impl Store {
         let topic = state.log_for_groups(name)?;
         let (id, exists) = (topic.id, topic.groups.get(group).is_some());
         if exists {
-            state.change_group((id, group), GroupChange::Forget, Urgency::Now);
+            state.change_group((id, group), GroupChange::Delete, Urgency::Now);
         }
         Ok((exists, self.sync_ticket(&mut state)))
     }
@@ -202,7 +201,10 @@ impl Store {
         let (cursor, lost) = new.place(state, topic);
         let configure = GroupChange::Configure(StoredConfig(new.config.into()));
         let changes = [configure, GroupChange::Seek(cursor)].into_iter();
-        let mut ops = state.group_ops((topic, group), changes.chain(lost.map(GroupChange::Charge)));
+        let mut ops = state.group_ops(
+            (topic, group),
+            changes.chain(lost.map(|gap| GroupChange::CountLoss(gap.into()))),
+        );
         ops.extend(new.creator.owning(OwnedItem::Group(topic, group.into())));
         state.log_and_apply(&ops, Urgency::Now);
         Ok(())

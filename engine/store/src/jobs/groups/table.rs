@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use topics_protocol::Seq;
 
-use super::group::{Group, GroupChange};
-use crate::format::SeqSet;
+use super::group::Group;
+use crate::core::Catalog;
+use crate::format::{GroupChange, OwnedItem, SeqSet, TopicId};
 use crate::topic::{Gap, Topic};
 
 #[derive(Debug, Default)]
@@ -126,12 +127,21 @@ impl Topic {
             GroupChange::Configure(_) if self.groups.get(name).is_none() => {
                 self.groups.insert(name, Group::default());
             }
-            GroupChange::Forget => {
+            GroupChange::Delete => {
                 self.groups.leases -= self.groups.by_name.remove(name)?.queue.leases.count();
                 return Some(());
             }
             _ => {}
         }
         self.with_group(name, |topic, group| group.apply(topic, change))
+    }
+}
+
+impl Catalog {
+    pub fn change_group(&mut self, id: TopicId, name: &str, change: &GroupChange) -> Option<()> {
+        if let GroupChange::Delete = change {
+            self.owners.forget(&OwnedItem::Group(id, name.into()));
+        }
+        self.update(id, |topic| topic.change_group(name, change))?
     }
 }

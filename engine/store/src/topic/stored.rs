@@ -1,0 +1,104 @@
+//! From a topic in memory to its stored form, and back.
+
+use std::sync::Arc;
+
+use topics_protocol::{Seq, TopicConfig};
+
+use super::deleted::DeletedTopic;
+use super::gaps::Gap;
+use super::idempotency::KeyedWrite;
+use super::live_filter::LiveFilter;
+use super::receipts::Receipt;
+use super::state::{Marks, Topic};
+use crate::data::Extent;
+use crate::format::{
+    Entry, SeqSet, StoredDeletedTopic, StoredGap, StoredKeyedWrite, StoredMarks, StoredReceipt,
+    TopicId,
+};
+
+stored_as!(Marks, StoredMarks, { origin, floor, head, live, last_ts });
+stored_as!(DeletedTopic, StoredDeletedTopic, { floor, head, records });
+stored_as!(KeyedWrite, StoredKeyedWrite, { hash, first_seq, count, ts });
+stored_as!(Receipt, StoredReceipt, {
+    producer, number, answered_below, topic, first_seq, last_seq, created,
+});
+stored_as!(Gap, StoredGap, {
+    gap_from, gap_to, reason, missed_estimate, first_ts, last_ts, written_from_ts, written_to_ts,
+});
+
+/// One topic's part of a checkpoint.
+pub(crate) struct TopicCheckpoint {
+    pub id: TopicId,
+    pub config: Arc<TopicConfig>,
+    pub live_filter: LiveFilter,
+    pub extents: Vec<Arc<Extent>>,
+    name: Arc<str>,
+    marks: Marks,
+    reserved: Seq,
+    has_unerased_deletes: bool,
+    gaps: Vec<Gap>,
+    old_trims: SeqSet,
+    keys: Vec<KeyedWrite>,
+    /// Its queue or its groups.
+    jobs: Vec<Entry>,
+}
+
+impl TopicCheckpoint {
+    pub fn of(topic: &mut Topic) -> Self {
+        topic.removed.compact();
+        // An `ephemeral` topic restarts empty, and a retry must then write its records again.
+        let keeps_records = !topic.is_ephemeral();
+        TopicCheckpoint {
+            id: topic.id,
+            config: topic.config.clone(),
+            live_filter: topic.live_filter(),
+            extents: if keeps_records { topic.history.extents() } else { Vec::new() },
+            name: topic.name.clone(),
+            marks: topic.marks,
+            reserved: topic.reservation.through,
+            has_unerased_deletes: topic.removed_at.is_some(),
+            gaps: if topic.is_events() { Vec::new() } else { topic.gaps.all().to_vec() },
+            old_trims: topic.gaps.old_trims.clone(),
+            keys: if keeps_records { topic.keys.entries() } else { Vec::new() },
+            jobs: topic.job_entries(),
+        }
+    }
+
+    pub fn for_each_entry(&self, put: &mut dyn FnMut(&Entry)) {
+        let name = self.name.clone();
+        put(&Entry::Topic { id: self.id, name, marks: self.marks.into(), reserved: self.reserved });
+        let removed = &self.live_filter.removed;
+        if self.has_unerased_deletes || !removed.is_empty() {
+            put(&Entry::Removed { seqs: removed.clone(), unerased: self.has_unerased_deletes });
+        }
+        for &gap in &self.gaps {
+            put(&Entry::Gap(gap.into()));
+        }
+        if !self.old_trims.is_empty() {
+            put(&Entry::OldTrims(self.old_trims.clone()));
+        }
+        for extent in &self.extents {
+            put(&Entry::Extent { file: extent.file.number, placement: extent.placement });
+        }
+        for &key in &self.keys {
+            put(&Entry::Key(key.into()));
+        }
+        self.jobs.iter().for_each(put);
+    }
+}
+
+impl Topic {
+    /// The topic of a manifest's entry. The entries that follow it fill in the rest.
+    pub fn load(
+        id: TopicId,
+        name: Arc<str>,
+        config: Arc<TopicConfig>,
+        marks: StoredMarks,
+        reserved: Seq,
+    ) -> Self {
+        let mut topic = Topic::new(id, name, config);
+        topic.marks = marks.into();
+        topic.reservation.through = reserved;
+        topic
+    }
+}
