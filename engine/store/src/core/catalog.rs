@@ -76,6 +76,24 @@ impl Catalog {
         Some(outcome)
     }
 
+    /// Checks the sums that are kept up to date piece by piece. It looks at every topic and job.
+    pub fn check_sums(&self) -> Result<(), String> {
+        let mut footprints = Footprints::default();
+        for topic in self.topics.values() {
+            footprints.exchange(topic.id, Footprint::default(), Footprint::of(topic));
+            topic.all_jobs().try_for_each(|(_, queue)| queue.leases.check_indexes())?;
+            let leases: u64 = topic.groups.all().map(|(_, group)| group.queue.leases.held()).sum();
+            if leases != topic.groups.leases() {
+                return Err(format!("the groups of {:?} miscount their leases", topic.name));
+            }
+        }
+        if footprints.total == self.footprints.total {
+            Ok(())
+        } else {
+            Err("the topics' footprints do not add up to the total".to_owned())
+        }
+    }
+
     /// No limit counts a head, so this needs none of the bookkeeping of [`Self::update`].
     pub fn raise_head(&mut self, id: TopicId, head: Seq) {
         if let Some(topic) = self.topics.get_mut(&id) {

@@ -14,6 +14,7 @@ mod options;
 mod progress;
 mod recover;
 mod retire;
+mod self_check;
 mod state;
 mod store;
 mod sweep;

@@ -7,7 +7,7 @@ use topics_protocol::{Seq, sharing};
 
 use super::claim::Claim;
 use super::dead_letter::DeadLetterRoom;
-use super::leases::{Job, LeaseHolder};
+use super::leases::{Job, LeaseHolder, Leases};
 use super::pool::Pool;
 use super::queue::{LeasePolicy, Queue};
 use crate::core::{Change, QueueError, State, Store};
@@ -20,26 +20,41 @@ const MAX_DEAD_LETTERS: usize = 1000;
 /// How many of its own lapsed jobs a claim passes over before it goes on to fresh ones.
 const MAX_PASSED_JOBS: usize = 1000;
 
-pub(crate) struct Plan {
+pub(crate) struct ClaimPlan {
     pub topic: TopicId,
     /// Ascending.
-    pub taken: Vec<Taken>,
+    pub chosen: Vec<ChosenJob>,
     pub chunks: Vec<Chunk>,
     pub change: Option<Change>,
     pub leaves_jobs: bool,
 }
 
 /// A job that is set aside for this claim.
-pub(crate) struct Taken {
+pub(crate) struct ChosenJob {
     pub seq: Seq,
-    /// As it is in the table now, and as it was.
+    /// The job with its new lease, and with its earlier deliveries only.
     pub job: Job,
-    pub before: Job,
-    /// Whether its deliveries are used up.
-    pub exhausted: bool,
+    /// Whether its deliveries are used up, so that it goes to the dead letter.
+    pub is_exhausted: bool,
     pub is_alone: bool,
-    pub delivered: bool,
-    pub given_back: bool,
+    pub outcome: Outcome,
+}
+
+/// What reading a chosen job came to.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Outcome {
+    /// It could not be read, or it is bound for the dead letter.
+    NotDelivered,
+    Delivered,
+    /// The reply had no room for it.
+    PutBack,
+}
+
+impl Leases {
+    /// False if the job has since been evicted, deleted, or settled by a commit or a seek.
+    pub fn still_has(&self, seq: Seq, job: &Job) -> bool {
+        job.holder.as_ref().is_some_and(|holder| self.set_aside_for(seq) == Some(holder.lease))
+    }
 }
 
 struct Allowance {
@@ -97,7 +112,7 @@ impl Store {
         pool: Pool<'_>,
         claim: Claim<'_>,
         now_ms: u64,
-    ) -> Result<Plan, QueueError> {
+    ) -> Result<ClaimPlan, QueueError> {
         let mut state = self.lock_after_eviction(pool.topic, now_ms);
         state.check_writable()?;
         let (topic, max) = (state.pool(pool)?.0, self.options.max_leases);
@@ -112,20 +127,20 @@ impl Store {
         });
         let written = state.catalog.update(id, |topic| claim.follow.then(|| topic.waiters.join()));
         state.with_pool((id, pool), now_ms, |topic, queue| {
-            let (taken, withheld) = self.take((topic, queue), claim, allowance, now_ms);
-            if taken.is_empty() && withheld == Some(Withheld::ForLackOfLeases) {
+            let (chosen, withheld) = self.choose_jobs((topic, queue), claim, allowance, now_ms);
+            if chosen.is_empty() && withheld == Some(Withheld::ForLackOfLeases) {
                 return Err(QueueError::TooManyLeases { max });
             }
-            let chunks = match (taken.first(), taken.last()) {
+            let chunks = match (chosen.first(), chosen.last()) {
                 (Some(first), Some(last)) => {
                     topic.history.chunks(first.seq.previous(), last.seq).collect()
                 }
                 _ => Vec::new(),
             };
             let change = written.flatten().map(|written| written.or(queue.waiters.join()));
-            Ok(Plan {
+            Ok(ClaimPlan {
                 topic: id,
-                taken,
+                chosen,
                 chunks,
                 change,
                 leaves_jobs: withheld == Some(Withheld::ForOthers),
@@ -140,33 +155,42 @@ impl Store {
         // share their part by the same rule as topics share the whole.
         let held = topic.groups.leases();
         let for_groups = (free + held).div_ceil(2);
-        sharing::room(for_groups, held, own.queue.leases.count()).min(free)
+        sharing::room(for_groups, held, own.queue.leases.held()).min(free)
     }
 
     /// Sets jobs aside, lapsed ones first. It also says why it passed over a job that is ready, if it did.
-    fn take(
+    fn choose_jobs(
         &self,
         (topic, queue): (&Topic, &mut Queue),
         claim: Claim<'_>,
         mut allowance: Allowance,
         now_ms: u64,
-    ) -> (Vec<Taken>, Option<Withheld>) {
+    ) -> (Vec<ChosenJob>, Option<Withheld>) {
         let node = Arc::<str>::from(claim.node);
         let due_ms = now_ms + claim.lease_ms.unwrap_or(allowance.lease_policy.lease_ms);
-        let (mut taken, mut wanted, mut withheld) = (Vec::new(), claim.max, None);
-        let (mut passed, mut passes_left) = (Seq::ZERO, MAX_PASSED_JOBS);
-        while wanted > 0 && taken.len() < claim.max as usize + MAX_DEAD_LETTERS {
+        let mut chosen = Vec::new();
+        let mut wanted = claim.max;
+        let mut withheld = None;
+        let mut last_unclaimed = Seq::ZERO;
+        // The last of this node's own lapsed jobs that was left for another worker.
+        let mut passed = Seq::ZERO;
+        let mut passes_left = MAX_PASSED_JOBS;
+        while wanted > 0 && chosen.len() < claim.max as usize + MAX_DEAD_LETTERS {
             let due_above = (passes_left > 0).then_some(passed);
             let lapsed = allowance.next_lapsed(queue, due_above);
-            let Some(seq) = lapsed.or_else(|| queue.next_unclaimed(topic)) else { break };
+            let Some(seq) = lapsed.or_else(|| queue.next_unclaimed(topic, last_unclaimed)) else {
+                break;
+            };
             let before = queue.leases.get(seq).cloned().unwrap_or_default();
-            let (exhausted, is_alone) =
-                (allowance.is_exhausted(&before), allowance.goes_alone(&before));
+            let is_exhausted = allowance.is_exhausted(&before);
+            let is_alone = allowance.goes_alone(&before);
             let was_its_own = before.holder.as_ref().is_some_and(|holder| holder.node == node);
-            if exhausted {
+            if is_exhausted {
                 allowance.dead_letter.fill(&before);
             } else if was_its_own && claim.others_are_waiting && seq > passed && passes_left > 0 {
-                (passed, passes_left, withheld) = (seq, passes_left - 1, Some(Withheld::ForOthers));
+                passed = seq;
+                passes_left -= 1;
+                withheld = Some(Withheld::ForOthers);
                 continue;
             } else if is_alone && (wanted < claim.max || claim.has_jobs) {
                 // No later job goes out either, or no worker might ever be idle enough for this one.
@@ -178,25 +202,24 @@ impl Store {
             } else {
                 wanted = if is_alone { 0 } else { wanted - 1 };
             }
-            let holder = Some(LeaseHolder { node: node.clone(), lease: self.new_lease_id() });
-            let job = Job { due_ms, holder, ..before };
-            queue.leases.set(seq, job.clone());
+            let lease = self.new_lease_id();
+            queue.leases.set_aside(seq, lease);
             if lapsed.is_none() {
                 allowance.new_leases -= 1;
-                queue.leases.unclaimed_above = seq;
+                last_unclaimed = seq;
             }
-            taken.push(Taken {
+            let job =
+                Job { due_ms, holder: Some(LeaseHolder { node: node.clone(), lease }), ..before };
+            chosen.push(ChosenJob {
                 seq,
                 job,
-                before,
-                exhausted,
+                is_exhausted,
                 is_alone,
-                delivered: false,
-                given_back: false,
+                outcome: Outcome::NotDelivered,
             });
         }
-        taken.sort_unstable_by_key(|taken| taken.seq);
-        (taken, withheld)
+        chosen.sort_unstable_by_key(|chosen| chosen.seq);
+        (chosen, withheld)
     }
 
     /// Random for each start, and counted within it, so that none ever repeats.

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use topics_protocol::{LeaseId, QueueState, Seq, Tombstone};
 
-use super::choose::{Plan, Taken};
+use super::choose::{ChosenJob, ClaimPlan, Outcome};
 use super::dead_letter::{DeadJob, RETRY_MS};
 use super::leases::Job;
 use super::pool::{Pool, lease_urgency};
@@ -10,6 +10,7 @@ use super::unconfirmed::Earlier;
 use crate::core::{Change, QueueError, StorageError, Store, Ticket};
 use crate::data::Chunk;
 use crate::format::{Record, StampedRecord, TopicId};
+use crate::log::Urgency;
 
 /// What one claim reads of data and meta, dead letters included. One job always fits.
 const MAX_CLAIM_BYTES: u64 = 8 << 20;
@@ -94,12 +95,13 @@ impl Store {
         mut deliver: impl FnMut(Delivery, Record<'_>),
     ) -> Result<Claimed, QueueError> {
         let (pool, now_ms) = (pool.into(), self.clock.now_ms());
-        let Plan { topic: id, mut taken, chunks, change, leaves_jobs } =
+        let ClaimPlan { topic: id, mut chosen, chunks, change, leaves_jobs } =
             self.plan_claim(pool, claim, now_ms)?;
         let mut dead = Vec::new();
-        let failure = self.read_taken(&chunks, claim, &mut taken, |taken, stamped| {
-            let (Taken { seq, job, exhausted, is_alone, .. }, ts) = (&*taken, stamped.ts);
-            if *exhausted {
+        let failure = self.read_chosen(&chunks, claim, &mut chosen, |chosen, stamped| {
+            let ChosenJob { seq, job, is_exhausted, is_alone, .. } = &*chosen;
+            let ts = stamped.ts;
+            if *is_exhausted {
                 return dead.push(DeadJob::new(pool, *seq, job, stamped.record));
             }
             let lease_id = LeaseId(job.holder.as_ref().map_or(0, |holder| holder.lease));
@@ -108,43 +110,45 @@ impl Store {
                 Delivery { seq: *seq, ts, lease_id, deadline_ms, deliveries, is_alone: *is_alone },
                 stamped.record,
             );
-            taken.delivered = true;
+            chosen.outcome = Outcome::Delivered;
         });
         dead.into_iter().for_each(|dead| self.dead_letter((id, pool), dead, now_ms));
-        let any_delivered = taken.iter().any(|taken| taken.delivered);
-        let lacks_room = taken.first().is_some_and(|first| first.given_back);
+        let any_delivered = chosen.iter().any(|chosen| chosen.outcome == Outcome::Delivered);
+        let lacks_room = chosen.first().is_some_and(|first| first.outcome == Outcome::PutBack);
         let failure = failure.filter(|_| !any_delivered);
-        let claimed = self.finish_claim((id, pool), claim, taken, failure.is_none(), now_ms)?;
+        let claimed = self.finish_claim((id, pool), claim, chosen, failure.is_none(), now_ms)?;
         failure.map_or(Ok(Claimed { change, leaves_jobs, lacks_room, ..claimed }), |failure| {
             Err(failure.into())
         })
     }
 
-    /// Reads jobs until the bytes run out, and marks the rest to be given back. An unreadable one stays set
-    /// aside until its deadline, so that it does not block the queue; the first error is returned.
-    fn read_taken(
+    /// Reads jobs until the bytes run out, and marks the rest to be put back. It goes on past a job
+    /// that cannot be read, and returns the first such error.
+    fn read_chosen(
         &self,
         chunks: &[Chunk],
         claim: Claim<'_>,
-        taken: &mut [Taken],
-        mut found: impl FnMut(&mut Taken, StampedRecord<'_>),
+        chosen: &mut [ChosenJob],
+        mut found: impl FnMut(&mut ChosenJob, StampedRecord<'_>),
     ) -> Option<StorageError> {
         let (mut at, mut read_bytes, mut failure) = (0, 0, None);
-        while let Some(seq) = taken.get(at).map(|taken| taken.seq) {
+        while let Some(seq) = chosen.get(at).map(|chosen| chosen.seq) {
             let block = self.reader.block_with(chunks, seq).inspect_err(|error| {
                 failure.get_or_insert_with(|| error.clone());
             });
             let first = at;
             for stamped in block.iter().flat_map(|block| block.records_above(seq.previous())) {
-                let Some(next) = taken.get_mut(at) else { break };
+                let Some(next) = chosen.get_mut(at) else { break };
                 if next.seq == stamped.seq {
                     let size_bytes = stamped.record.size_bytes();
-                    let is_too_large = !next.exhausted && size_bytes > claim.max_job_bytes;
+                    let is_too_large = !next.is_exhausted && size_bytes > claim.max_job_bytes;
                     if is_too_large
                         || read_bytes > 0
                             && read_bytes + size_bytes > claim.max_bytes.min(MAX_CLAIM_BYTES)
                     {
-                        taken[at..].iter_mut().for_each(|taken| taken.given_back = true);
+                        chosen[at..]
+                            .iter_mut()
+                            .for_each(|chosen| chosen.outcome = Outcome::PutBack);
                         return failure;
                     }
                     (next.job.size_bytes, read_bytes) = (Some(size_bytes), read_bytes + size_bytes);
@@ -162,7 +166,7 @@ impl Store {
         &self,
         (id, pool): (TopicId, Pool<'_>),
         claim: Claim<'_>,
-        taken: Vec<Taken>,
+        chosen: Vec<ChosenJob>,
         tell: bool,
         now_ms: u64,
     ) -> Result<Claimed, QueueError> {
@@ -175,30 +179,37 @@ impl Store {
         if topic.id != id {
             return Err(QueueError::TopicNotFound);
         }
-        let count = taken.iter().filter(|taken| taken.delivered).count() as u64;
-        let gives_back = taken.iter().any(|taken| taken.given_back);
-        // A job may have been evicted, deleted or even claimed again while it was being read.
-        let ours = |taken: &Taken| {
-            queue.leases.get(taken.seq).is_some_and(|job| job.holder == taken.job.holder)
-        };
-        let confirmed =
-            |Taken { seq, job, before, delivered, given_back, .. }| match (delivered, given_back) {
-                (true, _) => (seq, Job { deliveries: job.deliveries + 1, ..job }),
-                (_, true) => (seq, before),
-                _ => (seq, Job { holder: None, ..job }),
-            };
-        let jobs = Vec::from_iter(taken.into_iter().filter(ours).map(confirmed));
-
-        let ticket = match jobs.is_empty() {
-            true => Ticket::DUE,
-            false => {
-                let (op, urgency) = (pool.lease(topic, jobs), lease_urgency(&topic.config));
-                self.log_with_ticket(&mut state, op, urgency)
+        let count =
+            chosen.iter().filter(|chosen| chosen.outcome == Outcome::Delivered).count() as u64;
+        let mut jobs = Vec::with_capacity(chosen.len());
+        let mut put_back = Vec::new();
+        for ChosenJob { seq, job, outcome, .. } in chosen {
+            match outcome {
+                _ if !queue.leases.still_has(seq, &job) => {}
+                Outcome::Delivered => {
+                    jobs.push((seq, Job { deliveries: job.deliveries + 1, ..job }))
+                }
+                // An unreadable job waits until its deadline, so that it does not block the queue.
+                Outcome::NotDelivered => jobs.push((seq, Job { holder: None, ..job })),
+                Outcome::PutBack => put_back.push(seq),
             }
-        };
+        }
+
+        let cursor = queue.leases.unclaimed_above;
+        let mut ticket = Ticket::DUE;
+        if !jobs.is_empty() {
+            let op = pool.lease(topic, jobs);
+            let urgency = lease_urgency(&topic.config);
+            ticket = self.log_with_ticket(&mut state, op, urgency);
+        } else if pool.group.is_some() && topic.skip_dead(cursor) > cursor {
+            // Even with no jobs, the op moves the group's cursor over records that have gone.
+            let op = pool.lease(topic, jobs);
+            state.log_and_apply(&[op], Urgency::Never);
+        }
 
         state.with_pool((id, pool), now_ms, |topic, queue| {
-            if gives_back {
+            for seq in put_back {
+                queue.leases.put_back(seq);
                 queue.waiters.wake();
             }
             let retry_ms = queue.leases.first_parked().map(|_| RETRY_MS);

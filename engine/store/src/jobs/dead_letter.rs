@@ -98,6 +98,7 @@ fn with_fields(meta: &[u8], added: &str) -> Vec<u8> {
 }
 
 impl Store {
+    /// Moves the job to the dead letter. If that cannot take it, the job is looked at again soon.
     pub(crate) fn dead_letter(&self, (id, pool): (TopicId, Pool<'_>), dead: DeadJob, now_ms: u64) {
         let name = self
             .lock()
@@ -105,11 +106,13 @@ impl Store {
             .get(id)
             .and_then(|topic| topic.lease_policy(pool.group).dead_letter);
         let mut state = self.lock_for_append(name.as_deref().unwrap_or_default(), now_ms);
-        let job = state.catalog.get(id).and_then(|it| it.jobs(pool.group)?.leases.get(dead.seq));
-        if job.is_some_and(|job| job.holder == dead.job.holder)
-            && name
-                .and_then(|name| self.move_job(&mut state, (id, pool), &name, &dead, now_ms))
-                .is_none()
+        let queue = state.catalog.get(id).and_then(|topic| topic.jobs(pool.group));
+        if !queue.is_some_and(|queue| queue.leases.still_has(dead.seq, &dead.job)) {
+            return;
+        }
+        let moved =
+            name.and_then(|name| self.move_job(&mut state, (id, pool), &name, &dead, now_ms));
+        if moved.is_none()
             && let Some(topic) = state.catalog.get(id)
         {
             let waiting = Job { due_ms: now_ms + RETRY_MS, holder: None, ..dead.job };

@@ -1,5 +1,8 @@
-//! The lease table. It knows only the jobs that have been handed out and not yet settled, so its
-//! cost does not depend on how many are waiting.
+//! The lease table of one queue or group.
+//!
+//! It knows only the jobs that have been handed out and not yet settled, so its cost does not depend
+//! on how many are waiting. `jobs` and `unclaimed_above` are stored, and only an op changes them.
+//! The other fields are indexes and notes that a restart does without.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -8,6 +11,7 @@ use topics_protocol::{LeaseId, Seq};
 
 use crate::format::SeqSet;
 
+/// The worker that got a job from its last claim, and the id of that lease.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct LeaseHolder {
     pub node: Arc<str>,
@@ -20,6 +24,7 @@ impl LeaseHolder {
     }
 }
 
+/// A job that has been handed out at least once, or that a later claim passed over.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Job {
     pub deliveries: u64,
@@ -53,30 +58,44 @@ pub struct Cancel {
 #[derive(Debug, Default)]
 pub(crate) struct Leases {
     jobs: BTreeMap<Seq, Job>,
-    cancels: BTreeMap<Seq, Cancel>,
-    /// Each job is in one of these three.
-    not_due: BTreeSet<(u64, Seq)>,
-    due: BTreeSet<Seq>,
-    /// Due, but waiting for room in the dead letter. A restart finds that out again.
-    parked: BTreeSet<Seq>,
-    /// The jobs in `not_due` that have a holder. The others were delayed.
-    in_flight: u64,
     /// Every live seq up to here is in `jobs`, or else a group has settled it.
     pub unclaimed_above: Seq,
+
+    // Each job is in exactly one of the next four.
+    /// The jobs whose lease or delay still runs, by the time at which it ends.
+    not_due: BTreeSet<(u64, Seq)>,
+    due: BTreeSet<Seq>,
+    /// The due jobs that wait for room in the dead letter.
+    parked: BTreeSet<Seq>,
+    /// The jobs that a claim is reading, each with the lease that it is about to get. No other claim
+    /// takes them meanwhile. One that has never been handed out is here without being in `jobs`.
+    set_aside: BTreeMap<Seq, u128>,
+
+    /// How many of `set_aside` are not in `jobs`.
+    only_set_aside: u64,
+    /// How many of `not_due` have a holder. The others were delayed.
+    running: u64,
+    cancels: BTreeMap<Seq, Cancel>,
 }
 
 impl Leases {
+    /// The jobs in the table.
     pub fn count(&self) -> u64 {
         self.jobs.len() as u64
     }
 
-    pub fn in_flight(&self) -> u64 {
-        self.in_flight
+    /// What counts towards the engine's limit on leases.
+    pub fn held(&self) -> u64 {
+        self.count() + self.only_set_aside
     }
 
-    /// Leased, delayed or parked.
+    pub fn in_flight(&self) -> u64 {
+        self.running + self.set_aside.len() as u64
+    }
+
+    /// The jobs that no claim can have now.
     pub fn not_ready(&self) -> u64 {
-        (self.not_due.len() + self.parked.len()) as u64
+        (self.not_due.len() + self.parked.len() + self.set_aside.len()) as u64
     }
 
     pub fn get(&self, seq: Seq) -> Option<&Job> {
@@ -125,36 +144,83 @@ impl Leases {
         self.not_due.first().map(|(due_ms, _)| *due_ms)
     }
 
+    /// Keeps a due or unclaimed job from other claims, until it is logged or put back.
+    pub fn set_aside(&mut self, seq: Seq, lease: u128) {
+        if self.jobs.contains_key(&seq) {
+            assert!(self.due.remove(&seq) || self.parked.remove(&seq), "job {seq} is not due");
+        } else {
+            self.only_set_aside += 1;
+        }
+        self.set_aside.insert(seq, lease);
+    }
+
+    /// The lease that a claim has set the job aside for, if one has.
+    pub fn set_aside_for(&self, seq: Seq) -> Option<u128> {
+        self.set_aside.get(&seq).copied()
+    }
+
+    /// Undoes [`Self::set_aside`].
+    pub fn put_back(&mut self, seq: Seq) {
+        if self.set_aside.remove(&seq).is_none() {
+            return;
+        }
+        if self.jobs.contains_key(&seq) {
+            self.due.insert(seq);
+        } else {
+            self.only_set_aside -= 1;
+        }
+    }
+
+    /// Puts a job in the table, in place of whatever was known of it.
     pub fn set(&mut self, seq: Seq, job: Job) {
         let lease = job.holder.as_ref().map(|holder| LeaseId(holder.lease));
         let cancel = self.cancels.remove(&seq).filter(|cancel| Some(cancel.lease_id) == lease);
         self.forget(seq);
         self.cancels.extend(cancel.map(|cancel| (seq, cancel)));
         self.not_due.insert((job.due_ms, seq));
-        self.in_flight += u64::from(job.holder.is_some());
+        self.running += u64::from(job.holder.is_some());
         self.jobs.insert(seq, job);
     }
 
+    /// Makes sure that the table has a job which `unclaimed_above` is about to pass.
+    pub fn add_if_missing(&mut self, seq: Seq) {
+        if self.jobs.contains_key(&seq) {
+            return;
+        }
+        if self.set_aside.contains_key(&seq) {
+            self.only_set_aside -= 1;
+            self.jobs.insert(seq, Job::default());
+        } else {
+            self.set(seq, Job::default());
+        }
+    }
+
     fn forget(&mut self, seq: Seq) {
+        self.put_back(seq);
         let Some(job) = self.jobs.remove(&seq) else { return };
         self.cancels.remove(&seq);
         if !self.due.remove(&seq) && !self.parked.remove(&seq) {
             self.not_due.remove(&(job.due_ms, seq));
-            self.in_flight -= u64::from(job.holder.is_some());
+            self.running -= u64::from(job.holder.is_some());
         }
     }
 
     pub fn forget_through(&mut self, floor: Seq) {
-        while let Some((&seq, _)) = self.jobs.first_key_value().filter(|(seq, _)| **seq <= floor) {
+        while let Some((&seq, _)) = self.set_aside.range(..=floor).next() {
+            self.forget(seq);
+        }
+        while let Some((&seq, _)) = self.jobs.range(..=floor).next() {
             self.forget(seq);
         }
     }
 
-    /// Goes through whichever is smaller: an ack names a few seqs, and a delete maybe millions.
+    /// It goes through whichever is smaller, since an ack names a few seqs and a delete maybe millions.
     pub fn forget_all(&mut self, seqs: &SeqSet) {
-        let gone: Vec<_> = match seqs.len() < self.count() {
-            true => seqs.iter().collect(),
-            false => self.jobs.keys().copied().filter(|seq| seqs.contains(*seq)).collect(),
+        let gone: Vec<_> = if seqs.len() < self.held() {
+            seqs.iter().collect()
+        } else {
+            let known = self.jobs.keys().chain(self.set_aside.keys());
+            known.copied().filter(|seq| seqs.contains(*seq)).collect()
         };
         gone.into_iter().for_each(|seq| self.forget(seq));
     }
@@ -164,8 +230,7 @@ impl Leases {
         while let Some(&(_, seq)) = self.not_due.first().filter(|(due_ms, _)| *due_ms <= now_ms) {
             self.not_due.pop_first();
             self.due.insert(seq);
-            self.in_flight -=
-                u64::from(self.jobs.get(&seq).is_some_and(|job| job.holder.is_some()));
+            self.running -= u64::from(self.jobs.get(&seq).is_some_and(|job| job.holder.is_some()));
         }
     }
 
@@ -175,5 +240,18 @@ impl Leases {
         leased
             .map(|(seq, job)| (*seq, Job { due_ms: Job::UNANSWERED, holder: None, ..*job }))
             .collect()
+    }
+
+    /// Checks that the indexes agree with the table. It looks at every job.
+    pub fn check_indexes(&self) -> Result<(), String> {
+        let indexed = self.not_ready() + self.due.len() as u64;
+        let is_running =
+            |(_, seq): &&(u64, Seq)| self.get(*seq).is_some_and(|job| job.holder.is_some());
+        let running = self.not_due.iter().filter(is_running).count() as u64;
+        if indexed == self.held() && running == self.running {
+            Ok(())
+        } else {
+            Err(format!("the lease table's indexes are wrong: {self:?}"))
+        }
     }
 }

@@ -18,7 +18,7 @@ pub use self::claim::{Claim, Claimed, Delivery};
 pub(crate) use self::groups::table::Groups;
 pub use self::leases::Cancel;
 pub use self::pool::Pool;
-pub(crate) use self::queue::Queue;
+pub(crate) use self::queue::{LossCount, Queue};
 pub(crate) use self::risk::LossRisk;
 pub use self::settle::{Holding, Settle, Settled};
 pub use self::unconfirmed::Earlier;

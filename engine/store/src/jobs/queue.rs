@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use topics_protocol::{QueueState, Seq, TopicType};
 
-use super::leases::{Job, Leases};
+use super::leases::Leases;
 use super::unconfirmed::Unconfirmed;
 use crate::core::{Catalog, Waiters};
 use crate::format::{SeqSet, StoredJob, TombstoneStep, TopicId, Totals};
@@ -85,19 +85,23 @@ impl Queue {
         self.waiters.wake();
     }
 
-    pub(crate) fn set_jobs(&mut self, topic: &Topic, jobs: &[(Seq, StoredJob)], told: Option<Seq>) {
-        // Claims are logged in any order. A replay must not take an unlogged one's jobs as settled.
-        let highest = jobs.iter().map(|(seq, _)| *seq).max();
-        while !topic.is_queue()
-            && let Some(seq) = self.next_unclaimed(topic).filter(|seq| Some(*seq) <= highest)
-        {
-            self.leases.set(seq, Job::default());
-        }
+    /// Applies a lease op. In format 1, the op also says which losses its claim has reported.
+    pub fn set_jobs(&mut self, topic: &Topic, jobs: &[(Seq, StoredJob)], told: Option<Seq>) {
+        let mut highest = Seq::ZERO;
         for (seq, job) in jobs {
+            highest = highest.max(*seq);
             if topic.live_between(seq.previous(), topic.marks.head.min(*seq)) > 0 {
                 self.leases.set(*seq, job.clone().into());
             }
         }
+        // Claims are logged in any order. The jobs of one that is still under way must enter the
+        // table as they are passed, or a group would take them for settled.
+        let mut cursor = topic.skip_dead(self.leases.unclaimed_above);
+        while cursor < highest.min(topic.marks.head) {
+            self.leases.add_if_missing(cursor.next());
+            cursor = topic.skip_dead(cursor.next());
+        }
+        self.leases.unclaimed_above = cursor;
         self.unreported.retain(|gap| Some(gap.gap_to) > told);
     }
 
@@ -113,17 +117,17 @@ impl Queue {
         }
     }
 
-    /// The lowest live job that has never been handed out.
-    pub fn next_unclaimed(&mut self, topic: &Topic) -> Option<Seq> {
+    /// The lowest live job above `cursor` that has never been handed out, and that no claim is reading.
+    pub fn next_unclaimed(&self, topic: &Topic, cursor: Seq) -> Option<Seq> {
+        let mut cursor = cursor.max(self.leases.unclaimed_above);
         loop {
-            self.leases.unclaimed_above = topic.skip_dead(self.leases.unclaimed_above);
-            let seq = self.leases.unclaimed_above.next();
+            let seq = topic.skip_dead(cursor).next();
             if seq > topic.visible_head() {
                 return None;
-            } else if self.leases.get(seq).is_none() {
+            } else if self.leases.get(seq).is_none() && self.leases.set_aside_for(seq).is_none() {
                 return Some(seq);
             }
-            self.leases.unclaimed_above = seq;
+            cursor = seq;
         }
     }
 

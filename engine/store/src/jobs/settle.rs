@@ -57,7 +57,7 @@ fn held_by<'a>(
     node: &str,
     (seq, lease): (Seq, Option<LeaseId>),
 ) -> Option<&'a Job> {
-    let job = queue.leases.get(seq)?;
+    let job = queue.leases.get(seq).filter(|_| queue.leases.set_aside_for(seq).is_none())?;
     (job.size_bytes.is_some() && job.holder.as_ref()?.is(node, lease)).then_some(job)
 }
 
@@ -100,7 +100,7 @@ impl Store {
         } else {
             let moved = |(seq, job): (Seq, Job)| {
                 let given_back = u64::from(matches!(how, Settle::Release { .. }));
-                // A job that is being read for a claim has a holder before its delivery is counted.
+                // Format 1 could store a job with a holder before its first delivery was counted.
                 let deliveries = job.deliveries.saturating_sub(given_back);
                 (
                     seq,

@@ -26,7 +26,7 @@ impl From<StoredJob> for Job {
 }
 
 impl Queue {
-    fn stored(&self) -> StoredQueue {
+    pub fn stored(&self) -> StoredQueue {
         let jobs = self.leases.above(Seq::ZERO);
         StoredQueue {
             dead_lettered: self.dead_lettered,

@@ -21,7 +21,7 @@ pub(crate) enum Resource {
 
 const KINDS: usize = Resource::Leases as usize + 1;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct Footprint([u64; KINDS]);
 
 impl Index<Resource> for Footprint {
@@ -47,7 +47,7 @@ impl Footprint {
             only(!is_in_ram, 1),
             topic.groups.count(),
             topic.keys.count(),
-            topic.queue.leases.count() + topic.groups.leases(),
+            topic.queue.leases.held() + topic.groups.leases(),
         ])
     }
 }

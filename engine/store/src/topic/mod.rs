@@ -31,6 +31,6 @@ pub(crate) use self::inspect::page_start;
 pub(crate) use self::live_filter::LiveFilter;
 pub use self::read::{Page, Read};
 pub(crate) use self::receipts::{Receipt, Receipts};
-pub(crate) use self::state::{Pending, Topic};
+pub(crate) use self::state::{Marks, Pending, Topic};
 pub(crate) use self::stored::TopicCheckpoint;
 pub use self::window::Bounds;

@@ -185,6 +185,14 @@ impl Rig {
         panic!("the routers never came to rest");
     }
 
+    /// Panics unless the log on disk, replayed, gives the state in memory. A failing disk excuses it.
+    pub fn check_against_log(&self) {
+        match self.store.check_against_log() {
+            Ok(verdict) => verdict.unwrap_or_else(|difference| panic!("{difference}")),
+            Err(error) => assert!(matches!(error, StorageError::Io { .. }), "{error}"),
+        }
+    }
+
     pub fn erase(&self) {
         let erased = self.store.erase();
         while erased.outcome().is_none() {

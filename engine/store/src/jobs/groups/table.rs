@@ -47,7 +47,7 @@ impl Groups {
     }
 
     pub fn insert(&mut self, name: &str, group: Group) {
-        self.leases += group.queue.leases.count();
+        self.leases += group.queue.leases.held();
         self.safe_through = Seq::ZERO;
         self.by_name.insert(name.into(), group.into());
     }
@@ -64,7 +64,7 @@ impl Groups {
         (self.leases, self.safe_through, self.any_behind_floor) = (0, Seq(u64::MAX), false);
         for group in self.by_name.values_mut() {
             change(group);
-            self.leases += group.queue.leases.count();
+            self.leases += group.queue.leases.held();
             match group.is_behind_floor {
                 true => self.any_behind_floor = true,
                 false => self.safe_through = self.safe_through.min(group.open_above()),
@@ -111,9 +111,9 @@ impl Topic {
         let mut groups = std::mem::take(&mut self.groups);
         groups.apply_shared_loss();
         let outcome = groups.by_name.get_mut(name).map(|group| {
-            groups.leases -= group.queue.leases.count();
+            groups.leases -= group.queue.leases.held();
             let outcome = change(self, group);
-            groups.leases += group.queue.leases.count();
+            groups.leases += group.queue.leases.held();
             (group.is_behind_floor, groups.safe_through) =
                 (false, groups.safe_through.min(group.open_above()));
             outcome
@@ -128,7 +128,7 @@ impl Topic {
                 self.groups.insert(name, Group::default());
             }
             GroupChange::Delete => {
-                self.groups.leases -= self.groups.by_name.remove(name)?.queue.leases.count();
+                self.groups.leases -= self.groups.by_name.remove(name)?.queue.leases.held();
                 return Some(());
             }
             _ => {}

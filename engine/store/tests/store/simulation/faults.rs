@@ -15,7 +15,7 @@ use crate::simulated::TestDisk;
 impl Run {
     pub fn background(&mut self) {
         let store = &self.rig.store;
-        match self.rng.u32(..31) {
+        match self.rng.u32(..36) {
             ..5 => _ = store.forward(),
             5..10 => _ = store.write_log(),
             10..17 => _ = store.commit(),
@@ -23,6 +23,8 @@ impl Run {
             21..24 => _ = store.rewrite(),
             24..27 => self.requests_during_a_step(),
             27 => self.requests_with_a_wrong_clock(),
+            28..31 => self.rig.check_against_log(),
+            31..33 => workload::requests_during_a_claim(&self.rig, &mut self.rng, &mut self.ledger),
             _ => {
                 self.latest_ms = self.latest_ms.max(self.rig.clock.now_ms());
                 self.rig.clock.advance([200, 200, 60_000, -30_000][self.rng.usize(..4)]);

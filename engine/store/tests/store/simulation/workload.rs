@@ -70,8 +70,8 @@ pub fn request(rig: &Rig, rng: &mut Rng, ledger: &mut Ledger) {
             let answer = Answer::Erased(own.cloned().collect());
             ledger.awaited.push((rig.store.erase(), "fsync", answer));
         }
-        68..78 => work(rig, Pool { topic: log, group: Some("g") }, rng, ledger),
-        78..88 => work(rig, "jobs".into(), rng, ledger),
+        68..78 => work(rig, Pool { topic: log, group: Some("g") }, 0, rng, ledger),
+        78..88 => work(rig, "jobs".into(), 0, rng, ledger),
         88..92 => commit(rig, log, rng, ledger),
         92..96 => resend(rig, rng, ledger),
         _ => _ = audit(rig, log, ledger),
@@ -133,14 +133,36 @@ fn remove(rig: &Rig, topic: &'static str, tag: &str, ledger: &mut Ledger) {
     }
 }
 
-fn work(rig: &Rig, pool: Pool<'static>, rng: &mut Rng, ledger: &mut Ledger) {
+/// A claim reads its jobs outside the lock, where any other request or step can come between.
+pub fn requests_during_a_claim(rig: &Rig, rng: &mut Rng, ledger: &mut Ledger) {
+    let group = Pool { topic: LOGS[rng.usize(..4)], group: Some("g") };
+    work(rig, if rng.bool() { group } else { "jobs".into() }, 4, rng, ledger);
+}
+
+/// Claims and settles some jobs. `interruptions` other things happen while the first is being read.
+fn work(
+    rig: &Rig,
+    pool: Pool<'static>,
+    mut interruptions: u32,
+    rng: &mut Rng,
+    ledger: &mut Ledger,
+) {
     let (mut claim, mut seqs) = (Claim::by("w"), Vec::new());
     (claim.max, claim.lease_ms) = (rng.u64(1..8), Some(100));
+    claim.max_bytes = if rng.u32(..4) == 0 { 2 * RECORD_BYTES as u64 } else { u64::MAX };
     (claim.will_confirm, claim.earlier) = (true, Earlier::MaybeLost);
     let claimed = rig.store.claim(pool, claim, |job, record| {
         ledger.of(pool.topic).learn(job.seq.0, str::from_utf8(record.data).unwrap());
         ledger.exhausted.extend((pool.group.is_none() && job.deliveries >= 2).then_some(job.seq.0));
         seqs.extend(rng.bool().then_some((job.seq, Some(job.lease_id))));
+        for _ in 0..std::mem::take(&mut interruptions) {
+            match rng.u32(..5) {
+                0 => _ = rig.store.flush(),
+                1 => rig.check_against_log(),
+                2 => work(rig, pool, 0, rng, ledger),
+                _ => request(rig, rng, ledger),
+            }
+        }
     });
     // The other half of the tombstones are lost on their way.
     if let Some(gap) = claimed.ok().and_then(|claimed| claimed.tombstone).filter(|_| rng.bool()) {
