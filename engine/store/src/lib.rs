@@ -22,6 +22,8 @@ mod routers;
 mod topic;
 mod watches;
 
+#[doc(hidden)]
+pub use self::core::holds_store_lock;
 pub use self::core::{
     AppendError, Change, ConfigureError, DeleteError, GroupError, Options, QueueError, ReadError,
     RouterError, SessionError, StorageError, Store, Ticket, Workers,

@@ -63,7 +63,7 @@ impl Checkpoint {
 
     /// The data files that its topics use, by number.
     pub fn files(&self) -> Vec<Arc<DataFile>> {
-        let extents = self.topics.iter().flat_map(|topic| &topic.extents);
+        let extents = self.topics.iter().flat_map(|topic| topic.extents.iter());
         let files: BTreeMap<_, _> =
             extents.map(|extent| (extent.file.number, &extent.file)).collect();
         files.into_values().cloned().collect()

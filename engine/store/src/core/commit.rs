@@ -23,7 +23,12 @@ impl Store {
         let began = Instant::now();
         let synced = unsynced.sync(&*self.disk).inspect_err(|error| self.fail(error))?;
         // Readers first: whoever gets an acknowledgement must find the record there.
-        self.lock().publish(synced, began.elapsed());
+        {
+            let mut state = self.lock();
+            state.publish(synced);
+            state.syncs += 1;
+            state.sync_time += began.elapsed();
+        }
         self.progress.send_modify(|progress| progress.synced = synced);
         Ok(())
     }

@@ -19,15 +19,11 @@ const RECLAIM_INTERVAL_MS: u64 = 5000;
 const MAX_EXTENT_BLOCKS: usize = 512;
 
 impl Store {
-    pub(crate) fn flush_is_pressing(&self, state: &State) -> bool {
-        state.maintenance.flush_requested || state.log.unflushed_bytes() >= self.options.flush_bytes
-    }
-
     pub fn flush_is_due(&self) -> bool {
         let state = self.lock();
         let waited_ms = self.clock.now_ms().abs_diff(state.maintenance.last_flush_ms);
         let changed = state.log.end > state.log.flushed || state.maintenance.freed_bytes > 0;
-        self.flush_is_pressing(&state)
+        state.flush_is_pressing()
             || state.maintenance.freed_bytes >= RECLAIM_BYTES && waited_ms >= RECLAIM_INTERVAL_MS
             || state.maintenance.freed_bytes > 0 && self.is_short_of_space(&state)
             || changed && waited_ms >= QUIET_INTERVAL_MS
@@ -45,14 +41,16 @@ impl Store {
         {
             let mut state = self.lock();
             state.maintenance.flush_error = flushed.clone().err();
-            state.maintenance.flush_requested =
-                flushed.is_err() || state.maintenance.flush_requested;
+            if flushed.is_err() {
+                state.request_flush();
+            }
             if let Ok(position) = flushed {
                 state.log.flushed = position;
                 (state.maintenance.flushes, state.maintenance.late_bytes) =
                     (state.maintenance.flushes + 1, 0);
                 state.maintenance.last_flush_ms = self.clock.now_ms();
                 state.maintenance.rewrite_wanted = true;
+                state.wake_routers();
             }
         }
         if let Ok(position) = flushed {
@@ -82,7 +80,9 @@ impl Store {
         let mut packer = Packer::new(self);
         for (topic, blocks) in checkpoint.topics.iter_mut().zip(unflushed) {
             for blocks in blocks.chunks(MAX_EXTENT_BLOCKS) {
-                topic.extents.extend(packer.add(topic.id, blocks.to_vec(), &topic.live_filter)?);
+                if let Some(extent) = packer.add(topic.id, blocks.to_vec(), &topic.live_filter)? {
+                    topic.extents.install(extent);
+                }
             }
         }
         packer.install()?;

@@ -74,6 +74,7 @@ impl Loaded {
         let progress =
             Progress { synced: queue.synced, flushed: queue.flushed, ..Progress::default() };
         let mut state = State::default();
+        state.flush_bytes = options.flush_bytes;
         (state.log, state.catalog, state.maintenance.last_flush_ms) =
             (queue, self.catalog, clock.now_ms());
         (state.maintenance.rewrite_wanted, state.volume.manifest_bytes) =
@@ -94,7 +95,7 @@ impl Loaded {
             reader: DataReader::new(disk.clone(), options.cache_bytes),
             progress: watch::Sender::new(progress),
             relayed: Default::default(),
-            signals: Default::default(),
+
             options,
             disk,
             clock,
@@ -131,5 +132,6 @@ fn recount(topic: &mut Topic) {
         }
         Chunk::Extent(_) => Totals::default(),
     };
-    topic.marks.live = topic.history.chunks(live_filter.floor, topic.marks.head).map(live_in).sum();
+    topic.marks.live =
+        topic.history.chunks(live_filter.floor, topic.marks.head).iter().map(live_in).sum();
 }

@@ -8,6 +8,7 @@ mod error;
 mod error_api;
 mod flush;
 mod load;
+mod lock;
 mod low_priority;
 mod manifest;
 mod options;
@@ -18,6 +19,7 @@ mod self_check;
 mod state;
 mod store;
 mod sweep;
+mod wake;
 mod workers;
 
 pub(crate) use self::apply::LoggedAt;
@@ -30,12 +32,13 @@ pub use self::error::{
     SessionError, StorageError,
 };
 pub(crate) use self::load::{Loaded, replay_op};
+pub(crate) use self::lock::StateGuard;
+pub use self::lock::holds_store_lock;
 pub(crate) use self::manifest::list_extents;
 pub use self::options::Options;
 pub use self::progress::{Change, Ticket};
 pub(crate) use self::progress::{Milestone, Waiters};
 pub(crate) use self::recover::{initialize, random_id};
 pub(crate) use self::state::State;
-pub(crate) use self::store::StateGuard;
 pub use self::store::Store;
 pub use self::workers::Workers;

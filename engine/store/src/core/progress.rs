@@ -91,7 +91,7 @@ impl Store {
 
     /// A ticket for all that has been logged so far.
     pub(crate) fn sync_ticket(&self, state: &mut State) -> Ticket {
-        let position = state.log.want_sync();
+        let position = state.request_sync();
         match position > state.log.synced {
             true => self.ticket(Milestone::Synced(position)),
             false => Ticket::DUE,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use topics_protocol::Reason;
+use topics_protocol::{Reason, Seq};
 
 use super::catalog::Catalog;
 use super::checkpoint::Checkpoint;
@@ -49,7 +49,12 @@ impl Store {
         let unlisted = DATA_FILES.among(&names).into_iter().filter(|file| !listed.contains(file));
         unlisted.for_each(|file| store.remove_file(&DATA_FILES.name(file)));
         store.measure_space();
-        if log_losses(&mut store.lock(), now_ms) {
+        let mut unclean = Vec::new();
+        let has_logged = log_losses(&mut store.lock(), &mut unclean, now_ms);
+        for (topic, from, to) in unclean {
+            tracing::warn!(topic = &*topic, %from, %to, "an unclean stop left a gap");
+        }
+        if has_logged {
             // No reader may learn of a gap that a second crash could take back.
             store.commit()?;
         }
@@ -96,8 +101,9 @@ pub(crate) fn lose_memory_only_records(topic: &mut Topic, ts: u64) -> Option<Op<
     })
 }
 
-/// Turns what the stop took into gaps and ended leases, and says whether it took anything.
-fn log_losses(state: &mut State, now_ms: u64) -> bool {
+/// Turns what the stop took into gaps and ended leases, and says whether it took anything. `unclean` gets
+/// the topic and the range of each gap that is worth a warning.
+fn log_losses(state: &mut State, unclean: &mut Vec<(Arc<str>, Seq, Seq)>, now_ms: u64) -> bool {
     let before = state.log.end;
     for id in state.catalog.ids() {
         let gone = state.catalog.update(id, |topic| lose_memory_only_records(topic, now_ms));
@@ -108,8 +114,7 @@ fn log_losses(state: &mut State, now_ms: u64) -> bool {
         let jump = Op::Jump { topic: id, through, reason: reason.into(), ts: now_ms };
         let jump = (through > topic.marks.head).then_some(jump);
         if jump.is_some() && !topic.is_events() {
-            let (name, from) = (&*topic.name, topic.marks.head.next());
-            tracing::warn!(topic = name, %from, to = %through, "an unclean stop left a gap");
+            unclean.push((topic.name.clone(), topic.marks.head.next(), through));
         }
         let (head, is_events) = (topic.marks.head, topic.is_events());
         let queues = topic.all_jobs().filter(|_| !topic.config.leases_durable);

@@ -1,8 +1,7 @@
-use std::ops::{Deref, DerefMut};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::error::StorageError;
@@ -10,13 +9,10 @@ use super::options::Options;
 use super::progress::Progress;
 use super::state::State;
 use crate::data::{DataFile, DataReader, Files, Scrub};
-use crate::format::{StoreId, TopicId};
-use crate::log::{LogWriter, Urgency};
+use crate::format::StoreId;
+use crate::log::LogWriter;
 use crate::platform::{Clock, Disk};
 use crate::retention::Erasure;
-
-/// How many topics a pass over all of them visits before it lets requests in.
-const TOPICS_PER_LOCK: usize = 256;
 
 /// Every topic in one data directory.
 // Locks are taken in the order of these fields.
@@ -43,80 +39,14 @@ pub struct Store {
     pub(crate) progress: watch::Sender<Progress>,
     /// A copy of `progress`, once [`Store::wake_tickets`] runs.
     pub(crate) relayed: OnceLock<watch::Sender<Progress>>,
-    pub(crate) signals: Signals,
-}
-
-/// Wakes the workers. All of these pair with the state's lock.
-#[derive(Default)]
-pub(crate) struct Signals {
-    pub write: Condvar,
-    pub sync: Condvar,
-    pub flush: Condvar,
-    pub maintenance: Condvar,
-    pub forward: Condvar,
-}
-
-/// The state's lock. Releasing it wakes the workers that now have something to do.
-pub(crate) struct StateGuard<'a> {
-    store: &'a Store,
-    state: MutexGuard<'a, State>,
-    urgency_before: Urgency,
-}
-
-impl Deref for StateGuard<'_> {
-    type Target = State;
-
-    fn deref(&self) -> &State {
-        &self.state
-    }
-}
-
-impl DerefMut for StateGuard<'_> {
-    fn deref_mut(&mut self) -> &mut State {
-        &mut self.state
-    }
-}
-
-impl Drop for StateGuard<'_> {
-    fn drop(&mut self) {
-        let StateGuard { store, state, urgency_before } = self;
-        if state.log.urgency() > *urgency_before {
-            store.signals.sync.notify_one();
-        }
-        if state.log.needs_writer() {
-            store.signals.write.notify_one();
-        }
-        if store.flush_is_pressing(state) {
-            store.signals.flush.notify_one();
-        }
-        if store.forwarding_is_due(state) {
-            store.signals.forward.notify_one();
-        }
-    }
 }
 
 impl Store {
-    pub(crate) fn lock(&self) -> StateGuard<'_> {
-        let state = self.state.lock();
-        StateGuard { store: self, urgency_before: state.log.urgency(), state }
-    }
-
     /// Runs work that may take long, with an async runtime's other work moved off this thread.
     pub(crate) fn run_blocking<T>(&self, mut work: impl FnMut() -> T) -> T {
         let mut outcome = None;
         self.disk.at_length(&mut || outcome = Some(work()));
         outcome.unwrap_or_else(work)
-    }
-
-    pub(crate) fn for_each_topic(&self, mut visit: impl FnMut(&mut State, TopicId)) {
-        let mut next = TopicId::default();
-        loop {
-            let mut state = self.lock();
-            let ids: Vec<_> = state.catalog.ids_from(next).take(TOPICS_PER_LOCK).collect();
-            let Some(last) = ids.last() else { return };
-            next = last.next();
-            ids.into_iter().for_each(|id| visit(&mut state, id));
-        }
     }
 
     /// Stops all writing for good. What a failed write or sync left on disk is unknown, so it is

@@ -30,6 +30,7 @@ impl Store {
             let mut state = self.lock();
             // A pause for any cause but a full destination has nothing else to end it.
             state.catalog.routers.resume_all();
+            state.wake_routers();
             state.catalog.forget_old_arrivals();
             state.catalog.receipts.forget_silent(now_ms);
         }

@@ -10,7 +10,8 @@ use parking_lot::Condvar;
 use super::error::StorageError;
 use super::low_priority::LowPriority;
 use super::state::State;
-use super::store::{Signals, Store};
+use super::store::Store;
+use super::wake::Signals;
 use crate::log::Urgency;
 
 /// The writer and the routers pause after their work, so that small appends share a wake-up.
@@ -30,9 +31,10 @@ pub struct Workers {
 
 impl Workers {
     pub fn start(store: Arc<Store>) -> io::Result<Self> {
-        let spawn = |name: &str, work: fn(&Store)| {
+        let spawn = |name: &str, work: fn(&Store, &Signals)| {
             let store = store.clone();
-            thread::Builder::new().name(name.to_owned()).spawn(move || work(&store))
+            let signals = store.lock().signals.clone();
+            thread::Builder::new().name(name.to_owned()).spawn(move || work(&store, &signals))
         };
         let threads = vec![
             spawn("topics-write", write)?,
@@ -49,10 +51,13 @@ impl Workers {
         // What an `ephemeral` source still holds would otherwise be lost to its routers.
         let deadline = Instant::now() + LAST_FORWARDING;
         while self.store.forward() && Instant::now() < deadline {}
-        self.store.lock().closed = true;
-        let Signals { write, sync, flush, maintenance, forward } = &self.store.signals;
-        for signal in [write, sync, flush, maintenance, forward] {
-            signal.notify_all();
+        {
+            let mut state = self.store.lock();
+            state.closed = true;
+            let Signals { write, sync, flush, maintenance, forward } = &*state.signals;
+            for signal in [write, sync, flush, maintenance, forward] {
+                signal.notify_all();
+            }
         }
         for thread in self.threads {
             thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
@@ -77,22 +82,22 @@ fn wait(
     state.check_open().is_ok()
 }
 
-fn write(store: &Store) {
+fn write(store: &Store, signals: &Signals) {
     let queued = |state: &State| state.log.needs_writer();
-    while wait(store, &store.signals.write, None, queued) && store.write_log().is_ok() {
+    while wait(store, &signals.write, None, queued) && store.write_log().is_ok() {
         thread::sleep(WRITE_PAUSE);
     }
 }
 
-fn sync(store: &Store) {
+fn sync(store: &Store, signals: &Signals) {
     let wanted = |urgency| move |state: &State| state.log.urgency() >= urgency;
     let mut last_began = Instant::now();
     loop {
         // A write that is already waiting came after the last sync began.
         let waiting = wanted(Urgency::Soon)(&store.state.lock());
-        wait(store, &store.signals.sync, None, wanted(Urgency::Soon));
+        wait(store, &signals.sync, None, wanted(Urgency::Soon));
         let deadline = if waiting { last_began } else { Instant::now() } + DISK_SYNC_DELAY;
-        if !wait(store, &store.signals.sync, Some(deadline), wanted(Urgency::Now)) {
+        if !wait(store, &signals.sync, Some(deadline), wanted(Urgency::Now)) {
             return;
         }
         // Where it shares a core, the requests that are already in hand join a small sync. A large
@@ -107,9 +112,9 @@ fn sync(store: &Store) {
     }
 }
 
-fn flush(store: &Store) {
+fn flush(store: &Store, signals: &Signals) {
     let next_tick = || Some(Instant::now() + TICK);
-    while wait(store, &store.signals.flush, next_tick(), |state| store.flush_is_pressing(state)) {
+    while wait(store, &signals.flush, next_tick(), State::flush_is_pressing) {
         if store.flush_is_due()
             && let Err(error) = store.flush()
         {
@@ -119,22 +124,22 @@ fn flush(store: &Store) {
     }
 }
 
-fn forward(store: &Store) {
-    while wait(store, &store.signals.forward, None, |state| store.forwarding_is_due(state)) {
+fn forward(store: &Store, signals: &Signals) {
+    while wait(store, &signals.forward, None, State::forwarding_is_due) {
         if !store.forward() {
             thread::sleep(WRITE_PAUSE);
         }
     }
 }
 
-fn maintenance(store: &Store) {
+fn maintenance(store: &Store, signals: &Signals) {
     let mut next_sweep = Instant::now() + TICK;
     let (mut made_progress, mut is_blocked) = (false, false);
     // An erasure has half of its time to run in, and gives up at most a fifth of that.
     let mut low_priority = LowPriority::new(
         Duration::from_millis(store.options.erase_within_ms / 10).min(MAX_PATIENCE),
     );
-    while wait(store, &store.signals.maintenance, Some(next_sweep), |state| {
+    while wait(store, &signals.maintenance, Some(next_sweep), |state| {
         made_progress || state.maintenance.erase_requested && !is_blocked
     }) {
         if Instant::now() >= next_sweep {

@@ -182,11 +182,11 @@ impl DataReader {
         Ok(true)
     }
 
-    /// The block that holds `seq`.
-    pub fn block_with(&self, chunks: &[Chunk], seq: Seq) -> Result<Block, StorageError> {
+    /// The block of `chunk` that holds `seq`.
+    pub fn block_with(&self, chunk: Option<Chunk>, seq: Seq) -> Result<Block, StorageError> {
         let mut found = None;
-        if let Some(chunk) = chunks.get(chunks.partition_point(|it| it.span().last_seq < seq)) {
-            self.visit(chunk, seq.previous(), |block| found.replace(block.clone()).is_some())?;
+        if let Some(chunk) = chunk {
+            self.visit(&chunk, seq.previous(), |block| found.replace(block.clone()).is_some())?;
         }
         found.ok_or_else(|| StorageError::corrupt(MANIFEST, format!("no extent holds seq {seq}")))
     }

@@ -67,7 +67,7 @@ impl Store {
         let (state, (first, cursor)) = (self.lock(), scrub.place);
         let next = state.catalog.ids_from(first).find_map(|id| {
             let cursor = if id == first { cursor } else { Seq::ZERO };
-            Some((id, state.catalog.get(id)?.history.extent_above(cursor)?))
+            Some((id, state.catalog.get(id)?.history.extents().first_above(cursor)?.clone()))
         });
         let Some((id, extent)) = next else {
             (scrub.place, scrub.finished_ms) = (Default::default(), now_ms);

@@ -55,6 +55,11 @@ impl SeqSet {
         Some((Seq(self.0.min()?), Seq(self.0.max()?)))
     }
 
+    /// The lowest of those above `cursor`.
+    pub fn first_above(&self, cursor: Seq) -> Option<Seq> {
+        self.0.select(self.0.rank(cursor.0)).map(Seq)
+    }
+
     /// The lowest and the highest of those above `cursor`, up to `through`.
     pub fn bounds_within(&self, cursor: Seq, through: Seq) -> Option<(Seq, Seq)> {
         let (below, reached) = (self.0.rank(cursor.0), self.0.rank(through.0));

@@ -11,10 +11,9 @@ use super::leases::{Job, LeaseHolder, Leases};
 use super::pool::Pool;
 use super::queue::{LeasePolicy, Queue};
 use crate::core::{Change, QueueError, State, Store};
-use crate::data::Chunk;
 use crate::format::TopicId;
 use crate::limits::OfTopics;
-use crate::topic::Topic;
+use crate::topic::{Chunks, Topic};
 
 const MAX_DEAD_LETTERS: usize = 1000;
 /// How many of its own lapsed jobs a claim passes over before it goes on to fresh ones.
@@ -24,7 +23,7 @@ pub(crate) struct ClaimPlan {
     pub topic: TopicId,
     /// Ascending.
     pub chosen: Vec<ChosenJob>,
-    pub chunks: Vec<Chunk>,
+    pub chunks: Chunks,
     pub change: Option<Change>,
     pub leaves_jobs: bool,
 }
@@ -132,10 +131,8 @@ impl Store {
                 return Err(QueueError::TooManyLeases { max });
             }
             let chunks = match (chosen.first(), chosen.last()) {
-                (Some(first), Some(last)) => {
-                    topic.history.chunks(first.seq.previous(), last.seq).collect()
-                }
-                _ => Vec::new(),
+                (Some(first), Some(last)) => topic.history.chunks(first.seq.previous(), last.seq),
+                _ => Chunks::default(),
             };
             let change = written.flatten().map(|written| written.or(queue.waiters.join()));
             Ok(ClaimPlan {

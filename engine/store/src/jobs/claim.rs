@@ -8,9 +8,9 @@ use super::leases::Job;
 use super::pool::{Pool, lease_urgency};
 use super::unconfirmed::Earlier;
 use crate::core::{Change, QueueError, StorageError, Store, Ticket};
-use crate::data::Chunk;
 use crate::format::{Record, StampedRecord, TopicId};
 use crate::log::Urgency;
+use crate::topic::Chunks;
 
 /// What one claim reads of data and meta, dead letters included. One job always fits.
 const MAX_CLAIM_BYTES: u64 = 8 << 20;
@@ -126,14 +126,14 @@ impl Store {
     /// that cannot be read, and returns the first such error.
     fn read_chosen(
         &self,
-        chunks: &[Chunk],
+        chunks: &Chunks,
         claim: Claim<'_>,
         chosen: &mut [ChosenJob],
         mut found: impl FnMut(&mut ChosenJob, StampedRecord<'_>),
     ) -> Option<StorageError> {
         let (mut at, mut read_bytes, mut failure) = (0, 0, None);
         while let Some(seq) = chosen.get(at).map(|chosen| chosen.seq) {
-            let block = self.reader.block_with(chunks, seq).inspect_err(|error| {
+            let block = self.reader.block_with(chunks.holding(seq), seq).inspect_err(|error| {
                 failure.get_or_insert_with(|| error.clone());
             });
             let first = at;

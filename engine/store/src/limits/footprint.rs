@@ -43,7 +43,7 @@ impl Footprint {
             only(is_in_ram && !is_events, memory_bytes),
             only(is_events, memory_bytes),
             only(!is_in_ram, memory_bytes),
-            only(!is_in_ram, memory_bytes + topic.history.extent_bytes()),
+            only(!is_in_ram, memory_bytes + topic.history.extents().size_bytes()),
             only(!is_in_ram, 1),
             topic.groups.count(),
             topic.keys.count(),

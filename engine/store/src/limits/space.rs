@@ -125,7 +125,7 @@ impl Store {
         if !worth_flushing || state.maintenance.flush_error.is_some() {
             return full.into();
         }
-        state.maintenance.flush_requested = true;
+        state.request_flush();
         self.backlog(state)
     }
 

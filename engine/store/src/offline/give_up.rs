@@ -1,6 +1,6 @@
 use topics_protocol::Reason;
 
-use crate::format::Span;
+use crate::format::{SeqSet, Span};
 use crate::topic::Topic;
 
 impl Topic {
@@ -23,6 +23,6 @@ impl Topic {
             self.lose(gap);
         }
         self.raise_floor(self.marks.floor);
-        self.drop_dead_within(span.first_seq, span.last_seq);
+        self.drop_dead_chunks(&SeqSet::of([span.first_seq]));
     }
 }

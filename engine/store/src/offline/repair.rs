@@ -11,6 +11,7 @@ use crate::data::Packer;
 use crate::format::{DATA_FILES, Position, SEGMENTS, TopicId, Totals};
 use crate::log::{LogQueue, LogWriter, read_sync_marker};
 use crate::platform::{DiskFile, Viewed};
+use crate::topic::Topic;
 
 const SET_ASIDE: &str = "set-aside";
 const COPY_BYTES: u64 = 64 << 10;
@@ -102,12 +103,10 @@ impl Directory {
 
 impl Store {
     fn recount(&self, id: TopicId) -> Result<(), StorageError> {
-        let mut state = self.lock();
-        let Some(topic) = state.catalog.get(id).filter(|topic| !topic.is_ephemeral()) else {
-            return Ok(());
-        };
+        let copy = self.lock().catalog.get(id).map(Topic::copy_with_blocks);
+        let Some(topic) = copy.filter(|topic| !topic.is_ephemeral()) else { return Ok(()) };
         let (live_filter, mut live) = (topic.live_filter(), Totals::default());
-        for chunk in topic.history.chunks(live_filter.floor, topic.marks.head) {
+        for chunk in topic.history.chunks(live_filter.floor, topic.marks.head).iter() {
             self.reader.visit(&chunk, live_filter.floor, |block| {
                 let records =
                     block.records_above(live_filter.floor).filter(|it| live_filter.keeps(it.seq));
@@ -115,7 +114,7 @@ impl Store {
                 true
             })?;
         }
-        state.catalog.update(id, |topic| topic.marks.live = live);
+        self.lock().catalog.update(id, |topic| topic.marks.live = live);
         Ok(())
     }
 }

@@ -63,14 +63,14 @@ impl Directory {
         let topics = Vec::from_iter(catalog.ids().into_iter().filter_map(|id| catalog.get(id)));
         let extents = topics
             .iter()
-            .flat_map(|topic| topic.history.extents().into_iter().map(move |it| (topic, it)));
+            .flat_map(|topic| topic.history.extents().iter().map(move |it| (topic, it)));
         let total_bytes =
             extents.clone().map(|(_, it)| it.placement.size_bytes).fold(0, u64::saturating_add);
 
         let (reader, mut damaged) = (DataReader::new(self.disk.clone(), 0), Vec::new());
         for (topic, extent) in extents {
             let mut unreadable = Vec::new();
-            reader.check(&extent, |checked| unreadable.extend(checked.err()))?;
+            reader.check(extent, |checked| unreadable.extend(checked.err()))?;
             report.findings.extend(unreadable.iter().map(|it| Finding {
                 topic: Some(topic.name.to_string()),
                 error: it.error.clone(),
@@ -79,7 +79,7 @@ impl Directory {
             report.checked_bytes += extent.placement.size_bytes;
             progress(report.checked_bytes, total_bytes);
             if !unreadable.is_empty() {
-                damaged.push((topic.id, extent, unreadable));
+                damaged.push((topic.id, extent.clone(), unreadable));
             }
         }
         report.topics = catalog.count();

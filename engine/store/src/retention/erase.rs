@@ -36,8 +36,7 @@ impl Store {
         let Some(position) = state.catalog.unerased.map(|unerased| unerased.last_at) else {
             return Ticket::DUE;
         };
-        state.maintenance.erase_requested = true;
-        self.signals.maintenance.notify_one();
+        state.request_erasure();
         self.ticket(Milestone::Erased(position))
     }
 
@@ -65,9 +64,8 @@ impl Store {
     fn files_to_erase(&self) -> Result<BTreeSet<u64>, StorageError> {
         let mut to_erase: BTreeSet<_> = DATA_FILES.among(&self.list()?).into_iter().collect();
         let mut clean_bytes = BTreeMap::new();
-        self.for_each_topic(|state, id| {
-            let Some(topic) = state.catalog.get(id) else { return };
-            for extent in topic.history.extents() {
+        self.for_each_topic_on_disk(|topic| {
+            for extent in topic.history.extents().iter() {
                 let span = extent.span();
                 if topic.removed_at.is_none() || topic.live_in(span) == span.totals.records {
                     let bytes = clean_bytes.entry(extent.file.number).or_insert(DATA_HEADER_BYTES);

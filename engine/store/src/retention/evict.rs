@@ -51,13 +51,7 @@ impl Topic {
     pub fn copy_for_preview(&self, config: &TopicConfig, now_ms: u64) -> Option<Topic> {
         let may_evict =
             Limits::all(config, now_ms).require_evicting(self.oldest_ts, self.marks.live);
-        (may_evict && *self.config != *config).then(|| {
-            let mut copy = Topic::new(self.id, self.name.clone(), self.config.clone());
-            (copy.marks, copy.gaps, copy.removed) =
-                (self.marks, self.gaps.clone(), self.removed.clone());
-            copy.history = self.history.clone();
-            copy
-        })
+        (may_evict && *self.config != *config).then(|| self.copy_with_blocks())
     }
 
     /// Whether a price found on `copy` still holds.
@@ -145,5 +139,31 @@ impl State {
             }
         }
         Ok(())
+    }
+}
+
+impl Topic {
+    /// Applies an eviction: the live records up to `through` become gaps, and `left` remain.
+    pub(crate) fn evict(
+        &mut self,
+        through: Seq,
+        left: Totals,
+        reason: Reason,
+        written: (u64, u64),
+        ts: u64,
+    ) {
+        // A replay can be ahead: it has already dropped what was only ever in RAM.
+        if through > self.marks.floor {
+            for gap in self.gaps_if_lost(self.marks.floor, through, reason, ts) {
+                let gap = gap.written(written);
+                self.count_eviction_in_groups(gap);
+                self.gaps.insert(gap);
+                if self.is_queue() {
+                    self.queue.count_eviction(gap);
+                }
+            }
+            self.marks.live = left;
+            self.raise_floor(through);
+        }
     }
 }

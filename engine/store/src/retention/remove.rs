@@ -9,7 +9,7 @@ use crate::core::{Catalog, LoggedAt, ReadError, StorageError, Store, Ticket};
 use crate::data::Chunk;
 use crate::format::{Block, Op, SeqSet, Span, TopicId, Totals};
 use crate::log::Urgency;
-use crate::topic::LiveFilter;
+use crate::topic::{Chunks, LiveFilter, Topic};
 
 /// The records to remove: those in the range that have the tag.
 #[derive(Clone, Debug, Default)]
@@ -32,7 +32,7 @@ pub struct Removed {
 /// The live records that a delete has chosen.
 struct Chosen {
     topic: TopicId,
-    chunks: Vec<Chunk>,
+    chunks: Chunks,
     seqs: SeqSet,
     totals: Totals,
 }
@@ -78,7 +78,7 @@ impl Store {
         live_filter.floor = live_filter.floor.max(remove.above);
         let (floor, head) = (live_filter.floor, topic.visible_head());
         let through = remove.below.map_or(head, |below| below.previous().min(head));
-        let chunks: Vec<_> = topic.history.chunks(floor, through).collect();
+        let chunks = topic.history.chunks(floor, through);
         let (seqs, totals) = match &remove.tag {
             Some(tag) => {
                 drop(state);
@@ -97,7 +97,7 @@ impl Store {
     /// Reads the tag tables of extents, and no block of theirs.
     fn find_tagged(
         &self,
-        chunks: &[Chunk],
+        chunks: &Chunks,
         tag: &TagMatch,
         live_filter: &LiveFilter,
         through: Seq,
@@ -108,8 +108,8 @@ impl Store {
                 totals = totals + Totals::one(size_bytes);
             }
         };
-        for chunk in chunks {
-            match chunk {
+        for chunk in chunks.iter() {
+            match &chunk {
                 Chunk::Extent(extent) => self.reader.find_tagged(extent, tag, &mut found)?,
                 Chunk::Block(block) => (block.records_above(live_filter.floor))
                     .filter(|stamped| stamped.record.tag.is_some_and(|it| tag.matches(it)))
@@ -120,7 +120,7 @@ impl Store {
     }
 
     /// Adds up the records with these seqs.
-    fn measure(&self, chunks: &[Chunk], seqs: &SeqSet) -> Result<Totals, StorageError> {
+    fn measure(&self, chunks: &Chunks, seqs: &SeqSet) -> Result<Totals, StorageError> {
         // What a span contributes, if that is none or all of it.
         let outright = |span: Span| match seqs.count(span.first_seq.previous(), span.last_seq) {
             0 => Some(Totals::default()),
@@ -130,7 +130,7 @@ impl Store {
             let records = block.records_above(Seq::ZERO).filter(|it| seqs.contains(it.seq));
             records.map(|stamped| stamped.span().totals).sum()
         };
-        let of_chunk = |chunk: &Chunk| match (chunk, outright(chunk.span())) {
+        let of_chunk = |chunk: Chunk| match (&chunk, outright(chunk.span())) {
             (_, Some(totals)) => Ok(totals),
             (Chunk::Block(block), None) => Ok(within(block)),
             (Chunk::Extent(extent), None) => (self.reader.index(extent)?.blocks.iter())
@@ -141,6 +141,18 @@ impl Store {
                 .sum(),
         };
         chunks.iter().map(of_chunk).sum()
+    }
+}
+
+impl Topic {
+    /// Takes records out on purpose, which leaves no gap. The live ones then add up to `left`.
+    pub fn remove(&mut self, seqs: &SeqSet, left: Totals) {
+        self.removed.add(seqs);
+        self.marks.live = left;
+        self.queue.leases.forget_all(seqs);
+        self.groups.forget_jobs(seqs);
+        self.raise_floor(self.marks.floor);
+        self.drop_dead_chunks(seqs);
     }
 }
 

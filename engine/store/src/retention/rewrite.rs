@@ -123,16 +123,15 @@ impl Store {
         // A merge must fit in the volume's reserve.
         let large_bytes = large_bytes.min(self.options.flush_bytes / MERGE_COUNT as u64);
         let (mut rewrites, mut files) = (Vec::new(), BTreeMap::new());
-        self.for_each_topic(|state, id| {
-            let Some(topic) = state.catalog.get(id) else { return };
-            let extents = topic.history.extents();
+        self.for_each_topic_on_disk(|topic| {
+            let extents = Vec::from_iter(topic.history.extents().iter().cloned());
             for extent in &extents {
                 let file = files.entry(extent.file.number).or_insert((extent.file.size_bytes(), 0));
                 file.1 += live_bytes(topic, extent);
             }
             let rewrite = |extents: Vec<Arc<_>>| {
                 let live_bytes = extents.iter().map(|extent| live_bytes(topic, extent)).sum();
-                Rewrite { topic: id, live_filter: topic.live_filter(), extents, live_bytes }
+                Rewrite { topic: topic.id, live_filter: topic.live_filter(), extents, live_bytes }
             };
             rewrites.extend(group(&extents, large_bytes).into_iter().map(rewrite));
         });

@@ -11,8 +11,10 @@ use crate::data::{Cached, Chunk, DataReader, Extent, ExtentPart, Fetched};
 use crate::format::{Block, Span, Totals};
 use crate::topic::Topic;
 
-/// How many blocks a walk looks into before it lets other requests have the store's lock.
+/// How many blocks a scan looks into, and how many extents it passes, before it lets other requests
+/// have the store's lock.
 const BLOCKS_PER_LOCK: usize = 8;
+const EXTENTS_PER_LOCK: usize = 64;
 
 /// Which records must go. A zero cap is off.
 #[derive(Clone, Copy, Default)]
@@ -48,7 +50,7 @@ impl Limits {
     }
 }
 
-/// Where a walk gets the parts of extents.
+/// Where a scan gets the parts of extents.
 #[derive(Clone, Copy)]
 pub(crate) enum Access<'a> {
     /// It runs under the store's lock, so it never reads from disk.
@@ -57,10 +59,10 @@ pub(crate) enum Access<'a> {
     Detached(&'a DataReader),
 }
 
-/// A walk under the lock stopped early: for this part, or else because it had gone on long enough.
+/// A scan under the lock stopped early: for this part, or else because it had gone on long enough.
 pub(crate) struct Interrupted(pub Option<ExtentPart>);
 
-/// How far a walk got.
+/// How far a scan got.
 pub(crate) struct Cut {
     pub through: Seq,
     /// The live records above `through`.
@@ -115,26 +117,40 @@ impl<'a> EvictionScan<'a> {
     pub fn visible_only(self) -> Self {
         EvictionScan {
             spared_above: self.topic.visible_head(),
-            spared: self.topic.pending_totals(),
+            spared: self.topic.pending_totals,
             ..self
         }
     }
 
     pub fn cut(mut self) -> Cut {
-        let topic = self.topic;
-        let ended =
-            topic.history.chunks(topic.marks.floor, topic.marks.head).try_for_each(|chunk| {
-                match chunk {
-                    Chunk::Extent(extent) => self.cross(extent.span(), |walk| walk.extent(&extent)),
-                    Chunk::Block(block) => self.cross(block.span, |walk| walk.block(&block)),
-                }
-            });
+        let ended = self.all_chunks();
         Cut {
             through: self.through,
             left: self.left,
             written: self.written.unwrap_or_default(),
             end: ended.break_value().unwrap_or(End::Found(None)),
         }
+    }
+
+    fn all_chunks(&mut self) -> Step {
+        let mut cursor = self.topic.marks.floor;
+        let mut extents_seen = 0;
+        while let Some(chunk) = self.topic.history.chunk_above(cursor) {
+            cursor = chunk.span().last_seq;
+            match chunk {
+                Chunk::Extent(extent) => {
+                    extents_seen += 1;
+                    if extents_seen > EXTENTS_PER_LOCK
+                        && matches!(self.access, Access::UnderLock(..))
+                    {
+                        return Break(End::Interrupted(Interrupted(None)));
+                    }
+                    self.cross(extent.span(), |scan| scan.extent(&extent))?;
+                }
+                Chunk::Block(block) => self.cross(block.span, |scan| scan.block(&block))?,
+            }
+        }
+        Continue(())
     }
 
     fn must_go(&self, seq: Seq, ts: u64, held: Totals) -> bool {
@@ -199,7 +215,7 @@ impl<'a> EvictionScan<'a> {
         Continue(())
     }
 
-    /// A damaged part stops the walk until all of it must go. If it was only partly live, its live
+    /// A damaged part stops the scan until all of it must go. If it was only partly live, its live
     /// bytes can no longer be known, and are taken to be in proportion.
     fn part(&mut self, part: ExtentPart) -> Step {
         let (span, found) = match self.access {
@@ -211,8 +227,8 @@ impl<'a> EvictionScan<'a> {
             Some(Cached::Block(block)) => self.block(&block),
             Some(Cached::Index(index)) => index.blocks.iter().try_for_each(|&block| {
                 let extent = &part.extent;
-                self.cross(block.0, |walk| {
-                    walk.part(ExtentPart { extent: extent.clone(), block: Some(block) })
+                self.cross(block.0, |scan| {
+                    scan.part(ExtentPart { extent: extent.clone(), block: Some(block) })
                 })
             }),
             Some(Cached::Unreadable(StorageError::Corrupt { .. }))

@@ -68,12 +68,6 @@ impl Copies {
 }
 
 impl Store {
-    /// Routers may run further ahead of the disk than writers, so that it is writers who wait.
-    pub(crate) fn forwarding_is_due(&self, state: &State) -> bool {
-        state.catalog.routers.are_due()
-            && state.log.unflushed_bytes() < 3 * self.options.flush_bytes
-    }
-
     /// Moves each router that has work on by one page, and says whether there is more to do.
     pub fn forward(&self) -> bool {
         let _forwarding = self.forwarding.lock();
@@ -102,7 +96,7 @@ impl Store {
             }
             state.catalog.routers.set_paused(&name, outcome.err());
         }
-        self.forwarding_is_due(&self.lock())
+        self.lock().forwarding_is_due()
     }
 
     fn plan_copies(&self, name: &str) -> Option<Copies> {
@@ -111,7 +105,7 @@ impl Store {
         let router = state.catalog.routers.get(name)?.clone();
         let source = state.catalog.get(router.source)?;
         let (removed_at, behind) = (source.removed_at, router.cursor < source.visible_head());
-        if state.log.unflushed_bytes() >= 3 * self.options.flush_bytes {
+        if !state.has_log_room_for_routers() {
             state.catalog.routers.mark_dirty(router.source);
             return None;
         }

@@ -80,7 +80,7 @@ impl Store {
         if let Some(durable_at) =
             durable.map(|topic| topic.durable_at).filter(|at| *at > state.log.flushed)
         {
-            state.maintenance.flush_requested = true;
+            state.request_flush();
             ticket = self.ticket(Milestone::Flushed(durable_at.max(state.log.end)));
         }
         Ok(Configured { created, would_drop, ticket })

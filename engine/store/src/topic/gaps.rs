@@ -152,7 +152,7 @@ impl Gaps {
 
     /// The first lost seq above `cursor`. Old trims count.
     pub fn next_loss(&self, cursor: Seq) -> Option<Seq> {
-        let trim = self.old_trims.bounds_within(cursor, Seq(u64::MAX)).map(|(first, _)| first);
+        let trim = self.old_trims.first_above(cursor);
         self.first_above(cursor).map(|gap| gap.gap_from).into_iter().chain(trim).min()
     }
 

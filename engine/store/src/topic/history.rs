@@ -3,18 +3,18 @@ use std::sync::Arc;
 
 use topics_protocol::Seq;
 
+use super::extents::Extents;
 use crate::data::{Chunk, Extent};
-use crate::format::{Block, BlockBuilder, Run, Span};
+use crate::format::{Block, BlockBuilder, Run, SeqSet, Span};
 
 /// Where a topic's records are, oldest first: on disk, then in closed blocks that wait for a
 /// flush, then in the open block. Each holds a live record, and may hold dead ones.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct History {
-    extents: VecDeque<Arc<Extent>>,
+    extents: Extents,
     closed: VecDeque<Block>,
     open: BlockBuilder,
     closed_bytes: u64,
-    extent_bytes: u64,
 }
 
 impl History {
@@ -22,16 +22,12 @@ impl History {
         self.closed_bytes + self.open.memory_bytes() as u64
     }
 
-    pub fn extent_bytes(&self) -> u64 {
-        self.extent_bytes
+    pub fn extents(&self) -> &Extents {
+        &self.extents
     }
 
-    pub fn extents(&self) -> Vec<Arc<Extent>> {
-        self.extents.iter().cloned().collect()
-    }
-
-    pub fn extent_above(&self, cursor: Seq) -> Option<Arc<Extent>> {
-        self.extents.get(self.extents.partition_point(|it| it.span().last_seq <= cursor)).cloned()
+    pub fn only_extents(&self) -> History {
+        History { extents: self.extents.clone(), ..History::default() }
     }
 
     pub fn closed_blocks(&self) -> usize {
@@ -42,17 +38,24 @@ impl History {
         self.closed.front().map(|block| block.span).or(self.open.span())
     }
 
-    /// What holds the first record of this time or later.
-    pub fn chunk_from(&self, ts: u64) -> Option<Chunk> {
-        let extent = self.extents.get(self.extents.partition_point(|it| it.span().last_ts < ts));
-        let block = || {
-            let closed = self.closed.get(self.closed.partition_point(|it| it.span.last_ts < ts));
-            let open = || {
-                self.open.span().filter(|it| it.last_ts >= ts).and_then(|_| self.open.snapshot())
-            };
-            closed.cloned().or_else(open).map(Chunk::Block)
-        };
-        extent.cloned().map(Chunk::Extent).or_else(block)
+    /// The chunk that holds the first record of this time or later.
+    pub fn chunk_since(&self, ts: u64) -> Option<Chunk> {
+        let extent = self.extents.first_since(ts).cloned().map(Chunk::Extent);
+        extent.or_else(|| self.first_block(|span| span.last_ts >= ts).map(Chunk::Block))
+    }
+
+    /// The first chunk that reaches above `cursor`.
+    pub fn chunk_above(&self, cursor: Seq) -> Option<Chunk> {
+        let extent = self.extents.first_above(cursor).cloned().map(Chunk::Extent);
+        extent.or_else(|| self.first_block(|span| span.last_seq > cursor).map(Chunk::Block))
+    }
+
+    /// `is_wanted` must also hold for every block after the first for which it does.
+    fn first_block(&self, is_wanted: impl Fn(Span) -> bool) -> Option<Block> {
+        let closed = self.closed.get(self.closed.partition_point(|block| !is_wanted(block.span)));
+        closed.cloned().or_else(|| {
+            self.open.span().filter(|span| is_wanted(*span)).and_then(|_| self.open.snapshot())
+        })
     }
 
     pub fn push(&mut self, run: Run<'_>, block_bytes: usize) {
@@ -62,16 +65,21 @@ impl History {
         });
     }
 
-    /// What holds the seqs above `cursor`, up to `through`.
-    pub fn chunks(&self, cursor: Seq, through: Seq) -> impl Iterator<Item = Chunk> {
-        let wanted = move |span: Span| span.first_seq <= through && span.last_seq > cursor;
-        let first = self.extents.partition_point(|extent| extent.span().last_seq <= cursor);
-        let extents = self.extents.range(first..).take_while(move |extent| wanted(extent.span()));
+    /// What holds the seqs above `cursor`, up to `through`, to be read once the lock is released.
+    pub fn chunks(&self, cursor: Seq, through: Seq) -> Chunks {
+        let is_wanted = |span: Span| span.first_seq <= through && span.last_seq > cursor;
         let first = self.closed.partition_point(|block| block.span.last_seq <= cursor);
-        let closed = self.closed.range(first..).take_while(move |block| wanted(block.span));
-        let open = self.open.span().filter(|span| wanted(*span)).into_iter();
-        let blocks = closed.cloned().chain(open.filter_map(|_| self.open.snapshot()));
-        extents.cloned().map(Chunk::Extent).chain(blocks.map(Chunk::Block))
+        let closed = self.closed.range(first..).take_while(|block| is_wanted(block.span));
+        let open =
+            self.open.span().filter(|span| is_wanted(*span)).and_then(|_| self.open.snapshot());
+        let needs_extents =
+            self.extents.first_above(cursor).is_some_and(|first| is_wanted(first.span()));
+        Chunks {
+            extents: if needs_extents { self.extents.clone() } else { Extents::default() },
+            blocks: closed.cloned().chain(open).collect(),
+            cursor,
+            through,
+        }
     }
 
     /// Closes the open block, and returns all that is only in memory.
@@ -86,34 +94,49 @@ impl History {
 
     /// Puts `extent` in the place of the blocks or extents that it overlaps.
     pub fn install(&mut self, extent: Arc<Extent>) {
-        let span = extent.span();
-        self.drop_closed_while(|old| old.first_seq <= span.last_seq);
-        let first = self.extents.partition_point(|old| old.span().last_seq < span.first_seq);
-        let end = self.extents.partition_point(|old| old.span().first_seq <= span.last_seq);
-        self.extent_bytes += extent.placement.size_bytes;
-        self.extent_bytes -=
-            self.extents.drain(first..end).map(|old| old.placement.size_bytes).sum::<u64>();
-        self.extents.insert(first, extent);
+        self.drop_closed_while(|old| old.first_seq <= extent.span().last_seq);
+        self.extents.install(extent);
     }
 
+    /// Drops what lies wholly at or below `floor`.
     pub fn drop_through(&mut self, floor: Seq) {
-        while let Some(old) = self.extents.pop_front_if(|old| old.span().last_seq <= floor) {
-            self.extent_bytes -= old.placement.size_bytes;
+        while let Some(oldest) = self.extents.first_above(Seq::ZERO).map(|oldest| oldest.span())
+            && oldest.last_seq <= floor
+        {
+            self.extents.remove(oldest);
         }
         self.drop_closed_while(|old| old.last_seq <= floor);
-        self.retain_open(|span| span.last_seq > floor);
+        if self.open.span().is_none_or(|span| span.last_seq <= floor) {
+            self.open = BlockBuilder::default();
+        }
     }
 
-    /// Drops, of what overlaps `first..=last`, all that `keep` turns down.
-    pub fn retain_within(&mut self, first: Seq, last: Seq, keep: impl Fn(Span) -> bool) {
-        let dropped = take_within(&mut self.extents, |extent| extent.span(), first, last, &keep);
-        self.extent_bytes -= dropped.iter().map(|extent| extent.placement.size_bytes).sum::<u64>();
-        let dropped = take_within(&mut self.closed, |block| block.span, first, last, &keep);
-        self.closed_bytes -= dropped.iter().map(|block| block.bytes.len() as u64).sum::<u64>();
-        self.retain_open(keep);
-    }
+    /// Drops the chunks that hold one of `seqs` and that `keep` turns down. It looks at no other
+    /// extent, so that an ack costs the same however long the backlog is.
+    pub fn retain_touched(&mut self, seqs: &SeqSet, keep: impl Fn(Span) -> bool) {
+        let Some((first, last)) = seqs.bounds() else { return };
+        let mut next = Some(first);
+        while let Some(span) =
+            next.and_then(|seq| Some(self.extents.first_above(seq.previous())?.span()))
+        {
+            if !keep(span) {
+                self.extents.remove(span);
+            }
+            next = seqs.first_above(span.last_seq);
+        }
 
-    fn retain_open(&mut self, keep: impl Fn(Span) -> bool) {
+        let start = self.closed.partition_point(|block| block.span.last_seq < first);
+        let end = self.closed.partition_point(|block| block.span.first_seq <= last);
+        let mut kept_end = start;
+        for at in start..end {
+            if keep(self.closed[at].span) {
+                self.closed.swap(kept_end, at);
+                kept_end += 1;
+            }
+        }
+        for dropped in self.closed.drain(kept_end..end) {
+            self.closed_bytes -= dropped.bytes.len() as u64;
+        }
         if !self.open.span().is_some_and(keep) {
             self.open = BlockBuilder::default();
         }
@@ -126,22 +149,27 @@ impl History {
     }
 }
 
-/// Looks only at the overlap, so that an ack costs the same however long the backlog is.
-fn take_within<T>(
-    list: &mut VecDeque<T>,
-    span: impl Fn(&T) -> Span,
-    first: Seq,
-    last: Seq,
-    keep: impl Fn(Span) -> bool,
-) -> Vec<T> {
-    let start = list.partition_point(|item| span(item).last_seq < first);
-    let end = list.partition_point(|item| span(item).first_seq <= last);
-    let mut kept = start;
-    for at in start..end {
-        if keep(span(&list[at])) {
-            list.swap(kept, at);
-            kept += 1;
-        }
+/// The chunks that held a range of seqs at one moment. They stay readable whatever happens to the topic.
+#[derive(Default)]
+pub(crate) struct Chunks {
+    extents: Extents,
+    blocks: Vec<Block>,
+    cursor: Seq,
+    through: Seq,
+}
+
+impl Chunks {
+    /// Oldest first. The store's lock must be free.
+    pub fn iter(&self) -> impl Iterator<Item = Chunk> {
+        let extents = self.extents.above(self.cursor);
+        let extents = extents.take_while(|extent| extent.span().first_seq <= self.through);
+        extents.cloned().map(Chunk::Extent).chain(self.blocks.iter().cloned().map(Chunk::Block))
     }
-    list.drain(kept..end).collect()
+
+    /// The chunk that holds `seq`, which must be in the range.
+    pub fn holding(&self, seq: Seq) -> Option<Chunk> {
+        let extent = self.extents.first_above(seq.previous()).cloned().map(Chunk::Extent);
+        let block = self.blocks.get(self.blocks.partition_point(|block| block.span.last_seq < seq));
+        extent.or_else(|| block.cloned().map(Chunk::Block))
+    }
 }

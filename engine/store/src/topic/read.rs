@@ -3,9 +3,9 @@
 use topics_protocol::{Reason, Seq, Tombstone};
 
 use super::gaps::Gap;
+use super::history::Chunks;
 use super::state::Topic;
 use crate::core::{Change, ReadError, StorageError, Store};
-use crate::data::Chunk;
 use crate::format::{Block, Record, SeqSet, StampedRecord};
 
 /// A page that skips records by node gives up after this much, having moved the cursor.
@@ -109,14 +109,14 @@ impl Store {
         &self,
         name: &str,
         mut reader: PageReader<'_>,
-        chunks: &[Chunk],
+        chunks: &Chunks,
         mut deliver: impl FnMut(&StampedRecord<'_>) -> bool,
     ) -> Result<Page, StorageError> {
         let start = reader.page.next_cursor;
         let mut failure = None;
-        for chunk in chunks {
+        for chunk in chunks.iter() {
             let cursor = reader.page.next_cursor;
-            match self.reader.visit(chunk, cursor, |block| reader.take(block, &mut deliver)) {
+            match self.reader.visit(&chunk, cursor, |block| reader.take(block, &mut deliver)) {
                 Ok(true) => continue,
                 ended => failure = ended.err(),
             }
@@ -135,7 +135,7 @@ impl Store {
     }
 }
 
-fn plan<'a>(topic: &mut Topic, mut read: Read<'a>, now_ms: u64) -> (PageReader<'a>, Vec<Chunk>) {
+fn plan<'a>(topic: &mut Topic, mut read: Read<'a>, now_ms: u64) -> (PageReader<'a>, Chunks) {
     let (head_seq, earliest_seq) = (topic.visible_head(), topic.visible_floor().next());
     let end = read.through.map_or(head_seq, |through| through.min(head_seq));
     let (tombstone, start) = opening(topic, read, end);
@@ -169,10 +169,8 @@ fn plan<'a>(topic: &mut Topic, mut read: Read<'a>, now_ms: u64) -> (PageReader<'
         change: (read.follow && through == head_seq).then(|| topic.waiters.join()),
         end,
     };
-    let chunks = match through > start {
-        true => topic.history.chunks(start, through).collect(),
-        false => Vec::new(),
-    };
+    let chunks =
+        if through > start { topic.history.chunks(start, through) } else { Chunks::default() };
     let removed = topic.removed.clone();
     (
         PageReader { read, page, through, unbroken, removed, delivered_bytes: 0, scanned_bytes: 0 },

@@ -1,7 +1,9 @@
 use topics_protocol::Seq;
 
-use crate::core::LoggedAt;
-use crate::format::Position;
+use super::state::Topic;
+use crate::core::{LoggedAt, State};
+use crate::format::{Op, Position, TopicId};
+use crate::log::Urgency;
 
 /// A crash turns the unused part of a reservation into a gap, so it starts small, yet above the
 /// largest batch. It doubles while a topic uses it up faster than a slow disk might sync.
@@ -62,5 +64,27 @@ impl Reservation {
 
     pub fn is_idle(&self, last_write_ms: u64, now_ms: u64) -> bool {
         now_ms.saturating_sub(self.renewed_ms.max(last_write_ms)) >= IDLE_MS
+    }
+}
+
+impl State {
+    /// Makes sure that the topic's reservation reaches well past `seq`.
+    pub fn reserve_ahead(&mut self, id: TopicId, seq: Seq, now_ms: u64) {
+        let renewal = |topic: &mut Topic| match topic.is_events() {
+            true => (topic.marks.head, topic.reservation.lasting_renewal(seq)),
+            false => (topic.marks.head, topic.reservation.renewal(seq, now_ms)),
+        };
+        if let Some((head, Some(through))) = self.catalog.update(id, renewal) {
+            self.log_and_apply(&[Op::Reserve { topic: id, head, through }], Urgency::Now);
+        }
+    }
+
+    /// Gives the topic's reservation back, so that a crash leaves no gap in it.
+    pub fn mark_clean(&mut self, id: TopicId) {
+        let Some(topic) = self.catalog.get(id) else { return };
+        let head = topic.marks.head;
+        if topic.reservation.through > head {
+            self.log_and_apply(&[Op::Reserve { topic: id, head, through: head }], Urgency::Now);
+        }
     }
 }

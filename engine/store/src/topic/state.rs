@@ -8,6 +8,7 @@ use super::gaps::{Gap, Gaps};
 use super::history::History;
 use super::idempotency::{IdempotencyKeys, KeyedWrite};
 use super::reservation::Reservation;
+use super::visibility::Pending;
 use super::write_rate::WriteRate;
 use crate::core::Waiters;
 use crate::data::Extent;
@@ -28,14 +29,6 @@ pub(crate) struct Marks {
     pub live: Totals,
     /// The time of the last write, or 0.
     pub last_ts: u64,
-}
-
-/// A batch that readers may not see until the log is synced to `position`.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Pending {
-    pub position: Position,
-    pub first_seq: Seq,
-    pub totals: Totals,
 }
 
 pub(crate) struct Topic {
@@ -59,8 +52,9 @@ pub(crate) struct Topic {
     pub created_at: Position,
     /// After leaving `ephemeral`, older records survive a restart only once flushed to here.
     pub durable_at: Position,
-    pending: VecDeque<Pending>,
-    pending_totals: Totals,
+    /// The batches that wait for a sync, oldest first, and what they add up to.
+    pub pending: VecDeque<Pending>,
+    pub pending_totals: Totals,
     pub waiters: Waiters,
     pub gate: Weak<Gate>,
     pub listeners: Listeners,
@@ -107,40 +101,6 @@ impl Topic {
         self.config.class() == Durability::Ephemeral
     }
 
-    pub fn visible_head(&self) -> Seq {
-        self.pending.front().map_or(self.marks.head, |pending| pending.first_seq.previous())
-    }
-
-    /// The floor can pass a gap that still waits for its sync. For readers it does not.
-    pub fn visible_floor(&self) -> Seq {
-        self.marks.floor.min(self.visible_head())
-    }
-
-    pub fn pending_totals(&self) -> Totals {
-        self.pending_totals
-    }
-
-    pub fn visible_totals(&self) -> Totals {
-        self.marks.live - self.pending_totals
-    }
-
-    /// The position at which all of this topic's records will be visible, if they are not yet.
-    pub fn pending_until(&self) -> Option<Position> {
-        self.pending.back().map(|pending| pending.position)
-    }
-
-    pub(crate) fn add_pending(&mut self, pending: Pending) {
-        self.pending_totals = self.pending_totals + pending.totals;
-        self.pending.push_back(pending);
-    }
-
-    pub(crate) fn publish(&mut self, synced: Position) {
-        while let Some(done) = self.pending.pop_front_if(|pending| pending.position <= synced) {
-            self.pending_totals = self.pending_totals - done.totals;
-            self.waiters.wake();
-        }
-    }
-
     /// The first gap in which a group may have been lost along with the records. `unknown_head` is
     /// where the last restore or repair put the topics whose heads it did not know.
     pub fn recovery_gap(&self, unknown_head: Seq) -> Option<Gap> {
@@ -169,29 +129,6 @@ impl Topic {
             self.keys.insert(KeyedWrite { hash, first_seq, count: totals.records, ts });
         }
         Ok(())
-    }
-
-    pub(crate) fn evict(
-        &mut self,
-        through: Seq,
-        left: Totals,
-        reason: Reason,
-        written: (u64, u64),
-        ts: u64,
-    ) {
-        // A replay can be ahead: it has already dropped what was only ever in RAM.
-        if through > self.marks.floor {
-            for gap in self.gaps_if_lost(self.marks.floor, through, reason, ts) {
-                let gap = gap.written(written);
-                self.count_eviction_in_groups(gap);
-                self.gaps.insert(gap);
-                if self.is_queue() {
-                    self.queue.count_eviction(gap);
-                }
-            }
-            self.marks.live = left;
-            self.raise_floor(through);
-        }
     }
 
     /// The gaps that losing the live records above `cursor`, up to `through`, would make.
@@ -234,19 +171,28 @@ impl Topic {
         }
     }
 
-    pub(crate) fn remove(&mut self, seqs: &SeqSet, left: Totals) {
-        self.removed.add(seqs);
-        self.marks.live = left;
-        self.queue.leases.forget_all(seqs);
-        self.groups.forget_jobs(seqs);
-        self.raise_floor(self.marks.floor);
-        seqs.bounds().into_iter().for_each(|(first, last)| self.drop_dead_within(first, last));
+    /// Lets go of the extents and blocks that `gone` has left with no live record.
+    pub fn drop_dead_chunks(&mut self, gone: &SeqSet) {
+        let mut history = std::mem::take(&mut self.history);
+        history.retain_touched(gone, |span| self.live_in(span) > 0);
+        self.history = history;
     }
 
-    pub(crate) fn drop_dead_within(&mut self, first: Seq, last: Seq) {
-        let mut history = std::mem::take(&mut self.history);
-        history.retain_within(first, last, |span| self.live_in(span) > 0);
-        self.history = history;
+    /// A copy of which records are live, and of the extents. It takes the same time however large the topic is.
+    pub fn copy_on_disk(&self) -> Topic {
+        Topic {
+            marks: self.marks,
+            gaps: self.gaps.clone(),
+            removed: self.removed.clone(),
+            removed_at: self.removed_at,
+            history: self.history.only_extents(),
+            ..Topic::new(self.id, self.name.clone(), self.config.clone())
+        }
+    }
+
+    /// As [`Self::copy_on_disk`], with the blocks in memory too.
+    pub fn copy_with_blocks(&self) -> Topic {
+        Topic { history: self.history.clone(), ..self.copy_on_disk() }
     }
 
     /// Reads from `extent` in place of what it was written from, unless all of it has gone since.

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use topics_protocol::{Seq, TopicConfig};
 
 use super::deleted::DeletedTopic;
+use super::extents::Extents;
 use super::gaps::Gap;
 use super::idempotency::KeyedWrite;
 use super::live_filter::LiveFilter;
 use super::receipts::Receipt;
 use super::state::{Marks, Topic};
-use crate::data::Extent;
 use crate::format::{
     Entry, SeqSet, StoredDeletedTopic, StoredGap, StoredKeyedWrite, StoredMarks, StoredReceipt,
     TopicId,
@@ -31,7 +31,7 @@ pub(crate) struct TopicCheckpoint {
     pub id: TopicId,
     pub config: Arc<TopicConfig>,
     pub live_filter: LiveFilter,
-    pub extents: Vec<Arc<Extent>>,
+    pub extents: Extents,
     name: Arc<str>,
     marks: Marks,
     reserved: Seq,
@@ -52,7 +52,11 @@ impl TopicCheckpoint {
             id: topic.id,
             config: topic.config.clone(),
             live_filter: topic.live_filter(),
-            extents: if keeps_records { topic.history.extents() } else { Vec::new() },
+            extents: if keeps_records {
+                topic.history.extents().clone()
+            } else {
+                Extents::default()
+            },
             name: topic.name.clone(),
             marks: topic.marks,
             reserved: topic.reservation.through,
@@ -77,7 +81,7 @@ impl TopicCheckpoint {
         if !self.old_trims.is_empty() {
             put(&Entry::OldTrims(self.old_trims.clone()));
         }
-        for extent in &self.extents {
+        for extent in self.extents.iter() {
             put(&Entry::Extent { file: extent.file.number, placement: extent.placement });
         }
         for &key in &self.keys {

@@ -55,7 +55,7 @@ impl Store {
         let found = self.look(name, |topic| {
             // What a deleted topic of this name held is no part of its history.
             let gap = topic.gaps.above(topic.marks.origin).find(|gap| of_gap(gap) >= ts);
-            (gap.map(|gap| gap.gap_from), topic.history.chunk_from(ts))
+            (gap.map(|gap| gap.gap_from), topic.history.chunk_since(ts))
         });
         let (gap, chunk) = found.ok_or(ReadError::TopicNotFound)?;
         let block = match chunk {

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use topics_store::{Clock, Disk, DiskFile, Space, SteadyClock};
+use topics_store::{Clock, Disk, DiskFile, Space, SteadyClock, holds_store_lock};
 
 /// The true time, and how far the machine's clock is off it.
 pub struct TestClock {
@@ -225,8 +225,14 @@ impl TestDisk {
         std::mem::take(&mut self.0.lock().unwrap().opened)
     }
 
+    /// Every call of the store's comes through here, so every test holds it to its lock's first rule.
+    fn for_io(&self) -> MutexGuard<'_, Directory> {
+        assert!(!holds_store_lock(), "I/O under the store's lock");
+        self.0.lock().unwrap()
+    }
+
     fn change<T>(&self, change: impl FnOnce(&mut Directory) -> Option<T>) -> io::Result<T> {
-        let mut directory = self.0.lock().unwrap();
+        let mut directory = self.for_io();
         directory.change()?;
         change(&mut directory).ok_or(ErrorKind::NotFound.into())
     }
@@ -234,7 +240,7 @@ impl TestDisk {
 
 impl Disk for TestDisk {
     fn list(&self) -> io::Result<Vec<String>> {
-        Ok(self.0.lock().unwrap().names.keys().cloned().collect())
+        Ok(self.for_io().names.keys().cloned().collect())
     }
 
     fn create(&self, name: &str) -> io::Result<Arc<dyn DiskFile>> {
@@ -243,7 +249,7 @@ impl Disk for TestDisk {
     }
 
     fn open(&self, name: &str) -> io::Result<Arc<dyn DiskFile>> {
-        let mut directory = self.0.lock().unwrap();
+        let mut directory = self.for_io();
         directory.opened.push(name.into());
         let content = directory.names.get(name).ok_or(ErrorKind::NotFound)?.clone();
         Ok(Arc::new(TestFile { disk: self.clone(), content, is_log: name.ends_with(".log") }))
@@ -267,11 +273,11 @@ impl Disk for TestDisk {
     }
 
     fn space(&self) -> io::Result<Space> {
-        Ok(self.0.lock().unwrap().space())
+        Ok(self.for_io().space())
     }
 
     fn keep_spare(&self, bytes: u64) -> io::Result<()> {
-        self.0.lock().unwrap().volume.spare_bytes = bytes;
+        self.for_io().volume.spare_bytes = bytes;
         Ok(())
     }
 }
@@ -284,7 +290,7 @@ struct TestFile {
 
 impl TestFile {
     fn change(&self, change: impl FnOnce(&mut Content)) -> io::Result<()> {
-        self.disk.0.lock().unwrap().change()?;
+        self.disk.for_io().change()?;
         change(&mut self.content.lock().unwrap());
         Ok(())
     }
@@ -292,11 +298,12 @@ impl TestFile {
 
 impl DiskFile for TestFile {
     fn size(&self) -> io::Result<u64> {
+        drop(self.disk.for_io());
         Ok(self.content.lock().unwrap().written.len() as u64)
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        let hook = self.disk.0.lock().unwrap().on_read.clone();
+        let hook = self.disk.for_io().on_read.clone();
         hook.iter().for_each(|hook| hook());
         let content = self.content.lock().unwrap();
         let range = offset as usize..offset as usize + buffer.len();
@@ -307,7 +314,7 @@ impl DiskFile for TestFile {
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         let room =
             self.disk.space()?.free_bytes.saturating_add(self.size()?.saturating_sub(offset));
-        let mut outcome = self.disk.0.lock().unwrap().change();
+        let mut outcome = self.disk.for_io().change();
         let mut length = bytes.len().min(room as usize);
         if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::StorageFull) {
             return outcome;
@@ -332,9 +339,9 @@ impl DiskFile for TestFile {
     }
 
     fn sync(&self) -> io::Result<()> {
-        let interruption = self.disk.0.lock().unwrap().interruption.take_if(|_| !self.is_log);
+        let interruption = self.disk.for_io().interruption.take_if(|_| !self.is_log);
         interruption.into_iter().for_each(|interruption| interruption());
-        let outcome = self.disk.0.lock().unwrap().change();
+        let outcome = self.disk.for_io().change();
         let Content { written, synced, dropped } = &mut *self.content.lock().unwrap();
         match outcome {
             Ok(()) => {
