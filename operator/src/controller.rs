@@ -10,17 +10,15 @@ use kube::runtime::watcher::{self, ExponentialBackoff};
 use kube::{Resource, ResourceExt};
 use tokio::sync::watch;
 
-use crate::context::Context;
-
 /// How often a healthy object is checked for drift.
 pub const RESYNC: Duration = Duration::from_secs(30);
 /// How soon an object that is waiting for something is looked at again.
 pub const RETRY: Duration = Duration::from_secs(3);
 
-pub fn retry_later<K: Resource<DynamicType = ()>>(
+pub fn retry_later<K: Resource<DynamicType = ()>, C>(
     object: Arc<K>,
     error: &kube::Error,
-    _: Arc<Context>,
+    _: Arc<C>,
 ) -> Action {
     let (kind, namespace, name) = (K::kind(&()), object.namespace(), object.name_any());
     tracing::warn!(%kind, namespace, name, %error, "cannot write to the object");

@@ -1,6 +1,7 @@
 //! The topics operator: turns Topics into running engines, and injects the sidecar.
 
-mod context;
+mod caches;
+mod cluster;
 mod controller;
 mod engine;
 mod leader;
@@ -13,8 +14,10 @@ mod seen;
 mod self_test;
 mod settings;
 mod status;
+mod stores;
 mod topic;
 mod trust;
+mod verdict;
 mod webhook;
 
 use std::process::ExitCode;
@@ -25,12 +28,17 @@ use anyhow::{Context as _, Result, bail};
 use clap::Parser;
 use futures::future::join_all;
 use kube::client::ClientBuilder;
+use tokio::sync::watch;
 use topics_service::{Stop, bind, serve};
 use tower::timeout::TimeoutLayer;
 
-use crate::context::Context;
+use crate::caches::{Caches, LeaderTerm};
+use crate::cluster::Cluster;
+use crate::policy::Policies;
+use crate::retention::Retention;
 use crate::self_test::SelfTest;
 use crate::settings::Settings;
+use crate::trust::Trust;
 
 /// For the start of a reply, retries included. kube sets no bound, and an object's next reconcile waits for this one.
 const API_TIMEOUT: Duration = Duration::from_secs(30);
@@ -50,32 +58,52 @@ async fn run(settings: Settings) -> Result<()> {
     let config = kube::Config::infer().await.context("cannot find the Kubernetes API")?;
     let client =
         ClientBuilder::try_from(config)?.with_layer(&TimeoutLayer::new(API_TIMEOUT)).build();
-    let context = Arc::new(Context::new(client, settings).await?);
-    let listener = bind("::", context.settings.metrics_port).await?;
-    tokio::spawn(serve(listener, metrics::router(context.clone()), stop.clone()));
-    let leading = leader::lead(&context, &stop, || control(&context));
+    let cluster = Cluster::new(client, &settings.watch_namespaces);
+    let settings = Arc::new(settings);
+    let trust = Arc::new(Trust::load(cluster.clone(), settings.clone()).await?);
+    let retention = Arc::new(Retention::new(cluster.clone()));
+    let policies = Arc::new(Policies::new(cluster.clone(), settings.clone(), trust.clone()));
+    let engines = Arc::new(engine::Context {
+        cluster: cluster.clone(),
+        settings: settings.clone(),
+        trust: trust.clone(),
+    });
+    let topics = Arc::new(topic::Context { cluster, settings, trust, retention, policies });
+    let caches = watch::Sender::default();
+
+    let listener = bind("::", topics.settings.metrics_port).await?;
+    tokio::spawn(serve(listener, metrics::router(caches.clone()), stop.clone()));
+    let serving = webhook::serve(topics.clone(), stop.clone());
+    let leading = leader::lead(&topics.cluster, &topics.settings, &stop, || {
+        control(&engines, &topics, &caches)
+    });
     tokio::select! {
-        ended = async { tokio::try_join!(webhook::serve(context.clone(), stop.clone()), leading) } => ended.map(drop),
-        never = trust::follow(&context) => match never {},
-        () = retention::follow(&context) => bail!("the watch on RetentionPolicies ended"),
+        ended = async { tokio::try_join!(serving, leading) } => ended.map(drop),
+        never = trust::follow(&topics.trust) => match never {},
+        () = retention::follow(&topics.retention) => bail!("the watch on RetentionPolicies ended"),
     }
 }
 
 /// The leader's work. It may be cut off at any point, since each reconcile starts from what it finds.
-async fn control(context: &Arc<Context>) {
-    context.policies.forget();
-    let _term = metrics::Term(&context.caches);
+async fn control(
+    engines: &Arc<engine::Context>,
+    topics: &Arc<topic::Context>,
+    caches: &watch::Sender<Caches>,
+) {
+    let topic::Context { cluster, trust, policies, .. } = &**topics;
+    policies.forget();
+    let _term = LeaderTerm(caches);
     let in_scope = async |scope| {
         tokio::select! {
-            () = engine::controller(context.clone(), scope) => {}
-            () = policy::controller(context.clone(), scope) => {}
-            () = topic::controller(context.clone(), scope) => {}
+            () = engine::controller(engines.clone(), scope, caches) => {}
+            () = policy::controller(policies.clone(), scope) => {}
+            () = topic::controller(topics.clone(), scope, caches) => {}
         }
     };
     tokio::select! {
-        _ = join_all(context.scopes().into_iter().map(in_scope)) => {}
-        () = retention::controller(context.clone()) => {}
-        never = policy::signing_keys::follow(context) => match never {},
-        never = trust::maintain(context) => match never {},
+        _ = join_all(cluster.scopes().into_iter().map(in_scope)) => {}
+        () = retention::controller(Arc::new(cluster.clone())) => {}
+        never = policy::signing_keys::follow(policies) => match never {},
+        never = trust::maintain(trust) => match never {},
     }
 }

@@ -10,36 +10,20 @@ use axum::routing::get;
 use kube::ResourceExt;
 use kube::runtime::reflector::Store;
 use tokio::sync::watch;
-use topics_crds::{Status, Topic, TopicEngine};
+use topics_crds::{Status, TopicEngine};
 use topics_service::metrics::{Families, Sample, TEXT_FORMAT, label, unlabelled};
 use topics_service::with_fallbacks;
 
-use crate::context::Context;
+use crate::caches::Caches;
 use crate::engine::is_down;
 use crate::seen::Seen;
 
-/// The controllers' caches, one of each for every scope.
-#[derive(Default)]
-pub struct Caches {
-    pub topics: Vec<Store<Seen<Topic>>>,
-    pub engines: Vec<Store<Seen<TopicEngine>>>,
+pub fn router(caches: watch::Sender<Caches>) -> Router {
+    with_fallbacks(Router::new().route("/metrics", get(scrape))).with_state(caches)
 }
 
-/// Empties the caches when a term as leader ends, however it ends.
-pub struct Term<'a>(pub &'a watch::Sender<Caches>);
-
-impl Drop for Term<'_> {
-    fn drop(&mut self) {
-        self.0.send_replace(Caches::default());
-    }
-}
-
-pub fn router(context: Arc<Context>) -> Router {
-    with_fallbacks(Router::new().route("/metrics", get(scrape))).with_state(context)
-}
-
-async fn scrape(State(context): State<Arc<Context>>) -> impl IntoResponse {
-    let (caches, mut families) = (context.caches.borrow(), Families::default());
+async fn scrape(State(caches): State<watch::Sender<Caches>>) -> impl IntoResponse {
+    let (caches, mut families) = (caches.borrow(), Families::default());
     let topics = Vec::from_iter(caches.topics.iter().flat_map(Store::state));
     let engines = Vec::from_iter(caches.engines.iter().flat_map(Store::state));
     let is_leader = unlabelled((!caches.topics.is_empty()).into());

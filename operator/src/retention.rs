@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::Result;
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::api::{ListParams, PartialObjectMeta};
@@ -14,37 +13,42 @@ use kube::{Api, ResourceExt};
 use tokio::sync::watch;
 use topics_crds::{APPROVE, PolicyDetails, RetentionPolicy, Terms, Topic};
 
-use crate::context::Context;
+use crate::cluster::Cluster;
 use crate::controller::{RETRY, drive, retry_later, watch_backoff};
 use crate::seen::Seen;
-use crate::status::{Phase, Verdict, reason};
+use crate::verdict::{Phase, Ready, Step, Verdict, reason};
 
 type Labels = BTreeMap<String, String>;
 type Policy = Seen<RetentionPolicy>;
 
-#[derive(Default)]
-pub struct Landscape {
+/// Every usable policy, and the labels of every namespace.
+pub struct Known {
     policies: Vec<Terms>,
     namespaces: BTreeMap<String, Labels>,
 }
 
-/// `None` until both lists are whole: a Topic must never be applied without its policies. It
-/// announces only changes that could concern some Topic.
-pub type Retention = watch::Sender<Option<Landscape>>;
+/// What this replica knows of the cluster's RetentionPolicies.
+pub struct Retention {
+    cluster: Cluster,
+    /// `None` until both lists are whole: a Topic must never be applied without its policies. It
+    /// announces only changes that could concern some Topic.
+    pub known: watch::Sender<Option<Known>>,
+}
 
 fn terms(policy: &Policy) -> Result<Terms, String> {
     policy.problem().map_or_else(|| policy.terms(), |problem| Err(problem.into()))
 }
 
-pub async fn follow(context: &Context) {
+/// Keeps `retention` up to date, until a watch ends.
+pub async fn follow(retention: &Retention) {
     let ((policies, for_policies), (namespaces, for_namespaces)) =
         (reflector::store(), reflector::store());
     let all = watcher::Config::default;
-    let policy_events = watcher(Api::<Policy>::all(context.client.clone()), all())
+    let policy_events = watcher(Api::<Policy>::all(retention.cluster.client.clone()), all())
         .backoff(watch_backoff())
         .reflect(for_policies);
     let namespace_events =
-        watcher(Api::<PartialObjectMeta<Namespace>>::all(context.client.clone()), all())
+        watcher(Api::<PartialObjectMeta<Namespace>>::all(retention.cluster.client.clone()), all())
             .modify(|it| (it.metadata.managed_fields, it.metadata.annotations) = (None, None))
             .backoff(watch_backoff())
             .reflect(for_namespaces);
@@ -69,26 +73,30 @@ pub async fn follow(context: &Context) {
         let namespaces = BTreeMap::from_iter(
             namespaces.state().iter().map(|it| (it.name_any(), it.labels().clone())),
         );
-        context.retention.send_if_modified(|known| {
+        retention.known.send_if_modified(|known| {
             let differs = known.as_ref().is_none_or(|known| {
                 let is_relabelled =
                     |(name, labels)| namespaces.get(name).is_some_and(|it| it != labels);
                 known.policies != policies
                     || !policies.is_empty() && known.namespaces.iter().any(is_relabelled)
             });
-            *known = Some(Landscape { policies, namespaces });
+            *known = Some(Known { policies, namespaces });
             differs
         });
     }
 }
 
-impl Context {
+impl Retention {
+    pub fn new(cluster: Cluster) -> Self {
+        Retention { cluster, known: watch::Sender::default() }
+    }
+
     /// The policies that cover a Topic, with `instead` in place of the one of its name.
-    pub async fn covering(&self, topic: &Topic, instead: Option<&Terms>) -> Result<Vec<Terms>> {
-        let (namespace, mut landscape) =
-            (topic.namespace().unwrap_or_default(), self.retention.subscribe());
-        let _ = tokio::time::timeout(RETRY, landscape.wait_for(Option::is_some)).await;
-        let known = landscape
+    pub async fn covering(&self, topic: &Topic, instead: Option<&Terms>) -> Step<Vec<Terms>> {
+        let (namespace, mut updates) =
+            (topic.namespace().unwrap_or_default(), self.known.subscribe());
+        let _ = tokio::time::timeout(RETRY, updates.wait_for(Option::is_some)).await;
+        let known = updates
             .borrow()
             .as_ref()
             .map(|it| (it.policies.clone(), it.namespaces.get(&namespace).cloned()));
@@ -102,9 +110,11 @@ impl Context {
         policies.retain(|it| instead.is_none_or(|instead| instead.name != it.name));
         policies.extend(instead.cloned());
         let labels = match labels {
-            None if !policies.is_empty() => {
-                Api::<Namespace>::all(self.client.clone()).get(&namespace).await?.labels().clone()
-            }
+            None if !policies.is_empty() => Api::<Namespace>::all(self.cluster.client.clone())
+                .get(&namespace)
+                .await?
+                .labels()
+                .clone(),
             known => known.unwrap_or_default(),
         };
         policies.retain(|it| it.covers(&labels, topic.labels()));
@@ -116,44 +126,45 @@ fn held_by(topic: &Topic) -> &[String] {
     topic.status.as_ref().and_then(|it| it.details.hold.as_ref()).map_or(&[], |hold| &hold.policies)
 }
 
-pub async fn controller(context: Arc<Context>) {
+pub async fn controller(cluster: Arc<Cluster>) {
     let mut controller =
-        Controller::new(Api::<Policy>::all(context.client.clone()), Default::default())
+        Controller::new(Api::<Policy>::all(cluster.client.clone()), Default::default())
             .trigger_backoff(watch_backoff());
-    for scope in context.scopes() {
+    for scope in cluster.scopes() {
         let policies = |topic: Seen<Topic>| {
             Vec::from_iter(held_by(&topic).iter().map(|name| ObjectRef::new(name)))
         };
-        controller = controller.watches(context.api_in(scope), Default::default(), policies);
+        controller = controller.watches(cluster.api_in(scope), Default::default(), policies);
     }
     // Each reconcile holds a list of every Topic.
     let controller = controller.with_config(kube::runtime::Config::default().concurrency(1));
-    drive(controller.run(reconcile, retry_later, context.clone())).await;
+    drive(controller.run(reconcile, retry_later, cluster.clone())).await;
 }
 
-async fn reconcile(policy: Arc<Policy>, context: Arc<Context>) -> kube::Result<Action> {
+async fn reconcile(policy: Arc<Policy>, cluster: Arc<Cluster>) -> kube::Result<Action> {
     let mut details = PolicyDetails::default();
     let mut held = Vec::new();
-    let verdict = match terms(&policy) {
+    let ending = match terms(&policy) {
         Err(problem) => {
-            Phase::Stalled.because(reason::INVALID_SPEC, format!("it has no effect: {problem}"))
+            Err(Phase::Stalled
+                .because(reason::INVALID_SPEC, format!("it has no effect: {problem}")))
         }
         Ok(terms) => {
-            let topics = context.list_everywhere::<Seen<Topic>>(&ListParams::default()).await?;
+            let topics = cluster.list_everywhere::<Seen<Topic>>(&ListParams::default()).await?;
             let own = topics.iter().filter(|it| held_by(it).contains(&terms.name));
             held.extend(
                 own.map(|it| format!("{}/{}", it.namespace().unwrap_or_default(), it.name_any())),
             );
             details.token = Some(terms.token.clone());
-            verdict(&terms, &held)
+            check_not_held(&terms, &held)
         }
     };
-    let action = context
+    let action = cluster
         .report(
-            Api::all(context.client.clone()),
+            Api::all(cluster.client.clone()),
             &*policy,
             policy.status.as_ref(),
-            verdict,
+            Verdict::of(ending),
             details,
         )
         .await?;
@@ -161,13 +172,13 @@ async fn reconcile(policy: Arc<Policy>, context: Arc<Context>) -> kube::Result<A
     Ok(if held.is_empty() { action } else { Action::requeue(3 * RETRY) })
 }
 
-fn verdict(terms: &Terms, held: &[String]) -> Verdict {
+fn check_not_held(terms: &Terms, held: &[String]) -> Step<Ready> {
     let Some(first) = held.first() else {
-        return Phase::Ready.because("Applied", "no Topic holds it up");
+        return Ok(Ready { reason: "Applied", message: "no Topic holds it up".into() });
     };
     let (count, token) = (held.len(), &terms.token);
     let message = format!(
         "it is held on {count} Topics, such as {first}, whose status gives the cost. To approve it for all, set its annotation {APPROVE}: {token}"
     );
-    Phase::Stalled.because(reason::CHANGE_HELD, message)
+    Err(Phase::Stalled.because(reason::CHANGE_HELD, message))
 }

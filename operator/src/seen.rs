@@ -9,7 +9,7 @@ use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, json};
 
-use crate::status::{Phase, Verdict, reason};
+use crate::verdict::{Phase, Step, reason};
 
 /// An object, less any field of its spec that cannot be read.
 #[derive(Clone, Debug)]
@@ -20,7 +20,7 @@ pub struct Seen<K> {
 
 impl<K: Resource> Seen<K> {
     /// Why the operator is to do nothing for it, if there is a reason.
-    pub fn check(&self) -> Result<(), Verdict> {
+    pub fn check(&self) -> Step<()> {
         match &self.problem {
             _ if self.is_paused() => Err(Phase::Paused
                 .because(reason::PAUSED, format!("remove the annotation {PAUSED} to resume"))),

@@ -14,10 +14,11 @@ use tokio::time::{sleep, timeout};
 use topics_crds::{Topic, TopicEngine};
 use topics_service::tls;
 
-use crate::context::Object;
+use crate::cluster::Object;
 use crate::controller::RETRY;
 use crate::names;
 use crate::owned::get_or_create;
+use crate::verdict::Verdict;
 
 const NAME: &str = "helm-test";
 /// Inside Helm's own five minutes.
@@ -54,11 +55,13 @@ impl SelfTest {
         get_or_create::<TopicEngine>(&Api::default_namespaced(client.clone()), NAME, || {
             object(json!({"storage": {"size": "1Gi"}}))
         })
-        .await?;
+        .await
+        .map_err(Verdict::into_error)?;
         get_or_create(&topics, NAME, || {
             object(json!({"engine": NAME, "retention": {"capRecords": 1}}))
         })
-        .await?;
+        .await
+        .map_err(Verdict::into_error)?;
         let is_ready = |topic: Option<&Topic>| {
             topic.and_then(|it| it.status.as_ref()).is_some_and(|it| it.is("Ready"))
         };

@@ -11,57 +11,9 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use topics_crds::Status;
 
-use crate::context::Context;
+use crate::cluster::Cluster;
 use crate::controller::{RESYNC, RETRY};
-
-/// The reasons that more than one module gives, or acts on.
-pub mod reason {
-    pub const PAUSED: &str = "Paused";
-    pub const INVALID_SPEC: &str = "InvalidSpec";
-    pub const ENGINE_UNAVAILABLE: &str = "EngineUnavailable";
-    pub const CHANGE_HELD: &str = "ChangeHeld";
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Phase {
-    Ready,
-    /// It will get there without anyone's help.
-    Reconciling,
-    /// Someone has to act.
-    Stalled,
-    /// None of the three.
-    Paused,
-}
-
-/// It is also an error, so that any step can end a reconcile with one.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[error("{message}")]
-pub struct Verdict {
-    pub phase: Phase,
-    pub reason: String,
-    pub message: String,
-}
-
-impl Phase {
-    pub fn because(self, reason: &str, message: impl Into<String>) -> Verdict {
-        Verdict { phase: self, reason: reason.into(), message: message.into() }
-    }
-}
-
-impl From<anyhow::Error> for Verdict {
-    fn from(error: anyhow::Error) -> Self {
-        if let Some(verdict) = error.downcast_ref::<Verdict>() {
-            return verdict.clone();
-        }
-        let Some(kube::Error::Api(status)) = error.downcast_ref() else {
-            return Phase::Reconciling.because("Error", format!("{error:#}"));
-        };
-        // An invalid object or an exceeded quota does not mend itself.
-        let phase =
-            if matches!(status.code, 403 | 422) { Phase::Stalled } else { Phase::Reconciling };
-        phase.because("RefusedByKubernetes", &status.message)
-    }
-}
+use crate::verdict::{Phase, Verdict};
 
 /// A status keeps whole seconds, and must compare equal when it is read back.
 pub fn now_in_seconds() -> Time {
@@ -95,7 +47,7 @@ fn next_status<D: Default>(
     status
 }
 
-impl Context {
+impl Cluster {
     /// Writes the status if it changed, and says when to look again.
     pub async fn report<
         K: Resource<DynamicType = ()> + DeserializeOwned,

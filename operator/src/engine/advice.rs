@@ -3,7 +3,7 @@
 
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PersistentVolume};
 
-use crate::status::{Phase, Verdict};
+use crate::verdict::{Phase, Verdict};
 
 /// The last words of the labels by which Kubernetes and the local volume drivers name one node.
 const NODE_LABELS: [&str; 4] = ["hostname", "node", "nodename", "nodeid"];

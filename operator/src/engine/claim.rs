@@ -7,7 +7,7 @@ use topics_crds::{Size, TopicEngine, TopicEngineSpec};
 
 use crate::names;
 use crate::owned::is_ours;
-use crate::status::{Phase, Verdict};
+use crate::verdict::{Phase, Verdict};
 
 pub struct Wanted {
     pub class: Option<String>,
@@ -46,7 +46,7 @@ impl Wanted {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Step {
+pub enum ClaimChange {
     Keep,
     /// The claim was never bound, so it holds nothing.
     Replace,
@@ -54,7 +54,7 @@ pub enum Step {
     ReportClass,
 }
 
-pub fn decide(claim: &Claim, wanted: &Wanted) -> Step {
+pub fn decide(claim: &Claim, wanted: &Wanted) -> ClaimChange {
     let bytes = |quantity: &Value| Size(quantity.as_str()?.to_owned()).to_bytes().ok();
     let fields = json!(claim);
     let requested = bytes(&fields["spec"]["resources"]["requests"]["storage"]);
@@ -65,13 +65,13 @@ pub fn decide(claim: &Claim, wanted: &Wanted) -> Step {
     // A claim that someone else made, or that looks for a source, may be about to receive data.
     let blank = ["dataSourceRef", "selector"].iter().all(|source| fields["spec"][source].is_null());
     if !bound && blank && is_ours(claim) && (class_differs || requested != Some(wanted.bytes)) {
-        Step::Replace
+        ClaimChange::Replace
     } else if capacity.is_some() && requested.max(capacity) < Some(wanted.bytes) {
-        Step::Grow
+        ClaimChange::Grow
     } else if class_differs && wanted.class_is_own {
-        Step::ReportClass
+        ClaimChange::ReportClass
     } else {
-        Step::Keep
+        ClaimChange::Keep
     }
 }
 
@@ -91,7 +91,13 @@ mod tests {
     use super::*;
 
     /// The claim asked for 1Gi of `slow`; if bound, it got 2Gi.
-    fn step(bound: bool, ours: bool, class: &str, class_is_own: bool, gibibytes: u64) -> Step {
+    fn change(
+        bound: bool,
+        ours: bool,
+        class: &str,
+        class_is_own: bool,
+        gibibytes: u64,
+    ) -> ClaimChange {
         let claim = json!({
             "metadata": {"labels": ours.then(|| names::engine_labels("default"))},
             "spec": {
@@ -107,18 +113,18 @@ mod tests {
 
     #[test]
     fn only_our_own_unbound_claim_is_ever_replaced() {
-        assert_eq!(step(false, true, "slow", true, 1), Step::Keep);
-        assert_eq!(step(false, true, "fast", true, 1), Step::Replace);
-        assert_eq!(step(false, false, "fast", true, 1), Step::ReportClass);
-        assert_eq!(step(true, true, "fast", true, 1), Step::ReportClass);
-        assert_eq!(step(true, true, "fast", false, 1), Step::Keep);
+        assert_eq!(change(false, true, "slow", true, 1), ClaimChange::Keep);
+        assert_eq!(change(false, true, "fast", true, 1), ClaimChange::Replace);
+        assert_eq!(change(false, false, "fast", true, 1), ClaimChange::ReportClass);
+        assert_eq!(change(true, true, "fast", true, 1), ClaimChange::ReportClass);
+        assert_eq!(change(true, true, "fast", false, 1), ClaimChange::Keep);
     }
 
     #[test]
     fn size_is_a_minimum() {
-        assert_eq!(step(true, true, "slow", true, 2), Step::Keep);
-        assert_eq!(step(true, true, "slow", true, 3), Step::Grow);
-        assert_eq!(step(true, true, "fast", true, 3), Step::Grow);
+        assert_eq!(change(true, true, "slow", true, 2), ClaimChange::Keep);
+        assert_eq!(change(true, true, "slow", true, 3), ClaimChange::Grow);
+        assert_eq!(change(true, true, "fast", true, 3), ClaimChange::Grow);
     }
 
     #[test]
@@ -127,7 +133,7 @@ mod tests {
         for source in ["dataSourceRef", "selector"] {
             let metadata = json!({"labels": names::engine_labels("default")});
             let claim = json!({"metadata": metadata, "spec": {source: {}}});
-            assert_eq!(decide(&serde_json::from_value(claim).unwrap(), &wanted), Step::Keep);
+            assert_eq!(decide(&serde_json::from_value(claim).unwrap(), &wanted), ClaimChange::Keep);
         }
     }
 }

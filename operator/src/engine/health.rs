@@ -4,7 +4,7 @@ use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use topics_crds::{EngineStatus, TopicEngineSpec, UpdateStrategy};
 
-use crate::status::{Phase, Verdict};
+use crate::verdict::{Phase, Verdict};
 
 pub const STARTING: &str = "Starting";
 pub const UNSCHEDULABLE: &str = "Unschedulable";

@@ -6,7 +6,7 @@ use topics_protocol::volume::{Source, StartOrder, VolumeState};
 
 use super::health::VOLUME_LOST;
 use super::objects::{BACKUP_CREDENTIALS, RESTORE_CREDENTIALS};
-use crate::status::{Phase, Verdict};
+use crate::verdict::{Phase, Verdict};
 
 const RECOVER: &str = "topics.dev/recover";
 

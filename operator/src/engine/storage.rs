@@ -1,6 +1,5 @@
 //! Carries out what `claim` and `recovery` decide.
 
-use anyhow::Result;
 use axum::http::Method;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim as Claim, Pod};
 use k8s_openapi::api::storage::v1::StorageClass;
@@ -12,18 +11,20 @@ use topics_protocol::client::Client;
 use topics_protocol::volume::VolumeState;
 
 use super::advice;
-use super::claim::{self, Step, Wanted};
+use super::claim::{self, ClaimChange, Wanted};
 use super::health::{
     CLAIM_UNBOUND, CLASS_MISSING, MOVING, RESTORE_FAILED, RESTORING, STARTING, UNSCHEDULABLE,
 };
 use super::recovery::{self, Decision, Known};
-use crate::context::Context;
+use crate::cluster::Cluster;
 use crate::names;
 use crate::owned::{get_or_create, is_ours};
-use crate::status::{Phase, Verdict, now_in_seconds};
+use crate::status::now_in_seconds;
+use crate::verdict::Step;
+use crate::verdict::{Phase, Verdict};
 
 pub struct Storage<'a> {
-    context: &'a Context,
+    cluster: &'a Cluster,
     engine: &'a TopicEngine,
     client: &'a Client,
     details: &'a mut EngineDetails,
@@ -34,19 +35,19 @@ pub struct Storage<'a> {
 
 impl<'a> Storage<'a> {
     pub async fn find(
-        context: &'a Context,
+        cluster: &'a Cluster,
         engine: &'a TopicEngine,
         client: &'a Client,
         details: &'a mut EngineDetails,
-    ) -> Result<Self> {
+    ) -> Step<Self> {
         let (namespace, name) =
             (engine.namespace().unwrap_or_default(), names::of_engine(&engine.name_any()));
         if details.store_id.is_none() {
-            details.store_id = context.stores(&namespace).await?.remove(&engine.name_any());
+            details.store_id = cluster.stores(&namespace).await?.remove(&engine.name_any());
         }
-        let api = context.api::<Claim>(&namespace);
+        let api = cluster.api::<Claim>(&namespace);
         let claim = api.get_opt(&name).await?;
-        Ok(Storage { context, engine, client, details, api, name, claim })
+        Ok(Storage { cluster, engine, client, details, api, name, claim })
     }
 
     fn known(&self) -> Option<Known<'_>> {
@@ -55,21 +56,21 @@ impl<'a> Storage<'a> {
         Some(Known { is_backed_up: self.details.is_backed_up, ..known })
     }
 
-    /// Brings the claim as near to `wanted` as is safe, and says what remains. An error is a
-    /// verdict that no pod can help.
+    /// Brings the claim as near to `wanted` as is safe. It returns any trouble that remains and
+    /// that the engine can serve despite, and ends the reconcile at trouble that no pod can help.
     pub async fn converge_claim(
         &mut self,
         spec: &TopicEngineSpec,
         wanted: &Wanted,
         volume: Option<&VolumeState>,
-    ) -> Result<Option<Verdict>> {
+    ) -> Step<Option<Verdict>> {
         let name = self.name.clone();
         let is_lost = self.claim.as_ref().is_some_and(|it| json!(it.status)["phase"] == "Lost");
         if let Some(known) =
             self.known().filter(|it| (is_lost || self.claim.is_none()) && !it.may_start_anew())
         {
             let what = if is_lost { "has lost its volume" } else { "has gone" };
-            return Err(known.lost(&format!("claim {name} {what}"), spec).into());
+            return Err(known.lost(&format!("claim {name} {what}"), spec));
         }
         let claim = match self.claim.take() {
             Some(claim) => claim,
@@ -82,20 +83,23 @@ impl<'a> Storage<'a> {
         let is_unused = volume.is_some_and(|it| {
             it.store.is_some() && it.store == self.details.store_id && !it.is_used
         });
-        let (step, is_going) =
+        let (change, is_being_deleted) =
             (claim::decide(&claim, wanted), claim.metadata.deletion_timestamp.is_some());
         // A Topic may have had the engine made before the manifest that says to restore it came.
-        let is_amiss = step == Step::ReportClass || self.engine.spec.restore_from.is_some();
-        match step {
+        let is_wrong_claim =
+            change == ClaimChange::ReportClass || self.engine.spec.restore_from.is_some();
+        match change {
             _ if is_lost && self.known().is_some() => self.delete(&claim, true).await?,
-            _ if is_amiss && is_unused && is_ours(&claim) => return self.give_way(&claim).await,
-            // Nothing more is applied, since a restart would let the claim go.
-            _ if is_going && volume.is_some_and(|it| it.is_used) => {
-                return Err(claim::deleted(&claim).into());
+            _ if is_wrong_claim && is_unused && is_ours(&claim) => {
+                return self.replace_unused_claim(&claim).await;
             }
-            _ if is_going => {}
-            Step::Replace => self.delete(&claim, false).await?,
-            Step::ReportClass => {
+            // Nothing more is applied, since a restart would let the claim go.
+            _ if is_being_deleted && volume.is_some_and(|it| it.is_used) => {
+                return Err(claim::deleted(&claim));
+            }
+            _ if is_being_deleted => {}
+            ClaimChange::Replace => self.delete(&claim, false).await?,
+            ClaimChange::ReportClass => {
                 let class = claim.spec.and_then(|it| it.storage_class_name).unwrap_or_default();
                 let exists = self.class_exists(wanted.class.as_deref().unwrap_or_default()).await?;
                 return Ok(Some(advice::for_other_class(
@@ -105,22 +109,22 @@ impl<'a> Storage<'a> {
                     spec.backup.is_some(),
                 )));
             }
-            Step::Grow => return self.grow(wanted).await,
-            Step::Keep if is_unused => self.details.is_moving = false,
-            Step::Keep => {}
+            ClaimChange::Grow => return self.grow(wanted).await,
+            ClaimChange::Keep if is_unused => self.details.is_moving = false,
+            ClaimChange::Keep => {}
         }
         Ok(None)
     }
 
-    async fn class_exists(&self, class: &str) -> Result<bool> {
-        let classes = Api::<StorageClass>::all(self.context.client.clone());
+    async fn class_exists(&self, class: &str) -> Step<bool> {
+        let classes = Api::<StorageClass>::all(self.cluster.client.clone());
         Ok(classes.get_metadata_opt(class).await?.is_some())
     }
 
-    async fn grow(&self, wanted: &Wanted) -> Result<Option<Verdict>> {
+    async fn grow(&self, wanted: &Wanted) -> Step<Option<Verdict>> {
         let patch = Patch::Merge(json!({"spec": {"resources": wanted.resources()}}));
         Ok(self.api.patch(&self.name, &PatchParams::default(), &patch).await.err().map(|error| {
-            let cause = Verdict::from(anyhow::Error::from(error));
+            let cause = Verdict::from(error);
             cause.phase.because(
                 "VolumeCannotGrow",
                 format!("claim {} did not grow: {}", self.name, cause.message),
@@ -129,7 +133,7 @@ impl<'a> Storage<'a> {
     }
 
     /// The status says so first, or the next blank volume would be taken for a loss.
-    async fn give_way(&mut self, claim: &Claim) -> Result<Option<Verdict>> {
+    async fn replace_unused_claim(&mut self, claim: &Claim) -> Step<Option<Verdict>> {
         let volume: VolumeState =
             self.client.call(Method::POST, "/v0/volume/retire", None::<&()>).await?;
         if volume.is_used || volume.store != self.details.store_id {
@@ -137,21 +141,19 @@ impl<'a> Storage<'a> {
         } else if std::mem::replace(&mut self.details.is_moving, true) {
             self.delete(claim, true).await?;
         }
-        Err(Phase::Reconciling
-            .because(
-                MOVING,
-                format!("claim {} never held a record, and is being replaced", self.name),
-            )
-            .into())
+        Err(Phase::Reconciling.because(
+            MOVING,
+            format!("claim {} never held a record, and is being replaced", self.name),
+        ))
     }
 
     /// It fails if the claim has changed since it was read, as by being bound.
-    async fn delete(&self, claim: &Claim, with_pod: bool) -> Result<()> {
+    async fn delete(&self, claim: &Claim, with_pod: bool) -> Step<()> {
         let preconditions =
             Preconditions { resource_version: claim.resource_version(), uid: claim.uid() };
         self.api.delete(&self.name, &DeleteParams::default().preconditions(preconditions)).await?;
         let (pods, pod) = (
-            self.context.api::<Pod>(&claim.namespace().unwrap_or_default()),
+            self.cluster.api::<Pod>(&claim.namespace().unwrap_or_default()),
             format!("{}-0", self.name),
         );
         if with_pod && pods.get_opt(&pod).await?.is_some() {
@@ -160,18 +162,18 @@ impl<'a> Storage<'a> {
         Ok(())
     }
 
-    /// Says why the engine has no store that it may serve, if that is known.
+    /// Ends the reconcile if the engine is known to have no store that it may serve.
     pub async fn converge_store(
         &mut self,
         spec: &TopicEngineSpec,
         volume: Option<&VolumeState>,
-    ) -> Result<Option<Verdict>> {
-        let Some(volume) = volume else { return Ok(None) };
+    ) -> Step<()> {
+        let Some(volume) = volume else { return Ok(()) };
         match recovery::decide(self.known(), spec, volume) {
-            Decision::Wait => Ok(None),
-            Decision::Stall(verdict) => Ok(Some(verdict)),
+            Decision::Wait => Ok(()),
+            Decision::Stall(verdict) => Err(verdict),
             Decision::Adopt(id) => {
-                self.context
+                self.cluster
                     .record_store(
                         &self.engine.namespace().unwrap_or_default(),
                         &self.engine.name_any(),
@@ -188,14 +190,14 @@ impl<'a> Storage<'a> {
                     self.details.lost_orphans = self.details.orphans.clone();
                 }
                 self.details.store_id = Some(id);
-                Ok(None)
+                Ok(())
             }
             Decision::Order(order) => {
                 let is_new = volume.order.as_ref() != Some(&order);
                 if is_new {
                     self.client.put("/v0/volume", &order).await?;
                 }
-                Ok(Some(match volume.failure.as_ref().filter(|_| !is_new) {
+                Err(match volume.failure.as_ref().filter(|_| !is_new) {
                     Some(failure) => Phase::Stalled.because(
                         RESTORE_FAILED,
                         format!("{failure}; it is tried again every 30 s"),
@@ -204,13 +206,13 @@ impl<'a> Storage<'a> {
                         Phase::Reconciling.because(STARTING, "making an empty store")
                     }
                     None => Phase::Reconciling.because(RESTORING, "restoring a backup"),
-                }))
+                })
             }
         }
     }
 
     /// Adds the volume's part to why no node takes the pod.
-    pub async fn explain(&self, mut verdict: Verdict) -> Result<Verdict> {
+    pub async fn explain(&self, mut verdict: Verdict) -> Step<Verdict> {
         let Some(claim) = self.claim.as_ref().filter(|_| verdict.reason == UNSCHEDULABLE) else {
             return Ok(verdict);
         };
@@ -221,7 +223,7 @@ impl<'a> Storage<'a> {
                 .iter()
                 .any(|it| verdict.message.contains(it))
             {
-                let volumes = Api::<PersistentVolume>::all(self.context.client.clone());
+                let volumes = Api::<PersistentVolume>::all(self.cluster.client.clone());
                 let advice =
                     advice::for_unreachable_volume(name, volumes.get_opt(&volume).await?.as_ref());
                 verdict.message = format!("{}. {advice}", verdict.message.trim_end_matches('.'));

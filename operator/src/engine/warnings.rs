@@ -1,6 +1,5 @@
 //! What could cost data later, though the engine serves.
 
-use anyhow::Result;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim as Claim};
 use kube::{Api, ResourceExt};
@@ -9,15 +8,16 @@ use topics_crds::Size;
 use topics_protocol::volume::VolumeState;
 
 use super::health;
-use crate::context::Context;
+use crate::cluster::Cluster;
+use crate::verdict::Step;
 
 pub async fn gather(
-    context: &Context,
+    cluster: &Cluster,
     claim: Option<&Claim>,
     set: &StatefulSet,
     volume: &VolumeState,
     taken: &[String],
-) -> Result<Vec<String>> {
+) -> Step<Vec<String>> {
     let claim = json!(claim);
     let capacity = claim["status"]["capacity"]["storage"]
         .as_str()
@@ -25,7 +25,7 @@ pub async fn gather(
     let mut warnings = of_volume(volume, capacity);
     warnings.extend(unfinished_growth(&claim));
     if let Some(name) = claim["spec"]["volumeName"].as_str() {
-        let found = Api::<PersistentVolume>::all(context.client.clone()).get_opt(name).await?;
+        let found = Api::<PersistentVolume>::all(cluster.client.clone()).get_opt(name).await?;
         if json!(found)["spec"]["persistentVolumeReclaimPolicy"] == "Delete" {
             warnings.push(format!("deleting this namespace or the claim destroys every record; set persistentVolumeReclaimPolicy: Retain on pv/{name}"));
         }

@@ -20,9 +20,11 @@ use tokio::time::timeout;
 use topics_crds::{Topic, TopicEngine};
 use topics_protocol::policy::{Policy, digest};
 
-use crate::context::{Context, Scope};
+use crate::cluster::{Cluster, Scope};
 use crate::controller::{RESYNC, changes, drive, retry_later, watch_backoff};
 use crate::seen::Seen;
+use crate::settings::Settings;
+use crate::trust::Trust;
 
 type Engine = Seen<TopicEngine>;
 
@@ -38,20 +40,21 @@ struct Delivery {
     failure: Option<String>,
 }
 
+/// What the policy controller works with, and what it has delivered to each engine.
 pub struct Policies {
+    cluster: Cluster,
+    settings: Arc<Settings>,
+    trust: Arc<Trust>,
     deliveries: watch::Sender<HashMap<ObjectRef<Engine>, Delivery>>,
     /// Or why they are not known.
     signing_keys: watch::Sender<Result<Vec<Value>, String>>,
 }
 
-impl Default for Policies {
-    fn default() -> Self {
-        let signing_keys = watch::Sender::new(Err("they have not been read yet".into()));
-        Policies { deliveries: Default::default(), signing_keys }
-    }
-}
-
 impl Policies {
+    pub fn new(cluster: Cluster, settings: Arc<Settings>, trust: Arc<Trust>) -> Self {
+        let signing_keys = watch::Sender::new(Err("they have not been read yet".into()));
+        Policies { cluster, settings, trust, deliveries: Default::default(), signing_keys }
+    }
     /// Another leader may have delivered since.
     pub fn forget(&self) {
         self.deliveries.send_replace(HashMap::new());
@@ -83,15 +86,19 @@ impl Policies {
     }
 }
 
-pub async fn controller(context: Arc<Context>, scope: Scope<'_>) {
+pub async fn controller(policies: Arc<Policies>, scope: Scope<'_>) {
     let watch = watcher::Config::default;
-    let controller = Controller::new(context.api_in::<Engine>(scope), watch());
+    let controller = Controller::new(policies.cluster.api_in::<Engine>(scope), watch());
     let (engines, also_engines, known) =
         (controller.store(), controller.store(), controller.store());
     let controller = controller
-        .watches(context.api_in::<Seen<Topic>>(scope), watch(), move |it| beside(&engines, &it))
-        .watches(context.api_in::<Engine>(scope), watch(), move |it| beside(&also_engines, &it))
-        .reconcile_all_on(changes(&context.policies.signing_keys))
+        .watches(policies.cluster.api_in::<Seen<Topic>>(scope), watch(), move |it| {
+            beside(&engines, &it)
+        })
+        .watches(policies.cluster.api_in::<Engine>(scope), watch(), move |it| {
+            beside(&also_engines, &it)
+        })
+        .reconcile_all_on(changes(&policies.signing_keys))
         .trigger_backoff(watch_backoff())
         .with_config(Config::default().concurrency(CONCURRENCY));
     let is_kept = |it: &ObjectRef<Engine>| {
@@ -100,11 +107,11 @@ pub async fn controller(context: Arc<Context>, scope: Scope<'_>) {
     let forget_deleted = async {
         loop {
             tokio::time::sleep(RESYNC).await;
-            context.policies.deliveries.send_modify(|all| all.retain(|it, _| is_kept(it)));
+            policies.deliveries.send_modify(|all| all.retain(|it, _| is_kept(it)));
         }
     };
     tokio::select! {
-        () = drive(controller.run(reconcile, retry_later, context.clone())) => {}
+        () = drive(controller.run(reconcile, retry_later, policies.clone())) => {}
         () = forget_deleted => {}
     }
 }
@@ -116,11 +123,11 @@ fn beside(engines: &Store<Engine>, object: &impl ResourceExt) -> Vec<ObjectRef<E
     all.map(|engine| ObjectRef::from_obj(&*engine)).collect()
 }
 
-async fn reconcile(engine: Arc<Engine>, context: Arc<Context>) -> kube::Result<Action> {
+async fn reconcile(engine: Arc<Engine>, policies: Arc<Policies>) -> kube::Result<Action> {
     let late = |_| Err(anyhow!("no answer within {ENGINE_TIMEOUT:?}"));
-    let delivered = timeout(ENGINE_TIMEOUT, deliver(&engine, &context)).await.unwrap_or_else(late);
+    let delivered = timeout(ENGINE_TIMEOUT, deliver(&engine, &policies)).await.unwrap_or_else(late);
     let action = Action::requeue(if delivered.is_ok() { RESYNC } else { RETRY });
-    context.policies.deliveries.send_modify(|all| {
+    policies.deliveries.send_modify(|all| {
         let delivery = all.entry(ObjectRef::from_obj(&*engine)).or_default();
         match delivered {
             Ok(policy) => *delivery = Delivery { in_force: Some(policy), failure: None },
@@ -131,9 +138,9 @@ async fn reconcile(engine: Arc<Engine>, context: Arc<Context>) -> kube::Result<A
 }
 
 /// At rest it only reads.
-async fn deliver(engine: &Engine, context: &Context) -> Result<Policy> {
+async fn deliver(engine: &Engine, policies: &Policies) -> Result<Policy> {
     let (name, namespace) = (engine.name_any(), engine.namespace().unwrap_or_default());
-    let client = context.engine(&namespace, &name);
+    let client = policies.trust.engine(&namespace, &name);
     let stored: Value = client.call(Method::GET, "/v0/policy", None::<&()>).await?;
     // No pod is served by a store whose loss would go unnoticed, or by one in a lost one's place.
     let known = engine.status.as_ref().and_then(|it| it.details.store_id.as_deref());
@@ -143,13 +150,14 @@ async fn deliver(engine: &Engine, context: &Context) -> Result<Policy> {
         }
         bail!("its store is not the one in its status");
     }
-    let keys = context.policies.signing_keys.borrow().clone();
+    let keys = policies.signing_keys.borrow().clone();
     let keys =
         keys.map_err(anyhow::Error::msg).context("the cluster's signing keys are not known")?;
     // A cache that was behind would close topics, or open them again.
-    let (topics, engines) = tokio::try_join!(context.list(&namespace), context.list(&namespace))?;
+    let (topics, engines) =
+        tokio::try_join!(policies.cluster.list(&namespace), policies.cluster.list(&namespace))?;
     let mut policy =
-        compose::policy(&namespace, &engines, &topics, &context.settings.engine_defaults);
+        compose::policy(&namespace, &engines, &topics, &policies.settings.engine_defaults);
     (policy.engine, policy.signing_keys) = (name, keys);
     if stored["digest"] != digest(&serde_json::to_vec(&policy)?) {
         client.put("/v0/policy", &policy).await?;

@@ -10,18 +10,18 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::context::Context;
+use super::Policies;
 
 const READ_EVERY: Duration = Duration::from_secs(5);
 /// While API servers are restarted one by one, each read may reach one that lacks the new key.
 const KEPT_FOR: Duration = Duration::from_secs(300);
 
 /// While they cannot be read, the last ones stay.
-pub async fn follow(context: &Context) -> Infallible {
+pub async fn follow(policies: &Policies) -> Infallible {
     let mut seen = BTreeMap::new();
     loop {
         let read =
-            read(context).await.map_err(|error| topics_service::describe(&error)).map(|keys| {
+            read(policies).await.map_err(|error| topics_service::describe(&error)).map(|keys| {
                 seen.extend(keys.into_iter().map(|key| (key.to_string(), (key, Instant::now()))));
                 seen.retain(|_, (_, at)| at.elapsed() < KEPT_FOR);
                 Vec::from_iter(seen.values().map(|(key, _)| key.clone()))
@@ -29,7 +29,7 @@ pub async fn follow(context: &Context) -> Infallible {
         if let Err(error) = &read {
             tracing::warn!(%error, "cannot read the cluster's signing keys");
         }
-        context.policies.signing_keys.send_if_modified(|keys| {
+        policies.signing_keys.send_if_modified(|keys| {
             let changed = *keys != read && (read.is_ok() || keys.is_err());
             if changed {
                 *keys = read;
@@ -40,13 +40,14 @@ pub async fn follow(context: &Context) -> Infallible {
     }
 }
 
-async fn read(context: &Context) -> Result<Vec<Value>> {
+async fn read(policies: &Policies) -> Result<Vec<Value>> {
     #[derive(Deserialize)]
     struct KeySet {
         keys: Vec<Value>,
     }
     let request = Request::get("/openid/v1/jwks").body(Vec::new())?;
-    let KeySet { keys } = timeout(2 * READ_EVERY, context.client.request(request)).await??;
+    let KeySet { keys } =
+        timeout(2 * READ_EVERY, policies.cluster.client.request(request)).await??;
     ensure!(keys.iter().any(|key| key["crv"] != "P-521"), "none is for RS256, ES256 or ES384");
     Ok(keys)
 }

@@ -67,7 +67,7 @@ pub fn depends_on_the_head(declared: &Declaration) -> bool {
 }
 
 #[derive(Debug, PartialEq)]
-enum Step {
+enum Change {
     Configure,
     Put(String, Value),
     Delete(String),
@@ -81,7 +81,7 @@ pub async fn apply(
     beginning: Beginning,
     max_drop: Option<u64>,
 ) -> Result<Applied, ClientError> {
-    if steps(name, declared, found, &[], None).is_empty() {
+    if changes(name, declared, found, &[], None).is_empty() {
         return Ok(Applied::Already);
     }
     let mut missing = Vec::new();
@@ -97,21 +97,21 @@ pub async fn apply(
             Past::Lost => client.clone(),
             Past::Here | Past::None => client.clone().with_header(IS_NEW_HEADER, "true"),
         };
-        for step in steps(name, declared, found, &missing, cursor) {
-            match step {
-                Step::Configure => {
+        for change in changes(name, declared, found, &missing, cursor) {
+            match change {
+                Change::Configure => {
                     let guard = max_drop.map(|max| format!("?max_drop={max}")).unwrap_or_default();
                     client.put(&format!("/v0/topics/{name}{guard}"), &declared.config).await?;
                 }
-                Step::Put(path, body) => client.put(&path, &body).await?,
-                Step::Delete(path) => client.delete(&path).await?,
+                Change::Put(path, body) => client.put(&path, &body).await?,
+                Change::Delete(path) => client.delete(&path).await?,
             }
         }
     }
     if let Some(target) = missing.pop() {
         return Ok(Applied::TargetMissing(target));
     }
-    let in_force = steps(name, declared, &read(client, name).await?, &[], None).is_empty();
+    let in_force = changes(name, declared, &read(client, name).await?, &[], None).is_empty();
     Ok(if in_force { Applied::Changed } else { Applied::Differs })
 }
 
@@ -126,28 +126,28 @@ pub async fn read(client: &Client, name: &str) -> Result<Found, ClientError> {
 }
 
 /// `cursor` stands in for the head, if there is one.
-fn steps(
+fn changes(
     name: &str,
     declared: &Declaration,
     found: &Found,
     missing: &[String],
     cursor: Option<Seq>,
-) -> Vec<Step> {
+) -> Vec<Change> {
     let group_path = |group: &str| format!("/v0/topics/{name}/groups/{group}");
     let router_path = |router: &str| format!("/v0/routers/{router}");
-    let mut steps = Vec::new();
+    let mut changes = Vec::new();
     if found.state.as_ref().map(|it| &it.config) != Some(&declared.config) {
-        steps.push(Step::Configure);
+        changes.push(Change::Configure);
     }
 
     // Routers come first, since a refused group must not keep them from a topic that takes writes.
     let dropped = found.routers.iter().filter(|it| !declared.routers.contains_key(&it.router));
-    steps.extend(dropped.map(|it| Step::Delete(router_path(&it.router))));
+    changes.extend(dropped.map(|it| Change::Delete(router_path(&it.router))));
     for (router, config) in declared.routers.iter().filter(|it| !missing.contains(&it.1.dest)) {
         if !found.routers.iter().any(|it| it.router == *router && it.config == *config) {
             let mut body = json!(config);
             body["from_seq"] = json!(cursor);
-            steps.push(Step::Put(router_path(router), body));
+            changes.push(Change::Put(router_path(router), body));
         }
     }
 
@@ -155,16 +155,16 @@ fn steps(
         .groups
         .iter()
         .filter(|it| it.config.declared && !declared.groups.contains_key(&it.group));
-    steps.extend(dropped.map(|it| Step::Delete(group_path(&it.group))));
+    changes.extend(dropped.map(|it| Change::Delete(group_path(&it.group))));
     for (group, (config, start)) in &declared.groups {
         if !found.groups.iter().any(|it| it.group == *group && it.config == *config) {
             let mut body = json!(config);
             let instead = cursor.filter(|_| *start == Start::Latest).map(Start::Above);
             body["start"] = json!(instead.unwrap_or(*start));
-            steps.push(Step::Put(group_path(group), body));
+            changes.push(Change::Put(group_path(group), body));
         }
     }
-    steps
+    changes
 }
 
 #[cfg(test)]
@@ -200,11 +200,11 @@ mod tests {
                 .map(|(name, it)| RouterState::new(name, it.clone()))
                 .collect(),
         };
-        assert_eq!(steps("t", &declared, &found, &[], None), []);
+        assert_eq!(changes("t", &declared, &found, &[], None), []);
         let removals = ["/v0/routers/route:t->u", "/v0/topics/t/groups/g"];
         assert_eq!(
-            steps("t", &declare(json!({})), &found, &[], None),
-            removals.map(|it| Step::Delete(it.into()))
+            changes("t", &declare(json!({})), &found, &[], None),
+            removals.map(|it| Change::Delete(it.into()))
         );
     }
 
@@ -214,12 +214,12 @@ mod tests {
         let declared = declare(json!({"routes": [{"to": "u"}], "groups": groups}));
         let found = Found { state: Some(state_of(&declared)), ..Found::default() };
         let starts = |cursor| {
-            Value::from_iter(steps("t", &declared, &found, &[], cursor).iter().map(
-                |step| match step {
-                    Step::Put(_, body) => body.get("from_seq").unwrap_or(&body["start"]).clone(),
+            Value::from_iter(changes("t", &declared, &found, &[], cursor).iter().map(|change| {
+                match change {
+                    Change::Put(_, body) => body.get("from_seq").unwrap_or(&body["start"]).clone(),
                     other => panic!("{other:?}"),
-                },
-            ))
+                }
+            }))
         };
         assert_eq!(starts(Some(Seq::ZERO)), json!([0, "earliest", {"from_seq": 0}]));
         assert_eq!(starts(None), json!([null, "earliest", "latest"]));

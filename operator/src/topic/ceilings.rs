@@ -1,11 +1,11 @@
 //! The ceilings of approved policies, which bind a Topic whatever its own state.
 
-use anyhow::Result;
 use kube::ResourceExt;
 use topics_crds::{Limit, Terms, Topic, is_stricter};
 use topics_protocol::TopicType;
 
-use crate::context::Context;
+use super::context::Context;
+use crate::verdict::Step;
 
 /// The strictest, or 0.
 pub fn approved_ceiling(policies: &[Terms], limit: Limit) -> u64 {
@@ -14,9 +14,9 @@ pub fn approved_ceiling(policies: &[Terms], limit: Limit) -> u64 {
 }
 
 /// For a Topic that is paused or cannot be applied, which would otherwise be a veto.
-pub async fn impose_ceilings(context: &Context, topic: &Topic) -> Result<()> {
-    let (name, policies) = (topic.name_any(), context.covering(topic, None).await?);
-    let client = context.engine_of(topic);
+pub async fn impose_ceilings(context: &Context, topic: &Topic) -> Step<()> {
+    let (name, policies) = (topic.name_any(), context.retention.covering(topic, None).await?);
+    let client = context.trust.engine_of(topic);
     if policies.iter().any(|it| it.is_approved)
         && let Some(state) = client.topic(&name).await?.filter(|it| it.kind != TopicType::Events)
     {

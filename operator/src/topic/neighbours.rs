@@ -1,15 +1,15 @@
 //! What a Topic needs of other Topics and other engines.
 
-use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::ResourceExt;
 use topics_crds::{Topic, TopicEngine, route_cycle};
 
-use crate::context::Context;
+use super::context::Context;
 use crate::engine::is_down;
 use crate::names;
 use crate::seen::Seen;
-use crate::status::{Phase, Verdict, reason};
+use crate::verdict::Step;
+use crate::verdict::{Phase, Verdict, reason};
 
 const RETAINED: &str = "RetainedElsewhere";
 
@@ -18,14 +18,15 @@ pub async fn check_not_retained(
     topic: &Topic,
     context: &Context,
     engines: &[Seen<TopicEngine>],
-) -> Result<()> {
+) -> Step<()> {
     let (name, namespace) = (topic.name_any(), topic.namespace().unwrap_or_default());
-    let mut stores = context.stores(&namespace).await?;
+    let mut stores = context.cluster.stores(&namespace).await?;
     stores.remove(topic.spec.engine_name());
     for other in stores.keys() {
         let claim = names::of_engine(other);
         let Some(engine) = engines.iter().find(|it| it.name_any() == *other) else {
             if context
+                .cluster
                 .api::<PersistentVolumeClaim>(&namespace)
                 .get_metadata_opt(&claim)
                 .await?
@@ -36,11 +37,14 @@ pub async fn check_not_retained(
             let message = format!(
                 "pvc/{claim} may hold a topic of this name; apply TopicEngine {other} again to see. Deleting the claim ends this too, but gives up every topic on it"
             );
-            bail!(Phase::Stalled.because(RETAINED, message));
+            return Err(Phase::Stalled.because(RETAINED, message));
         };
         let is_up = !is_down(&engine.status.clone().unwrap_or_default());
-        let told =
-            if is_up { context.engine(&namespace, other).topic(&name).await.ok() } else { None };
+        let told = if is_up {
+            context.trust.engine(&namespace, other).topic(&name).await.ok()
+        } else {
+            None
+        };
         let unknown = || {
             Phase::Reconciling.because(
                 reason::ENGINE_UNAVAILABLE,
@@ -52,19 +56,19 @@ pub async fn check_not_retained(
                 "engine {other} retains a topic of this name. Apply this Topic again with engine: {other}, \
                  and keep it there or destroy its records by deleting it under deletionPolicy: Delete; or choose another name"
             );
-            bail!(Phase::Stalled.because(RETAINED, message));
+            return Err(Phase::Stalled.because(RETAINED, message));
         }
     }
     Ok(())
 }
 
 /// Records that go to a topic with no Topic are kept, but no app can read them.
-pub async fn check_targets(topic: &Topic, context: &Context) -> Result<()> {
+pub async fn check_targets(topic: &Topic, context: &Context) -> Step<()> {
     let (namespace, spec, engine) =
         (topic.namespace().unwrap_or_default(), &topic.spec, topic.spec.engine_name());
     let is_missing = |target: &&String| !context.policies.declares(&namespace, engine, target);
     if let Some(target) = spec.routes().iter().map(|it| &it.to).find(is_missing) {
-        bail!(explain_missing(topic, target, context).await?);
+        return Err(explain_missing(topic, target, context).await?);
     }
     let of_groups = spec.groups.iter().flatten().map(|it| &it.dead_letter);
     if let Some(target) =
@@ -73,15 +77,17 @@ pub async fn check_targets(topic: &Topic, context: &Context) -> Result<()> {
         let message = format!(
             "declare Topic {target} on engine {engine}; until then its dead letters are kept, with no limit"
         );
-        bail!(Phase::Reconciling.because("DeadLetterMissing", message));
+        return Err(Phase::Reconciling.because("DeadLetterMissing", message));
     }
     Ok(())
 }
 
 /// Why a route's target is not on the engine, as far as the manifests say.
-pub async fn explain_missing(topic: &Topic, target: &str, context: &Context) -> Result<Verdict> {
-    let (name, all) =
-        (topic.name_any(), context.list::<Topic>(&topic.namespace().unwrap_or_default()).await?);
+pub async fn explain_missing(topic: &Topic, target: &str, context: &Context) -> Step<Verdict> {
+    let (name, all) = (
+        topic.name_any(),
+        context.cluster.list::<Topic>(&topic.namespace().unwrap_or_default()).await?,
+    );
     let spec = |name: &str| all.iter().find(|it| it.name_any() == name).map(|it| &it.spec);
     let targets = |name: &str| {
         Vec::from_iter(spec(name).into_iter().flat_map(|it| it.routes()).map(|it| &*it.to))

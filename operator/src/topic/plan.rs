@@ -1,6 +1,5 @@
 //! From a Topic, its policies and what its engine holds, to the config that is to be in force.
 
-use anyhow::Result;
 use axum::http::Method;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -15,10 +14,12 @@ use topics_protocol::{TopicConfig, WouldDrop};
 
 use super::apply::{Found, read};
 use super::ceilings::approved_ceiling;
+use super::context::Context;
 use super::hold;
-use crate::context::Context;
 use crate::seen::Seen;
-use crate::status::{Phase, Verdict, now_in_seconds, reason};
+use crate::status::now_in_seconds;
+use crate::verdict::Step;
+use crate::verdict::{Phase, reason};
 
 pub struct Wanted<'a> {
     topic: &'a Topic,
@@ -38,7 +39,7 @@ pub struct Plan {
 }
 
 impl<'a> Wanted<'a> {
-    pub fn of(topic: &'a Topic, policies: &'a [Terms]) -> Result<Self, Verdict> {
+    pub fn of(topic: &'a Topic, policies: &'a [Terms]) -> Step<Self> {
         let declared = topic.spec.declare(&topic.name_any());
         let mut declaration = declared
             .map_err(|error| Phase::Stalled.because(reason::INVALID_SPEC, error.to_string()))?;
@@ -130,19 +131,16 @@ pub async fn plan(
 }
 
 /// What applying the Topic under these policies would hold or destroy. It changes nothing.
-pub async fn preview(
-    context: &Context,
-    topic: &Topic,
-    policies: &[Terms],
-) -> Result<Option<String>> {
+pub async fn preview(context: &Context, topic: &Topic, policies: &[Terms]) -> Step<Option<String>> {
     let (namespace, engine) = (topic.namespace().unwrap_or_default(), topic.spec.engine_name());
     let Ok(wanted) = Wanted::of(topic, policies) else { return Ok(None) };
-    let client = context.engine(&namespace, engine);
+    let client = context.trust.engine(&namespace, engine);
     let found = match read(&client, &topic.name_any()).await {
         Ok(found) => found,
         Err(error) => {
             // An engine that has never had a store has nothing to lose.
-            let engine = context.api::<Seen<TopicEngine>>(&namespace).get_opt(engine).await?;
+            let engine =
+                context.cluster.api::<Seen<TopicEngine>>(&namespace).get_opt(engine).await?;
             let has_store = engine.is_some_and(|it| {
                 it.status.as_ref().is_some_and(|it| it.details.store_id.is_some())
             });

@@ -11,27 +11,25 @@ use serde_json::json;
 use tokio::time::sleep;
 use topics_service::describe;
 
-use crate::context::Context;
+use super::Trust;
 use crate::controller::RETRY;
 
-pub async fn establish(context: &Context) {
-    while let Err(error) = publish(context).await {
+pub async fn establish(trust: &Trust) {
+    while let Err(error) = publish(trust).await {
         tracing::warn!(error = describe(&error), "cannot publish the webhooks' CA");
         sleep(RETRY).await;
     }
 }
 
 /// Sets `caBundle` where it differs. Labelled pods cannot start without it, as after a forced re-install.
-pub async fn publish(context: &Context) -> Result<()> {
-    let (name, bundle) = (
-        &context.settings.name,
-        json!(ByteString(context.trust.authority().bundle.clone().into())),
-    );
+pub async fn publish(trust: &Trust) -> Result<()> {
+    let (name, bundle) =
+        (&trust.settings.name, json!(ByteString(trust.authority().bundle.clone().into())));
     for kind in [
         ApiResource::erase::<MutatingWebhookConfiguration>(&()),
         ApiResource::erase::<ValidatingWebhookConfiguration>(&()),
     ] {
-        let api = Api::<DynamicObject>::all_with(context.client.clone(), &kind);
+        let api = Api::<DynamicObject>::all_with(trust.cluster.client.clone(), &kind);
         // Someone may have deleted one, which must not stop all else.
         let hooks =
             api.get_opt(name).await?.map(|mut it| it.data["webhooks"].take()).unwrap_or_default();

@@ -13,24 +13,29 @@ use anyhow::{Context as _, Result};
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 use rustls::ServerConfig;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
+use topics_crds::Topic;
 use topics_protocol::client::Client as Engines;
 use topics_service::{describe, tls};
 
 use self::authority::Authority;
 pub use self::bundle::establish;
-use crate::context::Context;
+use crate::cluster::Cluster;
 use crate::controller::RESYNC;
+use crate::names;
 use crate::owned::get_or_create;
 use crate::settings::Settings;
+use crate::verdict::Verdict;
 
 const READ_EVERY: Duration = Duration::from_secs(3);
 
 /// This replica's certificates. Their keys never leave the process.
 pub struct Trust {
+    cluster: Cluster,
+    settings: Arc<Settings>,
     current: watch::Sender<(Arc<Authority>, Engines)>,
     pub webhook: watch::Sender<Arc<ServerConfig>>,
 }
@@ -43,7 +48,9 @@ fn secret_name(settings: &Settings) -> String {
 async fn read(client: &Client, settings: &Settings) -> Result<Secret> {
     let (api, name) = (Api::namespaced(client.clone(), &settings.namespace), secret_name(settings));
     let secret = get_or_create(&api, &name, || rotation::first(&name, Timestamp::now())).await;
-    secret.with_context(|| format!("cannot get or create Secret {name}"))
+    secret
+        .map_err(Verdict::into_error)
+        .with_context(|| format!("cannot get or create Secret {name}"))
 }
 
 fn certify(authority: &Authority, settings: &Settings) -> Result<(Engines, Arc<ServerConfig>)> {
@@ -57,18 +64,24 @@ fn certify(authority: &Authority, settings: &Settings) -> Result<(Engines, Arc<S
 }
 
 impl Trust {
-    pub async fn load(client: &Client, settings: &Settings) -> Result<Self> {
-        let authority = Authority::of(&read(client, settings).await?)?;
-        let (engines, webhook) = certify(&authority, settings)?;
+    pub async fn load(cluster: Cluster, settings: Arc<Settings>) -> Result<Self> {
+        let authority = Authority::of(&read(&cluster.client, &settings).await?)?;
+        let (engines, webhook) = certify(&authority, &settings)?;
         Ok(Trust {
+            cluster,
+            settings,
             current: watch::Sender::new((authority.into(), engines)),
             webhook: watch::Sender::new(webhook),
         })
     }
 
-    /// The connection pool for all engines, which shows the operator's certificate.
-    pub fn engines(&self) -> Engines {
-        self.current.borrow().1.clone()
+    /// A client of that engine. All share one connection pool, which shows the operator's certificate.
+    pub fn engine(&self, namespace: &str, name: &str) -> Engines {
+        self.current.borrow().1.clone().at(&names::engine_url(namespace, name))
+    }
+
+    pub fn engine_of(&self, topic: &Topic) -> Engines {
+        self.engine(&topic.namespace().unwrap_or_default(), topic.spec.engine_name())
     }
 
     fn authority(&self) -> Arc<Authority> {
@@ -76,22 +89,22 @@ impl Trust {
     }
 }
 
-async fn refresh(context: &Context) -> Result<Secret> {
-    let secret = read(&context.client, &context.settings).await?;
+async fn refresh(trust: &Trust) -> Result<Secret> {
+    let secret = read(&trust.cluster.client, &trust.settings).await?;
     let authority = Authority::of(&secret)?;
-    if authority.version != context.trust.authority().version {
-        let (engines, webhook) = certify(&authority, &context.settings)?;
-        context.trust.current.send_replace((authority.into(), engines));
-        context.trust.webhook.send_replace(webhook);
+    if authority.version != trust.authority().version {
+        let (engines, webhook) = certify(&authority, &trust.settings)?;
+        trust.current.send_replace((authority.into(), engines));
+        trust.webhook.send_replace(webhook);
         tracing::info!("the CA has changed");
     }
     Ok(secret)
 }
 
-pub async fn follow(context: &Context) -> Infallible {
+pub async fn follow(trust: &Trust) -> Infallible {
     loop {
         sleep(READ_EVERY).await;
-        if let Err(error) = refresh(context).await {
+        if let Err(error) = refresh(trust).await {
             tracing::warn!(error = describe(&error), "cannot read the CA");
         }
     }
@@ -105,32 +118,32 @@ struct Published {
 }
 
 /// The leader's part: publishing the CA, and taking a rotation one step further when that is due.
-pub async fn maintain(context: &Context) -> Infallible {
+pub async fn maintain(trust: &Trust) -> Infallible {
     let mut published = None;
     loop {
-        if let Err(error) = advance(context, &mut published).await {
+        if let Err(error) = advance(trust, &mut published).await {
             tracing::warn!(error = describe(&error), "cannot publish or rotate the CA");
         }
         sleep(READ_EVERY).await;
     }
 }
 
-async fn advance(context: &Context, published: &mut Option<Published>) -> Result<()> {
-    let secret = refresh(context).await?;
+async fn advance(trust: &Trust, published: &mut Option<Published>) -> Result<()> {
+    let secret = refresh(trust).await?;
     let version = Authority::of(&secret)?.version;
-    bundle::publish(context).await?;
+    bundle::publish(trust).await?;
     published.take_if(|it| it.version != version);
     if published.as_ref().is_none_or(|it| it.last.elapsed() >= RESYNC) {
-        context.publish_everywhere().await?;
+        trust.publish_everywhere().await?;
         let first = published.as_ref().map_or_else(Instant::now, |it| it.first);
         *published = Some(Published { version, first, last: Instant::now() });
     }
     // Counted from here, and not from the last step: an operator that was down published nothing.
     let is_everywhere =
-        published.as_ref().is_some_and(|it| it.first.elapsed() >= context.settings.ca_overlap);
+        published.as_ref().is_some_and(|it| it.first.elapsed() >= trust.settings.ca_overlap);
     if let Some(patch) = rotation::next_step(&secret, Timestamp::now(), is_everywhere)? {
-        let api = context.api::<Secret>(&context.settings.namespace);
-        api.patch(&secret_name(&context.settings), &PatchParams::default(), &Patch::Merge(patch))
+        let api = trust.cluster.api::<Secret>(&trust.settings.namespace);
+        api.patch(&secret_name(&trust.settings), &PatchParams::default(), &Patch::Merge(patch))
             .await?;
     }
     Ok(())

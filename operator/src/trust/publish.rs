@@ -8,11 +8,13 @@ use kube::ResourceExt;
 use kube::api::{ListParams, Patch, PatchParams};
 use serde_json::{Value, json};
 
+use super::Trust;
 use super::authority::{Authority, text};
 use super::rotation::{RENEW_AT, is_due, later};
-use crate::context::{Context, Object};
+use crate::cluster::Object;
 use crate::names::{CA_CONFIG_MAP, CA_FILE, MANAGED_BY, MANAGER, TLS_SECRET};
 use crate::owned::{check_ours, get_or_create};
+use crate::verdict::Step;
 
 /// A certificate lasts 11 to 12 months, so the operator can be away for half a year.
 const RENEW_AFTER: SignedDuration = SignedDuration::from_hours(120 * 24);
@@ -33,28 +35,30 @@ fn config_map(authority: &Authority) -> Value {
     json!({"metadata": {"name": CA_CONFIG_MAP, "labels": {MANAGED_BY: MANAGER}}, "data": {CA_FILE: authority.bundle}})
 }
 
-impl Context {
-    pub async fn certify_engines(&self, namespace: &str) -> Result<()> {
-        let made = get_or_create::<Secret>(&self.api(namespace), TLS_SECRET, || {
-            secret(&self.trust.authority(), namespace)
+impl Trust {
+    pub async fn certify_engines(&self, namespace: &str) -> Step<()> {
+        let made = get_or_create::<Secret>(&self.cluster.api(namespace), TLS_SECRET, || {
+            secret(&self.authority(), namespace)
         })
         .await;
-        Ok(check_ours(&made.with_context(|| format!("cannot get or create Secret {TLS_SECRET}"))?)?)
+        check_ours(&made.map_err(|cause| {
+            cause.prefixed(&format!("cannot get or create Secret {TLS_SECRET}"))
+        })?)
     }
 
-    pub async fn publish_authority(&self, namespace: &str) -> Result<()> {
-        let made = get_or_create::<ConfigMap>(&self.api(namespace), CA_CONFIG_MAP, || {
-            Ok(config_map(&self.trust.authority()))
+    pub async fn publish_authority(&self, namespace: &str) -> Step<()> {
+        let made = get_or_create::<ConfigMap>(&self.cluster.api(namespace), CA_CONFIG_MAP, || {
+            Ok(config_map(&self.authority()))
         })
         .await;
-        Ok(check_ours(
-            &made.with_context(|| format!("cannot get or create ConfigMap {CA_CONFIG_MAP}"))?,
-        )?)
+        check_ours(&made.map_err(|cause| {
+            cause.prefixed(&format!("cannot get or create ConfigMap {CA_CONFIG_MAP}"))
+        })?)
     }
 
     /// Brings all that those two have made up to date.
     pub(super) async fn publish_everywhere(&self) -> Result<()> {
-        let authority = self.trust.authority();
+        let authority = self.authority();
         let is_stale = |it: &ConfigMap| {
             it.data.as_ref().and_then(|data| data.get(CA_FILE)) != Some(&authority.bundle)
         };
@@ -78,9 +82,12 @@ impl Context {
             .fields(&format!("metadata.name={name}"))
             .labels(&format!("{MANAGED_BY}={MANAGER}"));
         let mut outcome = Ok(());
-        for stale in self.list_everywhere::<K>(&ours).await?.iter().filter(|it| is_stale(it)) {
+        for stale in
+            self.cluster.list_everywhere::<K>(&ours).await?.iter().filter(|it| is_stale(it))
+        {
             let namespace = stale.namespace().unwrap_or_default();
             let patched = self
+                .cluster
                 .api::<K>(&namespace)
                 .patch(name, &PatchParams::default(), &Patch::Merge(wanted(&namespace)?))
                 .await;

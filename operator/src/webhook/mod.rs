@@ -14,7 +14,8 @@ use kube::api::DynamicObject;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
 use topics_service::{Server, Stop, bind, with_fallbacks};
 
-use crate::context::Context;
+use crate::topic::Context;
+use crate::verdict::Verdict;
 
 /// Twice the largest object that the API server accepts.
 const MAX_REVIEW_BYTES: usize = 6 << 20;
@@ -22,7 +23,7 @@ const MAX_REVIEW_BYTES: usize = 6 << 20;
 /// Serves until `stop`. The port opens only once the API server trusts it, so it is readiness too.
 pub async fn serve(context: Arc<Context>, stop: Stop) -> Result<()> {
     tokio::select! {
-        () = crate::trust::establish(&context) => {}
+        () = crate::trust::establish(&context.trust) => {}
         () = stop.requested() => return Ok(()),
     };
     let listener = bind("::", context.settings.port).await?;
@@ -59,7 +60,7 @@ async fn admit(context: &Context, request: &AdmissionRequest<Pod>) -> Result<Adm
     let patch = inject::patch(pod, namespace, &context.settings)?;
     if !request.dry_run {
         // The pod mounts it, and may be in a namespace that has no Topic.
-        context.publish_authority(namespace).await?;
+        context.trust.publish_authority(namespace).await.map_err(Verdict::into_error)?;
     }
     Ok(response.with_patch(serde_json::from_value(patch.into())?)?)
 }

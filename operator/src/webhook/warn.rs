@@ -4,7 +4,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
 use axum::Json;
 use axum::extract::State;
 use futures::{StreamExt, stream};
@@ -15,9 +14,9 @@ use serde_json::{from_value, json};
 use tokio::time::timeout;
 use topics_crds::{RetentionPolicy, Terms, Topic, pricing};
 
-use crate::context::Context;
 use crate::seen::Seen;
-use crate::topic::preview;
+use crate::topic::{Context, preview};
+use crate::verdict::{Step, Verdict};
 
 /// Inside the webhook's own timeout.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -58,21 +57,23 @@ async fn price(
     context: &Context,
     request: &AdmissionRequest<DynamicObject>,
     warnings: &mut Vec<String>,
-) -> Result<()> {
+) -> Step<()> {
     let object = json!(request.object);
     if request.kind.kind == "Topic" {
-        let topic: Topic = from_value(object)?;
-        warnings.extend(preview(context, &topic, &context.covering(&topic, None).await?).await?);
+        let topic: Topic = from_value(object).map_err(Verdict::unexpected)?;
+        warnings.extend(
+            preview(context, &topic, &context.retention.covering(&topic, None).await?).await?,
+        );
         return Ok(());
     }
-    let terms = from_value::<RetentionPolicy>(object)?.terms();
+    let terms = from_value::<RetentionPolicy>(object).map_err(Verdict::unexpected)?.terms();
     let Ok(terms) =
         terms.map_err(|problem| warnings.push(format!("it would have no effect: {problem}")))
     else {
         return Ok(());
     };
     let (topics, mut outcome) =
-        (context.list_everywhere::<Seen<Topic>>(&ListParams::default()).await?, Ok(()));
+        (context.cluster.list_everywhere::<Seen<Topic>>(&ListParams::default()).await?, Ok(()));
     let prices = Vec::from_iter(topics.iter().map(|topic| price_under(context, topic, &terms)));
     let mut prices = stream::iter(prices).buffered(AT_ONCE);
     while let Some(price) = prices.next().await {
@@ -81,8 +82,8 @@ async fn price(
     outcome
 }
 
-async fn price_under(context: &Context, topic: &Topic, terms: &Terms) -> Result<Option<String>> {
-    let policies = context.covering(topic, Some(terms)).await?;
+async fn price_under(context: &Context, topic: &Topic, terms: &Terms) -> Step<Option<String>> {
+    let policies = context.retention.covering(topic, Some(terms)).await?;
     if !policies.contains(terms) {
         return Ok(None);
     }

@@ -2,23 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
-use crate::context::Context;
+use crate::cluster::Cluster;
 use crate::names::{MANAGED_BY, MANAGER, STORES};
 use crate::owned::{check_ours, get_or_create};
+use crate::verdict::Step;
 
-impl Context {
+impl Cluster {
     /// Each store's id, by its engine's name.
-    pub async fn stores(&self, namespace: &str) -> Result<BTreeMap<String, String>> {
+    pub async fn stores(&self, namespace: &str) -> Step<BTreeMap<String, String>> {
         let found = self.api::<ConfigMap>(namespace).get_opt(STORES).await?;
         Ok(found.and_then(|it| it.data).unwrap_or_default())
     }
 
-    pub(super) async fn record_store(&self, namespace: &str, engine: &str, id: &str) -> Result<()> {
+    pub async fn record_store(&self, namespace: &str, engine: &str, id: &str) -> Step<()> {
         let (api, record) = (
             self.api::<ConfigMap>(namespace),
             json!({"metadata": {"name": STORES, "labels": {MANAGED_BY: MANAGER}}, "data": {engine: id}}),

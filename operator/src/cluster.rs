@@ -1,23 +1,19 @@
-use std::fmt::Debug;
+//! Reading from Kubernetes and recording events. It knows nothing of what the controllers do.
 
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use crate::names::MANAGER;
+use crate::seen::Seen;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::api::ListParams;
 use kube::runtime::events::{Event, EventType, Recorder};
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::{Api, Client, Resource};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::watch;
-use topics_crds::Topic;
 
-use crate::metrics::Caches;
-use crate::names::{self, MANAGER};
-use crate::policy::Policies;
-use crate::retention::Retention;
-use crate::seen::Seen;
-use crate::settings::Settings;
-use crate::trust::Trust;
-
+/// A namespaced resource.
 pub trait Object:
     Resource<DynamicType = (), Scope = NamespaceResourceScope>
     + Clone
@@ -36,28 +32,20 @@ impl<K> Object for K where
 {
 }
 
+/// A namespace, or `None` for all of them.
 pub type Scope<'a> = Option<&'a str>;
 
-/// What the controllers and the webhook share.
-pub struct Context {
+/// The Kubernetes API, and the namespaces of it that this operator serves.
+#[derive(Clone)]
+pub struct Cluster {
     pub client: Client,
-    pub settings: Settings,
-    pub trust: Trust,
-    pub policies: Policies,
-    pub retention: Retention,
-    pub caches: watch::Sender<Caches>,
+    /// Empty for all of them.
+    namespaces: Arc<[String]>,
 }
 
-impl Context {
-    pub async fn new(client: Client, settings: Settings) -> anyhow::Result<Self> {
-        Ok(Context {
-            trust: Trust::load(&client, &settings).await?,
-            policies: Policies::default(),
-            retention: Retention::default(),
-            caches: watch::Sender::default(),
-            client,
-            settings,
-        })
+impl Cluster {
+    pub fn new(client: Client, namespaces: &[String]) -> Self {
+        Cluster { client, namespaces: namespaces.into() }
     }
 
     pub fn api<K: Object>(&self, namespace: &str) -> Api<K> {
@@ -66,7 +54,7 @@ impl Context {
 
     /// Each namespace that is served, or `None` for all.
     pub fn scopes(&self) -> Vec<Scope<'_>> {
-        match &self.settings.watch_namespaces[..] {
+        match &self.namespaces[..] {
             [] => vec![None],
             listed => listed.iter().map(|it| Some(it.as_str())).collect(),
         }
@@ -97,15 +85,7 @@ impl Context {
         Ok(all)
     }
 
-    pub fn engine(&self, namespace: &str, name: &str) -> topics_protocol::client::Client {
-        self.trust.engines().at(&names::engine_url(namespace, name))
-    }
-
-    pub fn engine_of(&self, topic: &Topic) -> topics_protocol::client::Client {
-        self.engine(&topic.namespace().unwrap_or_default(), topic.spec.engine_name())
-    }
-
-    /// Events are a courtesy, so a failure to write one fails nothing.
+    /// Events only inform, so a failure to write one fails nothing.
     pub async fn event(
         &self,
         object: &impl Resource<DynamicType = ()>,
