@@ -15,7 +15,7 @@ use crate::backups::Backups;
 use crate::budget::Bodies;
 use crate::clock;
 use crate::fairness::Windows;
-use crate::metrics::Responses;
+use crate::responses::Responses;
 use crate::volume::Volume;
 use crate::workers::Workers;
 
@@ -37,7 +37,7 @@ pub(crate) struct App {
     /// Scrapes take turns, since one of many topics is large.
     pub scraping: Mutex<()>,
     pub responses: Responses,
-    pub backups: Backups,
+    pub backups: Arc<Backups>,
     pub volume: Volume,
     pub streams: Budget,
     pub connections: Budget,
@@ -53,6 +53,7 @@ impl App {
             socket_buffers: Budget::new("max_socket_buffer_bytes", settings.stream_budget_bytes()),
             streams: Budget::new("max_sse_connections", settings.max_streams()),
             connections: Budget::new("max_connections", settings.max_connections()),
+            backups: Backups::new(settings.backup.clone(), settings.data_dir.clone()).into(),
             settings,
             access,
             store: OnceLock::new(),
@@ -62,7 +63,7 @@ impl App {
             is_unclean_start: AtomicBool::default(),
             scraping: Mutex::default(),
             responses: Responses::default(),
-            backups: Backups::default(),
+
             volume: Volume::default(),
             windows: Windows::default(),
             workers: Workers::default(),

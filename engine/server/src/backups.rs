@@ -18,7 +18,6 @@ use topics_service::describe;
 use topics_store::OsDisk;
 use topics_store::offline::Image;
 
-use crate::app::App;
 use crate::clock;
 
 /// A failed backup is tried again this soon, if the schedule does not come first.
@@ -83,14 +82,26 @@ impl BackupSettings {
     }
 }
 
-#[derive(Default)]
+/// The backups of one data directory, and how the latest went.
 pub(crate) struct Backups {
+    settings: BackupSettings,
+    data_dir: PathBuf,
     pub last_taken_ms: AtomicU64,
     pub failures: AtomicU64,
     pub state: watch::Sender<BackupState>,
 }
 
 impl Backups {
+    pub fn new(settings: BackupSettings, data_dir: PathBuf) -> Self {
+        Backups {
+            settings,
+            data_dir,
+            last_taken_ms: 0.into(),
+            failures: 0.into(),
+            state: watch::Sender::default(),
+        }
+    }
+
     pub fn has_failed(&self) -> bool {
         self.state.borrow().last.as_ref().is_some_and(|run| run.failure.is_some())
     }
@@ -110,43 +121,42 @@ impl Backups {
 }
 
 /// It may be dropped at any point: a backup counts only once it is whole.
-pub(crate) async fn on_schedule(app: Arc<App>) {
+pub(crate) async fn on_schedule(backups: Arc<Backups>) {
     let last_taken = async {
-        let disk = || OsDisk::open_for_backup(&app.settings.data_dir);
+        let disk = || OsDisk::open_for_backup(&backups.data_dir);
         let store = block_in_place(|| anyhow::Ok(Image::take(&disk()?, |_| false)?.store))?;
-        app.settings.backup.location()?.last_taken_ms(store).await
+        backups.settings.location()?.last_taken_ms(store).await
     };
     let last_taken = last_taken.await;
     // If none can be listed, none can be counted on, so one is tried soon.
     let mut is_whole = last_taken.is_ok();
     match last_taken {
-        Ok(last) => app.backups.last_taken_ms.store(last.unwrap_or(0), Relaxed),
+        Ok(last) => backups.last_taken_ms.store(last.unwrap_or(0), Relaxed),
         Err(error) => tracing::warn!(error = describe(&error), "cannot list the backups"),
     }
-    let mut changes = app.backups.state.subscribe();
-    while let Some(next_ms) = app.settings.backup.due_after(clock::now_ms()) {
+    let mut changes = backups.state.subscribe();
+    while let Some(next_ms) = backups.settings.due_after(clock::now_ms()) {
         let wait = Duration::from_millis(next_ms.saturating_sub(clock::now_ms()));
         // A failed prune is not tried again at once: each try would add a backup, and age the rest out.
         let wait = if is_whole { wait } else { wait.min(RETRY) };
         let _ = timeout(wait, changes.wait_for(|state| state.asked_ts.is_some())).await;
-        is_whole = run(&app).await;
+        is_whole = run(&backups).await;
     }
 }
 
 /// Says whether it made a whole backup.
-async fn run(app: &App) -> bool {
-    let App { backups, settings, .. } = app;
+async fn run(backups: &Backups) -> bool {
+    let Backups { settings, data_dir, .. } = backups;
     backups.state.send_modify(|state| {
         let asked_ts = state.asked_ts.take().unwrap_or(0);
         state.running.insert(Run::default()).began_ts = clock::now_ms().max(asked_ts);
     });
     let outcome = async {
-        let (disk, keep) =
-            (OsDisk::open_for_backup(&settings.data_dir)?, settings.backup.backup_keep);
+        let (disk, keep) = (OsDisk::open_for_backup(data_dir)?, settings.backup_keep);
         let mut progress =
             |copied, size| backups.note(|it| (it.copied_bytes, it.size_bytes) = (copied, size));
         let Done { id, taken_ms, size_bytes, copied_bytes, pruned, .. } =
-            settings.backup.location()?.back_up(&disk, keep, &mut progress).await?;
+            settings.location()?.back_up(&disk, keep, &mut progress).await?;
         backups.last_taken_ms.store(taken_ms, Relaxed);
         backups.note(|it| {
             (it.id, it.copied_bytes, it.size_bytes) =

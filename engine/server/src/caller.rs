@@ -11,8 +11,8 @@ use topics_store::{GroupError, InTransit, Store};
 use crate::access::{Grant, Scope};
 use crate::admission::Counted;
 use crate::app::App;
+use crate::limit::check_node;
 use crate::reply::wait_for_disk;
-use crate::request::check_node;
 
 /// Past this, a request goes ahead of routers that are behind, as in a long backfill.
 const TRANSIT_TIMEOUT: Duration = Duration::from_secs(5);

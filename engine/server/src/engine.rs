@@ -94,7 +94,7 @@ impl Engine {
         let directory = Directory { disk, clock, options };
         tokio::select! {
             biased;
-            started = crate::volume::await_start(&app, &directory) => started?,
+            started = app.volume.await_start(app.access.policy.as_ref(), &app.settings.data_dir, &directory) => started?,
             () = stop.requested() => return Ok(serving.await?),
         }
         let open = move || Store::open(directory.disk, directory.clock, directory.options);
@@ -112,7 +112,7 @@ impl Engine {
             app.store.get_or_init(|| store.clone());
             tracing::info!(%address, topics = store.statistics().topics, "ready");
             if app.settings.backup.are_on() {
-                tokio::spawn(crate::backups::on_schedule(app.clone()));
+                tokio::spawn(crate::backups::on_schedule(app.backups.clone()));
             }
             tokio::select! {
                 () = stop.requested() => tracing::info!("stopping"),

@@ -14,6 +14,7 @@ mod files;
 mod follow;
 #[cfg(any(fuzzing, test))]
 pub use request::fuzzing;
+mod limit;
 mod memory;
 mod metrics;
 mod openapi;
@@ -22,6 +23,7 @@ mod piece;
 mod render;
 mod reply;
 mod request;
+mod responses;
 mod routes;
 mod settings;
 mod shapes;

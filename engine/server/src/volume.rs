@@ -15,7 +15,7 @@ use topics_protocol::volume::{Source, StartOrder};
 use topics_service::describe;
 use topics_store::offline::Directory;
 
-use crate::app::App;
+use crate::access::PolicyFile;
 use crate::files;
 
 /// Holds the id of the store that this one replaces, so that an operator who missed the start can tell.
@@ -33,42 +33,46 @@ pub(crate) fn replaces(data_dir: &Path) -> Option<String> {
     fs::read_to_string(data_dir.join(REPLACES)).ok().filter(|id| !id.is_empty())
 }
 
-/// Returns once the directory may be opened. It may be dropped at any point.
-pub(crate) async fn await_start(app: &App, directory: &Directory) -> Result<()> {
-    let Some(policy) = app.access.policy.as_ref() else { return Ok(()) };
-    if !directory.is_blank()? {
-        return Ok(());
-    }
-    policy.withdraw()?;
-    let (volume, mut orders) = (&app.volume, app.volume.order.subscribe());
-    volume.is_blank.store(true, Relaxed);
-    tracing::info!("the volume is blank; waiting for the operator to say how to start");
-    loop {
-        let order = orders.borrow_and_update().clone();
-        *volume.failure.lock() = None;
-        let carry_out = async {
-            let Some(order) = order else { return std::future::pending().await };
-            while let Err(error) = start(app, directory, &order).await {
-                tracing::error!(error = describe(&error), "cannot start as ordered");
-                *volume.failure.lock() = Some(describe(&error));
-                sleep(RETRY).await;
-            }
-        };
-        tokio::select! {
-            () = carry_out => break,
-            _ = orders.changed() => {}
+impl Volume {
+    /// Returns once the directory may be opened. It may be dropped at any point. There is a
+    /// `policy` only under an operator.
+    pub async fn await_start(
+        &self,
+        policy: Option<&PolicyFile>,
+        data_dir: &Path,
+        directory: &Directory,
+    ) -> Result<()> {
+        let Some(policy) = policy else { return Ok(()) };
+        if !directory.is_blank()? {
+            return Ok(());
         }
+        policy.withdraw()?;
+        let mut orders = self.order.subscribe();
+        self.is_blank.store(true, Relaxed);
+        tracing::info!("the volume is blank; waiting for the operator to say how to start");
+        loop {
+            let order = orders.borrow_and_update().clone();
+            *self.failure.lock() = None;
+            let carry_out = async {
+                let Some(order) = order else { return std::future::pending().await };
+                while let Err(error) = start(data_dir, directory, &order).await {
+                    tracing::error!(error = describe(&error), "cannot start as ordered");
+                    *self.failure.lock() = Some(describe(&error));
+                    sleep(RETRY).await;
+                }
+            };
+            tokio::select! {
+                () = carry_out => break,
+                _ = orders.changed() => {}
+            }
+        }
+        self.is_blank.store(false, Relaxed);
+        Ok(())
     }
-    volume.is_blank.store(false, Relaxed);
-    Ok(())
 }
 
-async fn start(app: &App, directory: &Directory, order: &StartOrder) -> Result<()> {
-    files::replace(
-        &app.settings.data_dir,
-        REPLACES,
-        order.replaces.as_deref().unwrap_or_default().as_bytes(),
-    )?;
+async fn start(data_dir: &Path, directory: &Directory, order: &StartOrder) -> Result<()> {
+    files::replace(data_dir, REPLACES, order.replaces.as_deref().unwrap_or_default().as_bytes())?;
     if order.sources.is_empty() {
         if order.was_used || directory.is_being_restored()? {
             block_in_place(|| directory.restore_nothing())?;

@@ -6,9 +6,7 @@ mod topics;
 
 use std::cmp::Reverse;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use axum::http::StatusCode;
 use topics_protocol::{GroupState, RouterConfig};
 use topics_service::metrics::{Families, label};
 use topics_store::Store;
@@ -18,23 +16,6 @@ use crate::clock;
 
 /// Longer than any alert looks back.
 const RECENT_MS: u64 = 3_600_000;
-
-/// Responses by status code.
-pub(crate) struct Responses([AtomicU64; 600]);
-
-impl Default for Responses {
-    fn default() -> Self {
-        Responses([const { AtomicU64::new(0) }; 600])
-    }
-}
-
-impl Responses {
-    pub fn count(&self, status: StatusCode) {
-        if let Some(counter) = self.0.get(usize::from(status.as_u16())) {
-            counter.fetch_add(1, Relaxed);
-        }
-    }
-}
 
 /// The scrape, with only the topics that pass `keep`.
 pub(crate) fn gather(app: &App, keep: impl Fn(&str) -> bool) -> Families {

@@ -32,7 +32,7 @@ pub(crate) use body::{JsonBody, read as read_body};
 pub(crate) use json::{from_value, unknown};
 pub(crate) use listing::{LISTING, Listing};
 pub(crate) use query::{Parameter, Query};
-pub(crate) use write::{WriteRequest, check_node};
+pub(crate) use write::WriteRequest;
 
 use crate::access::Scope;
 use crate::admission::Counted;

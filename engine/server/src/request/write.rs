@@ -8,6 +8,7 @@ use topics_store::{Batch, Record};
 use super::payload::{self, MAX_DEPTH};
 use super::write_fields::{FieldsSeed, Raw, RecordFields};
 use super::{JsonBody, json, write_usual};
+use crate::limit::{Limit, check_node};
 use crate::settings::Limits;
 
 const MAX_META_KEYS: u64 = 64;
@@ -51,30 +52,6 @@ impl<'a> WriteRequest<'a> {
             })
         })
     }
-}
-
-struct Limit(ErrorCode, &'static str, u64);
-
-impl Limit {
-    fn check(self, size: u64, what: impl FnOnce() -> String) -> Result<(), ApiError> {
-        if size <= self.2 { Ok(()) } else { Err(self.exceeded(size, &what())) }
-    }
-
-    #[cold]
-    fn exceeded(self, size: u64, what: &str) -> ApiError {
-        let Limit(code, name, max) = self;
-        let message = format!("{what} is {size}, above the {name} of {max}");
-        ApiError::new(code, message).with_limit(name, max)
-    }
-}
-
-pub(crate) fn check_node(
-    node: Option<&str>,
-    limits: &Limits,
-    field: impl FnOnce() -> String,
-) -> Result<(), ApiError> {
-    let limit = Limit(ErrorCode::InvalidRequest, "max_node_bytes", limits.max_node_bytes);
-    limit.check(node.map_or(0, str::len) as u64, || format!("the size of {}", field()))
 }
 
 struct Encoder<'a> {

@@ -9,7 +9,8 @@ use topics_protocol::{ApiError, TopicConfig, TopicType, check_name};
 use topics_store::QueueError;
 
 use crate::access::{Grant, Scope};
-use crate::request::{Call, check_node};
+use crate::limit::check_node;
+use crate::request::Call;
 
 #[derive(Clone)]
 pub(super) struct Target {
