@@ -110,12 +110,14 @@ pub struct Meter {
     allowed: usize,
 }
 
+#[doc(hidden)]
 pub enum Arrival {
     Whole(Option<Result<Message, Error>>),
     /// To go on, find room for this many bytes in all, and call [`Meter::allow_more`].
     Needs(u64),
 }
 
+#[doc(hidden)]
 pub enum Received {
     Message(Bytes),
     /// A ping or a pong.
@@ -193,6 +195,7 @@ impl Meter {
 
 /// Where a part stands in its message.
 #[derive(Clone, Copy)]
+#[doc(hidden)]
 pub struct Place {
     pub is_first: bool,
     pub is_last: bool,

@@ -25,6 +25,7 @@ use crate::budget::Memory;
 use crate::pools::Pools;
 use crate::producer::Producers;
 use crate::request::Request;
+use crate::retry::is_engine_away;
 
 /// Longer than all of the engine's own waits for one request.
 pub const REPLY_TIMEOUT: Duration = Duration::from_secs(110);
@@ -138,10 +139,9 @@ impl Engine {
         };
         let late = |_| Err(broke(format!("no reply within {REPLY_TIMEOUT:?}")));
         let response = timeout(REPLY_TIMEOUT, exchange).await.unwrap_or_else(late)?;
-        if response.status() == StatusCode::SERVICE_UNAVAILABLE {
+        if response.status().is_server_error() {
             let error = refusal(&response);
-            // That code is the engine's verdict on a resend, and so is final.
-            if error.code != ErrorCode::EngineUnavailable {
+            if is_engine_away(response.status(), error.code) {
                 return Err(Down { reached: !error.is_at_the_door(), cause: error.message });
             }
         }

@@ -7,13 +7,14 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use axum::response::Response;
 use tokio::time::{Instant, sleep_until};
-use topics_protocol::{ApiError, ErrorCode};
+use topics_protocol::ApiError;
 
 use crate::Sidecar;
 use crate::budget::LEAST_BYTES;
 use crate::directory::Name;
 use crate::engine::{Down, Engine, REPLY_TIMEOUT, refusal};
 use crate::request::Request;
+use crate::retry::{Next, Tries, given_up};
 
 /// How often the wait may begin again, for a long-poll that meets one restart after another.
 const FRESH_WAITS: u8 = 3;
@@ -65,12 +66,9 @@ impl<'a> Wait<'a> {
 
     fn give_up(&self, cause: String) -> ApiError {
         self.sidecar.metrics.unavailable.inc();
-        let outcome = match self.reached {
-            true => "it may have got the request, so retry a write with the same idempotency key",
-            false => "the request was not carried out",
-        };
+
         tracing::warn!(?cause, "giving up on a request");
-        ApiError::new(ErrorCode::EngineUnavailable, format!("{cause}; {outcome}"))
+        given_up(&cause, self.reached)
     }
 }
 
@@ -132,23 +130,24 @@ impl Sidecar {
                 numbered = request.is_append.then(|| engine.producers.for_requests.next());
                 continue;
             }
-            let down = match outcome.map(|response| (response.status().as_u16(), response)) {
-                // All who waited come back at once, which is not the app's doing.
-                Ok((429, response)) if wait.deadline.is_some() => {
-                    Down { cause: refusal(&response).message, reached: false }
-                }
-                // These say nothing of what became of the first try.
-                Ok((401 | 403 | 404 | 409, response))
-                    if wait.reached && (request.is_append || resend.is_some()) =>
-                {
-                    return Err(wait.give_up(format!(
-                        "{} went away, and then said: {}",
-                        engine.url,
-                        refusal(&response)
-                    )));
-                }
-                Ok((_, response)) => return Ok((engine, response)),
+            let tries = Tries {
+                has_waited: wait.deadline.is_some(),
+                may_be_done: wait.reached && (request.is_append || resend.is_some()),
+            };
+            let down = match outcome {
                 Err(down) => down,
+                Ok(response) => match tries.next_after(response.status()) {
+                    Next::PassOn => return Ok((engine, response)),
+                    Next::TryLater => Down { cause: refusal(&response).message, reached: false },
+                    Next::OutcomeUnknown => {
+                        let cause = format!(
+                            "{} went away, and then said: {}",
+                            engine.url,
+                            refusal(&response)
+                        );
+                        return Err(wait.give_up(cause));
+                    }
+                },
             };
             Box::pin(self.wait_for(&engine, down, request, &mut wait)).await?;
         }

@@ -9,6 +9,7 @@ mod metrics;
 mod pools;
 mod producer;
 mod request;
+mod retry;
 mod routes;
 mod settings;
 mod socket;

@@ -5,42 +5,34 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::http::StatusCode;
 use bytes::Bytes;
 use futures::StreamExt;
-use futures::stream::SplitSink;
-use serde_json::{Map, Value, json};
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 use tokio_tungstenite::tungstenite::Message;
-use tokio_tungstenite::tungstenite::handshake::client::generate_key;
-use tokio_tungstenite::tungstenite::protocol::Role;
-use topics_protocol::relay::START_HEADER;
 use topics_protocol::{ApiError, ErrorCode, Seq};
-use topics_service::budget::{Share, hold};
-use topics_service::websocket::{self, Arrival, CloseCode, Data, Meter, MeteredStream, Place};
+use topics_service::budget::hold;
+use topics_service::websocket::{Arrival, CloseCode};
 
-use super::messages::{self, Said, push, reply};
+use super::connection::{Connection, connect, send};
+use super::messages::{
+    self, EngineOp, FromEngine, OwnMessage, Positions, RequestId, SubscribeOptions, ToApp,
+};
 use crate::Sidecar;
-use crate::engine::{Engine, refusal};
+use crate::engine::Engine;
 use crate::producer::{Numbered, Producer};
 use crate::request::Request;
+use crate::retry::{Next, Tries, given_up, is_engine_away};
 use crate::streams::missed;
 
-/// The largest page fits, with all that stands around its records.
-const MAX_PUSHED_BYTES: u64 = 64 << 20;
 /// So that a connection which breaks at once does not spin.
 const RECONNECT_AFTER: Duration = Duration::from_millis(50);
 
-type Options = Arc<Map<String, Value>>;
+type Options = Arc<SubscribeOptions>;
 /// Each topic's position, and the gate that lets their records flow. Dropping it takes them back.
-type Subscribed = Result<(Map<String, Value>, oneshot::Sender<()>), ApiError>;
+type Subscribed = Result<(Positions, oneshot::Sender<()>), ApiError>;
 
-pub enum Told {
-    Text(Bytes),
-    Close(CloseCode, String),
-}
-
+/// What a link must do when a message is answered.
 pub enum Kind {
     Publish(String),
     Subscribe {
@@ -53,24 +45,25 @@ pub enum Kind {
     Other,
 }
 
-pub struct Asked {
+/// A message of the app's that the engine has not answered yet.
+pub struct Pending {
     message: Bytes,
-    request_id: String,
+    request_id: RequestId,
     kind: Kind,
     /// When the first connection that it was sent on broke.
     broke_at: Option<Instant>,
     numbered: Option<Numbered>,
-    _turn: Option<OwnedSemaphorePermit>,
+    _permit: Option<OwnedSemaphorePermit>,
 }
 
-impl Asked {
+impl Pending {
     pub fn new(
         message: Bytes,
-        request_id: String,
+        request_id: RequestId,
         kind: Kind,
-        turn: Option<OwnedSemaphorePermit>,
+        permit: Option<OwnedSemaphorePermit>,
     ) -> Self {
-        Asked { message, request_id, kind, broke_at: None, numbered: None, _turn: turn }
+        Pending { message, request_id, kind, broke_at: None, numbered: None, _permit: permit }
     }
 
     fn bytes(&mut self, producer: &Arc<Producer>) -> Vec<Bytes> {
@@ -82,53 +75,13 @@ impl Asked {
     }
 }
 
-pub struct Connection {
-    stream: MeteredStream,
-    meter: Meter,
-    _share: Share,
-}
-
-pub async fn connect(
-    sidecar: &Sidecar,
-    engine: &Arc<Engine>,
-    handshake: &Request,
-) -> Result<Connection, ApiError> {
-    let (mut request, _share) =
-        (Request { is_stream: true, ..handshake.clone() }, sidecar.memory.for_stream()?);
-    request.set("connection", "upgrade");
-    request.set("upgrade", "websocket");
-    request.set(START_HEADER, 1);
-    request.set("sec-websocket-key", generate_key());
-    let response = sidecar.exchange(engine, &request).await?;
-    if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-        return Err(refusal(&response));
-    }
-    let stream =
-        websocket::open_metered(hyper::upgrade::on(response), Role::Client, MAX_PUSHED_BYTES).await;
-    stream.map(|(stream, meter)| Connection { stream, meter, _share }).ok_or_else(|| {
-        ApiError::new(ErrorCode::EngineUnavailable, "the engine went away as it answered")
-    })
-}
-
-/// False if the connection has gone.
-async fn send(sink: &mut SplitSink<MeteredStream, Message>, parts: Vec<Bytes>) -> bool {
-    let count = parts.len();
-    for (at, part) in parts.into_iter().enumerate() {
-        let place = Place { is_first: at == 0, is_last: at + 1 == count };
-        if !websocket::send(sink, (part, Data::Binary), place, Duration::MAX).await {
-            return false;
-        }
-    }
-    true
-}
-
 pub struct Link {
     sidecar: Arc<Sidecar>,
     engine: Arc<Engine>,
     producer: Arc<Producer>,
     handshake: Request,
-    outbox: mpsc::Sender<Told>,
-    unanswered: VecDeque<Asked>,
+    outbox: mpsc::Sender<ToApp>,
+    unanswered: VecDeque<Pending>,
     subscriptions: BTreeMap<String, (Seq, Options)>,
 }
 
@@ -139,14 +92,14 @@ impl Drop for Link {
 }
 
 /// The connection is of no more use.
-struct Broke;
+struct Broken;
 
 impl Link {
     pub fn new(
         sidecar: Arc<Sidecar>,
         engine: Arc<Engine>,
         handshake: Request,
-        outbox: mpsc::Sender<Told>,
+        outbox: mpsc::Sender<ToApp>,
     ) -> Self {
         let (unanswered, subscriptions) = Default::default();
         Link {
@@ -163,17 +116,17 @@ impl Link {
     pub async fn run(
         mut self,
         mut connection: Option<Connection>,
-        mut inbox: mpsc::UnboundedReceiver<Asked>,
+        mut inbox: mpsc::UnboundedReceiver<Pending>,
     ) {
         loop {
             if let Some(connection) = connection.take() {
-                self.converse(connection, &mut inbox).await;
+                self.use_connection(connection, &mut inbox).await;
                 self.note_break().await;
                 sleep(RECONNECT_AFTER).await;
             }
             if self.unanswered.is_empty() && self.subscriptions.is_empty() {
-                let Some(asked) = inbox.recv().await else { return };
-                self.unanswered.push_back(asked);
+                let Some(pending) = inbox.recv().await else { return };
+                self.unanswered.push_back(pending);
             }
             match connect(&self.sidecar, &self.engine, &self.handshake).await {
                 Ok(connected) => connection = Some(connected),
@@ -186,27 +139,26 @@ impl Link {
     }
 
     /// Writing goes on beside reading, or each end could wait for the other to read.
-    async fn converse(
+    async fn use_connection(
         &mut self,
         connection: Connection,
-        inbox: &mut mpsc::UnboundedReceiver<Asked>,
+        inbox: &mut mpsc::UnboundedReceiver<Pending>,
     ) {
         for (topic, (cursor, options)) in &self.subscriptions {
-            let message = messages::subscribe(
-                options,
-                Map::from_iter([(topic.clone(), json!({"from_seq": cursor}))]),
-            );
-            self.unanswered.push_front(Asked::new(
+            let message = messages::resubscribe(options, topic, *cursor);
+            self.unanswered.push_front(Pending::new(
                 message,
-                String::new(),
+                None,
                 Kind::Resubscribe(topic.clone()),
                 None,
             ));
         }
         let Connection { stream, mut meter, _share } = connection;
-        let ((mut sink, mut said), (queue, mut queued)) =
+        let ((mut sink, mut received), (queue, mut queued)) =
             (stream.split(), mpsc::unbounded_channel::<Vec<Bytes>>());
-        self.unanswered.iter_mut().for_each(|asked| _ = queue.send(asked.bytes(&self.producer)));
+        self.unanswered
+            .iter_mut()
+            .for_each(|pending| _ = queue.send(pending.bytes(&self.producer)));
         let write = async {
             while let Some(parts) = queued.recv().await
                 && send(&mut sink, parts).await
@@ -220,7 +172,7 @@ impl Link {
             loop {
                 let next = async {
                     loop {
-                        match meter.next(&mut said).await {
+                        match meter.next(&mut received).await {
                             Arrival::Whole(message) => break message.and_then(Result::ok),
                             Arrival::Needs(bytes) => {
                                 sidecar.memory.grow(&mut arriving, bytes).await
@@ -230,11 +182,11 @@ impl Link {
                     }
                 };
                 tokio::select! {
-                    Some(mut asked) = inbox.recv() => {
-                        let _ = queue.send(asked.bytes(&self.producer));
-                        self.unanswered.push_back(asked);
+                    Some(mut pending) = inbox.recv() => {
+                        let _ = queue.send(pending.bytes(&self.producer));
+                        self.unanswered.push_back(pending);
                     }
-                                        message = next => {
+                    message = next => {
                         let message = match message {
                             Some(Message::Text(text)) => {
                                 let room = std::mem::replace(&mut arriving, sidecar.memory.arriving());
@@ -242,7 +194,7 @@ impl Link {
                             }
                             other => other,
                         };
-                        if let Err(Broke) = self.hear(message).await {
+                        if let Err(Broken) = self.on_message(message).await {
                             return;
                         }
                     }
@@ -253,78 +205,84 @@ impl Link {
     }
 
     /// A text comes as bytes that hold its share of the budget.
-    async fn hear(&mut self, message: Option<Message>) -> Result<(), Broke> {
-        let text = match message.ok_or(Broke)? {
+    async fn on_message(&mut self, message: Option<Message>) -> Result<(), Broken> {
+        let text = match message.ok_or(Broken)? {
             Message::Binary(text) => text,
             // The engine objects to what the app sent, and would again.
             Message::Close(Some(close))
                 if matches!(close.code, CloseCode::Policy | CloseCode::Again) =>
             {
-                self.tell(Told::Close(close.code, close.reason.to_string())).await;
-                return Err(Broke);
+                self.send_to_app(ToApp::Close(close.code, close.reason.to_string())).await;
+                return Err(Broken);
             }
-            Message::Close(_) => return Err(Broke),
+            Message::Close(_) => return Err(Broken),
             _ => return Ok(()),
         };
-        let said: Said = serde_json::from_slice(&text).unwrap_or_default();
-        if matches!(said.code, Some(ErrorCode::ShuttingDown | ErrorCode::NotReady)) {
-            return Err(Broke);
-        } else if said.is_reply() {
-            return self.settle(said, text).await;
+        let received: FromEngine = serde_json::from_slice(&text).unwrap_or_default();
+        if received.code.is_some_and(|code| is_engine_away(code.status(), code)) {
+            return Err(Broken);
+        } else if received.is_reply() {
+            return self.on_reply(received, text).await;
         }
-        if let Some(topic) = &said.topic {
-            match (self.subscriptions.get_mut(topic), said.cursor()) {
-                _ if said.ends_subscription() => _ = self.subscriptions.remove(topic),
+        if let Some(topic) = &received.topic {
+            match (self.subscriptions.get_mut(topic), received.cursor()) {
+                _ if received.ends_subscription() => _ = self.subscriptions.remove(topic),
                 (Some((cursor, _)), Some(moved)) => *cursor = moved,
                 _ => {}
             }
         }
-        if said.op != "moved" {
-            self.tell(Told::Text(text)).await;
+        if received.op != EngineOp::Moved {
+            self.send_to_app(ToApp::Text(text)).await;
         }
         Ok(())
     }
 
     /// The engine answers in order.
-    async fn settle(&mut self, said: Said, text: Bytes) -> Result<(), Broke> {
-        let asked = self.unanswered.pop_front().ok_or(Broke)?;
-        // These say nothing of what became of the first try.
-        let is_open = matches!(
-            said.code,
-            Some(ErrorCode::Throttled | ErrorCode::Forbidden | ErrorCode::TopicNotFound)
-        );
-        if is_open && asked.numbered.is_some() && asked.broke_at.is_some() {
-            self.refuse(asked, ApiError::new(ErrorCode::EngineUnavailable, "")).await;
+    async fn on_reply(&mut self, received: FromEngine, text: Bytes) -> Result<(), Broken> {
+        let pending = self.unanswered.pop_front().ok_or(Broken)?;
+        let error = received.code.and_then(|_| serde_json::from_slice::<ApiError>(&text).ok());
+        let may_be_done = pending.numbered.is_some() && pending.broke_at.is_some();
+        let tries = Tries { has_waited: may_be_done, may_be_done };
+        // A later try would overtake the publishes that were sent after this one, so there is none.
+        if let Some(error) =
+            error.as_ref().filter(|error| tries.next_after(error.code.status()) != Next::PassOn)
+        {
+            let cause = format!("{} went away, and then said: {error}", self.engine.url);
+            self.refuse(pending, given_up(&cause, true)).await;
             return Ok(());
         }
-        let Asked { kind, _turn: turn, .. } = asked;
-        let from_seq = |position: &Value| Seq(position["from_seq"].as_u64().unwrap_or_default());
-        let error = said.code.and_then(|_| serde_json::from_slice::<ApiError>(&text).ok());
+        let Pending { kind, _permit: permit, .. } = pending;
+
         match (kind, error) {
             (Kind::Subscribe { answer, .. }, Some(error)) => _ = answer.send(Err(error)),
             (Kind::Subscribe { answer, options }, None) => {
                 let (gate, opened) = oneshot::channel();
-                drop(turn);
-                let _ = answer.send(Ok((said.topics.clone(), gate)));
+                drop(permit);
+                let _ = answer.send(Ok((received.topics.clone(), gate)));
                 // A new connection has only the subscriptions that stood before.
-                opened.await.map_err(|_| Broke)?;
-                let added = said
+                opened.await.map_err(|_| Broken)?;
+                let added = received
                     .topics
                     .iter()
-                    .map(|(topic, it)| (topic.clone(), (from_seq(it), options.clone())));
+                    .map(|(topic, it)| (topic.clone(), (it.from_seq, options.clone())));
                 self.subscriptions.extend(added);
             }
             (Kind::Resubscribe(topic), Some(error)) => {
                 self.subscriptions.remove(&topic);
-                self.tell(push("error", &topic, json!(error))).await;
+                self.send_to_app(OwnMessage::SubscriptionError { topic: &topic, error: &error })
+                    .await;
             }
             (Kind::Resubscribe(topic), None) => {
-                let head = said.topics.get(&topic).map(from_seq).unwrap_or_default();
+                let head = received
+                    .topics
+                    .get(&topic)
+                    .map(|position| position.from_seq)
+                    .unwrap_or_default();
                 if let Some((cursor, _)) =
                     self.subscriptions.get_mut(&topic).filter(|(cursor, _)| *cursor < head)
                 {
                     let tombstone = missed(&topic, std::mem::replace(cursor, head), head);
-                    self.tell(push("tombstone", &topic, tombstone)).await;
+                    self.send_to_app(OwnMessage::Tombstone(tombstone)).await;
                 }
             }
             (kind, error) => {
@@ -335,7 +293,7 @@ impl Link {
                     }
                     _ => {}
                 }
-                self.tell(Told::Text(text)).await;
+                self.send_to_app(ToApp::Text(text)).await;
             }
         }
         Ok(())
@@ -343,54 +301,57 @@ impl Link {
 
     /// A message that keeps breaking its connection is given up like one that finds no engine.
     async fn note_break(&mut self) {
-        self.unanswered.retain(|asked| !matches!(asked.kind, Kind::Resubscribe(_)));
+        self.unanswered.retain(|pending| !matches!(pending.kind, Kind::Resubscribe(_)));
         self.unanswered
             .iter_mut()
-            .for_each(|asked| _ = asked.broke_at.get_or_insert_with(Instant::now));
+            .for_each(|pending| _ = pending.broke_at.get_or_insert_with(Instant::now));
         let wait = self.sidecar.wait;
-        while let Some(asked) =
+        while let Some(pending) =
             self.unanswered.pop_front_if(|it| it.broke_at.is_some_and(|at| at.elapsed() > wait))
         {
-            let message = format!("{} kept going away for {wait:?}", self.engine.url);
-            self.refuse(asked, ApiError::new(ErrorCode::EngineUnavailable, message)).await;
+            let cause = format!("{} kept going away for {wait:?}", self.engine.url);
+            self.refuse(pending, given_up(&cause, true)).await;
         }
     }
 
     /// Subscriptions outlast an engine that is only away, and are told each time the wait runs out.
     async fn give_up(&mut self, error: ApiError) {
-        while let Some(asked) = self.unanswered.pop_front() {
-            self.refuse(asked, error.clone()).await;
+        while let Some(pending) = self.unanswered.pop_front() {
+            // The error speaks only of the new connection, and a message may have gone out on an old one.
+            let went_away = pending.broke_at.map(|_| format!("{} went away", self.engine.url));
+            let message = went_away.map(|cause| given_up(&cause, true).message);
+            let mut error = error.clone();
+            error.message = message.unwrap_or(error.message);
+            self.refuse(pending, error).await;
         }
         for topic in self.subscriptions.keys() {
-            self.tell(push("error", topic, json!(error))).await;
+            self.send_to_app(OwnMessage::SubscriptionError { topic, error: &error }).await;
         }
         match error.code {
             ErrorCode::EngineUnavailable | ErrorCode::Throttled => {
                 sleep(Duration::from_secs(1)).await
             }
-            _ => self.tell(Told::Close(CloseCode::Policy, error.message)).await,
+            _ => self.send_to_app(ToApp::Close(CloseCode::Policy, error.message)).await,
         }
     }
 
-    async fn refuse(&self, asked: Asked, mut error: ApiError) {
-        if asked.broke_at.is_some() {
-            error.message = format!(
-                "{} went away, and may have got this message; retry a publish with the same idempotency key",
-                self.engine.url
-            );
-        }
-        match asked.kind {
+    async fn refuse(&self, pending: Pending, error: ApiError) {
+        match pending.kind {
             Kind::Subscribe { answer, .. } => _ = answer.send(Err(error)),
             kind => {
                 if let Kind::Publish(topic) = kind {
                     self.sidecar.directory.forget(&topic);
                 }
-                self.tell(reply("error", &asked.request_id, &json!(error))).await;
+                self.send_to_app(OwnMessage::Refusal {
+                    request_id: &pending.request_id,
+                    error: &error,
+                })
+                .await;
             }
         }
     }
 
-    async fn tell(&self, told: Told) {
-        let _ = self.outbox.send(told).await;
+    async fn send_to_app(&self, message: impl Into<ToApp>) {
+        let _ = self.outbox.send(message.into()).await;
     }
 }

@@ -1,5 +1,6 @@
 //! An app's WebSocket. Behind it is a link to each engine that its messages concern.
 
+mod connection;
 mod link;
 mod messages;
 
@@ -13,7 +14,7 @@ use axum::response::Response;
 use bytes::Bytes;
 use futures::stream::{SplitSink, SplitStream};
 use futures::{SinkExt, StreamExt};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
@@ -26,8 +27,9 @@ use topics_service::websocket::{
     self, CloseCode, Data, MAX_MESSAGE_BYTES, Meter, MeteredStream, Place, Received,
 };
 
-use self::link::{Asked, Connection, Kind, Link, Told, connect};
-use self::messages::{Envelope, reply};
+use self::connection::{Connection, connect};
+use self::link::{Kind, Link, Pending};
+use self::messages::{AppOp, FromApp, OwnMessage, Positions, ToApp};
 use crate::Sidecar;
 use crate::budget::Line;
 use crate::directory::Name;
@@ -54,15 +56,16 @@ pub async fn open(sidecar: Arc<Sidecar>, mut head: Parts) -> Result<Response, Ap
         else {
             return;
         };
-        let ((mut sink, mut messages), (outbox, told)) = (stream.split(), mpsc::channel(1));
-        let (stop, turns) = (sidecar.stop.clone(), Semaphore::new(MAX_UNANSWERED as usize).into());
+        let ((mut sink, mut messages), (outbox, queued)) = (stream.split(), mpsc::channel(1));
+        let (stop, permits) =
+            (sidecar.stop.clone(), Semaphore::new(MAX_UNANSWERED as usize).into());
         let (links, tasks) = Default::default();
         let mut conversation =
-            Conversation { sidecar, request, outbox, turns, links, tasks, last: first.clone() };
+            Conversation { sidecar, request, outbox, permits, links, tasks, last: first.clone() };
         conversation.link(&first, Some(connection));
         let (code, reason) = tokio::select! {
             end = conversation.listen(&mut messages, meter) => end,
-            end = tell(&mut sink, told) => end,
+            end = send_to_app(&mut sink, queued) => end,
             () = stop.requested() => (CloseCode::Away, "the sidecar is stopping".into()),
         };
         drop(conversation);
@@ -95,17 +98,17 @@ async fn first_link(
 }
 
 /// After the app has gone it still takes what the links say, so that its last publishes land.
-async fn tell(
+async fn send_to_app(
     sink: &mut SplitSink<MeteredStream, Message>,
-    mut told: mpsc::Receiver<Told>,
+    mut queued: mpsc::Receiver<ToApp>,
 ) -> (CloseCode, String) {
     loop {
         let sending_since = Instant::now();
-        let is_sent = match timeout(PING_EVERY, told.recv()).await {
-            Ok(Some(Told::Text(text))) => {
+        let is_sent = match timeout(PING_EVERY, queued.recv()).await {
+            Ok(Some(ToApp::Text(text))) => {
                 websocket::send(sink, (text, Data::Text), Place::WHOLE, SEND_TIMEOUT).await
             }
-            Ok(Some(Told::Close(code, reason))) => return (code, reason),
+            Ok(Some(ToApp::Close(code, reason))) => return (code, reason),
             Ok(None) => return (CloseCode::Error, String::new()),
             Err(_) => timeout(SEND_TIMEOUT, sink.send(Message::Ping(Bytes::new()))).await.is_ok(),
         };
@@ -119,10 +122,10 @@ struct Conversation {
     sidecar: Arc<Sidecar>,
     /// The handshake.
     request: Request,
-    outbox: mpsc::Sender<Told>,
+    outbox: mpsc::Sender<ToApp>,
     /// Each unanswered message holds one.
-    turns: Arc<Semaphore>,
-    links: BTreeMap<String, mpsc::UnboundedSender<Asked>>,
+    permits: Arc<Semaphore>,
+    links: BTreeMap<String, mpsc::UnboundedSender<Pending>>,
     tasks: JoinSet<()>,
     /// Where the unanswered messages went. Replies keep their order because that is one engine.
     last: Arc<Engine>,
@@ -146,17 +149,21 @@ impl Conversation {
                     Received::End(code, reason) => break (code, reason),
                 };
                 let message = message.slice_ref(without_bom(&message));
-                let (envelope, share) = (
-                    Envelope::of(&message),
+                let (head, share) = (
+                    FromApp::read(&message),
                     sidecar.memory.for_request(message.len() as u64, sidecar.wait).await,
                 );
-                let _ = queue.send((envelope, share.map(|share| hold(message, share)))).await;
+                let _ = queue.send((head, share.map(|share| hold(message, share)))).await;
             }
         };
         let handle = async {
-            while let Some((envelope, message)) = queued.recv().await {
-                if let Err(error) = async { self.handle(&envelope, message?).await }.await {
-                    self.answer(reply("error", &envelope.request_id, &json!(error))).await;
+            while let Some((head, message)) = queued.recv().await {
+                if let Err(error) = async { self.handle(&head, message?).await }.await {
+                    self.answer(OwnMessage::Refusal {
+                        request_id: &head.request_id,
+                        error: &error,
+                    })
+                    .await;
                 }
             }
             self.all_answered().await;
@@ -164,34 +171,34 @@ impl Conversation {
         tokio::join!(read, handle).0
     }
 
-    async fn handle(&mut self, envelope: &Envelope, message: Bytes) -> Result<(), ApiError> {
-        let topic = envelope.topic.as_deref().filter(|topic| check_name("topic", topic).is_ok());
+    async fn handle(&mut self, head: &FromApp, message: Bytes) -> Result<(), ApiError> {
+        let topic = head.topic.as_deref().filter(|topic| check_name("topic", topic).is_ok());
         let fields = || {
             let small = Some(&message).filter(|it| it.len() <= MAX_PARSED_BYTES)?;
             serde_json::from_slice::<Map<String, Value>>(small).ok()
         };
-        match (&*envelope.op, topic) {
-            ("publish", Some(topic)) => {
+        match (head.op, topic) {
+            (AppOp::Publish, Some(topic)) => {
                 let mut wait = Wait::new(&self.sidecar);
                 let (engine, _) =
                     self.sidecar.holder(Name::Topic(topic), &self.request, &mut wait).await?;
                 let kind = Kind::Publish(topic.into());
-                self.ask(&engine, envelope, message, kind).await;
+                self.ask(&engine, head, message, kind).await;
             }
-            ("unsubscribe", Some(topic)) => {
+            (AppOp::Unsubscribe, Some(topic)) => {
                 let engine = self.sidecar.locate(Name::Topic(topic), &self.request).await?;
-                self.ask(&engine, envelope, message, Kind::Unsubscribe(topic.into())).await;
+                self.ask(&engine, head, message, Kind::Unsubscribe(topic.into())).await;
             }
-            ("subscribe", _) if let Some(fields) = fields() => {
-                self.subscribe(envelope, fields, message).await?
+            (AppOp::Subscribe, _) if let Some(fields) = fields() => {
+                self.subscribe(head, fields, message).await?
             }
-            ("ping", _)
+            (AppOp::Ping, _)
                 if fields()
                     .is_some_and(|it| it.keys().all(|it| it == "op" || it == "request_id")) =>
             {
-                self.answer(reply("pong", &envelope.request_id, &json!({}))).await;
+                self.answer(OwnMessage::Pong { request_id: &head.request_id }).await;
             }
-            _ => self.ask(&self.last.clone(), envelope, message, Kind::Other).await,
+            _ => self.ask(&self.last.clone(), head, message, Kind::Other).await,
         }
         Ok(())
     }
@@ -199,13 +206,13 @@ impl Conversation {
     /// All of its topics or none: no engine's records flow until every engine has agreed.
     async fn subscribe(
         &mut self,
-        envelope: &Envelope,
+        head: &FromApp,
         mut fields: Map<String, Value>,
         message: Bytes,
     ) -> Result<(), ApiError> {
         let parts = self.sidecar.split(&messages::take_topics(&mut fields), &self.request).await?;
         if parts.is_empty() {
-            self.ask(&self.last.clone(), envelope, message, Kind::Other).await;
+            self.ask(&self.last.clone(), head, message, Kind::Other).await;
             return Ok(());
         }
         // The first engine's other topics would stand still for as long as the second is away.
@@ -222,57 +229,53 @@ impl Conversation {
                 *wanted = SMALL_PAGE_BYTES.into();
             }
         }
-        let (options, mut positions, mut gates) = (Arc::new(fields), Map::new(), Vec::new());
+        let (options, mut positions, mut gates) = (Arc::new(fields), Positions::new(), Vec::new());
         for (engine, topics) in parts {
             let (answer, answered) = oneshot::channel();
-            let message = messages::subscribe(&options, topics);
-            self.ask(
-                &engine,
-                envelope,
-                message,
-                Kind::Subscribe { options: options.clone(), answer },
-            )
-            .await;
+            let message = messages::subscribe(&options, &topics);
+            self.ask(&engine, head, message, Kind::Subscribe { options: options.clone(), answer })
+                .await;
             let Ok(answer) = answered.await else { return Ok(()) };
             let (topics, gate) = answer?;
             positions.extend(topics);
             gates.push(gate);
         }
-        let subscribed = reply("subscribed", &envelope.request_id, &json!({"topics": positions}));
+        let subscribed =
+            OwnMessage::Subscribed { request_id: &head.request_id, topics: &positions };
         self.answer(subscribed).await;
         gates.into_iter().for_each(|gate| _ = gate.send(()));
         Ok(())
     }
 
-    async fn ask(&mut self, engine: &Arc<Engine>, envelope: &Envelope, message: Bytes, kind: Kind) {
+    async fn ask(&mut self, engine: &Arc<Engine>, head: &FromApp, message: Bytes, kind: Kind) {
         if self.last.id != engine.id {
             self.all_answered().await;
             self.last = engine.clone();
         }
-        let turn = self.turns.clone().acquire_owned().await.ok();
-        let _ = self.link(engine, None).send(Asked::new(
+        let permit = self.permits.clone().acquire_owned().await.ok();
+        let _ = self.link(engine, None).send(Pending::new(
             message,
-            envelope.request_id.clone(),
+            head.request_id.clone(),
             kind,
-            turn,
+            permit,
         ));
     }
 
-    async fn answer(&self, told: Told) {
+    async fn answer(&self, message: OwnMessage<'_>) {
         self.all_answered().await;
-        let _ = self.outbox.send(told).await;
+        let _ = self.outbox.send(message.into()).await;
     }
 
     async fn all_answered(&self) {
-        let _ = self.turns.acquire_many(MAX_UNANSWERED).await;
+        let _ = self.permits.acquire_many(MAX_UNANSWERED).await;
     }
 
-    /// The turns bound its channel.
+    /// The permits bound its channel.
     fn link(
         &mut self,
         engine: &Arc<Engine>,
         connection: Option<Connection>,
-    ) -> &mpsc::UnboundedSender<Asked> {
+    ) -> &mpsc::UnboundedSender<Pending> {
         self.links.entry(engine.id.clone()).or_insert_with(|| {
             let (sender, inbox) = mpsc::unbounded_channel();
             let link = Link::new(

@@ -15,7 +15,7 @@ use axum::response::Response;
 use bytes::Bytes;
 use futures::future::{join_all, try_join_all};
 use futures::stream::{self, BoxStream, SelectAll, Stream, StreamExt};
-use serde_json::{Value, json};
+use serde::Serialize;
 use tokio::sync::Mutex;
 use topics_protocol::relay::{START_HEADER, TOMBSTONE_HEADER};
 use topics_protocol::{ApiError, Reason, Seq, Tombstone, event_id, parse_event_id};
@@ -30,19 +30,26 @@ use crate::engine::Engine;
 use crate::request::Request;
 use crate::work::Worker;
 
+/// A tombstone as a stream gives it, with its topic.
+#[derive(Serialize)]
+pub struct TopicTombstone<'a> {
+    topic: &'a str,
+    #[serde(flatten)]
+    tombstone: Tombstone,
+}
+
 /// The tombstone for a reader of an `events` topic who had seen `had`, and whom a restart has put
 /// at `head`. It was present all along as far as it can tell, so it must be told.
-pub fn missed(topic: &str, had: Seq, head: Seq) -> Value {
-    let mut fields = json!(Tombstone {
+pub fn missed(topic: &str, had: Seq, head: Seq) -> TopicTombstone<'_> {
+    let tombstone = Tombstone {
         gap_from: had.next(),
         gap_to: head,
         reason: Reason::Restart,
         missed_estimate: 0,
         earliest_seq: head.next(),
         head_seq: head,
-    });
-    fields["topic"] = json!(topic);
-    fields
+    };
+    TopicTombstone { topic, tombstone }
 }
 
 /// An open stream holds a share of its own, in place of its request's.

@@ -185,8 +185,10 @@ impl Part {
         let mut cursors = self.start().unwrap_or_default();
         for (topic, head) in start.iter().flat_map(|id| parse_event_id(id).unwrap_or_default()) {
             if let Some(cursor) = cursors.get_mut(&topic).filter(|cursor| **cursor < head) {
-                let tombstone =
-                    event("tombstone", &missed(&topic, std::mem::replace(cursor, head), head));
+                let tombstone = event(
+                    "tombstone",
+                    &json!(missed(&topic, std::mem::replace(cursor, head), head)),
+                );
                 self.events.push_back(
                     [format!("id: {}\n", event_id(&cursors)).into(), tombstone].concat().into(),
                 );
