@@ -1,9 +1,10 @@
-//! Schemas of the JSON that is read or written by hand, for speed. A test holds real replies to them.
+//! Schemas of the replies that are written by hand, for speed. A test holds real replies to them.
+
 #![expect(dead_code, reason = "these types exist for their schemas")]
 
 use schemars::JsonSchema;
 use serde_json::{Map, Value};
-use topics_protocol::{ConfigRequest, LeaseId, Seq};
+use topics_protocol::{LeaseId, Seq};
 
 #[derive(JsonSchema)]
 pub(crate) struct Timed {
@@ -16,31 +17,6 @@ struct Performance {
     /// On a change: how long the reply waited for a sync.
     #[serde(skip_serializing_if = "Option::is_none")]
     fsync_ms: Option<f64>,
-}
-
-#[derive(JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct WriteRequest {
-    #[schemars(length(min = 1))]
-    records: Vec<NewRecord>,
-    /// For the records that name none.
-    node: Option<String>,
-    #[schemars(length(min = 1, max = 256))]
-    idempotency_key: Option<String>,
-    create: Option<bool>,
-    /// For a topic that this write creates.
-    config: Option<ConfigRequest>,
-    /// Accepted, with no effect.
-    disable_backpressure: Option<bool>,
-}
-
-#[derive(JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct NewRecord {
-    data: Value,
-    meta: Option<Map<String, Value>>,
-    tag: Option<String>,
-    node: Option<String>,
 }
 
 #[derive(JsonSchema)]

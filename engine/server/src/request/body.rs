@@ -42,13 +42,20 @@ impl JsonBody {
         check_size(self.bytes.len() as u64, MAX_BYTES).map(|()| self)
     }
 
-    /// Runs `parse` on the text, off the runtime's thread if that will take a while.
+    pub(super) fn size_bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Runs work that goes through the whole body, off the runtime's thread if that will take a while.
+    pub(super) fn work_on<T>(&self, work: impl FnOnce() -> T) -> T {
+        if self.bytes.len() > SMALL_BYTES { block_in_place(work) } else { work() }
+    }
+
     pub(super) fn with_text<'a, T>(
         &'a self,
         parse: impl FnOnce(&'a str) -> Result<T, ApiError>,
     ) -> Result<T, ApiError> {
-        let parse = || parse(json::text(&self.bytes)?);
-        if self.bytes.len() > SMALL_BYTES { block_in_place(parse) } else { parse() }
+        self.work_on(|| parse(json::text(&self.bytes)?))
     }
 
     pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T, ApiError> {

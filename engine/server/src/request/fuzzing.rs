@@ -6,7 +6,7 @@ use topics_protocol::{
     RouterRequest, SeekRequest, SettleRequest, WatchRequest,
 };
 
-use super::{JsonBody, WriteRequest};
+use super::{AppendBody, JsonBody, Transport};
 use crate::settings::Limits;
 
 const LIMITS: Limits = Limits {
@@ -19,10 +19,15 @@ const LIMITS: Limits = Limits {
     max_watch_topics: 4,
 };
 
+fn is_append(body: &JsonBody) -> bool {
+    AppendBody::parse(body, &LIMITS, Transport::Http)
+        .is_ok_and(|fields| fields.encode(body, &LIMITS).is_ok())
+}
+
 pub fn request(bytes: &[u8]) {
     let body = JsonBody::uncounted(bytes.to_vec().into());
     // Payloads are copied into replies unparsed, so our scanner must accept nothing but JSON.
-    if WriteRequest::parse(&body, &LIMITS, false).is_ok() {
+    if is_append(&body) {
         assert!(body.parse::<IgnoredAny>().is_ok());
     }
     let _ = body.parse::<ConfigRequest>().and_then(|it| it.resolve("t"));
@@ -47,7 +52,7 @@ fn every_cut_of_each_seed_and_finding_is_read_or_refused() {
         for cut in (0..=bytes.trim_ascii_end().len()).map(|length| &bytes[..length]) {
             request(cut);
             let body = JsonBody::uncounted(cut.to_vec().into());
-            writes += usize::from(WriteRequest::parse(&body, &LIMITS, false).is_ok());
+            writes += usize::from(is_append(&body));
         }
     }
     assert_eq!(writes, 2, "only the two whole appends may pass for appends");

@@ -1,16 +1,13 @@
 //! From an HTTP request to checked input.
 
+mod append;
 mod body;
 #[cfg(any(fuzzing, test))]
 pub mod fuzzing;
 mod json;
 mod listing;
-mod payload;
+
 mod query;
-mod scanner;
-mod write;
-mod write_fields;
-mod write_usual;
 
 use std::ops::Deref;
 use std::str::FromStr;
@@ -28,11 +25,11 @@ use topics_protocol::relay::IS_NEW_HEADER;
 use topics_service::{Failure, discard};
 use topics_store::Creator;
 
+pub(crate) use append::{AppendBody, Transport};
 pub(crate) use body::{JsonBody, read as read_body};
 pub(crate) use json::{from_value, unknown};
 pub(crate) use listing::{LISTING, Listing};
 pub(crate) use query::{Parameter, Query};
-pub(crate) use write::WriteRequest;
 
 use crate::access::Scope;
 use crate::admission::Counted;

@@ -11,8 +11,7 @@ use super::write::{Sent, write};
 use crate::access::Scope;
 use crate::openapi::Operation;
 use crate::reply::Outcome;
-use crate::request::{Call, Parameter};
-use crate::shapes;
+use crate::request::{AppendBody, Call, Parameter, Transport};
 
 const QUERY: &[Parameter] = &[Parameter::Flag("return_seqs")];
 
@@ -21,7 +20,7 @@ pub(super) fn operations() -> Vec<Operation> {
         .named("append", "Append records, all or none")
         .query(QUERY)
         .header("Idempotency-Key")
-        .takes::<shapes::WriteRequest>()
+        .takes::<AppendBody<'_>>()
         .gives::<AppendReply>()
         .creates();
     vec![append]
@@ -81,8 +80,9 @@ async fn append(mut call: Call) -> Outcome {
     let body = call.body().await?;
     // The body may have taken a while.
     call.grant.require(Scope::Write, topic)?;
-    let key = call.head.headers.get("idempotency-key").map(|key| key.as_bytes());
-    let appended = write(&call, topic, Sent::Body(&body, key), attempt).await?;
+    let header_key = call.head.headers.get("idempotency-key").map(|key| key.as_bytes());
+    let sent = Sent { body: &body, transport: Transport::Http, header_key, attempt };
+    let appended = write(&call, topic, sent).await?;
     drop(body);
 
     let fields = AppendReply::new(topic, &appended, return_seqs);

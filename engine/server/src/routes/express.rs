@@ -17,7 +17,7 @@ use crate::admission::Counted;
 use crate::app::App;
 use crate::caller::Caller;
 use crate::reply::Reply;
-use crate::request::JsonBody;
+use crate::request::{JsonBody, Transport};
 
 #[derive(Clone)]
 pub(crate) struct Appends(pub Arc<App>);
@@ -66,8 +66,13 @@ impl Express for Appends {
         let Admitted { caller, started, topic, return_seqs, key, attempt, .. } = &admitted;
         let outcome = async {
             let body = JsonBody::uncounted(body);
-            let appended =
-                write(caller, topic, Sent::Body(&body, key.as_deref()), *attempt).await?;
+            let sent = Sent {
+                body: &body,
+                transport: Transport::Http,
+                header_key: key.as_deref(),
+                attempt: *attempt,
+            };
+            let appended = write(caller, topic, sent).await?;
             drop(body);
             let fields = AppendReply::new(topic, &appended, Some(*return_seqs));
             let created = appended.created;

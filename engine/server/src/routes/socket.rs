@@ -25,7 +25,7 @@ use crate::follow::{Follower, Notice, Update};
 use crate::openapi::{Gives, Operation};
 use crate::piece::{Load, Piece};
 use crate::reply::{Outcome, Reply};
-use crate::request::{JsonBody, Parameter, Streaming, from_value, unknown};
+use crate::request::{JsonBody, Parameter, Streaming, Transport, from_value, unknown};
 use crate::stream::HEARTBEAT;
 use crate::websocket::{self, CloseCode, Gone, Received, Socket};
 
@@ -298,7 +298,8 @@ async fn publish(
         (Reply::since(Instant::now()), body.parse()?);
     caller.check_topic(&topic, Scope::Write)?;
     let attempt = attempt.as_deref().map(str::parse).transpose()?;
-    let appended = write(caller, &topic, Sent::Message(body), attempt).await?;
+    let sent = Sent { body, transport: Transport::WebSocket, header_key: None, attempt };
+    let appended = write(caller, &topic, sent).await?;
     Ok(Box::pin(async move {
         let fields = AppendReply::new(&topic, &appended, return_seqs);
         let ack = timed

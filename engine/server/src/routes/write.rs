@@ -2,69 +2,64 @@
 
 use std::time::Duration;
 
-use serde::Deserialize;
 use tokio::time::{Instant, timeout_at};
 use topics_protocol::relay::Attempt;
 use topics_protocol::{ApiError, ErrorCode};
 use topics_store::{Append, AppendError, Appended};
 
 use crate::caller::Caller;
-use crate::request::{JsonBody, WriteRequest};
+use crate::request::{AppendBody, JsonBody, Transport};
 
 const MAX_KEY_BYTES: usize = 256;
 /// How long a write waits for the disk to catch up before it is throttled.
 const BACKLOG_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// An append as it arrived.
 #[derive(Clone, Copy)]
-pub(super) enum Sent<'a> {
-    /// With the idempotency key of its header.
-    Body(&'a JsonBody, Option<&'a [u8]>),
-    Message(&'a JsonBody),
+pub(super) struct Sent<'a> {
+    pub body: &'a JsonBody,
+    pub transport: Transport,
+    /// The `Idempotency-Key` header. A key in the body comes first.
+    pub header_key: Option<&'a [u8]>,
+    pub attempt: Option<Attempt>,
 }
 
-/// Appends for a caller that may write to `topic`.
+/// Appends for a caller that may write to `topic`. The reply must wait for the returned ticket.
 pub(super) async fn write(
     caller: &Caller,
     topic: &str,
     sent: Sent<'_>,
-    attempt: Option<Attempt>,
 ) -> Result<Appended, ApiError> {
-    try_write(caller, topic, sent, attempt).await.map_err(|error| {
-        #[derive(Deserialize)]
-        struct Lenient {
-            create: bool,
-        }
+    let parsed = AppendBody::parse(sent.body, &caller.app.settings.limits, sent.transport);
+    let create = parsed.as_ref().map_or_else(|bad| bad.create, |fields| fields.create);
+    let may_create = create.unwrap_or(true) && caller.may_create(topic);
+    let outcome =
+        async { append(caller, topic, sent, parsed.map_err(|bad| bad.error)?, may_create).await };
+    outcome.await.map_err(|error| {
         if matches!(
             error.code,
             ErrorCode::TopicFull | ErrorCode::Throttled | ErrorCode::StorageFull
         ) {
             caller.store.count_refusal(topic);
         }
-        // A missing topic is reported before anything about the body.
-        let (Sent::Body(body, _) | Sent::Message(body)) = sent;
-        let forbids_creation = || body.parse().is_ok_and(|Lenient { create }| !create);
-        let missing =
-            !caller.store.exists(topic) && (!caller.may_create(topic) || forbids_creation());
-        if missing { caller.missing(topic) } else { error }
+        // A topic that is missing and will not be made is reported before anything else.
+        if !may_create && !caller.store.exists(topic) { caller.missing(topic) } else { error }
     })
 }
 
-async fn try_write(
+async fn append(
     caller: &Caller,
     topic: &str,
     sent: Sent<'_>,
-    attempt: Option<Attempt>,
+    fields: AppendBody<'_>,
+    may_create: bool,
 ) -> Result<Appended, ApiError> {
-    let limits = &caller.app.settings.limits;
-    let (request, in_header) = match sent {
-        Sent::Body(body, key) => (WriteRequest::parse(body, limits, false)?, key),
-        Sent::Message(body) => (WriteRequest::parse(body, limits, true)?, None),
-    };
-    let config = request.config.map(|config| caller.config(topic, config)).transpose()?;
-    let may_create = request.create.unwrap_or(true) && caller.may_create(topic);
+    let batch = fields.encode(sent.body, &caller.app.settings.limits)?;
+    let AppendBody { config, idempotency_key, .. } = fields;
+    let config = config.map(|config| caller.config(topic, config.0)).transpose()?;
     let config = may_create.then(|| config.unwrap_or_default());
 
-    let key = request.idempotency_key.as_deref().map(str::as_bytes).or(in_header);
+    let key = idempotency_key.as_ref().map(|key| key.0.as_bytes()).or(sent.header_key);
     // An empty key is usually an unset variable, and would drop every write after the first.
     if key.is_some_and(|key| !(1..=MAX_KEY_BYTES).contains(&key.len())) {
         let message = format!("an idempotency key must be 1 to {MAX_KEY_BYTES} bytes");
@@ -72,8 +67,9 @@ async fn try_write(
             .with_limit("max_idempotency_key_bytes", MAX_KEY_BYTES as u64));
     }
 
-    let mut append = Append::of(&request.batch);
-    (append.idempotency_key, append.attempt, append.create_with) = (key, attempt, config.as_ref());
+    let mut append = Append::of(&batch);
+    (append.idempotency_key, append.attempt, append.create_with) =
+        (key, sent.attempt, config.as_ref());
     append.creator = &caller.grant.creator;
     let mut deadline = None;
     loop {

@@ -1,51 +1,13 @@
-//! The fields of an append, borrowed from its body. The outer object is read by hand, because a
-//! derived list would hold millions of tiny records before any limit could be checked.
+//! The full reader of an append's body. The outer object is read by hand, because a derived list
+//! would hold millions of tiny records before any limit could be checked.
 
-use std::borrow::Cow;
 use std::fmt;
 
-use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use serde_json::value::RawValue;
-use topics_protocol::{ConfigRequest, Object};
 
-/// A string that is copied only if it holds escapes.
-#[derive(Debug, Deserialize)]
-#[serde(transparent)]
-pub(super) struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
+use topics_protocol::Object;
 
-/// The text of a valid JSON value.
-#[derive(Debug)]
-pub(super) struct Raw<'a>(pub &'a str);
-
-impl<'de: 'a, 'a> Deserialize<'de> for Raw<'a> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        <&RawValue>::deserialize(deserializer).map(|raw| Raw(raw.get()))
-    }
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct RecordFields<'a> {
-    #[serde(borrow)]
-    pub data: Raw<'a>,
-    pub meta: Option<Raw<'a>>,
-    pub tag: Option<Text<'a>>,
-    pub node: Option<Text<'a>>,
-    /// Whether `data` is already known to need no measuring and no compacting.
-    #[serde(skip)]
-    pub is_plain: bool,
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Fields<'a> {
-    /// The records up to the limit, and how many there were.
-    pub records: Option<(Vec<RecordFields<'a>>, u64)>,
-    pub node: Option<Text<'a>>,
-    pub idempotency_key: Option<Text<'a>>,
-    pub create: Option<bool>,
-    pub config: Option<Object<ConfigRequest>>,
-}
+use super::{AppendBody, Records, Text, Transport};
 
 #[rustfmt::skip]
 const NAMES: [&str; 11] = [
@@ -56,29 +18,32 @@ const NAMES: [&str; 11] = [
 const BODY_NAMES: usize = 6;
 
 #[derive(Clone, Copy)]
-pub(super) struct FieldsSeed {
+pub(super) struct BodySeed {
     pub max_records: u64,
-    pub in_message: bool,
+    pub transport: Transport,
 }
 
-impl<'de> DeserializeSeed<'de> for FieldsSeed {
-    type Value = Fields<'de>;
+impl<'de> DeserializeSeed<'de> for BodySeed {
+    type Value = AppendBody<'de>;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
         deserializer.deserialize_map(self)
     }
 }
 
-impl<'de> Visitor<'de> for FieldsSeed {
-    type Value = Fields<'de>;
+impl<'de> Visitor<'de> for BodySeed {
+    type Value = AppendBody<'de>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(r#"an object such as {"records": [{"data": 1}]}"#)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let (mut fields, mut seen) = (Fields::default(), [false; NAMES.len()]);
-        let names: &'static [&str] = if self.in_message { &NAMES } else { &NAMES[..BODY_NAMES] };
+        let (mut fields, mut seen) = (AppendBody::default(), [false; NAMES.len()]);
+        let names: &'static [&str] = match self.transport {
+            Transport::Http => &NAMES[..BODY_NAMES],
+            Transport::WebSocket => &NAMES,
+        };
         while let Some(Text(name)) = map.next_key()? {
             let index = names.iter().position(|known| *known == name);
             let index = index.ok_or_else(|| A::Error::unknown_field(&name, names))?;
@@ -93,8 +58,8 @@ impl<'de> Visitor<'de> for FieldsSeed {
                 "idempotency_key" => fields.idempotency_key = map.next_value()?,
                 "create" => fields.create = map.next_value()?,
                 "config" => fields.config = map.next_value()?,
-                // Accepted for compatibility. No write may outrun the engine's memory.
-                "disable_backpressure" => _ = map.next_value::<Option<bool>>()?,
+                // It has no effect, since no write may outrun the engine's memory.
+                "disable_backpressure" => fields.disable_backpressure = map.next_value()?,
                 _ => _ = map.next_value::<IgnoredAny>()?,
             }
         }
@@ -105,7 +70,7 @@ impl<'de> Visitor<'de> for FieldsSeed {
 struct RecordsSeed(u64);
 
 impl<'de> DeserializeSeed<'de> for RecordsSeed {
-    type Value = (Vec<RecordFields<'de>>, u64);
+    type Value = Records<'de>;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
         deserializer.deserialize_seq(self)
@@ -113,7 +78,7 @@ impl<'de> DeserializeSeed<'de> for RecordsSeed {
 }
 
 impl<'de> Visitor<'de> for RecordsSeed {
-    type Value = (Vec<RecordFields<'de>>, u64);
+    type Value = Records<'de>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("a list of records")
@@ -124,7 +89,7 @@ impl<'de> Visitor<'de> for RecordsSeed {
         while (records.len() as u64) < self.0 {
             let Some(Object(record)) = list.next_element()? else {
                 let count = records.len() as u64;
-                return Ok((records, count));
+                return Ok(Records { kept: records, count });
             };
             records.push(record);
         }
@@ -132,6 +97,23 @@ impl<'de> Visitor<'de> for RecordsSeed {
         while list.next_element::<IgnoredAny>()?.is_some() {
             count += 1;
         }
-        Ok((records, count))
+        Ok(Records { kept: records, count })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn it_takes_the_fields_that_the_schema_has() {
+        let schema = schemars::schema_for!(AppendBody<'_>).to_value();
+        let in_schema = schema["properties"].as_object().unwrap().keys().map(String::as_str);
+        assert_eq!(
+            BTreeSet::from_iter(in_schema),
+            BTreeSet::from_iter(NAMES[..BODY_NAMES].to_vec())
+        );
     }
 }

@@ -3,7 +3,7 @@
 
 const ONES: u64 = u64::from_le_bytes([1; 8]);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Clone)]
 pub(super) struct Scanner<'a> {
     text: &'a str,
     at: usize,

@@ -1,56 +1,35 @@
 //! Checks the body of an append against the limits, and encodes its records.
 
-use std::borrow::Cow;
-
-use topics_protocol::{ApiError, ConfigRequest, ErrorCode};
+use topics_protocol::{ApiError, ErrorCode};
 use topics_store::{Batch, Record};
 
 use super::payload::{self, MAX_DEPTH};
-use super::write_fields::{FieldsSeed, Raw, RecordFields};
-use super::{JsonBody, json, write_usual};
+use super::{AppendBody, NewRecord, Raw};
 use crate::limit::{Limit, check_node};
+use crate::request::JsonBody;
 use crate::settings::Limits;
 
 const MAX_META_KEYS: u64 = 64;
 
-pub(crate) struct WriteRequest<'a> {
-    pub batch: Batch,
-    pub idempotency_key: Option<Cow<'a, str>>,
-    pub create: Option<bool>,
-    pub config: Option<ConfigRequest>,
-}
+impl AppendBody<'_> {
+    /// Checks the records against the limits, and encodes them. `body` is what they were parsed from.
+    pub fn encode(&self, body: &JsonBody, limits: &Limits) -> Result<Batch, ApiError> {
+        let records = self.records.as_ref().ok_or_else(|| {
+            ApiError::invalid(r#"a write needs records, as in {"records": [{"data": 1}]}"#)
+        })?;
+        let too_many =
+            Limit(ErrorCode::BatchTooLarge, "max_batch_records", limits.max_batch_records);
+        too_many.check(records.count, || "the number of records".into())?;
+        let node = self.node.as_ref().map(|node| &*node.0);
+        check_node(node, limits, || "node".into())?;
 
-impl<'a> WriteRequest<'a> {
-    pub fn parse(body: &'a JsonBody, limits: &Limits, in_message: bool) -> Result<Self, ApiError> {
-        let seed = FieldsSeed { max_records: limits.max_batch_records, in_message };
-        body.with_text(|text| {
-            let usual = write_usual::fields(text, limits.max_batch_records);
-            let fields = usual.map_or_else(|| json::parse(text, seed), Ok)?;
-            let (records, count) = fields.records.ok_or_else(|| {
-                ApiError::invalid(r#"a write needs records, as in {"records": [{"data": 1}]}"#)
-            })?;
-            let too_many =
-                Limit(ErrorCode::BatchTooLarge, "max_batch_records", limits.max_batch_records);
-            too_many.check(count, || "the number of records".into())?;
-            let node = fields.node.map(|node| node.0);
-            check_node(node.as_deref(), limits, || "node".into())?;
-
-            let mut encoder = Encoder {
-                limits,
-                batch: Batch::with_capacity(text.len()),
-                data: Vec::new(),
-                meta: Vec::new(),
-            };
-            for (index, record) in records.iter().enumerate() {
-                encoder.push(index, record, node.as_deref())?;
-            }
-            Ok(WriteRequest {
-                batch: encoder.batch,
-                idempotency_key: fields.idempotency_key.map(|key| key.0),
-                create: fields.create,
-                config: fields.config.map(|config| config.0),
-            })
-        })
+        let batch = Batch::with_capacity(body.size_bytes());
+        let mut encoder = Encoder { limits, batch, data: Vec::new(), meta: Vec::new() };
+        body.work_on(|| {
+            let mut records = records.kept.iter().enumerate();
+            records.try_for_each(|(index, record)| encoder.push(index, record, node))
+        })?;
+        Ok(encoder.batch)
     }
 }
 
@@ -66,7 +45,7 @@ impl Encoder<'_> {
     fn push(
         &mut self,
         index: usize,
-        fields: &RecordFields<'_>,
+        fields: &NewRecord<'_>,
         node: Option<&str>,
     ) -> Result<(), ApiError> {
         use ErrorCode::{InvalidRequest, RecordTooLarge};
