@@ -20,6 +20,7 @@ impl Catalog {
         if let Some((topic, head)) = op.head_before().filter(|_| !matches!(op, Op::Append { .. })) {
             self.raise_head(topic, head);
         }
+        self.check_op(op)?;
         let applied = match *op {
             Op::Create { topic, name, ref config, ts } => {
                 return self.create_topic(Topic::new(topic, name.into(), config.0.clone()), at, ts);
@@ -83,10 +84,7 @@ impl Catalog {
                 Some(())
             }
             Op::Unwatch { id } => self.end_session(id),
-            Op::Own { ref item, ref owner } => {
-                self.owners.insert(item.clone(), owner.clone());
-                Some(())
-            }
+            Op::Own { ref item, ref owner } => self.set_owner(item, owner),
         };
         applied.ok_or_else(|| "an entry names something that does not exist".to_owned())
     }

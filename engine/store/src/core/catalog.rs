@@ -59,6 +59,10 @@ impl Catalog {
         self.topics.range(first..).map(|(id, _)| *id)
     }
 
+    pub fn topics(&self) -> impl Iterator<Item = &Topic> {
+        self.topics.values().map(Box::as_ref)
+    }
+
     pub fn ids(&self) -> Vec<TopicId> {
         self.ids_from(TopicId::default()).collect()
     }
@@ -80,6 +84,7 @@ impl Catalog {
     pub fn check_sums(&self) -> Result<(), String> {
         let mut footprints = Footprints::default();
         for topic in self.topics.values() {
+            topic.check()?;
             footprints.exchange(topic.id, Footprint::default(), Footprint::of(topic));
             topic.all_jobs().try_for_each(|(_, queue)| queue.leases.check_indexes())?;
             let leases: u64 = topic.groups.all().map(|(_, group)| group.queue.leases.held()).sum();

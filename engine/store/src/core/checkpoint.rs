@@ -162,5 +162,6 @@ pub(crate) fn load_checkpoint(
             Entry::Session(watch) => catalog.sessions.insert(watch.into()),
         }
     }
+    catalog.topics().try_for_each(Topic::check_ranges)?;
     Ok(listed.into_values().collect())
 }

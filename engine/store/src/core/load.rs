@@ -14,11 +14,12 @@ use super::manifest::read_manifest;
 use super::options::Options;
 use super::progress::Progress;
 use super::recover::{lose_memory_only_records, random_id};
-use super::state::State;
+use super::state::{Maintenance, State};
 use super::store::Store;
 use crate::data::{Chunk, DataFile, DataReader, Files};
 use crate::format::{
-    BadManifest, FORMAT_VERSION, ManifestDecoder, ManifestHeader, Op, TopicId, Totals,
+    BadManifest, FORMAT_VERSION, ManifestDecoder, ManifestHeader, Op, Run, SEGMENTS, TopicId,
+    Totals,
 };
 use crate::log::{LogQueue, LogWriter, Replayed, replay_log};
 use crate::platform::{Clock, Disk};
@@ -61,6 +62,17 @@ impl Loaded {
         let apply = |op: Op<'_>| replay_op(catalog, &op, &mut left_ephemeral, now_ms);
         let log = replay_log(disk, &self.names, (self.header.store, self.header.log_start), apply)?;
         left_ephemeral.into_iter().for_each(|id| _ = catalog.update(id, recount));
+        for id in catalog.ids() {
+            catalog.update(id, |topic| topic.bytes_may_be_estimated = true);
+        }
+        // The log does not count an `ephemeral` topic's records, which are all about to be given up.
+        let checked = catalog.topics().try_for_each(|topic| {
+            if topic.is_ephemeral() { topic.check_ranges() } else { topic.check() }
+        });
+        let first_segment = SEGMENTS.name(self.header.log_start.0);
+        checked.map_err(|problem| {
+            StorageError::corrupt(&first_segment, format!("{problem}; see topics-engine repair"))
+        })?;
         Ok(log)
     }
 
@@ -73,12 +85,19 @@ impl Loaded {
         options.fit_to_volume(volume.total_bytes);
         let progress =
             Progress { synced: queue.synced, flushed: queue.flushed, ..Progress::default() };
-        let mut state = State::default();
-        state.flush_bytes = options.flush_bytes;
-        (state.log, state.catalog, state.maintenance.last_flush_ms) =
-            (queue, self.catalog, clock.now_ms());
-        (state.maintenance.rewrite_wanted, state.volume.manifest_bytes) =
-            (true, self.manifest_bytes);
+        let maintenance = Maintenance {
+            last_flush_ms: clock.now_ms(),
+            rewrite_wanted: true,
+            ..Maintenance::default()
+        };
+        let mut state = State {
+            log: queue,
+            catalog: self.catalog,
+            maintenance,
+            flush_bytes: options.flush_bytes,
+            ..State::default()
+        };
+        state.volume.manifest_bytes = self.manifest_bytes;
         Ok(Store {
             manifest_files: self.manifest_files.into(),
             forwarding: ().into(),
@@ -109,6 +128,11 @@ pub(crate) fn replay_op(
     left_ephemeral: &mut BTreeSet<TopicId>,
     now_ms: u64,
 ) -> Result<(), String> {
+    if let Op::Append { first_seq, ts, totals, encoded, .. } = *op
+        && !(Run { first_seq, ts, totals, encoded }).is_as_described()
+    {
+        return Err("an append's records do not add up to its totals".into());
+    }
     // A topic that stopped being `ephemeral` had records that only a finished flush would have kept.
     if let Op::Configure { topic, config, .. } = op
         && config.0.class() != Durability::Ephemeral

@@ -6,7 +6,7 @@ use super::catalog::Catalog;
 use super::store::Store;
 
 fn is_used(catalog: &Catalog) -> bool {
-    let mut topics = catalog.ids_from(Default::default()).filter_map(|id| catalog.get(id));
+    let mut topics = catalog.topics();
     !catalog.deleted.is_empty() || topics.any(|topic| topic.marks.head > Seq::ZERO)
 }
 

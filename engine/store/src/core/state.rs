@@ -12,6 +12,7 @@ use super::wake::Signals;
 use crate::format::{Op, Position, TopicId};
 use crate::limits::VolumeState;
 use crate::log::{LogQueue, Urgency};
+use crate::topic::Topic;
 
 #[derive(Default)]
 pub(crate) struct State {
@@ -76,5 +77,14 @@ impl State {
         let applied =
             self.catalog.apply(op, LoggedAt { end: self.log.end, synced: self.log.synced });
         assert_eq!(applied, Ok(()), "an op made from the state applies to it");
+        // An append checks its own seq, and no other op changes which records are live.
+        if let Op::Evict { topic, .. }
+        | Op::Remove { topic, .. }
+        | Op::Settle { topic, .. }
+        | Op::Jump { topic, .. }
+        | Op::Trim { topic, .. } = *op
+        {
+            assert_eq!(self.catalog.get(topic).map_or(Ok(()), Topic::check), Ok(()));
+        }
     }
 }

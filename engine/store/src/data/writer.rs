@@ -42,6 +42,7 @@ impl DataWriter {
         let Some(span) = blocks.iter().map(|block| block.span).reduce(Span::then) else {
             return Ok(None);
         };
+        debug_assert!(blocks.iter().all(Block::is_as_described));
         let start = self.offset();
         let placed = blocks.iter().map(|block| Ok((block.span, self.put(&block.bytes)?)));
         let placed = placed.collect::<Result<_, StorageError>>()?;

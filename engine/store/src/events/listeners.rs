@@ -118,7 +118,7 @@ impl Topic {
             && span.last_seq <= self.visible_head()
             && (span.last_seq <= taken_through || self.history.memory_bytes() > max_bytes)
         {
-            let (left, written) = (self.marks.live - span.totals, (span.first_ts, span.last_ts));
+            let (left, written) = (self.live_without(span.totals), (span.first_ts, span.last_ts));
             self.evict(span.last_seq, left, Reason::Cap, written, span.last_ts);
         }
     }

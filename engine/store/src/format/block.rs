@@ -22,6 +22,17 @@ impl<'a> Run<'a> {
         self.first_seq.plus(self.totals.records).previous()
     }
 
+    /// Whether its bytes are whole records that add up to its totals.
+    pub fn is_as_described(&self) -> bool {
+        let mut rest = self.encoded;
+        let mut totals = Totals::default();
+        while !rest.is_empty() {
+            let Some(record) = Record::decode(&mut rest) else { return false };
+            totals = totals + Totals::one(record.size_bytes());
+        }
+        totals == self.totals
+    }
+
     /// Splits off the first records, at least one, until they fill `bytes`.
     fn split_off_front(&mut self, bytes: usize) -> Run<'a> {
         let mut front = Run { totals: Totals::default(), ..*self };

@@ -20,6 +20,14 @@ impl Totals {
         self.records <= room.records && self.bytes <= room.bytes
     }
 
+    /// What is left of a limit of this size once `used` is counted, which may already exceed it.
+    pub fn room_after(self, used: Totals) -> Totals {
+        Totals {
+            records: self.records.saturating_sub(used.records),
+            bytes: self.bytes.saturating_sub(used.bytes),
+        }
+    }
+
     /// So many of these records, if all were of one size.
     pub fn part(self, records: u64) -> Self {
         Totals { records, bytes: share(self.bytes, records, self.records) }
@@ -48,12 +56,10 @@ impl Add for Totals {
 impl Sub for Totals {
     type Output = Totals;
 
-    /// Stops at zero.
-    fn sub(self, other: Totals) -> Totals {
-        Totals {
-            records: self.records.saturating_sub(other.records),
-            bytes: self.bytes.saturating_sub(other.bytes),
-        }
+    /// Panics if `part` is not a part of these totals, since the accounts are then wrong.
+    fn sub(self, part: Totals) -> Totals {
+        assert!(part.fits_in(self), "{part:?} cannot be taken from {self:?}");
+        Totals { records: self.records - part.records, bytes: self.bytes - part.bytes }
     }
 }
 

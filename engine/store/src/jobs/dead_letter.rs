@@ -55,7 +55,7 @@ impl DeadLetterRoom {
     }
 
     pub fn fill(&mut self, job: &Job) {
-        self.free = self.free - Totals::one(self.size(job));
+        self.free = self.free.room_after(Totals::one(self.size(job)));
     }
 }
 

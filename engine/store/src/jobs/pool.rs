@@ -48,12 +48,21 @@ impl<'a> Pool<'a> {
         size: Totals,
         dead_letters: u64,
     ) -> Op<'a> {
-        let (head, left, topic) = (topic.marks.head, topic.marks.live - size, topic.id);
+        let head = topic.marks.head;
         match self.group {
-            Some(group) => {
-                Op::Group { topic, head, group, change: GroupChange::Settle { seqs, dead_letters } }
-            }
-            None => Op::Settle { topic, head, seqs, left, dead_letters },
+            Some(group) => Op::Group {
+                topic: topic.id,
+                head,
+                group,
+                change: GroupChange::Settle { seqs, dead_letters },
+            },
+            None => Op::Settle {
+                topic: topic.id,
+                head,
+                seqs,
+                left: topic.live_without(size),
+                dead_letters,
+            },
         }
     }
 }

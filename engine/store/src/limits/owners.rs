@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use topics_protocol::sharing::Holdings;
 
+use crate::core::Catalog;
 use crate::format::{Entry, OwnedItem};
 
 #[derive(Clone, Copy)]
@@ -71,5 +72,18 @@ impl Owners {
                 self.holdings[kind as usize].exchange(&owner, weight, 0)
             });
         }
+    }
+}
+
+impl Catalog {
+    /// `None` if the item does not exist, so that what callers hold never exceeds what there is.
+    pub fn set_owner(&mut self, item: &OwnedItem, owner: &Arc<str>) -> Option<()> {
+        let exists = match item {
+            OwnedItem::Topic(id) => self.get(*id).is_some(),
+            OwnedItem::Group(id, name) => self.get(*id)?.groups.get(name).is_some(),
+            OwnedItem::Router(name) => self.routers.get(name).is_some(),
+            OwnedItem::Session(id, _) => self.sessions.get(*id).is_some(),
+        };
+        exists.then(|| self.owners.insert(item.clone(), owner.clone()))
     }
 }

@@ -144,8 +144,7 @@ impl Store {
         wanted: u64,
     ) -> Result<(), Refusal> {
         let (name, max, used, named) = self.of_callers(state, limit);
-        let own =
-            caller.name.as_deref().map_or(used.saturating_sub(named.used()), |name| named.of(name));
+        let own = caller.name.as_deref().map_or(used - named.used(), |name| named.of(name));
         let is_lifted = max == 0 && !matches!(limit, OfCallers::SessionBytes | OfCallers::Receipts);
         match is_lifted || wanted <= sharing::room(max, used, own) {
             true => Ok(()),

@@ -49,7 +49,7 @@ fn live_files(state: &[Part]) -> Result<BTreeSet<u64>, StorageError> {
     let disk = view(state);
     let mut loaded = Loaded::manifest(&disk, &Options::for_memory(0))?;
     loaded.replay(&disk, 0)?;
-    let topics = loaded.catalog.ids().into_iter().filter_map(|id| loaded.catalog.get(id));
+    let topics = loaded.catalog.topics();
     Ok(topics.flat_map(|topic| topic.history.extents().iter()).map(|it| it.file.number).collect())
 }
 

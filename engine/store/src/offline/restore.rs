@@ -13,7 +13,7 @@ pub(crate) fn jump_past_unknown(
     now_ms: u64,
     is_unknown: impl Fn(TopicId) -> bool,
 ) -> Result<(), StorageError> {
-    let topics = Vec::from_iter(catalog.ids().into_iter().filter_map(|id| catalog.get(id)));
+    let topics = Vec::from_iter(catalog.topics());
     let floor = seq_ceiling(now_ms);
     let earlier = catalog.deleted.unknown_heads.map_or(Seq::ZERO, |(head, _)| head);
     if floor <= earlier {

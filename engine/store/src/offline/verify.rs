@@ -60,7 +60,7 @@ impl Directory {
             replayed => _ = replayed?,
         }
         let (log_is_damaged, catalog) = (!report.findings.is_empty(), &loaded.catalog);
-        let topics = Vec::from_iter(catalog.ids().into_iter().filter_map(|id| catalog.get(id)));
+        let topics = Vec::from_iter(catalog.topics());
         let extents = topics
             .iter()
             .flat_map(|topic| topic.history.extents().iter().map(move |it| (topic, it)));

@@ -40,7 +40,7 @@ impl Topic {
         let rejects = self.config.discard == Discard::Reject;
         let limit = |cap| if rejects && cap > 0 { cap } else { u64::MAX };
         let (records, bytes) = (limit(self.config.cap_records), limit(self.config.cap_bytes));
-        Totals { records, bytes } - self.marks.live
+        Totals { records, bytes }.room_after(self.marks.live)
     }
 
     pub fn may_have_expired(&self, now_ms: u64) -> bool {
@@ -72,8 +72,9 @@ impl Topic {
         };
         let (new, present) = (cut_by(config), cut_by(&self.config));
         let unreadable = if let End::Unreadable(error) = new.end { Some(error) } else { None };
+        // The new limits may be the looser ones, and then drop nothing.
         EvictionPreview {
-            dropped: present.left - new.left,
+            dropped: present.left.room_after(new.left),
             seqs: (present.through, new.through),
             unreadable,
         }
@@ -112,7 +113,7 @@ impl State {
         for (reason, limits) in passes {
             let topic = self.catalog.get(id).filter(|topic| topic.may_be_cut(limits));
             let Some(topic) = topic else { continue };
-            let Cut { through, left, written, end } =
+            let Cut { through, left, written, end, has_estimated } =
                 EvictionScan::over(topic, limits, access).visible_only().cut();
             let (head, dropped) = (topic.marks.head, topic.marks.live - left);
             if dropped.records > 0 {
@@ -129,6 +130,7 @@ impl State {
                 self.maintenance.freed_bytes += dropped.bytes;
             }
             self.catalog.update(id, |topic| {
+                topic.bytes_may_be_estimated |= has_estimated;
                 *topic.counters.evicted_records.entry(reason).or_default() += dropped.records;
                 if let End::Found(Some(oldest_ts)) = end {
                     topic.oldest_ts = oldest_ts;

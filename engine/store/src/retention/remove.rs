@@ -62,9 +62,10 @@ impl Store {
         state.check_writable()?;
 
         let Chosen { topic, seqs, totals, .. } = chosen;
-        let marks = state.catalog.get(topic).ok_or(ReadError::TopicNotFound)?.marks;
+        let before = state.catalog.get(topic).ok_or(ReadError::TopicNotFound)?;
         // Logged even if it removes nothing: what it names may be evicted or acked, yet in a file.
-        let (head, left, ts) = (marks.head, marks.live - totals, self.clock.now_ms());
+        let (head, left, ts) =
+            (before.marks.head, before.live_without(totals), self.clock.now_ms());
         state.log_and_apply(&[Op::Remove { topic, head, seqs, left, ts }], Urgency::Now);
         state.maintenance.freed_bytes += totals.bytes;
         let after = state.catalog.get(topic).ok_or(ReadError::TopicNotFound)?.describe();

@@ -9,7 +9,7 @@ use topics_protocol::{Discard, Seq, TopicConfig};
 use crate::core::StorageError;
 use crate::data::{Cached, Chunk, DataReader, Extent, ExtentPart, Fetched};
 use crate::format::{Block, Span, Totals};
-use crate::topic::Topic;
+use crate::topic::{Topic, subtract_live};
 
 /// How many blocks a scan looks into, and how many extents it passes, before it lets other requests
 /// have the store's lock.
@@ -70,6 +70,8 @@ pub(crate) struct Cut {
     /// The times of the first and the last record passed.
     pub written: (u64, u64),
     pub end: End,
+    /// Whether `left` rests on an estimate of the size of damaged records.
+    pub has_estimated: bool,
 }
 
 pub(crate) enum End {
@@ -91,7 +93,7 @@ pub(crate) struct EvictionScan<'a> {
     written: Option<(u64, u64)>,
     blocks_seen: usize,
     /// Whether it has had to guess the size of damaged records.
-    has_guessed: bool,
+    has_estimated: bool,
 }
 
 type Step = ControlFlow<End>;
@@ -109,7 +111,7 @@ impl<'a> EvictionScan<'a> {
             left,
             written: None,
             blocks_seen: 0,
-            has_guessed: false,
+            has_estimated: false,
         }
     }
 
@@ -128,6 +130,7 @@ impl<'a> EvictionScan<'a> {
             through: self.through,
             left: self.left,
             written: self.written.unwrap_or_default(),
+            has_estimated: self.has_estimated,
             end: ended.break_value().unwrap_or(End::Found(None)),
         }
     }
@@ -154,7 +157,7 @@ impl<'a> EvictionScan<'a> {
     }
 
     fn must_go(&self, seq: Seq, ts: u64, held: Totals) -> bool {
-        seq <= self.spared_above && self.limits.require_evicting(ts, held - self.spared)
+        seq <= self.spared_above && self.limits.require_evicting(ts, held.room_after(self.spared))
     }
 
     /// Passes over a span or stops at it, and looks inside only if it has to.
@@ -174,12 +177,16 @@ impl<'a> EvictionScan<'a> {
 
     /// Passes over a span whose live records add up to `live`, if even the last must go.
     fn pass(&mut self, span: Span, live: Totals) -> bool {
-        let after = self.left - live;
+        let after = self.left_without(live);
         let must_go = self.must_go(span.last_seq, span.last_ts, after + Totals::one(0));
         if must_go {
             self.move_past(span, after);
         }
         must_go
+    }
+
+    fn left_without(&self, gone: Totals) -> Totals {
+        subtract_live(self.left, gone, self.has_estimated || self.topic.bytes_may_be_estimated)
     }
 
     fn move_past(&mut self, span: Span, left: Totals) {
@@ -197,7 +204,7 @@ impl<'a> EvictionScan<'a> {
             if !self.must_go(stamped.seq, stamped.ts, self.left) {
                 return Break(End::Found(Some(stamped.ts)));
             }
-            self.move_past(stamped.span(), self.left - stamped.span().totals);
+            self.move_past(stamped.span(), self.left_without(stamped.span().totals));
         }
         Continue(())
     }
@@ -209,7 +216,8 @@ impl<'a> EvictionScan<'a> {
         }
         let before = self.left;
         self.part(ExtentPart { extent: extent.clone(), block: None })?;
-        if !self.has_guessed {
+        // What an estimate has cut short is not what the extent holds.
+        if !self.has_estimated && self.left.bytes > 0 {
             extent.note_live_totals(before - self.left);
         }
         Continue(())
@@ -217,6 +225,12 @@ impl<'a> EvictionScan<'a> {
 
     /// A damaged part stops the scan until all of it must go. If it was only partly live, its live
     /// bytes can no longer be known, and are taken to be in proportion.
+    fn pass_damaged(&mut self, span: Span) -> bool {
+        let had_estimated = std::mem::replace(&mut self.has_estimated, true);
+        let has_passed = self.pass(span, span.totals.part(self.topic.live_in(span)));
+        self.has_estimated = had_estimated || has_passed;
+        has_passed
+    }
     fn part(&mut self, part: ExtentPart) -> Step {
         let (span, found) = match self.access {
             Access::UnderLock(reader, fetched) => (part.span(), fetched.get(reader, &part)),
@@ -231,10 +245,7 @@ impl<'a> EvictionScan<'a> {
                     scan.part(ExtentPart { extent: extent.clone(), block: Some(block) })
                 })
             }),
-            Some(Cached::Unreadable(StorageError::Corrupt { .. }))
-                if self.pass(span, span.totals.part(self.topic.live_in(span))) =>
-            {
-                self.has_guessed = true;
+            Some(Cached::Unreadable(StorageError::Corrupt { .. })) if self.pass_damaged(span) => {
                 Continue(())
             }
             Some(Cached::Unreadable(error)) => Break(End::Unreadable(error)),

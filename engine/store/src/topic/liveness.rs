@@ -16,9 +16,10 @@ impl Topic {
     /// The number of live records above `cursor`, up to `through`.
     pub fn live_between(&self, cursor: Seq, through: Seq) -> u64 {
         let cursor = cursor.max(self.marks.floor);
-        through.since(cursor)
-            - self.gaps.seqs_between(cursor, through)
-            - self.removed.count(cursor, through)
+        let seqs = through.since(cursor);
+        let dead = self.gaps.seqs_between(cursor, through) + self.removed.count(cursor, through);
+        assert!(dead <= seqs, "a seq of {:?} is both removed and in a gap", self.name);
+        seqs - dead
     }
 
     pub fn live_in(&self, span: Span) -> u64 {

@@ -62,6 +62,8 @@ pub(crate) struct Topic {
     pub logged: LogShare,
     /// No live record is older, so the TTL needs no look until this has expired.
     pub oldest_ts: u64,
+    /// Whether `marks.live.bytes` may be an estimate. See [`subtract_live`].
+    pub bytes_may_be_estimated: bool,
     pub last_read_ts: Option<u64>,
     pub counters: Counters,
 }
@@ -91,6 +93,7 @@ impl Topic {
             write_rate: WriteRate::default(),
             logged: LogShare::default(),
             oldest_ts: 0,
+            bytes_may_be_estimated: false,
             last_read_ts: None,
             counters: Counters::default(),
         }
@@ -185,6 +188,7 @@ impl Topic {
             gaps: self.gaps.clone(),
             removed: self.removed.clone(),
             removed_at: self.removed_at,
+            bytes_may_be_estimated: self.bytes_may_be_estimated,
             history: self.history.only_extents(),
             ..Topic::new(self.id, self.name.clone(), self.config.clone())
         }

@@ -82,7 +82,7 @@ impl Topic {
     }
 
     pub fn visible_totals(&self) -> Totals {
-        self.marks.live - self.pending_totals
+        self.live_without(self.pending_totals)
     }
 
     /// The position at which all of this topic's records will be visible, if they are not yet.

@@ -13,6 +13,7 @@ mod format;
 mod full;
 mod group_model;
 mod groups;
+mod invariants;
 mod model;
 mod neighbours;
 mod queue_model;

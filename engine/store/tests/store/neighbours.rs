@@ -187,3 +187,27 @@ fn an_old_trim_is_still_told_of_after_a_delete_or_an_eviction_has_passed_it() {
     );
     assert_eq!(rig.store.topic("d").unwrap().count, 300);
 }
+
+/// In a debug build, going through a topic's extents under the lock panics. An eviction takes them
+/// one at a time instead, so it has a bound of its own.
+#[test]
+fn an_eviction_of_many_extents_lets_go_of_the_lock_on_its_way() {
+    let rig = Rig::new();
+    rig.put("t", TopicConfig::of(Durability::Memory));
+    for _ in 0..300 {
+        rig.append("t", 1);
+        rig.store.flush().unwrap();
+    }
+    let log_bytes = || rig.store.statistics().log_bytes;
+    let cost_of_cap = |cap| {
+        let before = log_bytes();
+        let _configured = rig.store.configure("t", capped(cap)).unwrap();
+        assert_eq!(rig.store.topic("t").unwrap().count, cap);
+        log_bytes() - before
+    };
+    // Each hold of the lock logs one eviction, in a frame of more than 20 bytes.
+    let (of_ten, of_most) = (cost_of_cap(290), cost_of_cap(10));
+    assert!(of_most > of_ten + 3 * 20, "{of_ten} and {of_most} bytes of log");
+    assert_eq!(rig.read_all("t", 0).gaps, [(1, 290, Reason::Cap)]);
+    rig.check_against_log();
+}
