@@ -24,20 +24,21 @@ mod watches;
 
 #[doc(hidden)]
 pub use self::core::holds_store_lock;
-pub use self::core::{
-    AppendError, Change, ConfigureError, DeleteError, GroupError, Options, QueueError, ReadError,
-    RouterError, SessionError, StorageError, Store, Ticket, Workers,
-};
+pub use self::core::{Change, Options, Statistics, StorageError, Store, Ticket, Workers};
 pub use self::events::Listener;
 pub use self::format::{Batch, Record};
-pub use self::jobs::{Cancel, Claim, Claimed, Delivery, Earlier, Holding, Pool, Settle, Settled};
+pub use self::jobs::{
+    Cancel, Claim, Claimed, Delivery, Earlier, GroupError, Holding, Pool, QueueError, Settle,
+    Settled,
+};
 pub use self::limits::Creator;
 pub use self::platform::{
     Clock, Disk, DiskFile, OsDisk, Space, SteadyClock, SystemClock, UptimeClock,
 };
 pub use self::retention::{Remove, Removed};
-pub use self::routers::{InTransit, Route};
+pub use self::routers::{InTransit, Route, RouterError};
 pub use self::topic::{
-    Append, Appended, Bounds, Configure, Configured, Counters, Deleted, Gap, Page, Read, Statistics,
+    Append, AppendError, Appended, Bounds, Configure, ConfigureError, Configured, Counters,
+    DeleteError, Deleted, Gap, Page, Read, ReadError,
 };
-pub use self::watches::{Cursors, FoundSession, OpenSession, SESSION_TTL_MS};
+pub use self::watches::{Cursors, FoundSession, OpenSession, SESSION_TTL_MS, SessionError};

@@ -3,12 +3,9 @@
 use std::io;
 use std::sync::Arc;
 
-use topics_protocol::{Seq, WouldDrop};
+use topics_protocol::{ApiError, ErrorCode};
 
-use super::progress::Ticket;
 use crate::platform::is_lost_sector;
-
-const NEEDS_A_LOG: &str = "a reader who must catch up needs a log";
 
 /// The disk failed, or holds something that it should not.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -63,145 +60,21 @@ impl<T> During<T> for io::Result<T> {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum AppendError {
-    #[error("the topic does not exist")]
-    TopicNotFound,
-    #[error("a write needs at least one record")]
-    Empty,
-    #[error("the topic is at its {limit} of {max}, and its discard policy is reject")]
-    Full { limit: &'static str, max: u64 },
-    #[error("this write alone exceeds the topic's {limit} of {max}")]
-    NeverFits { limit: &'static str, max: u64 },
-    #[error("the engine is at its {limit} of {max}")]
-    Throttled { limit: &'static str, max: u64 },
-    #[error("the producer of this attempt has stopped waiting for it")]
-    Abandoned,
-    #[error(
-        "the engine went away while it may have had these events, and they are never sent twice"
-    )]
-    MaybeDelivered,
-    /// Writes are ahead of the disk. Try again once the ticket is due.
-    #[error("writes are arriving faster than the disk takes them")]
-    Backlog { flushed: Ticket, max: u64 },
-    #[error(transparent)]
-    Create(#[from] ConfigureError),
-    #[error(transparent)]
-    Storage(#[from] StorageError),
-}
-
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum ConfigureError {
-    #[error("a topic's type cannot be changed; delete it first")]
-    TypeChanged,
-    #[error("an events topic keeps nothing, so it takes no {0}: {NEEDS_A_LOG}")]
-    NotForEvents(&'static str),
-    #[error("dead_letter names an ephemeral or events topic, which would not keep its records")]
-    EphemeralDeadLetter,
-    #[error("the change would drop {} records, more than max_drop", .0.records)]
-    DropsTooMuch(WouldDrop),
-    #[error("the engine is at its max_topics of {max}")]
-    TooManyTopics { max: u64 },
-    #[error(transparent)]
-    Storage(#[from] StorageError),
-}
-
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum DeleteError {
-    #[error("the topic holds {count} records")]
-    NotEmpty { count: u64 },
-    #[error(transparent)]
-    Storage(#[from] StorageError),
-}
-
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum ReadError {
-    #[error("the topic does not exist")]
-    TopicNotFound,
-    #[error(transparent)]
-    Storage(#[from] StorageError),
-}
-
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum QueueError {
-    #[error("the topic does not exist")]
-    TopicNotFound,
-    #[error(
-        "the topic is not a queue: name a group to work on a log, or use a topic of type queue"
-    )]
-    NotAQueue,
-    #[error(transparent)]
-    Group(#[from] GroupError),
-    #[error("the engine is at its max_leases of {max}: ack some jobs first")]
-    TooManyLeases { max: u64 },
-    #[error(transparent)]
-    Storage(#[from] StorageError),
-}
-
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum GroupError {
-    #[error("the topic does not exist")]
-    TopicNotFound,
-    #[error("group {0:?} does not exist")]
-    NotFound(String),
-    #[error("a queue has no groups, since an ack removes the job for everyone: use a log")]
-    OnQueue,
-    #[error("seq {seq} is above the topic's head of {head}")]
-    AboveHead { seq: Seq, head: Seq },
-    #[error("the engine is at its max_groups of {max}")]
-    TooMany { max: u64 },
-    #[error(transparent)]
-    Config(#[from] ConfigureError),
-    #[error(transparent)]
-    Storage(#[from] StorageError),
-}
-
-impl From<ReadError> for GroupError {
-    fn from(error: ReadError) -> Self {
-        match error {
-            ReadError::TopicNotFound => GroupError::TopicNotFound,
-            ReadError::Storage(error) => error.into(),
-        }
+impl From<StorageError> for ApiError {
+    fn from(error: StorageError) -> Self {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        let code = match &error {
+            StorageError::Io { cause, .. } => match cause.kind() {
+                StorageFull | QuotaExceeded => ErrorCode::StorageFull,
+                _ => ErrorCode::Internal,
+            },
+            StorageError::Corrupt { .. } => ErrorCode::Corrupt,
+            StorageError::Full { .. } => ErrorCode::StorageFull,
+            StorageError::NewerFormat { .. }
+            | StorageError::Restoring
+            | StorageError::Refused(_) => ErrorCode::Internal,
+            StorageError::Closed => ErrorCode::ShuttingDown,
+        };
+        ApiError::new(code, error.to_string())
     }
-}
-
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum RouterError {
-    #[error("source and dest must be different topics")]
-    SameEnds,
-    #[error("topic {0:?} does not exist, and create_dest is false")]
-    DestNotFound(String),
-    /// The topics on the way round, beginning and ending with the source.
-    #[error("the router would close a cycle; set allow_cycle if that is meant")]
-    Cycle(Vec<String>),
-    #[error("from_seq is above the source's head of {head}")]
-    AboveHead { head: Seq },
-    #[error("the router of this name has an end that this key does not cover")]
-    Forbidden,
-    #[error("the engine is at its max_routers of {max}")]
-    TooMany { max: u64 },
-    #[error(transparent)]
-    Create(#[from] ConfigureError),
-    #[error(transparent)]
-    Storage(#[from] StorageError),
-}
-
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum SessionError {
-    #[error("there is no such watch, or it has lapsed; make a new one")]
-    NotFound,
-    #[error("a watch opens only for the key that made it")]
-    NotYours,
-    #[error("the engine is at its {limit} of {max}")]
-    TooMany { limit: &'static str, max: u64 },
-    #[error(transparent)]
-    Storage(#[from] StorageError),
 }

@@ -5,7 +5,6 @@ mod catalog;
 mod checkpoint;
 mod commit;
 mod error;
-mod error_api;
 mod flush;
 mod load;
 mod lock;
@@ -17,6 +16,7 @@ mod recover;
 mod retire;
 mod self_check;
 mod state;
+mod statistics;
 mod store;
 mod sweep;
 mod wake;
@@ -27,10 +27,7 @@ pub(crate) use self::catalog::Catalog;
 #[cfg(any(fuzzing, test))]
 pub(crate) use self::checkpoint::load_checkpoint;
 pub(crate) use self::error::During;
-pub use self::error::{
-    AppendError, ConfigureError, DeleteError, GroupError, QueueError, ReadError, RouterError,
-    SessionError, StorageError,
-};
+pub use self::error::StorageError;
 pub(crate) use self::load::{Loaded, replay_op};
 pub(crate) use self::lock::StateGuard;
 pub use self::lock::holds_store_lock;
@@ -40,5 +37,6 @@ pub use self::progress::{Change, Ticket};
 pub(crate) use self::progress::{Milestone, Waiters};
 pub(crate) use self::recover::{initialize, random_id};
 pub(crate) use self::state::State;
+pub use self::statistics::Statistics;
 pub use self::store::Store;
 pub use self::workers::Workers;

@@ -3,8 +3,9 @@ use std::sync::Arc;
 
 use topics_protocol::Seq;
 
+use super::error::QueueError;
 use super::pool::Pool;
-use crate::core::{QueueError, Store};
+use crate::core::Store;
 
 impl Store {
     /// Asks the present holder of each job to stop, and returns the seqs that have none. Nothing is

@@ -7,10 +7,11 @@ use topics_protocol::{Seq, sharing};
 
 use super::claim::Claim;
 use super::dead_letter::DeadLetterRoom;
+use super::error::QueueError;
 use super::leases::{Job, LeaseHolder, Leases};
 use super::pool::Pool;
 use super::queue::{LeasePolicy, Queue};
-use crate::core::{Change, QueueError, State, Store};
+use crate::core::{Change, State, Store};
 use crate::format::TopicId;
 use crate::limits::OfTopics;
 use crate::topic::{Chunks, Topic};

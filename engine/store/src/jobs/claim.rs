@@ -4,10 +4,11 @@ use topics_protocol::{LeaseId, QueueState, Seq, Tombstone};
 
 use super::choose::{ChosenJob, ClaimPlan, Outcome};
 use super::dead_letter::{DeadJob, RETRY_MS};
+use super::error::QueueError;
 use super::leases::Job;
 use super::pool::{Pool, lease_urgency};
 use super::unconfirmed::Earlier;
-use crate::core::{Change, QueueError, StorageError, Store, Ticket};
+use crate::core::{Change, StorageError, Store, Ticket};
 use crate::format::{Record, StampedRecord, TopicId};
 use crate::log::Urgency;
 use crate::topic::Chunks;

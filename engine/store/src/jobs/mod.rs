@@ -4,6 +4,7 @@ mod cancel;
 mod choose;
 mod claim;
 mod dead_letter;
+mod error;
 mod groups;
 mod leases;
 mod pool;
@@ -15,6 +16,7 @@ mod tombstones;
 mod unconfirmed;
 
 pub use self::claim::{Claim, Claimed, Delivery};
+pub use self::error::{GroupError, QueueError};
 pub(crate) use self::groups::table::Groups;
 pub use self::leases::Cancel;
 pub use self::pool::Pool;

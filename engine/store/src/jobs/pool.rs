@@ -4,9 +4,10 @@
 
 use topics_protocol::{Durability, QueueState, Seq, TopicConfig};
 
+use super::error::{GroupError, QueueError};
 use super::leases::Job;
 use super::queue::Queue;
-use crate::core::{GroupError, QueueError, State, Store, Ticket};
+use crate::core::{State, Store, Ticket};
 use crate::format::{GroupChange, Op, SeqSet, TopicId, Totals};
 use crate::log::Urgency;
 use crate::topic::Topic;

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use topics_protocol::{LeaseId, QueueState, Seq};
 
+use super::error::QueueError;
 use super::leases::{Cancel, Job};
 use super::pool::{Pool, lease_urgency};
 use super::queue::Queue;
-use crate::core::{Change, QueueError, Store, Ticket};
+use crate::core::{Change, Store, Ticket};
 use crate::format::{SeqSet, Totals};
 use crate::log::Urgency;
 

@@ -4,9 +4,10 @@
 use topics_protocol::{Seq, Tombstone};
 
 use super::claim::Claim;
+use super::error::QueueError;
 use super::pool::Pool;
 use super::unconfirmed::{Earlier, Recipient};
-use crate::core::{QueueError, State, Store};
+use crate::core::{State, Store};
 use crate::format::{Op, TombstoneStep, TopicId};
 use crate::log::Urgency;
 

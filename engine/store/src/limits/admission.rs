@@ -3,9 +3,9 @@
 use topics_protocol::{Discard, Durability, TopicConfig, TopicType, sharing};
 
 use super::shares::{OfTopics, Refusal};
-use crate::core::{AppendError, Milestone, State, Store};
+use crate::core::{Milestone, State, Store};
 use crate::format::{Batch, Totals};
-use crate::topic::Topic;
+use crate::topic::{AppendError, Topic};
 
 impl From<Refusal> for AppendError {
     fn from(Refusal { limit, max }: Refusal) -> Self {

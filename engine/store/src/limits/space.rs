@@ -9,9 +9,10 @@ use topics_protocol::sharing::RESERVE_PART;
 
 use super::admission::Addition;
 use super::footprint::{Footprint, Resource};
-use crate::core::{AppendError, Options, State, StorageError, Store};
+use crate::core::{Options, State, StorageError, Store};
 use crate::format::Position;
 use crate::platform::Space;
+use crate::topic::AppendError;
 
 /// A flush is at most this part of the volume, and the reserve holds four.
 const FLUSHES_PER_VOLUME: u64 = 32;

@@ -1,24 +1,13 @@
 //! Caps and TTL. Writes leave eviction for later, and whoever looks at a topic settles it first,
 //! so nobody ever sees a topic over its limits.
 
-use topics_protocol::{Discard, Reason, Seq, TopicConfig, WouldDrop};
+use topics_protocol::{Discard, Reason, Seq};
 
 use super::scan::{Access, Cut, End, EvictionScan, Interrupted, Limits};
-use crate::core::{State, StorageError};
-use crate::data::DataReader;
+use crate::core::State;
 use crate::format::{Op, TopicId, Totals};
 use crate::log::Urgency;
-use crate::topic::{Gap, Topic};
-
-/// How much more a new config would evict than the present one, once the writes in flight have landed.
-#[derive(Default)]
-pub(crate) struct EvictionPreview {
-    dropped: Totals,
-    /// The records lie above the first of these, up to the second.
-    seqs: (Seq, Seq),
-    /// Set if an unreadable piece kept them from being counted in full.
-    pub unreadable: Option<StorageError>,
-}
+use crate::topic::Topic;
 
 impl Topic {
     fn may_be_cut(&self, limits: Limits) -> bool {
@@ -45,48 +34,6 @@ impl Topic {
 
     pub fn may_have_expired(&self, now_ms: u64) -> bool {
         self.may_be_cut(Limits::ttl(&self.config, now_ms))
-    }
-
-    /// A copy of what [`Self::preview`] needs, or `None` if `config` plainly evicts nothing more.
-    pub fn copy_for_preview(&self, config: &TopicConfig, now_ms: u64) -> Option<Topic> {
-        let may_evict =
-            Limits::all(config, now_ms).require_evicting(self.oldest_ts, self.marks.live);
-        (may_evict && *self.config != *config).then(|| self.copy_with_blocks())
-    }
-
-    /// Whether a price found on `copy` still holds.
-    pub fn is_unchanged_from(&self, copy: &Topic) -> bool {
-        let essence = |it: &Topic| (it.id, it.marks.floor, it.marks.head, it.marks.live);
-        essence(self) == essence(copy) && self.config == copy.config
-    }
-
-    /// It reads every block that a delete has touched, up to the cut, so it is for a copy.
-    pub fn preview(
-        &self,
-        config: &TopicConfig,
-        now_ms: u64,
-        reader: &DataReader,
-    ) -> EvictionPreview {
-        let cut_by = |config| {
-            EvictionScan::over(self, Limits::all(config, now_ms), Access::Detached(reader)).cut()
-        };
-        let (new, present) = (cut_by(config), cut_by(&self.config));
-        let unreadable = if let End::Unreadable(error) = new.end { Some(error) } else { None };
-        // The new limits may be the looser ones, and then drop nothing.
-        EvictionPreview {
-            dropped: present.left.room_after(new.left),
-            seqs: (present.through, new.through),
-            unreadable,
-        }
-    }
-
-    pub fn would_drop(&self, preview: &EvictionPreview, now_ms: u64) -> WouldDrop {
-        let (Totals { records, bytes }, (cursor, through)) = (preview.dropped, preview.seqs);
-        let dropped = Gap::new(cursor.next(), through, Reason::Cap, records, now_ms);
-        let unread = self.groups.all().filter_map(|(name, group)| {
-            Some((name.to_string(), group.loss_in(self, dropped)?.missed_estimate))
-        });
-        WouldDrop { records, bytes, unread: unread.collect() }
     }
 }
 

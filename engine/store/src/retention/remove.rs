@@ -5,11 +5,11 @@ use roaring::RoaringTreemap;
 use topics_protocol::{Seq, TagMatch, TopicState, TopicType};
 
 use super::gate::EvictionTurn;
-use crate::core::{Catalog, LoggedAt, ReadError, StorageError, Store, Ticket};
+use crate::core::{Catalog, LoggedAt, StorageError, Store, Ticket};
 use crate::data::Chunk;
 use crate::format::{Block, Op, SeqSet, Span, TopicId, Totals};
 use crate::log::Urgency;
-use crate::topic::{Chunks, LiveFilter, Topic};
+use crate::topic::{Chunks, LiveFilter, ReadError, Topic};
 
 /// The records to remove: those in the range that have the tag.
 #[derive(Clone, Debug, Default)]

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use topics_protocol::{RouterConfig, RouterState, Seq, TopicConfig};
 
+use super::error::RouterError;
 use super::graph::Router;
-use crate::core::{ConfigureError, RouterError, State, Store, Ticket};
+use crate::core::{State, Store, Ticket};
 use crate::format::{Op, OwnedItem};
 use crate::limits::{Creator, OfCallers};
 use crate::log::Urgency;
-use crate::topic::{Topic, page_start};
+use crate::topic::{ConfigureError, Topic, page_start};
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]

@@ -1,9 +1,10 @@
 use topics_protocol::relay::Attempt;
 use topics_protocol::{Discard, Durability, Seq, TopicConfig};
 
+use super::error::AppendError;
 use super::receipts::Receipt;
 use super::state::Topic;
-use crate::core::{AppendError, State, StateGuard, StorageError, Store, Ticket};
+use crate::core::{State, StateGuard, StorageError, Store, Ticket};
 use crate::data::Fetched;
 use crate::format::{Batch, KeyHash, Op, StoredReceipt, TopicId, Totals};
 use crate::limits::{Addition, Creator, OfCallers, Resource, check_caps};

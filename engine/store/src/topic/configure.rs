@@ -1,11 +1,12 @@
 use topics_protocol::{Durability, RouterState, TopicConfig, WouldDrop};
 
+use super::error::{ConfigureError, DeleteError};
 use super::state::Topic;
-use crate::core::{ConfigureError, DeleteError, Milestone, State, StateGuard, Store, Ticket};
+use crate::core::{Milestone, State, Store, Ticket};
 use crate::format::{Op, OwnedItem, StoredConfig, StoredDeletedTopic, TopicId, Totals};
 use crate::limits::{Creator, OfCallers};
 use crate::log::Urgency;
-use crate::retention::{EvictionPreview, EvictionTurn};
+use crate::retention::EvictionTurn;
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -84,40 +85,6 @@ impl Store {
             ticket = self.ticket(Milestone::Flushed(durable_at.max(state.log.end)));
         }
         Ok(Configured { created, would_drop, ticket })
-    }
-
-    /// Locks the state, and says what the request would evict. What the old limits have already taken
-    /// stays gone, however the new ones read.
-    fn lock_with_preview(
-        &self,
-        name: &str,
-        request: &Configure,
-        now_ms: u64,
-        turn: &mut EvictionTurn,
-    ) -> (StateGuard<'_>, EvictionPreview) {
-        let mut last: Option<(Topic, EvictionPreview)> = None;
-        loop {
-            let mut state = self.lock_after_eviction_in_turn(name, now_ms, turn);
-            let Some(topic) = state.catalog.named(name) else {
-                return (state, EvictionPreview::default());
-            };
-            let holds = |copy: &Topic| {
-                topic.is_unchanged_from(copy) || request.dry_run && topic.id == copy.id
-            };
-            if let Some((_, preview)) = last.take_if(|(copy, _)| holds(copy)) {
-                return (state, preview);
-            }
-            let Some(copy) = topic.copy_for_preview(&request.config, now_ms) else {
-                return (state, EvictionPreview::default());
-            };
-            // The extents remember what the first pricing found, so the second is short.
-            if last.is_some() {
-                state.catalog.update(copy.id, |topic| turn.stop_others(topic));
-            }
-            drop(state);
-            let preview = self.run_blocking(|| copy.preview(&request.config, now_ms, &self.reader));
-            last = Some((copy, preview));
-        }
     }
 
     pub(crate) fn check_config(

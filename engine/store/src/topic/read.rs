@@ -2,10 +2,11 @@
 
 use topics_protocol::{Reason, Seq, Tombstone};
 
+use super::error::ReadError;
 use super::gaps::Gap;
 use super::history::Chunks;
 use super::state::Topic;
-use crate::core::{Change, ReadError, StorageError, Store};
+use crate::core::{Change, StorageError, Store};
 use crate::format::{Block, Record, SeqSet, StampedRecord};
 
 /// A page that skips records by node gives up after this much, having moved the cursor.

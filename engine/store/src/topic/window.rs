@@ -2,9 +2,10 @@
 
 use topics_protocol::{Reason, Seq, Window};
 
+use super::error::ReadError;
 use super::gaps::Gap;
 use super::state::Topic;
-use crate::core::{ReadError, Store};
+use crate::core::Store;
 use crate::data::Chunk;
 
 /// A window, as of one moment.

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 use topics_protocol::{Seq, WatchOptions};
 
+use super::error::SessionError;
 use super::sessions::{Cursors, Session, SharedSession, Watch};
-use crate::core::{Change, During, SessionError, Store, Ticket};
+use crate::core::{Change, During, Store, Ticket};
 use crate::format::{Op, OwnedItem};
 use crate::limits::{Creator, OfCallers, Refusal};
 use crate::log::Urgency;

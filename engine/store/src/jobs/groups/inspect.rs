@@ -3,7 +3,8 @@
 use topics_protocol::{GroupState, PendingJob, Seq};
 
 use super::group::Group;
-use crate::core::{GroupError, Store};
+use crate::core::Store;
+use crate::jobs::error::GroupError;
 use crate::jobs::leases::Job;
 use crate::jobs::risk::LossRisk;
 use crate::topic::{Topic, page_start};

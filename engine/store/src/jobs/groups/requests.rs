@@ -2,11 +2,12 @@
 
 use topics_protocol::{GroupConfig, Seq, Start, TopicType, Window};
 
-use crate::core::{ConfigureError, GroupError, State, StateGuard, Store, Ticket};
+use crate::core::{State, StateGuard, Store, Ticket};
 use crate::format::{GroupChange, Op, OwnedItem, StoredConfig, TopicId};
+use crate::jobs::error::GroupError;
 use crate::limits::{Creator, OfCallers};
 use crate::log::Urgency;
-use crate::topic::{Gap, Topic};
+use crate::topic::{ConfigureError, Gap, Topic};
 
 impl State {
     /// The topic, if it is one that can have groups.
