@@ -1,3 +1,5 @@
+//! The fuzzer's one target. `DECODER` says which decoder gets the bytes.
+
 #![no_main]
 
 use std::sync::LazyLock;

@@ -1,3 +1,5 @@
+//! The TopicEngine resource: an engine's pod, its volume and its backups.
+
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{Affinity, ResourceRequirements, Toleration};

@@ -1,3 +1,5 @@
+//! The Topic resource, and the config, groups and routers that its spec declares.
+
 use std::collections::BTreeMap;
 
 use kube::CustomResource;

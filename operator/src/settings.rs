@@ -1,3 +1,5 @@
+//! The operator's flags and variables, which the chart sets.
+
 use std::time::Duration;
 
 use clap::Parser;

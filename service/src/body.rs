@@ -1,3 +1,5 @@
+//! Bodies that are thrown away unread, or sent a little at a time.
+
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;

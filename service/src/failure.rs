@@ -1,3 +1,5 @@
+//! How an API error becomes an HTTP response.
+
 use axum::Router;
 use axum::extract::Request;
 use axum::http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};

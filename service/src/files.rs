@@ -1,3 +1,5 @@
+//! Following files that change while the program runs, such as a mounted Secret.
+
 use std::path::PathBuf;
 use std::time::Duration;
 

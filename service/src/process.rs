@@ -1,3 +1,5 @@
+//! What each program does at its start and its end: logging, signals and the exit code.
+
 use std::io;
 use std::process::ExitCode;
 

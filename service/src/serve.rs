@@ -1,3 +1,5 @@
+//! Accepting connections and serving them, until the program is told to stop.
+
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;

@@ -1,3 +1,5 @@
+//! The sidecar's flags and variables.
+
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};

@@ -1,3 +1,5 @@
+//! One HTTP request and its reply.
+
 use bytes::Bytes;
 use http::{HeaderMap, Method, Request};
 use http_body_util::{BodyExt, Full};

@@ -1,3 +1,5 @@
+//! A real memory limit to run a process under.
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;

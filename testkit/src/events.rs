@@ -1,3 +1,5 @@
+//! A client of server-sent events.
+
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::time::Instant;

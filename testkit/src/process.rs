@@ -1,3 +1,5 @@
+//! A server under test, as a child process.
+
 use std::fs::{self, File};
 use std::process::{Child, Command, Stdio};
 

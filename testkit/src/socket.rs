@@ -1,3 +1,5 @@
+//! A WebSocket client.
+
 use std::net::TcpStream;
 
 use serde_json::Value;

@@ -1,3 +1,5 @@
+//! `approve`: lets a held change through, by setting the annotation that its status asks for.
+
 use std::fmt::Debug;
 
 use anyhow::{Context, Result, ensure};

@@ -1,3 +1,5 @@
+//! `backup`: asks an engine for a backup now, and waits until it is whole.
+
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};

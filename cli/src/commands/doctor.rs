@@ -1,3 +1,5 @@
+//! `doctor`: looks over a namespace, and grades what it finds.
+
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};

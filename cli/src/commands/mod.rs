@@ -1,3 +1,5 @@
+//! The subcommands, one in each module, with the arguments that it takes.
+
 pub mod approve;
 pub mod backup;
 pub mod doctor;

@@ -1,3 +1,6 @@
+//! `orphans`: lists and removes the topics that an engine still holds, though no Topic declares
+//! them.
+
 use anyhow::{Result, anyhow, ensure};
 use http::Method;
 use serde::de::IgnoredAny;

@@ -1,3 +1,5 @@
+//! `publish`: appends records from arguments, a file or a pipe.
+
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};

@@ -1,3 +1,5 @@
+//! `purge`: deletes records on purpose, after asking.
+
 use anyhow::Result;
 use serde_json::{Value, json};
 use topics_protocol::TagMatch;

@@ -1,3 +1,5 @@
+//! `seek`: moves a group's cursor.
+
 use anyhow::Result;
 use serde_json::json;
 use topics_protocol::{GroupState, Seq, Start};

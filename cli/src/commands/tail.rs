@@ -1,3 +1,5 @@
+//! `tail`: prints a topic's records and its gaps, and can go on following it.
+
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};

@@ -1,3 +1,5 @@
+//! `top`: a view of the topics that redraws itself, with the most urgent first.
+
 use std::cmp::Reverse;
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;

@@ -1,3 +1,5 @@
+//! `validate`: checks manifests with no cluster.
+
 use anyhow::Result;
 use serde_json::json;
 

@@ -1,3 +1,5 @@
+//! The Kubernetes cluster of the user's kubeconfig, and what its refusals mean.
+
 use std::fmt::Debug;
 use std::time::Duration;
 

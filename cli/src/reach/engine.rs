@@ -1,3 +1,5 @@
+//! Calls to one engine, at a URL or inside a cluster.
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 

@@ -1,3 +1,5 @@
+//! The commands that change something: purge, seek, redrive and backup.
+
 use std::io::{Read, Write};
 
 use serde_json::json;

@@ -1,3 +1,5 @@
+//! The local engine of `dev`, and the examples that run on it.
+
 use std::fs;
 use std::path::Path;
 use std::process::Command;

@@ -1,3 +1,5 @@
+//! Runs the command, and an engine for it to call.
+
 use std::io::Write;
 use std::ops::Deref;
 use std::path::PathBuf;

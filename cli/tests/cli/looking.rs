@@ -1,3 +1,5 @@
+//! The commands that only look.
+
 use std::io::{BufRead, BufReader};
 use std::process::Command;
 

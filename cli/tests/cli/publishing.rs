@@ -1,3 +1,5 @@
+//! `publish`, with input as people really give it.
+
 use std::io::Write;
 
 use serde_json::{Value, json};

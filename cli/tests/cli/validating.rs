@@ -1,3 +1,5 @@
+//! `validate`, on good and bad manifests.
+
 use std::fs;
 
 use serde_json::{Value, json};

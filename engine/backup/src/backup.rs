@@ -1,3 +1,5 @@
+//! Taking a backup: uploading what a location lacks of a data directory.
+
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};

@@ -1,3 +1,5 @@
+//! A place for backups, in a directory or in S3.
+
 use std::path::PathBuf;
 use std::sync::Arc;
 

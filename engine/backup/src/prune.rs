@@ -1,3 +1,5 @@
+//! Removing old backups, and the files that no backup needs any more.
+
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::{fs, io};

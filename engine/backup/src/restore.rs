@@ -1,3 +1,5 @@
+//! Choosing a backup, and fetching its files into a directory.
+
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};

@@ -1,3 +1,5 @@
+//! A list in a request that is refused as soon as it is too long, before it has taken the memory.
+
 use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;

@@ -1,3 +1,5 @@
+//! A topic's config: as a request gives it, and with its defaults filled in.
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

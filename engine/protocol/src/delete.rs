@@ -1,3 +1,5 @@
+//! The request that deletes records, and how it matches tags.
+
 use std::borrow::Cow;
 use std::fmt;
 

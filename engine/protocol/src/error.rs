@@ -1,3 +1,5 @@
+//! The API's errors: their codes, their statuses and the envelope that carries them.
+
 use std::borrow::Cow;
 
 use http::StatusCode;

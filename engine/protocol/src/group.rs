@@ -1,3 +1,5 @@
+//! The requests and the state of a group.
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

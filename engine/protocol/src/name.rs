@@ -1,3 +1,5 @@
+//! Which names a topic, a group or a router may have.
+
 use crate::{ApiError, excerpt};
 
 const MAX_NAME_BYTES: usize = 255;

@@ -1,3 +1,5 @@
+//! A struct that must be given as a JSON object, where serde would also take a list.
+
 use std::fmt;
 use std::marker::PhantomData;
 

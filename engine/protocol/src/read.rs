@@ -1,3 +1,5 @@
+//! The request that reads a page of records, and the bounds on a page.
+
 use std::borrow::Cow;
 use std::fmt;
 use std::time::Duration;

@@ -1,3 +1,5 @@
+//! The config, the request and the state of a router.
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -1,3 +1,5 @@
+//! The number that gives a record its place in a topic.
+
 use std::fmt;
 
 use schemars::JsonSchema;

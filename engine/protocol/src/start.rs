@@ -1,3 +1,5 @@
+//! Where a group or a watch begins to read.
+
 use std::borrow::Cow;
 use std::fmt;
 

@@ -1,3 +1,5 @@
+//! How a reader is told of records that it will not get, and why they went.
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

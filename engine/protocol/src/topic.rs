@@ -1,3 +1,5 @@
+//! What the API says of a topic.
+
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;

@@ -1,3 +1,5 @@
+//! The request that makes a watch, and its options.
+
 use std::collections::BTreeMap;
 
 use base64::Engine;

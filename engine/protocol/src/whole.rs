@@ -1,3 +1,5 @@
+//! A whole number in a request.
+
 use std::borrow::Cow;
 use std::fmt;
 

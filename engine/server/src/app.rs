@@ -1,3 +1,5 @@
+//! What all requests share. The parts that it holds know nothing of it.
+
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;

@@ -1,3 +1,5 @@
+//! The `topics-engine` program: it serves, or runs one command on a data directory.
+
 use std::process::ExitCode;
 
 use clap::Parser;

@@ -1,3 +1,5 @@
+//! Successful replies, and the wait for the disk that comes before one.
+
 use std::io::Write;
 use std::time::{Duration, Instant};
 

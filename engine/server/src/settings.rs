@@ -1,3 +1,5 @@
+//! The engine's flags and variables, and the limits that follow from its memory.
+
 use std::path::PathBuf;
 use std::time::Duration;
 

@@ -1,3 +1,5 @@
+//! The engine's certificates, which it reads again when their files change.
+
 use std::path::PathBuf;
 use std::sync::Arc;
 

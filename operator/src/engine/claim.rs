@@ -9,20 +9,20 @@ use crate::names;
 use crate::owned::is_ours;
 use crate::verdict::{Phase, Verdict};
 
-pub struct Wanted {
+pub struct Desired {
     pub class: Option<String>,
     /// Whether the TopicEngine itself names the class. A new default does not concern old volumes.
     class_is_own: bool,
     bytes: u64,
 }
 
-impl Wanted {
+impl Desired {
     /// `spec` is the engine's, with the defaults filled in.
-    pub fn of(engine: &TopicEngine, spec: &TopicEngineSpec) -> Result<Wanted, String> {
+    pub fn of(engine: &TopicEngine, spec: &TopicEngineSpec) -> Result<Desired, String> {
         let storage = spec.storage.clone().unwrap_or_default();
         let bytes = storage.size.ok_or("it is not set, and has no default".to_owned());
         let bytes = bytes.and_then(|size| size.to_bytes());
-        Ok(Wanted {
+        Ok(Desired {
             class: storage.class_name.filter(|class| !class.is_empty()),
             class_is_own: engine.spec.storage.as_ref().is_some_and(|own| own.class_name.is_some()),
             bytes: bytes.map_err(|problem| format!("spec.storage.size: {problem}"))?,
@@ -54,7 +54,7 @@ pub enum ClaimChange {
     ReportClass,
 }
 
-pub fn decide(claim: &Claim, wanted: &Wanted) -> ClaimChange {
+pub fn decide(claim: &Claim, wanted: &Desired) -> ClaimChange {
     let bytes = |quantity: &Value| Size(quantity.as_str()?.to_owned()).to_bytes().ok();
     let fields = json!(claim);
     let requested = bytes(&fields["spec"]["resources"]["requests"]["storage"]);
@@ -107,7 +107,7 @@ mod tests {
             },
             "status": {"capacity": bound.then(|| json!({"storage": "2Gi"}))},
         });
-        let wanted = Wanted { class: Some(class.into()), class_is_own, bytes: gibibytes << 30 };
+        let wanted = Desired { class: Some(class.into()), class_is_own, bytes: gibibytes << 30 };
         decide(&serde_json::from_value(claim).unwrap(), &wanted)
     }
 
@@ -129,7 +129,7 @@ mod tests {
 
     #[test]
     fn a_claim_that_is_waiting_for_data_is_kept() {
-        let wanted = Wanted { class: None, class_is_own: false, bytes: 1 };
+        let wanted = Desired { class: None, class_is_own: false, bytes: 1 };
         for source in ["dataSourceRef", "selector"] {
             let metadata = json!({"labels": names::engine_labels("default")});
             let claim = json!({"metadata": metadata, "spec": {source: {}}});

@@ -94,7 +94,7 @@ async fn converge(
     let (namespace, name) =
         (engine.namespace().unwrap_or_default(), names::of_engine(&engine.name_any()));
     let spec = engine.spec.clone().or(context.settings.engine_defaults.clone());
-    let wanted = spec.check_schedule().and_then(|()| claim::Wanted::of(engine, &spec));
+    let wanted = spec.check_schedule().and_then(|()| claim::Desired::of(engine, &spec));
     let wanted = wanted.map_err(|problem| Phase::Stalled.because(reason::INVALID_SPEC, problem))?;
     let client = context.trust.engine(&namespace, &engine.name_any());
     let volume =

@@ -11,7 +11,7 @@ use topics_protocol::client::Client;
 use topics_protocol::volume::VolumeState;
 
 use super::advice;
-use super::claim::{self, ClaimChange, Wanted};
+use super::claim::{self, ClaimChange, Desired};
 use super::health::{
     CLAIM_UNBOUND, CLASS_MISSING, MOVING, RESTORE_FAILED, RESTORING, STARTING, UNSCHEDULABLE,
 };
@@ -61,7 +61,7 @@ impl<'a> Storage<'a> {
     pub async fn converge_claim(
         &mut self,
         spec: &TopicEngineSpec,
-        wanted: &Wanted,
+        wanted: &Desired,
         volume: Option<&VolumeState>,
     ) -> Step<Option<Verdict>> {
         let name = self.name.clone();
@@ -121,7 +121,7 @@ impl<'a> Storage<'a> {
         Ok(classes.get_metadata_opt(class).await?.is_some())
     }
 
-    async fn grow(&self, wanted: &Wanted) -> Step<Option<Verdict>> {
+    async fn grow(&self, wanted: &Desired) -> Step<Option<Verdict>> {
         let patch = Patch::Merge(json!({"spec": {"resources": wanted.resources()}}));
         Ok(self.api.patch(&self.name, &PatchParams::default(), &patch).await.err().map(|error| {
             let cause = Verdict::from(error);

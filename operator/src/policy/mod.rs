@@ -93,10 +93,10 @@ pub async fn controller(policies: Arc<Policies>, scope: Scope<'_>) {
         (controller.store(), controller.store(), controller.store());
     let controller = controller
         .watches(policies.cluster.api_in::<Seen<Topic>>(scope), watch(), move |it| {
-            beside(&engines, &it)
+            engines_beside(&engines, &it)
         })
         .watches(policies.cluster.api_in::<Engine>(scope), watch(), move |it| {
-            beside(&also_engines, &it)
+            engines_beside(&also_engines, &it)
         })
         .reconcile_all_on(changes(&policies.signing_keys))
         .trigger_backoff(watch_backoff())
@@ -117,7 +117,7 @@ pub async fn controller(policies: Arc<Policies>, scope: Scope<'_>) {
 }
 
 /// The engines in an object's namespace.
-fn beside(engines: &Store<Engine>, object: &impl ResourceExt) -> Vec<ObjectRef<Engine>> {
+fn engines_beside(engines: &Store<Engine>, object: &impl ResourceExt) -> Vec<ObjectRef<Engine>> {
     let all =
         engines.state().into_iter().filter(|it| it.metadata.namespace == object.meta().namespace);
     all.map(|engine| ObjectRef::from_obj(&*engine)).collect()

@@ -29,13 +29,13 @@ pub struct Found {
 
 /// How the topic came to be on this store.
 #[derive(Clone, Copy)]
-pub struct Beginning {
+pub struct TopicStart {
     pub past: Past,
     /// The operator has made it, or is about to, and has not yet put all its routes and groups.
     pub is_being_made: bool,
 }
 
-impl Beginning {
+impl TopicStart {
     /// Where the routes and groups that would start at the head must start instead, so that they
     /// miss nothing that apps have written while they were not there.
     async fn cursor(self, client: &Client, name: &str) -> Result<Option<Seq>, ClientError> {
@@ -78,7 +78,7 @@ pub async fn apply(
     name: &str,
     declared: &Declaration,
     found: &Found,
-    beginning: Beginning,
+    start_of_topic: TopicStart,
     max_drop: Option<u64>,
 ) -> Result<Applied, ClientError> {
     if changes(name, declared, found, &[], None).is_empty() {
@@ -92,8 +92,8 @@ pub async fn apply(
     }
     // A new topic waits for its targets, so that it takes no record that its routes would miss.
     if found.state.is_some() || missing.is_empty() {
-        let cursor = beginning.cursor(client, name).await?;
-        let client = match beginning.past {
+        let cursor = start_of_topic.cursor(client, name).await?;
+        let client = match start_of_topic.past {
             Past::Lost => client.clone(),
             Past::Here | Past::None => client.clone().with_header(IS_NEW_HEADER, "true"),
         };

@@ -9,7 +9,7 @@ use topics_protocol::{
 
 use crate::status::now_in_seconds;
 
-pub const OPENING: &str =
+pub const ACCESS_REMOVAL: &str =
     "removing spec.access would let every pod of the namespace read and write the topic";
 /// A group that is not declared counts for this long after it was last seen.
 const SEEN_WITHIN_MS: u64 = 86_400_000;
@@ -102,7 +102,7 @@ pub fn cost(
 
 /// `to`, with each risky part as it was, but for the limits that have been `approved`. Those bind
 /// even where the Topic asks for less, or holding its own change would veto a ceiling.
-pub fn meanwhile(
+pub fn while_held(
     from: &TopicConfig,
     to: &TopicConfig,
     approved: impl Fn(Limit) -> u64,
@@ -122,22 +122,25 @@ pub fn meanwhile(
 }
 
 /// Adds the removal of the Topic's list of grants to what is held, if that waits for approval.
-pub fn with_opening(hold: Option<Hold>, topic: &Topic) -> Option<Hold> {
+pub fn with_access_removal(hold: Option<Hold>, topic: &Topic) -> Option<Hold> {
     let Some(token) = topic.held_opening() else { return hold };
     Some(match hold {
         // The annotation takes a list.
         Some(hold) => Hold {
             token: format!("{},{token}", hold.token),
-            cost: format!("{}, and {OPENING}", hold.cost),
+            cost: format!("{}, and {ACCESS_REMOVAL}", hold.cost),
             ..hold
         },
-        None => {
-            Hold { token, cost: OPENING.into(), priced_at: now_in_seconds(), policies: Vec::new() }
-        }
+        None => Hold {
+            token,
+            cost: ACCESS_REMOVAL.into(),
+            priced_at: now_in_seconds(),
+            policies: Vec::new(),
+        },
     })
 }
 
-pub fn steady(before: Option<Hold>, new: Hold) -> Hold {
+pub fn keep_recent_price(before: Option<Hold>, new: Hold) -> Hold {
     let is_fresh = |it: &Hold| {
         it.cost == new.cost || new.priced_at.0.duration_since(it.priced_at.0).abs() < REPRICE_AFTER
     };
@@ -196,8 +199,11 @@ mod tests {
         );
         let expected =
             |ttl_ms| config(json!({"ttl_ms": ttl_ms, "discard": "reject", "lease_ms": 100}));
-        assert_eq!(meanwhile(&from, &to, |_| 0), expected(90));
-        assert_eq!(meanwhile(&from, &to, |it| if it == Limit::Ttl { 30 } else { 0 }), expected(30));
+        assert_eq!(while_held(&from, &to, |_| 0), expected(90));
+        assert_eq!(
+            while_held(&from, &to, |it| if it == Limit::Ttl { 30 } else { 0 }),
+            expected(30)
+        );
     }
 
     #[test]

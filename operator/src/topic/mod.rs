@@ -24,12 +24,12 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 use topics_crds::{DEFAULT_ENGINE, Terms, Topic, TopicDetails, TopicEngine};
 
-use self::apply::{Applied, Beginning, apply, read};
+use self::apply::{Applied, TopicStart, apply, read};
 use self::ceilings::impose_ceilings;
 pub use self::context::Context;
 use self::past::Past;
 pub use self::plan::preview;
-use self::plan::{Wanted, plan};
+use self::plan::{Desired, plan};
 use self::target::{ENGINE_NOT_READY, REFUSED, TargetEngine};
 use crate::caches::Caches;
 use crate::cluster::Scope;
@@ -146,7 +146,7 @@ async fn enforce(
     engines: &[Seen<TopicEngine>],
     details: &mut TopicDetails,
 ) -> Step<Applied> {
-    let (name, wanted) = (topic.name_any(), Wanted::of(topic, policies)?);
+    let (name, wanted) = (topic.name_any(), Desired::of(topic, policies)?);
     let client = context.trust.engine_of(topic);
     let judge = |error| engine.judge(error);
     let found = read(&client, &name).await.map_err(judge)?;
@@ -160,12 +160,13 @@ async fn enforce(
         }
     }
     let past = Past::of(topic, &engine.status.details, found.state.is_some());
-    let beginning = Beginning { past, is_being_made: details.is_being_made };
+    let start_of_topic = TopicStart { past, is_being_made: details.is_being_made };
     let plan = plan(context, &client, &wanted, &found).await.map_err(judge)?;
     let mut declared = wanted.declaration.clone();
     declared.config = plan.config;
-    let applied =
-        apply(&client, &name, &declared, &found, beginning, plan.max_drop).await.map_err(judge)?;
+    let applied = apply(&client, &name, &declared, &found, start_of_topic, plan.max_drop)
+        .await
+        .map_err(judge)?;
     if matches!(applied, Applied::Already | Applied::Changed) {
         details.store_id = engine.status.details.store_id.clone();
         details.is_being_made = false;
@@ -176,8 +177,8 @@ async fn enforce(
     if plan.hold.is_none() {
         details.basis = Some(wanted.basis());
     }
-    details.hold =
-        hold::with_opening(plan.hold, topic).map(|new| hold::steady(details.hold.take(), new));
+    details.hold = hold::with_access_removal(plan.hold, topic)
+        .map(|new| hold::keep_recent_price(details.hold.take(), new));
     Ok(applied)
 }
 

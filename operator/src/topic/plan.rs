@@ -21,7 +21,7 @@ use crate::status::now_in_seconds;
 use crate::verdict::Step;
 use crate::verdict::{Phase, reason};
 
-pub struct Wanted<'a> {
+pub struct Desired<'a> {
     topic: &'a Topic,
     policies: &'a [Terms],
     /// With the policies applied.
@@ -38,13 +38,13 @@ pub struct Plan {
     destroys: Option<String>,
 }
 
-impl<'a> Wanted<'a> {
+impl<'a> Desired<'a> {
     pub fn of(topic: &'a Topic, policies: &'a [Terms]) -> Step<Self> {
         let declared = topic.spec.declare(&topic.name_any());
         let mut declaration = declared
             .map_err(|error| Phase::Stalled.because(reason::INVALID_SPEC, error.to_string()))?;
         let origins = govern(&topic.spec, &mut declaration.config, policies);
-        Ok(Wanted { topic, policies, declaration, origins })
+        Ok(Desired { topic, policies, declaration, origins })
     }
 
     pub fn in_force(&self, config: &TopicConfig) -> RetentionInForce {
@@ -85,7 +85,7 @@ impl<'a> Wanted<'a> {
 pub async fn plan(
     context: &Context,
     client: &Client,
-    wanted: &Wanted<'_>,
+    wanted: &Desired<'_>,
     found: &Found,
 ) -> Result<Plan, ClientError> {
     #[derive(Deserialize)]
@@ -115,25 +115,25 @@ pub async fn plan(
         });
         return Ok(plan);
     };
-    let meanwhile = hold::meanwhile(&state.config, to, |limit| wanted.approved(limit));
-    let token = hold::token(&topic.namespace().unwrap_or_default(), &name, &meanwhile, to);
-    if context.settings.no_holds || meanwhile == *to || approves(topic, &token) {
+    let while_held = hold::while_held(&state.config, to, |limit| wanted.approved(limit));
+    let token = hold::token(&topic.namespace().unwrap_or_default(), &name, &while_held, to);
+    if context.settings.no_holds || while_held == *to || approves(topic, &token) {
         return Ok(Plan { destroys: Some(cost), ..plan });
     }
-    let waiting = Limit::ALL.into_iter().filter(|it| is_stricter(it.get(to), it.get(&meanwhile)));
+    let waiting = Limit::ALL.into_iter().filter(|it| is_stricter(it.get(to), it.get(&while_held)));
     let mut policies =
         Vec::from_iter(waiting.filter_map(|it| Some(wanted.approver(it)?.name.clone())));
     policies.sort();
     policies.dedup();
     let priced_at = now_in_seconds();
-    (plan.config, plan.hold) = (meanwhile, Some(Hold { token, cost, priced_at, policies }));
+    (plan.config, plan.hold) = (while_held, Some(Hold { token, cost, priced_at, policies }));
     Ok(plan)
 }
 
 /// What applying the Topic under these policies would hold or destroy. It changes nothing.
 pub async fn preview(context: &Context, topic: &Topic, policies: &[Terms]) -> Step<Option<String>> {
     let (namespace, engine) = (topic.namespace().unwrap_or_default(), topic.spec.engine_name());
-    let Ok(wanted) = Wanted::of(topic, policies) else { return Ok(None) };
+    let Ok(wanted) = Desired::of(topic, policies) else { return Ok(None) };
     let client = context.trust.engine(&namespace, engine);
     let found = match read(&client, &topic.name_any()).await {
         Ok(found) => found,
@@ -150,8 +150,8 @@ pub async fn preview(context: &Context, topic: &Topic, policies: &[Terms]) -> St
     let Plan { hold, destroys, .. } = plan(context, &client, &wanted, &found).await?;
     let is_opened = topic.access_in_force().is_none()
         && topic.status.as_ref().is_some_and(|it| it.details.access.is_some());
-    let not_held = destroys.into_iter().chain(is_opened.then(|| hold::OPENING.into()));
-    let held = hold::with_opening(hold, topic).as_ref().map(hold::message);
+    let not_held = destroys.into_iter().chain(is_opened.then(|| hold::ACCESS_REMOVAL.into()));
+    let held = hold::with_access_removal(hold, topic).as_ref().map(hold::message);
     let notes =
         Vec::from_iter(held.into_iter().chain(not_held.map(|cost| format!("not held: {cost}"))));
     Ok((!notes.is_empty()).then(|| notes.join("; ")))

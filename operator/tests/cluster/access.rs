@@ -1,3 +1,5 @@
+//! Grants, as pods with real tokens meet them.
+
 use serde_json::{Value, json};
 use topics_testkit::{Events, Socket, until};
 

@@ -1,3 +1,5 @@
+//! `kubectl topics` against the cluster.
+
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 use topics_testkit::until;

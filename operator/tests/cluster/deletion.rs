@@ -1,3 +1,5 @@
+//! What deleting a Topic or a namespace does to records.
+
 use serde_json::{Value, json};
 use topics_testkit::until;
 

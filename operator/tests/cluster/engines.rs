@@ -1,3 +1,5 @@
+//! TopicEngines that are deleted, broken, paused or updated by hand.
+
 use serde_json::json;
 use topics_testkit::until;
 

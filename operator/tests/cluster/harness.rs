@@ -1,3 +1,5 @@
+//! Reaches the local cluster, and gives each test a namespace of its own.
+
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::AsFd;

@@ -1,3 +1,5 @@
+//! Changes that would destroy records, and wait for approval.
+
 use serde_json::{Value, json};
 use topics_testkit::until;
 

@@ -1,3 +1,5 @@
+//! Which pods get the sidecar, and how soon they can use it.
+
 use serde_json::{Value, json};
 
 use crate::harness::{Namespace, app_pod, container};

@@ -1,3 +1,5 @@
+//! What the chart installs, and with which rights.
+
 use serde_json::{Value, json};
 
 use crate::harness::{Namespace, inside, resource, run};

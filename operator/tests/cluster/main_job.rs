@@ -1,3 +1,5 @@
+//! The product's promise from end to end: records survive their pod, and a loss is told.
+
 use std::thread;
 
 use serde_json::{Value, json};

@@ -1,3 +1,5 @@
+//! The shipped alerts and dashboard, on a real Prometheus.
+
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};

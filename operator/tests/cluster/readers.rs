@@ -1,3 +1,5 @@
+//! The groups and routes that a Topic declares.
+
 use serde_json::{Value, json};
 
 use crate::harness::{Namespace, app_pod, resource};

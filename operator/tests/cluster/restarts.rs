@@ -1,3 +1,5 @@
+//! What apps see while engines restart.
+
 use serde_json::{Value, json};
 use topics_protocol::parse_event_id;
 use topics_testkit::{Events, ride_out, until};

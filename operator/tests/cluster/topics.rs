@@ -1,3 +1,5 @@
+//! From a Topic's manifest to its running topic, and the manifests that are refused.
+
 use serde_json::{Value, json};
 use topics_testkit::until;
 

@@ -1,3 +1,5 @@
+//! Volumes that grow, change class or are lost, and restoring from a backup.
+
 use serde_json::{Value, json};
 use topics_testkit::until;
 

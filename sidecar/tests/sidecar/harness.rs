@@ -1,3 +1,5 @@
+//! Starts real engines, and a real sidecar in front of them.
+
 use std::ops::Deref;
 use std::process::Command;
 

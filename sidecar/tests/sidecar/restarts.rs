@@ -1,3 +1,5 @@
+//! What an app sees while its engine stops, crashes or loses a reply.
+
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};

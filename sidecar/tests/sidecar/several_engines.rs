@@ -1,3 +1,5 @@
+//! One sidecar in front of two engines.
+
 use serde_json::{Value, json};
 use topics_protocol::{Seq, parse_event_id};
 use topics_testkit::{Event, Events, Process, Socket};

@@ -1,3 +1,5 @@
+//! An engine on a blank volume, which waits for the operator's order.
+
 use std::fs;
 
 use serde_json::{Value, json};

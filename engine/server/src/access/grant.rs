@@ -1,3 +1,5 @@
+//! What one authenticated caller may do, and what it has open.
+
 use std::sync::Arc;
 
 use tokio::sync::watch;

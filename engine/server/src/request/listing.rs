@@ -1,3 +1,5 @@
+//! The paging of requests that list things.
+
 use topics_protocol::{ApiError, DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE, check_router_name};
 
 use super::{Parameter, Query};

@@ -1,3 +1,5 @@
+//! A request's query string, checked against the parameters that its route takes.
+
 use serde_json::{Map, Value};
 use topics_protocol::{ApiError, excerpt};
 

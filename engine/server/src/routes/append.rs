@@ -1,3 +1,6 @@
+//! `POST /v0/topics/{topic}`: an append that came through the router. `write.rs` does the
+//! appending.
+
 use std::ops::RangeInclusive;
 
 use axum::http::Method;

@@ -1,3 +1,5 @@
+//! The routes that ask for a backup, and say how it is going.
+
 use axum::http::Method;
 use topics_protocol::ApiError;
 use topics_protocol::backup::BackupState;

@@ -1,3 +1,5 @@
+//! `POST /v0/topics/{topic}/diff`: reading one page from a cursor, and waiting for one if asked to.
+
 use std::time::Duration;
 
 use axum::http::Method;

@@ -1,3 +1,5 @@
+//! The routes by which workers claim jobs and settle them, on a queue or in a group.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,3 +1,5 @@
+//! The routes that make, read, list and delete topics.
+
 use axum::http::Method;
 use schemars::JsonSchema;
 use serde::Serialize;

@@ -1,3 +1,5 @@
+//! Backups to a directory, and restores from them.
+
 use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;

@@ -1,3 +1,5 @@
+//! Asking a job's worker to stop.
+
 use serde_json::{Value, json};
 use topics_testkit::Events;
 

@@ -1,3 +1,5 @@
+//! Connections that are slow or silent, or that come from a web page.
+
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;

@@ -1,3 +1,5 @@
+//! Damaged files, as readers and the engine's own commands see them.
+
 use std::fs;
 use std::path::{Path, PathBuf};
 

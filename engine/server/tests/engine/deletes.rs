@@ -1,3 +1,5 @@
+//! Deleting records on purpose, and erasing them.
+
 use serde_json::{Value, json};
 use topics_testkit::until;
 

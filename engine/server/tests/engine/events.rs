@@ -1,3 +1,5 @@
+//! Topics of type `events`.
+
 use std::thread;
 
 use serde_json::{Value, json};

@@ -1,3 +1,5 @@
+//! Groups: their cursors, their workers and their losses.
+
 use std::collections::BTreeSet;
 use std::thread;
 

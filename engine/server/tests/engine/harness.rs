@@ -1,3 +1,5 @@
+//! Starts the real engine on a directory of its own.
+
 use std::fs;
 use std::ops::Deref;
 use std::process::Command;

@@ -1,3 +1,5 @@
+//! API keys, with their scopes and prefixes.
+
 use serde_json::json;
 use topics_testkit::{Call, until};
 

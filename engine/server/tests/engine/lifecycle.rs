@@ -1,3 +1,5 @@
+//! Starting, probing and stopping the engine.
+
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::{fs, thread};

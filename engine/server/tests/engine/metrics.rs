@@ -1,3 +1,5 @@
+//! What a scrape says.
+
 use serde_json::json;
 use topics_testkit::until;
 

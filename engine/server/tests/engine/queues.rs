@@ -1,3 +1,5 @@
+//! Claims, leases and dead letters.
+
 use std::thread;
 
 use serde_json::{Value, json};

@@ -1,3 +1,5 @@
+//! Pages and long-polls.
+
 use std::thread;
 use std::time::{Duration, Instant};
 

@@ -1,3 +1,5 @@
+//! Caps and TTL, and the gaps that they leave.
+
 use serde_json::json;
 use topics_testkit::until;
 

@@ -1,3 +1,5 @@
+//! Routers, through the API.
+
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 

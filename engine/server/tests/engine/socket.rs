@@ -1,3 +1,5 @@
+//! The WebSocket.
+
 use serde_json::{Value, json};
 use topics_testkit::Socket;
 

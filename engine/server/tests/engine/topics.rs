@@ -1,3 +1,5 @@
+//! Making, configuring, listing and deleting topics.
+
 use serde_json::json;
 
 use crate::harness::{Engine, GAP, each, pick, records};

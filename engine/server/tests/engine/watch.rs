@@ -1,3 +1,5 @@
+//! Watches over server-sent events.
+
 use base64::Engine as _;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use serde_json::{Value, json};

@@ -1,3 +1,5 @@
+//! Reading by time and by count.
+
 use serde_json::{Value, json};
 use topics_testkit::{Events, until};
 

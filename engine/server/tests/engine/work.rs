@@ -1,3 +1,5 @@
+//! The stream that keeps a worker supplied with jobs.
+
 use serde_json::json;
 use topics_testkit::{Events, until};
 

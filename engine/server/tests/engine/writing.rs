@@ -1,3 +1,5 @@
+//! Appends, with bodies as clients send them.
+
 use std::io::Write;
 use std::thread;
 

@@ -1,3 +1,5 @@
+//! The topics, by id and by name, with the routers, sessions and receipts that refer to them.
+
 use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
@@ -11,7 +13,7 @@ use crate::routers::Routers;
 use crate::topic::{DeletedTopics, Receipts, Topic};
 use crate::watches::Sessions;
 
-/// All topics, living and deleted, and what refers to them. Ordered maps keep a seeded run repeatable.
+/// Its maps are ordered ones, which keeps a seeded run repeatable.
 #[derive(Default)]
 pub(crate) struct Catalog {
     topics: BTreeMap<TopicId, Box<Topic>>,

@@ -1,3 +1,5 @@
+//! The steps that write the log and sync it, and the clean stop.
+
 use std::time::Instant;
 
 use super::error::StorageError;

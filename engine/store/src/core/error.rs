@@ -1,4 +1,4 @@
-//! Each operation's failures.
+//! The failures of the disk and of what is on it. Each feature has its own errors beside these.
 
 use std::io;
 use std::sync::Arc;

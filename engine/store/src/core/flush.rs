@@ -1,3 +1,6 @@
+//! The step that moves records from memory into data files, writes a checkpoint, and removes the
+//! log before it.
+
 use std::io::ErrorKind;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;

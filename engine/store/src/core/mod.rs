@@ -1,4 +1,9 @@
 //! The store itself: its lock, its catalog of topics, and the steps that make changes durable.
+//!
+//! A request changes the state in memory and queues a frame for the log. The steps here write it:
+//! `commit` syncs the log, and `flush` moves records into data files and writes a checkpoint.
+//! `recover` reads all of that back. Start with `lock.rs`, which has the rules that every feature
+//! keeps.
 
 mod apply;
 mod catalog;

@@ -1,3 +1,5 @@
+//! The sizes and limits that a store works within.
+
 /// The bounds that a store works within.
 #[derive(Clone, Debug)]
 #[non_exhaustive]

@@ -1,4 +1,6 @@
-//! How callers wait. The store publishes; dropping a waiting future undoes nothing.
+//! How callers wait. A [`Ticket`] stands for disk work, and a [`Change`] for news on a topic.
+//!
+//! The work happens whether or not anybody waits for it, so dropping either one undoes nothing.
 
 use std::pin::pin;
 use std::sync::Arc;

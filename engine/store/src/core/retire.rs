@@ -1,4 +1,4 @@
-//! Giving up a store that has never been used.
+//! Giving up a store that has never been used, so that the operator can replace its volume.
 
 use topics_protocol::Seq;
 

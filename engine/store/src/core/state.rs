@@ -1,5 +1,4 @@
-//! Everything under the store's lock. What is durable here changes only through
-//! [`Catalog::apply`], which a request and a replay both go through.
+//! Everything that lies under the store's lock, and the one way to change what is stored of it.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -29,6 +28,7 @@ pub(crate) struct State {
     pub sync_time: Duration,
     /// Set for good when the log can no longer be trusted to take a write.
     pub failure: Option<StorageError>,
+    /// Set by a clean stop, after which no request may change anything.
     pub closed: bool,
     /// Appends are refused until then, so that the store stays unused while it is being replaced.
     pub retired_until_ms: u64,
@@ -51,6 +51,7 @@ pub(crate) struct Maintenance {
 }
 
 impl State {
+    /// Whether a request may log anything at all.
     pub fn check_writable(&self) -> Result<(), StorageError> {
         self.check_open().and_then(|()| self.check_free(0))
     }
@@ -72,7 +73,7 @@ impl State {
         end
     }
 
-    /// Applies an op without logging it, as an `ephemeral` append needs.
+    /// Only for records that never reach the disk, as in an `ephemeral` topic.
     pub fn apply_unlogged(&mut self, op: &Op<'_>) {
         let applied =
             self.catalog.apply(op, LoggedAt { end: self.log.end, synced: self.log.synced });

@@ -1,3 +1,5 @@
+//! The [`Store`], with its locks, and how it stops for good after a failed write.
+
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
@@ -17,19 +19,23 @@ use crate::retention::Erasure;
 /// Every topic in one data directory.
 // Locks are taken in the order of these fields.
 pub struct Store {
+    /// Held for the whole of a pass over the routers.
     pub(crate) forwarding: Mutex<()>,
     /// Held for the whole of a rewrite. It holds the erasure that is under way, if one is.
     pub(crate) rewriting: Mutex<Option<Erasure>>,
     /// The files that the manifest on disk lists. Held for the whole of a flush.
     pub(crate) manifest_files: Mutex<Vec<Arc<DataFile>>>,
+    /// Held for the whole of a commit.
     pub(crate) syncing: Mutex<()>,
     pub(crate) writer: Mutex<LogWriter>,
+    /// Held while the free space is measured.
     pub(crate) measuring: Mutex<()>,
     pub(crate) scrubbing: Mutex<Scrub>,
     pub(crate) state: Mutex<State>,
     pub(crate) files: Mutex<Files>,
 
     pub(crate) id: StoreId,
+    /// Random for each start. It goes into lease ids and the stamps of data files.
     pub(crate) start_id: u64,
     pub(crate) leases_issued: AtomicU64,
     pub(crate) options: Options,

@@ -1,3 +1,5 @@
+//! The step that runs every second, for the changes that come with time and not with a request.
+
 use super::store::Store;
 use crate::log::write_sync_marker;
 

@@ -40,7 +40,7 @@ impl Workers {
             spawn("topics-write", write)?,
             spawn("topics-sync", sync)?,
             spawn("topics-flush", flush)?,
-            spawn("topics-upkeep", maintenance)?,
+            spawn("topics-maintain", maintenance)?,
             spawn("topics-forward", forward)?,
         ];
         Ok(Workers { store, threads })

@@ -1,3 +1,5 @@
+//! An extent as the running store knows it: the file that it is in, and where.
+
 use std::sync::Arc;
 
 use parking_lot::Mutex;

@@ -1,3 +1,5 @@
+//! Which data files exist, and when one can be removed.
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};

@@ -1,5 +1,7 @@
-//! Immutable data files. Each holds extents back to back. An extent is one topic's records over
-//! one range of seqs: its blocks, the pages of its tag table, and the index of both.
+//! Data files, which never change once they are written: writing them, reading them and checking
+//! them.
+//!
+//! Their layout is in `format/extent.rs`.
 
 mod check;
 mod extent;

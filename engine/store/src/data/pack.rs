@@ -1,3 +1,5 @@
+//! Deciding which file each new extent goes into.
+
 use std::sync::Arc;
 
 use super::extent::Extent;

@@ -1,3 +1,5 @@
+//! Reading pieces of data files, through a small cache.
+
 use std::collections::VecDeque;
 use std::io::ErrorKind;
 use std::sync::Arc;
@@ -58,7 +60,7 @@ impl ExtentPart {
 pub(crate) struct Fetched(VecDeque<(CacheKey, Cached)>);
 
 impl Fetched {
-    /// Each of eviction's three goals needs an index and a block.
+    /// Each of eviction's three passes needs an index and a block.
     const KEPT: usize = 6;
 
     pub fn fetch(&mut self, reader: &DataReader, part: &ExtentPart) {

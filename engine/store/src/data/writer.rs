@@ -1,3 +1,5 @@
+//! Writing extents into one new data file.
+
 use std::sync::Arc;
 
 use super::extent::Extent;

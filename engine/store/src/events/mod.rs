@@ -1,4 +1,5 @@
-//! Topics of type `events`.
+//! Topics of type `events`, which give each record to the readers that are present and keep
+//! nothing.
 
 mod listeners;
 mod requests;

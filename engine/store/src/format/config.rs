@@ -1,3 +1,5 @@
+//! How a config is stored.
+
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;

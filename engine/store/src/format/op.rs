@@ -1,3 +1,5 @@
+//! The ops that the log holds. Every change to the stored state is one of these.
+
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};

@@ -1,4 +1,4 @@
-//! Which of a topic's stored records are still wanted.
+//! A set of seqs, stored as a Roaring bitmap.
 
 use std::sync::Arc;
 

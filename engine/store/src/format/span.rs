@@ -1,3 +1,5 @@
+//! Totals and spans, which sum up records so that they can be passed without being read.
+
 use std::iter::Sum;
 use std::ops::{Add, Sub};
 

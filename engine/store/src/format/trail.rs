@@ -1,3 +1,6 @@
+//! The list of topics that a router's copy has come through, which is stored at the end of the
+//! record.
+
 use topics_protocol::Seq;
 
 use super::block::StampedRecord;

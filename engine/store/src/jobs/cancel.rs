@@ -1,3 +1,5 @@
+//! Asking the worker that holds a job to stop.
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 

@@ -1,4 +1,5 @@
-//! The first part of a claim: choosing jobs, and leasing them without yet counting a delivery.
+//! The first part of a claim: choosing jobs and setting them aside. Nothing that is stored changes
+//! yet.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,7 +18,7 @@ use crate::limits::OfTopics;
 use crate::topic::{Chunks, Topic};
 
 const MAX_DEAD_LETTERS: usize = 1000;
-/// How many of its own lapsed jobs a claim passes over before it goes on to fresh ones.
+/// How many of its own lapsed jobs a claim passes over before it goes on to unclaimed ones.
 const MAX_PASSED_JOBS: usize = 1000;
 
 pub(crate) struct ClaimPlan {

@@ -1,3 +1,5 @@
+//! A claim from start to end: choosing jobs, reading them, and logging their leases.
+
 use std::time::Duration;
 
 use topics_protocol::{LeaseId, QueueState, Seq, Tombstone};

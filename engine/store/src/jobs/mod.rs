@@ -1,4 +1,12 @@
-//! Queues and groups.
+//! Queues and groups: handing records to workers under leases.
+//!
+//! A *job* is a record that workers compete for. A *pool* is whose jobs are meant: those of a
+//! queue, or those of one group on a log. Each pool has a [`Queue`], which holds its lease table
+//! and its losses. To *settle* a job is to ack it, nack it or extend its lease.
+//!
+//! A claim has three parts. `choose.rs` sets jobs aside under the lock. `claim.rs` reads them with
+//! the lock free, and then logs their leases. So two claims never get one job, and neither waits
+//! for the other's reads.
 
 mod cancel;
 mod choose;

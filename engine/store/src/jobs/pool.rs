@@ -1,6 +1,4 @@
-//! Lease queues, a topic's own and its groups'. A claim sets jobs aside under the lock, reads them
-//! outside it, and then confirms the leases; so claims do not contend for one job, and none waits
-//! for another's disk reads.
+//! Finding the queue or the group that a request means, and the ops that change its jobs.
 
 use topics_protocol::{Durability, QueueState, Seq, TopicConfig};
 

@@ -50,7 +50,7 @@ pub(crate) struct LeasePolicy {
 }
 
 impl Queue {
-    /// Charges an eviction. One that continues a loss that is still untold is no new gap.
+    /// Counts an eviction. One that continues a loss that is still unreported is no new gap.
     pub(crate) fn count_eviction(&mut self, gap: Gap) {
         let continues = self.unreported.first().is_some_and(|it| it.gap_to < gap.gap_to);
         self.lost.add(gap, !continues);
@@ -58,7 +58,7 @@ impl Queue {
         self.drop_through(gap.gap_to);
     }
 
-    /// Charges a gap that no eviction made.
+    /// Counts a gap that no eviction made.
     pub(crate) fn count_loss(&mut self, gap: Gap) {
         self.lost.add(gap, true);
         self.add_unreported(gap);
@@ -140,7 +140,7 @@ impl Queue {
         QueueState { ready, in_flight, dead_lettered: self.dead_lettered }
     }
 
-    /// A group's live records that are pending or fresh.
+    /// A group's live records that are pending or unclaimed.
     pub fn unsettled(&self, topic: &Topic) -> u64 {
         self.leases.count() + topic.live_between(self.leases.unclaimed_above, topic.visible_head())
     }

@@ -1,4 +1,4 @@
-//! The limits that topics and callers share.
+//! The limits of the whole engine, and how topics and callers share them.
 
 mod admission;
 mod creator;

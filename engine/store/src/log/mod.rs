@@ -1,4 +1,6 @@
-//! The write-ahead log that all topics share.
+//! The write-ahead log that all topics share: queueing frames, writing them, and reading them back.
+//!
+//! The layout of a frame is in `format/frame.rs`.
 
 mod queue;
 mod replay;

@@ -1,3 +1,5 @@
+//! The frames that wait to be written, and how far the log has been synced and flushed.
+
 use topics_protocol::Durability;
 
 use crate::format::{Op, Position, put_frame};
@@ -28,7 +30,7 @@ pub(crate) struct LogQueue {
     pub synced: Position,
     /// Where the manifest takes over: the log below is no longer needed.
     pub flushed: Position,
-    /// What the witness file says.
+    /// What the sync marker says.
     pub marked: Position,
     wanted_soon: Position,
     wanted_now: Position,

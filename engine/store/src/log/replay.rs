@@ -143,7 +143,7 @@ impl Window<'_> {
 }
 
 /// The log stops making sense at `end`. That is a torn tail only if no later frame, nor the
-/// witness, says that the log was once synced past it.
+/// sync marker, says that the log was once synced past it.
 fn refuse_if_synced(
     last: &Segment,
     beyond: &[Segment],

@@ -1,5 +1,7 @@
-//! How far the log was lately synced, kept outside it. Frames say so too, but damage to the log's
-//! end would take them with it, and then pass for a torn write.
+//! The sync marker: a small file that says how far the log was lately synced.
+//!
+//! Frames say so too, but damage to the log's end would take them with it, and would then pass for
+//! a torn write.
 
 use crate::format::{
     Position, SYNC_MARKER, SYNC_MARKER_BYTES, StoreId, decode_sync_marker, encode_sync_marker,

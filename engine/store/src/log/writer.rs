@@ -1,3 +1,5 @@
+//! Writing frames to the log's newest segment, and syncing it.
+
 use std::io::ErrorKind;
 use std::sync::Arc;
 

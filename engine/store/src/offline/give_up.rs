@@ -1,3 +1,5 @@
+//! Turning records that a repair cannot read into gaps.
+
 use topics_protocol::Reason;
 
 use crate::format::{SeqSet, Span};

@@ -1,3 +1,5 @@
+//! Making a store out of a backup's files, in such a way that no seq is ever issued again.
+
 use topics_protocol::{Reason, Seq};
 
 use super::verify::Report;

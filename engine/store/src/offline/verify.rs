@@ -1,3 +1,5 @@
+//! Reading every byte of a directory that is in use, and reporting what is damaged.
+
 use std::sync::Arc;
 
 use super::{Directory, Progress};

@@ -1,3 +1,5 @@
+//! The real disk and the real clocks.
+
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io;
 use std::os::unix::fs::FileExt;

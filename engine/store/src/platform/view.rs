@@ -1,3 +1,6 @@
+//! Read-only views of files, for copying a directory that is in use and for reading past lost
+//! sectors.
+
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;

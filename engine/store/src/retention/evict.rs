@@ -1,22 +1,24 @@
-//! Caps and TTL. Writes leave eviction for later, and whoever looks at a topic settles it first,
-//! so nobody ever sees a topic over its limits.
+//! Eviction by caps and TTL.
+//!
+//! A write does not evict. Whoever next looks at the topic evicts what is due first, so nobody ever
+//! sees a topic that is over its limits.
 
 use topics_protocol::{Discard, Reason, Seq};
 
-use super::scan::{Access, Cut, End, EvictionScan, Interrupted, Limits};
+use super::scan::{Access, EvictionScan, Interrupted, Limits, ScanEnd, ScanOutcome};
 use crate::core::State;
 use crate::format::{Op, TopicId, Totals};
 use crate::log::Urgency;
 use crate::topic::Topic;
 
 impl Topic {
-    fn may_be_cut(&self, limits: Limits) -> bool {
+    fn may_need_eviction(&self, limits: Limits) -> bool {
         let held = self.visible_totals();
         held.records > 0 && limits.require_evicting(self.oldest_ts, held)
     }
 
     pub fn is_over_cap(&self) -> bool {
-        self.may_be_cut(Limits::caps(&self.config))
+        self.may_need_eviction(Limits::caps(&self.config))
     }
 
     /// Whether its caps would make room for these records by evicting.
@@ -33,13 +35,13 @@ impl Topic {
     }
 
     pub fn may_have_expired(&self, now_ms: u64) -> bool {
-        self.may_be_cut(Limits::ttl(&self.config, now_ms))
+        self.may_need_eviction(Limits::ttl(&self.config, now_ms))
     }
 }
 
 impl State {
-    /// Evicts what the topic's limits no longer allow, and lets its leases lapse. At a miss, it has
-    /// evicted up to there.
+    /// Evicts what the topic's limits no longer allow, and lets its leases lapse. If it is
+    /// interrupted, it has evicted up to that point.
     pub fn evict_due(
         &mut self,
         id: TopicId,
@@ -58,9 +60,9 @@ impl State {
             self.catalog.update(id, |topic| topic.queue.leases.lapse(now_ms));
         }
         for (reason, limits) in passes {
-            let topic = self.catalog.get(id).filter(|topic| topic.may_be_cut(limits));
+            let topic = self.catalog.get(id).filter(|topic| topic.may_need_eviction(limits));
             let Some(topic) = topic else { continue };
-            let Cut { through, left, written, end, has_estimated } =
+            let ScanOutcome { through, left, written, end, has_estimated } =
                 EvictionScan::over(topic, limits, access).visible_only().cut();
             let (head, dropped) = (topic.marks.head, topic.marks.live - left);
             if dropped.records > 0 {
@@ -79,11 +81,11 @@ impl State {
             self.catalog.update(id, |topic| {
                 topic.bytes_may_be_estimated |= has_estimated;
                 *topic.counters.evicted_records.entry(reason).or_default() += dropped.records;
-                if let End::Found(Some(oldest_ts)) = end {
+                if let ScanEnd::Found(Some(oldest_ts)) = end {
                     topic.oldest_ts = oldest_ts;
                 }
             });
-            if let End::Interrupted(miss) = end {
+            if let ScanEnd::Interrupted(miss) = end {
                 return Err(miss);
             }
         }

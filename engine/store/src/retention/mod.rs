@@ -1,4 +1,8 @@
-//! Taking records away: caps, TTL, deletes, erasure and rewriting.
+//! Taking records away, and getting their space back.
+//!
+//! *Eviction* is what caps and the TTL do. It is involuntary, so it leaves a gap. A *delete* is on
+//! purpose, and leaves none. *Erasure* then makes sure that no file holds the deleted bytes, and
+//! *rewriting* copies live records out of files that are mostly dead.
 
 mod erase;
 mod evict;

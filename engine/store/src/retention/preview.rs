@@ -5,7 +5,7 @@
 use topics_protocol::{Reason, Seq, TopicConfig, WouldDrop};
 
 use super::gate::EvictionTurn;
-use super::scan::{Access, End, EvictionScan, Limits};
+use super::scan::{Access, EvictionScan, Limits, ScanEnd};
 use crate::core::{StateGuard, StorageError, Store};
 use crate::data::DataReader;
 use crate::format::Totals;
@@ -29,7 +29,7 @@ impl Topic {
         (may_evict && *self.config != *config).then(|| self.copy_with_blocks())
     }
 
-    /// Whether a price found on `copy` still holds.
+    /// Whether a preview made on `copy` still holds.
     pub fn is_unchanged_from(&self, copy: &Topic) -> bool {
         let essence = |it: &Topic| (it.id, it.marks.floor, it.marks.head, it.marks.live);
         essence(self) == essence(copy) && self.config == copy.config
@@ -46,7 +46,7 @@ impl Topic {
             EvictionScan::over(self, Limits::all(config, now_ms), Access::Detached(reader)).cut()
         };
         let (new, present) = (cut_by(config), cut_by(&self.config));
-        let unreadable = if let End::Unreadable(error) = new.end { Some(error) } else { None };
+        let unreadable = if let ScanEnd::Unreadable(error) = new.end { Some(error) } else { None };
         // The new limits may be the looser ones, and then drop nothing.
         EvictionPreview {
             dropped: present.left.room_after(new.left),
@@ -90,7 +90,7 @@ impl Store {
             let Some(copy) = topic.copy_for_preview(&request.config, now_ms) else {
                 return (state, EvictionPreview::default());
             };
-            // The extents remember what the first pricing found, so the second is short.
+            // The extents remember what the first preview found, so the second is short.
             if last.is_some() {
                 state.catalog.update(copy.id, |topic| turn.stop_others(topic));
             }

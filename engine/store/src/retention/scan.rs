@@ -63,18 +63,18 @@ pub(crate) enum Access<'a> {
 pub(crate) struct Interrupted(pub Option<ExtentPart>);
 
 /// How far a scan got.
-pub(crate) struct Cut {
+pub(crate) struct ScanOutcome {
     pub through: Seq,
     /// The live records above `through`.
     pub left: Totals,
     /// The times of the first and the last record passed.
     pub written: (u64, u64),
-    pub end: End,
+    pub end: ScanEnd,
     /// Whether `left` rests on an estimate of the size of damaged records.
     pub has_estimated: bool,
 }
 
-pub(crate) enum End {
+pub(crate) enum ScanEnd {
     /// At the first record that stays, which is no older than this, or at the head.
     Found(Option<u64>),
     Interrupted(Interrupted),
@@ -96,7 +96,7 @@ pub(crate) struct EvictionScan<'a> {
     has_estimated: bool,
 }
 
-type Step = ControlFlow<End>;
+type Step = ControlFlow<ScanEnd>;
 
 impl<'a> EvictionScan<'a> {
     pub fn over(topic: &'a Topic, limits: Limits, access: Access<'a>) -> Self {
@@ -124,14 +124,14 @@ impl<'a> EvictionScan<'a> {
         }
     }
 
-    pub fn cut(mut self) -> Cut {
+    pub fn cut(mut self) -> ScanOutcome {
         let ended = self.all_chunks();
-        Cut {
+        ScanOutcome {
             through: self.through,
             left: self.left,
             written: self.written.unwrap_or_default(),
             has_estimated: self.has_estimated,
-            end: ended.break_value().unwrap_or(End::Found(None)),
+            end: ended.break_value().unwrap_or(ScanEnd::Found(None)),
         }
     }
 
@@ -146,7 +146,7 @@ impl<'a> EvictionScan<'a> {
                     if extents_seen > EXTENTS_PER_LOCK
                         && matches!(self.access, Access::UnderLock(..))
                     {
-                        return Break(End::Interrupted(Interrupted(None)));
+                        return Break(ScanEnd::Interrupted(Interrupted(None)));
                     }
                     self.cross(extent.span(), |scan| scan.extent(&extent))?;
                 }
@@ -167,7 +167,7 @@ impl<'a> EvictionScan<'a> {
             return Continue(());
         }
         if !self.must_go(span.first_seq, span.first_ts, self.left) {
-            return Break(End::Found(Some(span.first_ts)));
+            return Break(ScanEnd::Found(Some(span.first_ts)));
         }
         if live == span.totals.records && self.pass(span, span.totals) {
             return Continue(());
@@ -197,12 +197,12 @@ impl<'a> EvictionScan<'a> {
     fn block(&mut self, block: &Block) -> Step {
         self.blocks_seen += 1;
         if self.blocks_seen > BLOCKS_PER_LOCK && matches!(self.access, Access::UnderLock(..)) {
-            return Break(End::Interrupted(Interrupted(None)));
+            return Break(ScanEnd::Interrupted(Interrupted(None)));
         }
         let records = block.records_above(self.topic.marks.floor);
         for stamped in records.filter(|stamped| !self.topic.removed.contains(stamped.seq)) {
             if !self.must_go(stamped.seq, stamped.ts, self.left) {
-                return Break(End::Found(Some(stamped.ts)));
+                return Break(ScanEnd::Found(Some(stamped.ts)));
             }
             self.move_past(stamped.span(), self.left_without(stamped.span().totals));
         }
@@ -237,7 +237,7 @@ impl<'a> EvictionScan<'a> {
             Access::Detached(reader) => (part.span(), Some(reader.fetch(&part))),
         };
         match found {
-            None => Break(End::Interrupted(Interrupted(Some(part)))),
+            None => Break(ScanEnd::Interrupted(Interrupted(Some(part)))),
             Some(Cached::Block(block)) => self.block(&block),
             Some(Cached::Index(index)) => index.blocks.iter().try_for_each(|&block| {
                 let extent = &part.extent;
@@ -248,7 +248,7 @@ impl<'a> EvictionScan<'a> {
             Some(Cached::Unreadable(StorageError::Corrupt { .. })) if self.pass_damaged(span) => {
                 Continue(())
             }
-            Some(Cached::Unreadable(error)) => Break(End::Unreadable(error)),
+            Some(Cached::Unreadable(error)) => Break(ScanEnd::Unreadable(error)),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Routers, which copy one topic into another.
+//! Routers, which copy the records of one topic into another.
 
 mod cycles;
 mod error;

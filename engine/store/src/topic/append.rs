@@ -1,3 +1,6 @@
+//! An append: checking that it is new and that it fits, logging it, and saying when it may be
+//! acknowledged.
+
 use topics_protocol::relay::Attempt;
 use topics_protocol::{Discard, Durability, Seq, TopicConfig};
 
@@ -54,7 +57,7 @@ pub struct Appended {
 
 /// What a batch is logged with, so that a repeat of it is known.
 #[derive(Default)]
-pub(crate) struct Identity {
+pub(crate) struct AppendIdentity {
     key: Option<KeyHash>,
     attempt: Option<Attempt>,
     created: bool,
@@ -79,7 +82,8 @@ impl Store {
         }
     }
 
-    /// An append whose frame also holds `companion`, so that both happen or neither does.
+    /// Checks an append and carries it out. Its frame also holds `companion`, if there is one, so that
+    /// both happen or neither does. That is how a job moves to its dead letter.
     pub(crate) fn append_with(
         &self,
         state: &mut State,
@@ -90,7 +94,7 @@ impl Store {
         now_ms: u64,
     ) -> Result<Appended, AppendError> {
         if let Some(attempt) = append.attempt
-            && let Some(answer) = self.answer_again(state, name, attempt, append.creator)?
+            && let Some(answer) = self.answer_from_receipt(state, name, attempt, append.creator)?
         {
             return Ok(answer);
         }
@@ -105,10 +109,10 @@ impl Store {
             return Err(AppendError::Empty);
         }
         let key = key.filter(|_| config.idempotency_window_ms > 0);
-        if let Some(repeat) =
-            topic.zip(key).and_then(|(topic, key)| self.repeat(topic, key, now_ms))
+        if let Some(repeated) =
+            topic.zip(key).and_then(|(topic, key)| self.answer_from_key(topic, key, now_ms))
         {
-            return Ok(repeat);
+            return Ok(repeated);
         }
         let held = topic.map_or_else(Totals::default, |topic| topic.marks.live);
         check_caps(config, held, append.batch.totals)?;
@@ -137,7 +141,7 @@ impl Store {
                 (state.create(name, config, append.creator, now_ms), true)
             }
         };
-        let identity = Identity { key, attempt: append.attempt, created };
+        let identity = AppendIdentity { key, attempt: append.attempt, created };
         let appended = self.add_batch(state, id, append.batch, identity, companion, now_ms);
         if let Some((attempt, owner)) = append.attempt.zip(append.creator.name.as_ref()) {
             state.catalog.receipts.note_owner(attempt.producer, owner);
@@ -145,8 +149,8 @@ impl Store {
         appended.ok_or(AppendError::TopicNotFound)
     }
 
-    /// A write settles its topic only where expiry decides something: whether a `reject` topic
-    /// has room, or which reason overflowing records get.
+    /// Locks the state. An append leaves eviction for later, except where expiry decides something:
+    /// whether a `reject` topic has room, or which reason overflowing records get.
     pub(crate) fn lock_for_append(&self, name: &str, now_ms: u64) -> StateGuard<'_> {
         let state = self.lock();
         let must_evict = state.catalog.named(name).is_some_and(|topic| {
@@ -162,7 +166,7 @@ impl Store {
     }
 
     /// The answer to a repeated key. It waits as the first answer does.
-    fn repeat(&self, topic: &Topic, key: KeyHash, now_ms: u64) -> Option<Appended> {
+    fn answer_from_key(&self, topic: &Topic, key: KeyHash, now_ms: u64) -> Option<Appended> {
         let first = topic.keys.find(key, topic.config.idempotency_window_ms, now_ms)?;
         Some(Appended {
             first_seq: first.first_seq,
@@ -176,7 +180,7 @@ impl Store {
     }
 
     /// The answer that an earlier try got or would have got, or `None` if this one may append.
-    fn answer_again(
+    fn answer_from_receipt(
         &self,
         state: &State,
         name: &str,
@@ -210,12 +214,13 @@ impl Store {
         }))
     }
 
+    /// Logs and applies a batch that has passed all checks. `None` if the topic does not exist.
     pub(crate) fn add_batch(
         &self,
         state: &mut State,
         id: TopicId,
         batch: &Batch,
-        Identity { key, attempt, created }: Identity,
+        AppendIdentity { key, attempt, created }: AppendIdentity,
         companion: Option<(Op<'_>, Urgency)>,
         now_ms: u64,
     ) -> Option<Appended> {
@@ -228,10 +233,10 @@ impl Store {
         }
 
         // Short of memory, a slow listener loses sooner, so that it holds up no writer.
-        let is_tight =
+        let is_short_of_memory =
             state.catalog.footprint()[Resource::EventBytes] > self.options.event_bytes / 2;
         let buffer_bytes =
-            if is_tight { self.options.block_bytes as u64 } else { EVENT_BUFFER_BYTES };
+            if is_short_of_memory { self.options.block_bytes as u64 } else { EVENT_BUFFER_BYTES };
         let flushes = state.maintenance.flushes;
         let delivered = state.catalog.update(id, |topic| {
             if durability != Durability::Ephemeral {

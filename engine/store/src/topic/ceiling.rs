@@ -1,3 +1,5 @@
+//! A seq that no topic can have passed yet, worked out from the time.
+
 use topics_protocol::Seq;
 
 /// 2026-01-01.

@@ -1,3 +1,5 @@
+//! The requests that create a topic, change its config and delete it.
+
 use topics_protocol::{Durability, RouterState, TopicConfig, WouldDrop};
 
 use super::error::{ConfigureError, DeleteError};

@@ -1,3 +1,5 @@
+//! What has happened to a topic, for its metrics.
+
 use std::collections::BTreeMap;
 
 use topics_protocol::Reason;

@@ -1,3 +1,6 @@
+//! What is remembered of deleted topics, so that a new topic of the same name never reuses their
+//! seqs.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -11,7 +14,7 @@ pub(crate) struct DeletedTopic {
     pub records: u64,
 }
 
-/// The newest graves by name, and one head that stands for all the older ones.
+/// The most recently deleted topics by name, and one head that stands for all the older ones.
 #[derive(Debug, Default)]
 pub(crate) struct DeletedTopics {
     by_name: BTreeMap<Arc<str>, u64>,

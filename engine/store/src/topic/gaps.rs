@@ -1,3 +1,5 @@
+//! The ranges of seqs that a topic has lost. Every tombstone is made from these.
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use topics_protocol::{Reason, Seq, Tombstone};

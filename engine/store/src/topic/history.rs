@@ -1,3 +1,5 @@
+//! Where a topic's records are. A *chunk* is an extent on disk or a block in memory.
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 

@@ -1,3 +1,5 @@
+//! A topic's recent idempotency keys, by which a repeated append is known.
+
 use std::collections::{HashMap, VecDeque};
 
 use topics_protocol::Seq;

@@ -1,3 +1,5 @@
+//! The requests that only look at topics.
+
 use std::ops::Bound;
 use std::sync::Arc;
 

@@ -1,4 +1,8 @@
 //! Topics: making them, appending to them and reading them.
+//!
+//! A topic's seqs run from its *origin* to its *head*. The *floor* is the seq just before the
+//! oldest live record. Each seq is a live record, was removed on purpose, or lies in a *gap*, which
+//! readers are told of with a tombstone.
 
 mod append;
 mod ceiling;

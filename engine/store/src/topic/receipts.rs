@@ -1,5 +1,7 @@
-//! What sidecars have appended and may yet send again. Each append says below which number all of
-//! its producer's are answered, so little more is kept than what is in flight.
+//! Receipts: the appends that a sidecar may yet send again, with the seqs that they got.
+//!
+//! A sidecar numbers its appends, and each one says below which number all have been answered. So
+//! little more is kept than what is in flight.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

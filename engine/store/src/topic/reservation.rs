@@ -1,3 +1,9 @@
+//! Reserving seqs ahead, so that an append need not wait for a sync.
+//!
+//! A reservation is an op that says "seqs up to here may have been issued". Once it is synced,
+//! appends within it can be acknowledged at once. After a crash, the topic goes on above it, and
+//! the part that no record accounts for becomes a gap.
+
 use topics_protocol::Seq;
 
 use super::state::Topic;

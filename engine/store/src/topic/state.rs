@@ -1,3 +1,5 @@
+//! One topic in memory, and the changes that all features make to it.
+
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 

@@ -1,3 +1,5 @@
+//! How fast a topic is being written to.
+
 use crate::format::Totals;
 
 const PERIOD_MS: u64 = 30_000;

@@ -1,4 +1,4 @@
-//! Watch sessions.
+//! Watch sessions: the topics and cursors of a stream, kept so that it can be opened again.
 
 mod error;
 mod requests;

@@ -1,3 +1,5 @@
+//! Topics of type `events`, and what they hold for their listeners.
+
 use topics_protocol::{Durability, Reason, Seq, TopicType};
 use topics_store::AppendError;
 

@@ -1,3 +1,5 @@
+//! Forwarding, and the requests that wait for it.
+
 use topics_protocol::Durability::{Disk, Ephemeral, Fsync};
 use topics_protocol::Reason::SourceTrim;
 use topics_protocol::{Discard, Seq, TagMatch, TopicConfig};

@@ -1,3 +1,5 @@
+//! How long a watch session lasts, and who may move it.
+
 use topics_protocol::{Seq, WatchRequest};
 use topics_store::{Cursors, SESSION_TTL_MS, SessionError};
 

@@ -1,3 +1,5 @@
+//! Upgrading, rolling back and uninstalling the chart.
+
 use serde_json::json;
 use tempfile::TempDir;
 use topics_testkit::until;

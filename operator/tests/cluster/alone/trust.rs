@@ -1,3 +1,5 @@
+//! The cluster with no operator, with a new leader, and with new keys.
+
 use serde_json::json;
 use topics_testkit::{Events, ride_out, until};
 

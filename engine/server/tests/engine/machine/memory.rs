@@ -1,3 +1,5 @@
+//! The engine in a real cgroup, under loads that would take it past its limit.
+
 use std::thread;
 use std::time::Duration;
 

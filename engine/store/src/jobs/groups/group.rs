@@ -60,7 +60,7 @@ impl Group {
                 let Queue { dead_lettered, lost, .. } = *queue;
                 *queue = Queue { dead_lettered, lost, ..Queue::default() };
                 queue.leases.unclaimed_above = cursor;
-                // These are told again if it went back, but were charged when they happened.
+                // These are told again if it went back, but were counted when they happened.
                 for gap in topic.gaps.all_between(cursor, topic.marks.head) {
                     queue.add_unreported(gap);
                     queue.drop_through(topic.marks.floor);

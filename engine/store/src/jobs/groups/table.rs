@@ -1,5 +1,8 @@
-//! A topic's groups. An append touches none of them, and an eviction only those that it cuts into:
-//! the ones ahead of it are passed by one comparison, and the ones behind it share one debt.
+//! All of one topic's groups, and how their losses are counted.
+//!
+//! An append touches no group. When records are evicted, the store adds them to the loss count of
+//! each group that had not read them. Groups that were already behind the oldest record all lose
+//! the same records, so one shared count serves them until one of them is looked at.
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
@@ -15,9 +18,9 @@ use crate::topic::{Gap, Topic};
 #[derive(Debug, Default)]
 pub(crate) struct Groups {
     by_name: BTreeMap<Arc<str>, Box<Group>>,
-    /// Eviction up to here takes nothing from any group that is not overtaken.
+    /// Eviction up to here takes nothing from any group that is not behind the floor.
     safe_through: Seq,
-    /// Evictions that each overtaken group has yet to be charged for.
+    /// Evictions that each group behind the floor has yet to have counted.
     shared_loss: Option<Gap>,
     any_behind_floor: bool,
     /// The sum over all groups.
