@@ -3,7 +3,7 @@
 
 const ONES: u64 = u64::from_le_bytes([1; 8]);
 
-#[derive(Clone, Copy, Clone)]
+#[derive(Clone, Copy)]
 pub(super) struct Scanner<'a> {
     text: &'a str,
     at: usize,
@@ -36,7 +36,8 @@ impl<'a> Scanner<'a> {
             if byte > b' ' || !matches!(byte, b' ' | b'\t' | b'\n' | b'\r') {
                 return Some(byte);
             }
-            (self.at, self.was_spaced) = (self.at + 1, true);
+            self.at = self.at + 1;
+            self.was_spaced = true;
         }
     }
 
@@ -223,7 +224,8 @@ mod tests {
 
     fn agree(text: &str) {
         let mut scanner = Scanner::new(text);
-        let (ours, mut compact) = (scanner.value(), Vec::new());
+        let ours = scanner.value();
+        let mut compact = Vec::new();
         if let Some(value) = ours {
             super::super::payload::compact(value.as_bytes(), &mut compact);
             assert_eq!(scanner.was_spaced, compact != value.as_bytes(), "{text:?}");
@@ -253,7 +255,8 @@ mod tests {
     fn every_one_character_change_to_a_document_gets_serde_jsons_verdict() {
         let document = r#"{"a long key é\n": [true, false, null, -10.25E+30, {}, [[]], "\u12aF\\\/ and on"], "b": {"c": 0}}"#;
         for (at, old) in document.char_indices() {
-            let (before, after) = (&document[..at], &document[at + old.len_utf8()..]);
+            let before = &document[..at];
+            let after = &document[at + old.len_utf8()..];
             agree(before);
             agree(&format!("{before}{after}"));
             for new in (0..=0xff).filter_map(char::from_u32) {
