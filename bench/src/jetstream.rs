@@ -16,7 +16,8 @@ struct Client {
 
 impl Client {
     fn open(port: usize, number: usize) -> Result<Client> {
-        let (mut wire, inbox) = (Wire::open(port)?, format!("inbox.{number}"));
+        let mut wire = Wire::open(port)?;
+        let inbox = format!("inbox.{number}");
         wire.send(&format!("CONNECT {{\"verbose\":false}}\r\nSUB {inbox} 1\r\n"))?;
         Ok(Client { wire, inbox })
     }
@@ -79,7 +80,8 @@ pub fn append(
         (0..connections).map(|number| Client::open(port, number)).collect::<Result<Vec<_>>>()?;
     let requests =
         Vec::from_iter(clients.iter().map(|it| it.request("bench", record).repeat(batch)));
-    let (began, mut sent) = (Instant::now(), 0);
+    let began = Instant::now();
+    let mut sent = 0;
     for is_first in (0..).map(|round| round == 0) {
         let is_over = began.elapsed().as_secs() >= seconds as u64;
         for (client, request) in clients.iter_mut().zip(&requests) {
@@ -98,7 +100,8 @@ pub fn append(
 /// Pulls the stream in pages, with no acks, and gives the number of records.
 pub fn read(port: usize, record: &str) -> Result<Vec<f64>> {
     let mut client = Client::open(port, 0)?;
-    let (pages, name) = (client.count()? / PAGE, format!("reader{}", std::process::id()));
+    let pages = client.count()? / PAGE;
+    let name = format!("reader{}", std::process::id());
     let config = format!(
         r#"{{"stream_name":"bench","config":{{"durable_name":"{name}","ack_policy":"none","mem_storage":true}}}}"#
     );

@@ -22,8 +22,9 @@ pub fn quantile(times: &mut [Duration], share: f64) -> f64 {
 
 /// The medians of an append, a bare write and sync in the working directory, and a round trip.
 pub fn lone(port: usize, record: &str, count: usize) -> Result<Vec<f64>> {
-    let (mut wire, mut file, request) =
-        (Wire::open(port)?, File::create("bare")?, append(record, 1));
+    let mut wire = Wire::open(port)?;
+    let mut file = File::create("bare")?;
+    let request = append(record, 1);
     let mut times: [Vec<_>; 3] = Default::default();
     for _ in 0..count {
         times[0].push(timed(|| wire.call(&request))?);
@@ -41,12 +42,14 @@ pub fn watchers(port: usize, record: &str, watchers: usize, writes: usize) -> Re
         while !wire.line()?.contains(text) {}
         anyhow::Ok(())
     };
-    let (mut writer, mut streams) = (Wire::open(port)?, Wire::many(port, watchers)?);
+    let mut writer = Wire::open(port)?;
+    let mut streams = Wire::many(port, watchers)?;
     for stream in &mut streams {
         stream.send("GET /v0/topics/bench/watch?tail=true HTTP/1.1\r\nHost: b\r\nAccept: text/event-stream\r\n\r\n")?;
         until(stream, "event: caught-up")?;
     }
-    let (request, mut times) = (append(record, 1), Vec::new());
+    let request = append(record, 1);
+    let mut times = Vec::new();
     for _ in 0..writes {
         std::thread::sleep(Duration::from_millis(10));
         times.push(timed(|| {

@@ -11,8 +11,8 @@ mod wire;
 use anyhow::{Context, Result, bail};
 
 fn main() -> Result<()> {
-    let (mut words, record) =
-        (std::env::args().skip(1), std::env::var("RECORD").context("RECORD")?);
+    let mut words = std::env::args().skip(1);
+    let record = std::env::var("RECORD").context("RECORD")?;
     let name = words.next().unwrap_or_default();
     let numbers = words.map(|word| word.parse()).collect::<Result<Vec<usize>, _>>()?;
     let figures = match (&*name, &numbers[..]) {

@@ -11,9 +11,10 @@ use crate::wire::{Wire, append};
 /// Appends one record at a time to the topic `neighbour`, until the working directory has a file named
 /// `stop`. Gives the appends a second, and the slowest in milliseconds.
 pub fn appends(port: usize, record: &str) -> Result<Vec<f64>> {
-    let (mut wire, request) =
-        (Wire::open(port)?, append(record, 1).replacen("bench", "neighbour", 1));
-    let (began, mut times) = (Instant::now(), Vec::<Duration>::new());
+    let mut wire = Wire::open(port)?;
+    let request = append(record, 1).replacen("bench", "neighbour", 1);
+    let began = Instant::now();
+    let mut times = Vec::<Duration>::new();
     while !Path::new("stop").exists() {
         let sent = Instant::now();
         wire.call(&request)?;

@@ -28,7 +28,8 @@ impl Scanner {
             if elapsed >= Self::PAUSE * self.pages {
                 let body = format!(r#"{{"limit":1000,"from_seq":{}}}"#, self.pages % 2000 * 1000);
                 self.socket.write_all(post("/diff", &body).as_bytes())?;
-                (self.pages, self.unread_bytes) = (self.pages + 1, Some(0));
+                self.pages += 1;
+                self.unread_bytes = Some(0);
             }
             return Ok(());
         };
@@ -56,13 +57,17 @@ fn page_bytes(start: &[u8]) -> Result<usize> {
 /// in an erasure. Each is timed from when it was due, so that a stall counts against every append
 /// that it holds up.
 pub fn appends(port: usize, record: &str, rate: usize, seconds: usize) -> Result<Vec<f64>> {
-    let (mut idle, mut busy) = (Wire::many(port, 51)?, VecDeque::<(Wire, Instant)>::new());
+    let mut idle = Wire::many(port, 51)?;
+    let mut busy = VecDeque::<(Wire, Instant)>::new();
     idle.iter().try_for_each(|wire| wire.socket.get_ref().set_nonblocking(true))?;
     let socket = idle.swap_remove(0).socket.into_inner();
     let mut scanner = Scanner { socket, buffer: vec![0; 64 << 10], pages: 0, unread_bytes: None };
-    let (mut eraser, mut erasure) =
-        (Wire::open(port)?, Some(post("/delete?erase=true", r#"{"match":"tenant-7"}"#)));
-    let (request, began, mut sent, mut times) = (append(record, 1), Instant::now(), 0, Vec::new());
+    let mut eraser = Wire::open(port)?;
+    let mut erasure = Some(post("/delete?erase=true", r#"{"match":"tenant-7"}"#));
+    let request = append(record, 1);
+    let began = Instant::now();
+    let mut sent = 0;
+    let mut times = Vec::new();
     for turn in 0_u64.. {
         if times.len() == rate * seconds {
             break;

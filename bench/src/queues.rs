@@ -17,7 +17,8 @@ fn rate(
 ) -> Result<Vec<f64>> {
     let began = Instant::now();
     let work = |worker| {
-        let (mut wire, mut jobs) = (Wire::open(port)?, 0);
+        let mut wire = Wire::open(port)?;
+        let mut jobs = 0;
         while began.elapsed().as_secs() < seconds as u64 {
             jobs += round(&mut wire, worker).map(|()| BATCH)?;
         }
@@ -34,7 +35,8 @@ fn rate(
 }
 
 pub fn topics(port: usize, record: &str, seconds: usize) -> Result<Vec<f64>> {
-    let (produce, seq) = (append(record, BATCH), memmem::Finder::new(r#""$seq":"#));
+    let produce = append(record, BATCH);
+    let seq = memmem::Finder::new(r#""$seq":"#);
     rate(port, seconds, |wire, worker| {
         wire.call(&produce)?;
         let jobs =
@@ -66,9 +68,10 @@ fn strings(wire: &mut Wire, found: &mut impl FnMut(&[u8])) -> Result<()> {
         .get(1..)
         .and_then(|it| it.parse().ok())
         .with_context(|| format!("Valkey said {line}"))?;
-    match line.starts_with('*') {
-        true => (0..count).try_for_each(|_| strings(wire, found)),
-        false => wire.bytes(count + 2).map(|bytes| found(&bytes[..count])),
+    if line.starts_with('*') {
+        (0..count).try_for_each(|_| strings(wire, found))
+    } else {
+        wire.bytes(count + 2).map(|bytes| found(&bytes[..count]))
     }
 }
 

@@ -46,7 +46,8 @@ impl Wire {
 
     /// The body of an HTTP success.
     pub fn reply(&mut self) -> Result<&[u8]> {
-        let (is_success, mut length) = (self.line()?.starts_with("HTTP/1.1 20"), 0);
+        let is_success = self.line()?.starts_with("HTTP/1.1 20");
+        let mut length = 0;
         while !self.line()?.is_empty() {
             if let Some(digits) = self.line.strip_prefix("content-length: ") {
                 length = digits.trim_end().parse()?;

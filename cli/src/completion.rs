@@ -60,7 +60,8 @@ pub async fn answer_kubectl(words: &[String]) -> Result<Status> {
 
 /// The subcommand that these words are in, and the argument that the next word would be.
 fn follow<'a>(mut command: &'a Command, words: &[String]) -> (&'a Command, Option<&'a Arg>) {
-    let (mut open_flag, mut positionals) = (None, 0);
+    let mut open_flag = None;
+    let mut positionals = 0;
     for word in words {
         let is_named = |it: &&Arg| {
             it.get_long().is_some_and(|it| *word == format!("--{it}"))

@@ -36,8 +36,8 @@ impl<R: Read> Values<R> {
             return value.map(Some);
         }
         let Some(line) = self.next_line()? else { return Ok(None) };
-        let (number, is_first) =
-            (self.lines.number, !std::mem::replace(&mut self.is_json_lines, true));
+        let number = self.lines.number;
+        let is_first = !std::mem::replace(&mut self.is_json_lines, true);
         match serde_json::from_str::<Box<RawValue>>(&line) {
             Ok(array) if is_first && array.get().starts_with('[') => {
                 match self.next().transpose() {
@@ -69,14 +69,15 @@ impl<R: Read> Values<R> {
 
 /// The items of `text` if it is one array, and otherwise each value in it.
 fn document(text: &str, first_line: u64) -> Result<VecDeque<Result<Numbered>>> {
-    let (mut counted, mut number) = (0, first_line);
+    let mut counted = 0;
+    let mut number = first_line;
     let mut line_at = |offset: usize| {
         number +=
             text[std::mem::replace(&mut counted, offset)..offset].matches('\n').count() as u64;
         number
     };
-    let (mut stream, mut values) =
-        (serde_json::Deserializer::from_str(text).into_iter::<&RawValue>(), Vec::new());
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
+    let mut values = Vec::new();
     while let Some(value) = stream.next() {
         values.push(value.map_err(|error| {
             let wrong_line = first_line + error.line().saturating_sub(1) as u64;
@@ -100,11 +101,12 @@ fn not_json(error: &serde_json::Error, start_line: u64, line: u64) -> anyhow::Er
     } else {
         format!(", in the value from line {start_line}")
     };
-    match error.is_eof() {
-        true => anyhow!(
+    if error.is_eof() {
+        anyhow!(
             "line {start_line}: the value is cut short, or spans lines where each should have one"
-        ),
-        false => anyhow!("line {line}, column {}{within}: {}", error.column(), cause(error)),
+        )
+    } else {
+        anyhow!("line {line}, column {}{within}: {}", error.column(), cause(error))
     }
 }
 

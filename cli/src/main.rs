@@ -85,7 +85,8 @@ async fn main() -> ExitCode {
 }
 
 async fn run(Arguments { command, output, target }: Arguments) -> Result<Status> {
-    let (output, place) = (Output(output), Place::find(&target));
+    let output = Output(output);
+    let place = Place::find(&target);
     match command {
         Command::List(it) => list::list(it, &place.await?, output).await,
         Command::Describe(it) => list::describe(it, &place.await?, output).await,

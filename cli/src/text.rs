@@ -22,8 +22,15 @@ pub struct Lines<R> {
 
 impl<R: Read> Lines<R> {
     pub fn new(input: R, max_line_bytes: usize) -> Self {
-        let (decoder, text, start, is_over, number) = Default::default();
-        Lines { input, max_line_bytes, decoder, text, start, is_over, number }
+        Lines {
+            input,
+            max_line_bytes,
+            decoder: Default::default(),
+            text: Default::default(),
+            start: Default::default(),
+            is_over: Default::default(),
+            number: Default::default(),
+        }
     }
 
     /// Whether the next line that is not blank needs no wait.
@@ -32,7 +39,9 @@ impl<R: Read> Lines<R> {
     }
 
     pub fn next(&mut self) -> Result<Option<&str>> {
-        let (number, max_mib, mut searched) = (self.number + 1, self.max_line_bytes >> 20, 0);
+        let number = self.number + 1;
+        let max_mib = self.max_line_bytes >> 20;
+        let mut searched = 0;
         let length = loop {
             let rest = &self.text[self.start..];
             match rest[searched..].find('\n') {
@@ -48,13 +57,15 @@ impl<R: Read> Lines<R> {
             let encoding = self.decoder.as_ref().map_or(UTF_8, Decoder::encoding).name();
             bail!("line {number} is not {encoding} text; save the file as UTF-8");
         }
-        (self.start, self.number) = (self.start + length, self.number + u64::from(length > 0));
+        self.start += length;
+        self.number += u64::from(length > 0);
         // Files joined with `cat` keep each one's mark.
         Ok((length > 0).then(|| line.trim_start_matches('\u{feff}')))
     }
 
     fn fill(&mut self) -> Result<()> {
-        let (mut chunk, mut filled) = (vec![0; CHUNK_BYTES], 0);
+        let mut chunk = vec![0; CHUNK_BYTES];
+        let mut filled = 0;
         // The first two bytes tell the encoding.
         while filled < if self.decoder.is_some() { 1 } else { 2 } && !self.is_over {
             match self.input.read(&mut chunk[filled..]) {

@@ -62,12 +62,15 @@ impl Topic {
 
 fn rules(access: Option<&[AccessSpec]>, namespace: &str) -> Vec<Rule> {
     let mut anyone = Rule::default();
-    (anyone.namespace, anyone.allow) = (namespace.into(), vec![Right::Read, Right::Write]);
+    anyone.namespace = namespace.into();
+    anyone.allow = vec![Right::Read, Right::Write];
     let Some(access) = access else { return vec![anyone] };
     let rule = |AccessSpec { service_account, namespace: own, allow, groups }| {
         let mut rule = Rule::default();
         rule.namespace = own.unwrap_or_else(|| namespace.into());
-        (rule.service_account, rule.allow, rule.groups) = (Some(service_account), allow, groups);
+        rule.service_account = Some(service_account);
+        rule.allow = allow;
+        rule.groups = groups;
         rule
     };
     access.iter().cloned().map(rule).collect()

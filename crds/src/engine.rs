@@ -146,9 +146,10 @@ pub struct StorageSpec {
 impl TopicEngineSpec {
     /// Fills what this leaves out from `defaults`.
     pub fn or(self, defaults: Self) -> Self {
-        let (own, default) =
-            (self.storage.unwrap_or_default(), defaults.storage.unwrap_or_default());
-        let (class_name, size) = (own.class_name.or(default.class_name), own.size.or(default.size));
+        let own = self.storage.unwrap_or_default();
+        let default = defaults.storage.unwrap_or_default();
+        let class_name = own.class_name.or(default.class_name);
+        let size = own.size.or(default.size);
         TopicEngineSpec {
             storage: Some(StorageSpec { class_name, size }),
             resources: self.resources.or(defaults.resources),

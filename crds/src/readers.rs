@@ -71,7 +71,8 @@ pub(crate) fn routers(
         }
         let mut config = RouterConfig::between(source, to);
         // A topic made with the defaults would have no limits, and perhaps the wrong type.
-        (config.create_dest, config.filter) = (false, tag_prefix.clone().map(TagMatch::Prefix));
+        config.create_dest = false;
+        config.filter = tag_prefix.clone().map(TagMatch::Prefix);
         if routers.insert(name, config).is_some() {
             return Err(at("spec.routes[].to")(format!("{to} stands twice")));
         }
@@ -91,8 +92,8 @@ pub(crate) fn groups(
         let mut config = GroupConfig::default();
         config.lease_ms =
             lease.as_ref().map(lease_ms).transpose().map_err(at("spec.groups[].lease"))?;
-        (config.max_deliveries, config.dead_letter) =
-            (max_deliveries.map(|it| it.0), dead_letter.clone());
+        config.max_deliveries = max_deliveries.map(|it| it.0);
+        config.dead_letter = dead_letter.clone();
         config.declared = true;
         let start =
             if *start == Some(GroupStart::Latest) { Start::Latest } else { Start::Earliest };
@@ -108,7 +109,8 @@ pub fn route_cycle<'a>(
     topic: &'a str,
     targets: impl Fn(&str) -> Vec<&'a str>,
 ) -> Option<Vec<&'a str>> {
-    let (mut came_from, mut frontier) = (BTreeMap::new(), VecDeque::from([topic]));
+    let mut came_from = BTreeMap::new();
+    let mut frontier = VecDeque::from([topic]);
     while !came_from.contains_key(topic) {
         let source = frontier.pop_front()?;
         for target in targets(source) {

@@ -143,7 +143,8 @@ impl RetentionPolicy {
                 .map_err(|it| format!("spec.{field}.capBytes: {it}"))?;
             Ok::<_, String>([ttl, cap_records.map_or(0, |it| it.0), bytes])
         };
-        let (name, spec) = (self.name_any(), &self.spec);
+        let name = self.name_any();
+        let spec = &self.spec;
         let token = approval_token(&json!([name, spec]));
         Ok(Terms {
             is_approved: approves(self, &token),
@@ -234,9 +235,8 @@ mod tests {
     #[test]
     fn both_selectors_must_match_and_a_token_is_for_one_spec() {
         let yaml = "{namespaceSelector: {matchExpressions: [{key: tier, operator: NotIn, values: [test]}]}, topicSelector: {matchLabels: {data: personal}}}";
-        let (policy, labels) = (terms("a", yaml).unwrap(), |key: &str, value: &str| {
-            BTreeMap::from([(key.into(), value.into())])
-        });
+        let policy = terms("a", yaml).unwrap();
+        let labels = |key: &str, value: &str| BTreeMap::from([(key.into(), value.into())]);
         assert!(policy.covers(&labels("x", "y"), &labels("data", "personal")));
         assert!(!policy.covers(&labels("tier", "test"), &labels("data", "personal")));
         assert!(!policy.covers(&labels("x", "y"), &labels("data", "public")));

@@ -187,7 +187,8 @@ impl TopicSpec {
                 {
                     return Err(at("spec.type")(EVENTS_KEEP_NOTHING.into()));
                 }
-                (config.durability, config.durable) = Default::default();
+                config.durability = Default::default();
+                config.durable = Default::default();
             }
             _ => {}
         }
@@ -247,7 +248,9 @@ mod tests {
     fn every_field_reaches_the_config() {
         let yaml = "{durability: disk, retention: {ttl: 1m, capRecords: 1e+06, capBytes: 1Ki, discard: reject}}";
         let mut expected = TopicConfig::of(Durability::Disk);
-        (expected.ttl_ms, expected.cap_records, expected.cap_bytes) = (60_000, 1_000_000, 1024);
+        expected.ttl_ms = 60_000;
+        expected.cap_records = 1_000_000;
+        expected.cap_bytes = 1024;
         expected.discard = Discard::Reject;
         assert_eq!(convert(yaml), Ok(expected));
     }
@@ -256,9 +259,12 @@ mod tests {
     fn a_queue_rejects_by_default_and_takes_its_own_fields() {
         let yaml = "{type: queue, queue: {lease: 1m, maxDeliveries: 5, deadLetter: dead, leasesDurable: true}}";
         let mut expected = TopicConfig::of(Durability::Fsync);
-        (expected.kind, expected.discard) = (TopicType::Queue, Discard::Reject);
+        expected.kind = TopicType::Queue;
+        expected.discard = Discard::Reject;
         assert_eq!(convert("type: queue").as_ref(), Ok(&expected));
-        (expected.lease_ms, expected.max_deliveries, expected.leases_durable) = (60_000, 5, true);
+        expected.lease_ms = 60_000;
+        expected.max_deliveries = 5;
+        expected.leases_durable = true;
         expected.dead_letter = Some("dead".into());
         assert_eq!(convert(yaml), Ok(expected));
         for (yaml, field) in [

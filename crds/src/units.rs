@@ -79,7 +79,9 @@ impl Period {
 
     pub fn to_ms(&self) -> Result<u64, String> {
         let refuse = || format!("{:?} is not a period; {PERIOD_ADVICE}", self.0);
-        let (mut rest, mut units, mut total) = (self.0.as_str(), PERIOD_UNITS.iter(), 0);
+        let mut rest = self.0.as_str();
+        let mut units = PERIOD_UNITS.iter();
+        let mut total = 0;
         loop {
             let (digits, after) = split_while(rest, |letter| letter.is_ascii_digit());
             let (unit, after) = split_while(after, |letter| !letter.is_ascii_digit());

@@ -20,7 +20,9 @@ pub fn retry_later<K: Resource<DynamicType = ()>, C>(
     error: &kube::Error,
     _: Arc<C>,
 ) -> Action {
-    let (kind, namespace, name) = (K::kind(&()), object.namespace(), object.name_any());
+    let kind = K::kind(&());
+    let namespace = object.namespace();
+    let name = object.name_any();
     tracing::warn!(%kind, namespace, name, %error, "cannot write to the object");
     Action::requeue(RETRY)
 }

@@ -23,7 +23,8 @@ pub fn router(caches: watch::Sender<Caches>) -> Router {
 }
 
 async fn scrape(State(caches): State<watch::Sender<Caches>>) -> impl IntoResponse {
-    let (caches, mut families) = (caches.borrow(), Families::default());
+    let caches = caches.borrow();
+    let mut families = Families::default();
     let topics = Vec::from_iter(caches.topics.iter().flat_map(Store::state));
     let engines = Vec::from_iter(caches.engines.iter().flat_map(Store::state));
     let is_leader = unlabelled((!caches.topics.is_empty()).into());

@@ -41,8 +41,8 @@ fn terms(policy: &Policy) -> Result<Terms, String> {
 
 /// Keeps `retention` up to date, until a watch ends.
 pub async fn follow(retention: &Retention) {
-    let ((policies, for_policies), (namespaces, for_namespaces)) =
-        (reflector::store(), reflector::store());
+    let (policies, for_policies) = reflector::store();
+    let (namespaces, for_namespaces) = reflector::store();
     let all = watcher::Config::default;
     let policy_events = watcher(Api::<Policy>::all(retention.cluster.client.clone()), all())
         .backoff(watch_backoff())
@@ -56,7 +56,8 @@ pub async fn follow(retention: &Retention) {
         policy_events.map(|it| it.map(drop)),
         namespace_events.map(|it| it.map(drop)),
     );
-    let (mut batches, mut is_whole) = (std::pin::pin!(events.ready_chunks(1000)), false);
+    let mut batches = std::pin::pin!(events.ready_chunks(1000));
+    let mut is_whole = false;
     while let Some(batch) = batches.next().await {
         batch
             .into_iter()
@@ -93,8 +94,8 @@ impl Retention {
 
     /// The policies that cover a Topic, with `instead` in place of the one of its name.
     pub async fn covering(&self, topic: &Topic, instead: Option<&Terms>) -> Step<Vec<Terms>> {
-        let (namespace, mut updates) =
-            (topic.namespace().unwrap_or_default(), self.known.subscribe());
+        let namespace = topic.namespace().unwrap_or_default();
+        let mut updates = self.known.subscribe();
         let _ = tokio::time::timeout(RETRY, updates.wait_for(Option::is_some)).await;
         let known = updates
             .borrow()
@@ -176,7 +177,8 @@ fn check_not_held(terms: &Terms, held: &[String]) -> Step<Ready> {
     let Some(first) = held.first() else {
         return Ok(Ready { reason: "Applied", message: "no Topic holds it up".into() });
     };
-    let (count, token) = (held.len(), &terms.token);
+    let count = held.len();
+    let token = &terms.token;
     let message = format!(
         "it is held on {count} Topics, such as {first}, whose status gives the cost. To approve it for all, set its annotation {APPROVE}: {token}"
     );

@@ -64,8 +64,8 @@ impl<'de, K: DeserializeOwned> Deserialize<'de> for Seen<K> {
         let alone = |spec: Value, status: &Value| {
             K::deserialize(json!({"metadata": {}, "spec": spec, "status": status}))
         };
-        let (mut spec, mut problem) =
-            (whole["spec"].as_object().cloned().unwrap_or_default(), None);
+        let mut spec = whole["spec"].as_object().cloned().unwrap_or_default();
+        let mut problem = None;
         spec.retain(|field, value| {
             let Err(error) = alone(json!({field: value}), &Value::Null) else { return true };
             problem = Some(format!(

@@ -49,9 +49,8 @@ impl SelfTest {
     }
 
     async fn check(&self, client: &Client) -> Result<()> {
-        let (topics, object) = (Api::<Topic>::default_namespaced(client.clone()), |spec| {
-            Ok(json!({"metadata": {"name": NAME}, "spec": spec}))
-        });
+        let topics = Api::<Topic>::default_namespaced(client.clone());
+        let object = |spec| Ok(json!({"metadata": {"name": NAME}, "spec": spec}));
         get_or_create::<TopicEngine>(&Api::default_namespaced(client.clone()), NAME, || {
             object(json!({"storage": {"size": "1Gi"}}))
         })
@@ -78,10 +77,8 @@ impl SelfTest {
                 status.condition("Ready").map_or("the operator has not seen it", |it| &it.message)
             );
         }
-        let (api, path) = (
-            topics_protocol::client::Client::new(&self.url, tls::client(None, None)?),
-            format!("/v0/topics/{NAME}"),
-        );
+        let api = topics_protocol::client::Client::new(&self.url, tls::client(None, None)?);
+        let path = format!("/v0/topics/{NAME}");
         let written: Value = api
             .call(Method::POST, &path, Some(&json!({"records": [{"data": 1}, {"data": 2}]})))
             .await?;
@@ -106,10 +103,8 @@ async fn remove<K: Object>(client: &Client, name: &str) -> Result<()> {
 
 /// Or the next run's blank volume would be taken for a loss.
 async fn forget_store(client: &Client) -> Result<()> {
-    let (api, patch) = (
-        Api::<ConfigMap>::default_namespaced(client.clone()),
-        Patch::Merge(json!({"data": {NAME: null}})),
-    );
+    let api = Api::<ConfigMap>::default_namespaced(client.clone());
+    let patch = Patch::Merge(json!({"data": {NAME: null}}));
     match api.patch(names::STORES, &PatchParams::default(), &patch).await {
         Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
         patched => patched.map(drop).context("cannot forget the test's store"),

@@ -28,7 +28,8 @@ fn next_status<D: Default>(
     now: Timestamp,
 ) -> Status<D> {
     let condition = |phase: Phase| {
-        let (type_, holds) = (format!("{phase:?}"), phase == verdict.phase);
+        let type_ = format!("{phase:?}");
+        let holds = phase == verdict.phase;
         let status = if holds { "True" } else { "False" };
         let unchanged = before.condition(&type_).filter(|before| before.status == status);
         let explained = holds || phase == Phase::Ready;

@@ -19,10 +19,8 @@ impl Cluster {
     }
 
     pub async fn record_store(&self, namespace: &str, engine: &str, id: &str) -> Step<()> {
-        let (api, record) = (
-            self.api::<ConfigMap>(namespace),
-            json!({"metadata": {"name": STORES, "labels": {MANAGED_BY: MANAGER}}, "data": {engine: id}}),
-        );
+        let api = self.api::<ConfigMap>(namespace);
+        let record = json!({"metadata": {"name": STORES, "labels": {MANAGED_BY: MANAGER}}, "data": {engine: id}});
         let live = get_or_create(&api, STORES, || Ok(record.clone())).await?;
         check_ours(&live)?;
         if live.data.unwrap_or_default().get(engine).is_none_or(|it| it != id) {

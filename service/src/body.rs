@@ -50,7 +50,8 @@ impl HttpBody for Paced {
     ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
         if let Some(written) = &mut self.written {
             let _ = ready!(Pin::new(written).poll(context));
-            (self.written, self.unconfirmed_bytes) = (None, 0);
+            self.written = None;
+            self.unconfirmed_bytes = 0;
         }
         let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
         let watch = |part: Bytes| {

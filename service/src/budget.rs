@@ -137,8 +137,8 @@ impl Share {
 
     /// Grows or shrinks, whether or not there is room.
     pub fn set(&mut self, amount: u64) {
-        let (Account { pool, holder, .. }, before) =
-            (&self.account, std::mem::replace(&mut self.amount, amount));
+        let Account { pool, holder, .. } = &self.account;
+        let before = std::mem::replace(&mut self.amount, amount);
         if amount != before {
             pool.holdings.lock().exchange(holder, before, amount);
         }
@@ -175,7 +175,8 @@ mod tests {
     fn a_holder_waits_for_its_own_bytes_and_leaves_another_its_reserve() {
         let budget = Budget::new("max", 900);
         let [hog, other] = ["hog", "other"].map(|name| budget.account(name.into()));
-        let (held, mut more) = (hold([0; 4], hog.try_take(900).unwrap()), hog.empty());
+        let held = hold([0; 4], hog.try_take(900).unwrap());
+        let mut more = hog.empty();
         let mut growing = Box::pin(more.grow_to(500));
         assert!((&mut growing).now_or_never().is_none());
         assert_eq!((other.room(), other.clone().up_to(7).room()), (100, 7));

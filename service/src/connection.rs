@@ -82,7 +82,8 @@ pub(crate) async fn converse<Io>(
             .initial_connection_window_size(MAX_STREAMS * SMALL_WINDOW_BYTES);
     }
 
-    let (router, seen) = (TowerToHyperService::new(router), Arc::<Seen>::default());
+    let router = TowerToHyperService::new(router);
+    let seen = Arc::<Seen>::default();
     let service = service_fn(|mut request: hyper::Request<_>| {
         if request.headers().contains_key(UPGRADE) || request.method() == Method::CONNECT {
             request.extensions_mut().insert(slot.clone());
@@ -91,7 +92,8 @@ pub(crate) async fn converse<Io>(
             request.extensions_mut().insert(certified);
         }
         seen.request.store(true, Relaxed);
-        let (handling, seen) = (router.call(request), seen.clone());
+        let handling = router.call(request);
+        let seen = seen.clone();
         async move {
             let Ok(response) = handling.await;
             if response.body().size_hint().exact().is_none() {

@@ -63,7 +63,8 @@ pub fn with_fallbacks<S: Clone + Send + Sync + 'static>(router: Router<S>) -> Ro
         async move |request: Request| {
             let (head, body) = request.into_parts();
             discard(&head.headers, body);
-            let (method, path) = (excerpt(head.method.as_str()), excerpt(head.uri.path()));
+            let method = excerpt(head.method.as_str());
+            let path = excerpt(head.uri.path());
             Failure(ApiError::new(code, format!("{method} {path}: {problem}")))
         }
     };

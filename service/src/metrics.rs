@@ -43,8 +43,9 @@ impl Families {
     pub fn add(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = Sample>) {
         let is_counter = name.ends_with("_total");
         let metric = |(labels, value): Sample| {
-            let (mut metric, mut counter, mut gauge) =
-                (Metric::default(), Counter::default(), Gauge::default());
+            let mut metric = Metric::default();
+            let mut counter = Counter::default();
+            let mut gauge = Gauge::default();
             metric.set_label(labels);
             if is_counter {
                 counter.set_value(value);

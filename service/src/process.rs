@@ -27,7 +27,8 @@ impl Stop {
     pub fn on_signal() -> io::Result<Stop> {
         let stop = Stop::default();
         for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
-            let (mut signal, stop) = (signal(kind)?, stop.clone());
+            let mut signal = signal(kind)?;
+            let stop = stop.clone();
             tokio::spawn(async move {
                 signal.recv().await;
                 stop.request();

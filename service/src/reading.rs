@@ -54,7 +54,8 @@ impl<Io: AsyncRead + Unpin> AsyncRead for SmallReads<Io> {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let allowed = self.allowance.as_ref().map_or(usize::MAX, |it| it.load(Relaxed));
-        let (max, before) = (allowed.min(MAX_READ_BYTES), buffer.filled().len());
+        let max = allowed.min(MAX_READ_BYTES);
+        let before = buffer.filled().len();
         if max == 0 {
             return Poll::Pending;
         } else if self.read.is_empty() {

@@ -92,8 +92,8 @@ impl Memory {
     /// Waits for room, in turn, for up to `patience`.
     pub async fn for_request(&self, bytes: u64, patience: Duration) -> Result<Share, ApiError> {
         let Line { account, turn, .. } = &self.requests;
-        let (whole, mut share) =
-            (self.requests.check_size(bytes.max(LEAST_BYTES))?, account.empty());
+        let whole = self.requests.check_size(bytes.max(LEAST_BYTES))?;
+        let mut share = account.empty();
         if turn.try_lock().is_ok() && share.try_grow_to(whole) {
             return Ok(share);
         }
@@ -134,7 +134,8 @@ impl Line {
         B: HttpBody<Data = Bytes, Error: std::error::Error> + Unpin,
     {
         // Most bodies arrive in one piece, which needs no copy.
-        let (mut only, mut joined) = (Bytes::new(), Vec::new());
+        let mut only = Bytes::new();
+        let mut joined = Vec::new();
         while !body.is_end_stream()
             && let Some(frame) = body.frame().await
         {

@@ -91,7 +91,8 @@ impl Engine {
     pub fn new(id: String, url: Uri, access: Access) -> Result<Arc<Self>, ApiError> {
         let unlucky =
             |error| ApiError::new(ErrorCode::Internal, format!("no random bytes: {error}"));
-        let (producers, seen_ready) = (Producers::new().map_err(unlucky)?, Mutex::default());
+        let producers = Producers::new().map_err(unlucky)?;
+        let seen_ready = Mutex::default();
         Ok(Arc::new(Engine { id, url, access, producers, waiting_bytes: 0.into(), seen_ready }))
     }
 
@@ -174,9 +175,10 @@ impl Engine {
         if let Some(attempt) = attempt.and_then(|it| it.to_string().try_into().ok()) {
             headers.insert(const { axum::http::HeaderName::from_static(ATTEMPT_HEADER) }, attempt);
         }
-        let sending = match request.is_stream {
-            true => self.access.pool.borrow().streams.request(outgoing),
-            false => self.access.pool.borrow().requests.request(outgoing),
+        let sending = if request.is_stream {
+            self.access.pool.borrow().streams.request(outgoing)
+        } else {
+            self.access.pool.borrow().requests.request(outgoing)
         };
         sending
             .await

@@ -46,7 +46,8 @@ impl<'a> Wait<'a> {
         let was_back =
             self.last_try.is_some_and(|at| (BACK_FOR..REPLY_TIMEOUT).contains(&at.elapsed()));
         if down.reached && was_back && self.fresh_waits < FRESH_WAITS {
-            (self.deadline, self.fresh_waits) = (None, self.fresh_waits + 1);
+            self.deadline = None;
+            self.fresh_waits += 1;
         }
         let deadline = *self.deadline.get_or_insert_with(|| Instant::now() + *wait);
         self.reached |= down.reached;
@@ -162,8 +163,8 @@ impl Sidecar {
         wait: &mut Wait<'_>,
     ) -> Result<(), ApiError> {
         let bytes = LEAST_BYTES.max(request.body.len() as u64);
-        let (before, _waiting) =
-            (engine.waiting_bytes.fetch_add(bytes, Relaxed), Waiting(&engine.waiting_bytes, bytes));
+        let before = engine.waiting_bytes.fetch_add(bytes, Relaxed);
+        let _waiting = Waiting(&engine.waiting_bytes, bytes);
         if before > 0
             && before + bytes > self.memory.requests.max_bytes / 2
             && self.directory.has_several_engines()

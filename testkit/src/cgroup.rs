@@ -16,9 +16,10 @@ impl Cgroup {
         static MADE: AtomicU64 = AtomicU64::new(0);
         let maximum = getrlimit(Resource::Nofile).maximum;
         setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
-        let (mount, limit, swap) = match Path::new("/sys/fs/cgroup/memory").exists() {
-            true => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.swappiness"),
-            false => ("/sys/fs/cgroup", "memory.max", "memory.swap.max"),
+        let (mount, limit, swap) = if Path::new("/sys/fs/cgroup/memory").exists() {
+            ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.swappiness")
+        } else {
+            ("/sys/fs/cgroup", "memory.max", "memory.swap.max")
         };
         let name = format!("topics-test-{}-{}", std::process::id(), MADE.fetch_add(1, Relaxed));
         let group = Cgroup(Path::new(mount).join(name));

@@ -40,10 +40,11 @@ pub fn ride_out(port: u16, rounds: u32, mut restart: impl FnMut(u32)) {
         let watchers = watches.map(|path| {
             scope.spawn(move || read(Events::open(port, path).map(|it| (it.name, it.data))))
         });
-        let (subscriber, worker) = (scope.spawn(|| load.subscribe()), scope.spawn(|| load.work()));
+        let subscriber = scope.spawn(|| load.subscribe());
+        let worker = scope.spawn(|| load.work());
         let writers = [0, 1].map(|number| scope.spawn(move || load.append(number, "log")));
-        let (publisher, jobs) =
-            (scope.spawn(|| load.publish(2)), scope.spawn(|| load.append(3, "jobs")));
+        let publisher = scope.spawn(|| load.publish(2));
+        let jobs = scope.spawn(|| load.append(3, "jobs"));
         for round in 0..=rounds {
             let before = load.progress.each_ref().map(|it| it.load(Relaxed));
             until("more writes", || {
@@ -127,8 +128,8 @@ impl Load {
 
     /// Several at a time, which must land in order.
     fn publish(&self, producer: usize) -> Vec<Record> {
-        let (mut socket, mut written) =
-            (Socket::open(self.port, "/v0/ws", &[]).unwrap(), Vec::new());
+        let mut socket = Socket::open(self.port, "/v0/ws", &[]).unwrap();
+        let mut written = Vec::new();
         for round in self.numbers(producer) {
             let all = [0, 1, 2].map(|part| format!("{round}-{part}"));
             for data in &all {

@@ -20,7 +20,8 @@ pub struct Authority {
 
 impl Authority {
     pub fn generate() -> Self {
-        let (mut parameters, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+        let mut parameters = CertificateParams::default();
+        let key = KeyPair::generate().unwrap();
         parameters.distinguished_name.push(DnType::CommonName, "test CA");
         parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let certificate = parameters.self_signed(&key).unwrap().pem();

@@ -31,14 +31,13 @@ const UNSEEN: &str = "the operator has not yet priced its last change; try again
 
 pub async fn run(arguments: Arguments, cluster: &Cluster, output: Output) -> Result<Status> {
     let Arguments { topic: name, policy, consent } = arguments;
-    let (title, token) = match policy {
-        true => {
-            (format!("RetentionPolicy {name}"), approve_policy(cluster, &name, &consent).await?)
-        }
-        false => (
+    let (title, token) = if policy {
+        (format!("RetentionPolicy {name}"), approve_policy(cluster, &name, &consent).await?)
+    } else {
+        (
             format!("Topic {}/{name}", cluster.namespace),
             approve_topic(cluster, &name, &consent).await?,
-        ),
+        )
     };
     output.result(
         &json!({"object": title, "token": token}),

@@ -28,7 +28,8 @@ pub async fn run(
     let engine = found.with_context(|| format!("there is no TopicEngine {wanted} here"))?;
     let call = async |method| engine.call::<BackupState>(method, "/v0/backup", None::<&()>).await;
 
-    let (asked_ts, mut progress) = (call(Method::POST).await?.asked_ts, Progress::start());
+    let asked_ts = call(Method::POST).await?.asked_ts;
+    let mut progress = Progress::start();
     // One that was already running may have begun before the last write.
     let is_ours = |run: &Run| Some(run.began_ts) >= asked_ts;
     let run = loop {
@@ -48,7 +49,8 @@ pub async fn run(
         tokio::time::sleep(Duration::from_millis(200)).await;
     };
     drop(progress);
-    let (size, copied) = (human::bytes(run.size_bytes), human::bytes(run.copied_bytes));
+    let size = human::bytes(run.size_bytes);
+    let copied = human::bytes(run.copied_bytes);
     match (&run.id, &run.failure) {
         (Some(id), None) => {
             output.result(&run, format!("backup {id} is whole: {size}, of which {copied} was new"))

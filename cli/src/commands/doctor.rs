@@ -85,12 +85,13 @@ async fn version(cluster: &Cluster) -> Result<Findings> {
         .trim_end_matches('+')
         .parse()
         .context("the cluster's version cannot be read")?;
-    Ok(vec![match minor >= OLDEST_MINOR {
-        true => (Grade::Ok, format!("Kubernetes {}", version.git_version)),
-        false => (
+    Ok(vec![if minor >= OLDEST_MINOR {
+        (Grade::Ok, format!("Kubernetes {}", version.git_version))
+    } else {
+        (
             Grade::Failed,
             format!("Kubernetes {} is older than 1.{OLDEST_MINOR}", version.git_version),
-        ),
+        )
     }])
 }
 
@@ -108,8 +109,8 @@ async fn webhook(cluster: &Cluster) -> Result<Findings> {
         "metadata": {"generateName": "topics-doctor-", "labels": {INJECT_LABEL: "true"}},
         "spec": {"containers": [{"name": "app", "image": "app", "securityContext": security}]},
     }))?;
-    let (dry_run, namespace) =
-        (PostParams { dry_run: true, field_manager: None }, &cluster.namespace);
+    let dry_run = PostParams { dry_run: true, field_manager: None };
+    let namespace = &cluster.namespace;
     Ok(vec![match cluster.api::<Pod>().create(&dry_run, &pod).await {
         Ok(pod) if has_sidecar(&pod) => {
             (Grade::Ok, format!("a labelled pod in {namespace} gets the sidecar"))
@@ -134,7 +135,8 @@ async fn storage(cluster: &Cluster, everywhere: bool) -> Result<Findings> {
         .await
         .map_err(refusal)?
         .items;
-    let (engines, mut findings) = (cluster.list::<TopicEngine>(everywhere).await?, Findings::new());
+    let engines = cluster.list::<TopicEngine>(everywhere).await?;
+    let mut findings = Findings::new();
     for engine in &engines {
         let claims = Api::<PersistentVolumeClaim>::namespaced(
             cluster.client.clone(),
@@ -189,10 +191,8 @@ fn unready<D, K: Resource<DynamicType = ()>>(
     object: &K,
     status: Option<&topics_crds::Status<D>>,
 ) -> Option<(Grade, String)> {
-    let (what, status) = (
-        format!("{} {}", K::kind(&()), title(object)),
-        status.filter(|it| Some(it.observed_generation) == object.meta().generation),
-    );
+    let what = format!("{} {}", K::kind(&()), title(object));
+    let status = status.filter(|it| Some(it.observed_generation) == object.meta().generation);
     let Some((status, ready)) = status.and_then(|it| Some((it, it.condition("Ready")?))) else {
         return Some((
             Grade::Failed,
@@ -222,8 +222,8 @@ async fn policies(cluster: &Cluster) -> Result<Findings> {
 }
 
 async fn resources(cluster: &Cluster, everywhere: bool) -> Result<Findings> {
-    let (engines, topics) =
-        (cluster.list::<TopicEngine>(everywhere).await?, cluster.list::<Topic>(everywhere).await?);
+    let engines = cluster.list::<TopicEngine>(everywhere).await?;
+    let topics = cluster.list::<Topic>(everywhere).await?;
     let mut findings = Findings::new();
     for engine in &engines {
         let what = format!("TopicEngine {}", title(engine));

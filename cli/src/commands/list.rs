@@ -88,8 +88,9 @@ pub async fn describe(
     let seen = survey.take().await?;
     if let [look] = &seen.looks[..] {
         output.show(look, || {
-            let (mut lines, groups, gaps) =
-                (fields(look), groups_of(&seen.looks), gaps_of(&seen.looks));
+            let mut lines = fields(look);
+            let groups = groups_of(&seen.looks);
+            let gaps = gaps_of(&seen.looks);
             let gaps = &gaps[gaps.len().saturating_sub(DESCRIBED_GAPS)..];
             for (title, table) in
                 [("Groups", group_table(&groups, false)), ("Gaps", gap_table(gaps, false))]
@@ -150,7 +151,8 @@ fn holdings(Look { state, activity, .. }: &Look) -> [String; 3] {
 
 pub fn topic_table(looks: &[Look], with_namespace: bool) -> Vec<String> {
     let row = |look: &Look| {
-        let (Look { state, groups, .. }, [records, size, oldest]) = (look, holdings(look));
+        let Look { state, groups, .. } = look;
+        let [records, size, oldest] = holdings(look);
         let lag = groups.iter().map(|it| it.lag).max().or(state.queue.map(|it| it.ready));
         let of_queue = state.queue_loss.map(|it| (it.lost_records, it.gaps));
         let lost = groups.iter().map(|it| (it.lost_records, it.gaps)).max().or(of_queue);
@@ -219,8 +221,10 @@ fn gap_table(gaps: &[Placed<'_, Gap>], with_namespace: bool) -> Vec<String> {
 }
 
 fn fields(look: &Look) -> Vec<String> {
-    let (Look { state, activity, .. }, [records, size, oldest]) = (look, holdings(look));
-    let (config, is_kept) = (&state.config, state.kind != TopicType::Events);
+    let Look { state, activity, .. } = look;
+    let [records, size, oldest] = holdings(look);
+    let config = &state.config;
+    let is_kept = state.kind != TopicType::Events;
     let when_full = if config.discard == Discard::Reject {
         "writes are refused"
     } else {

@@ -57,7 +57,8 @@ async fn list(everywhere: bool, place: &Place, output: Output) -> Result<Status>
     let mut seen = Survey::of(place, everywhere, None).await?.take().await?;
     seen.looks.retain(|it| it.status == ORPHAN);
     let row = |Look { namespace, engine, state, .. }: &Look| {
-        let (size, last_write) = (human::bytes(state.bytes), human::ago(state.last_write_ts));
+        let size = human::bytes(state.bytes);
+        let last_write = human::ago(state.last_write_ts);
         vec![
             namespace.clone(),
             state.topic.clone(),

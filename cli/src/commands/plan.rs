@@ -27,7 +27,8 @@ struct Planned {
 
 pub async fn run(files: &Files, cluster: &Cluster, output: Output) -> Result<Status> {
     let manifests = manifests::read(files, &cluster.namespace).or_fail()?;
-    let (mut plans, mut has_failed) = (Vec::new(), false);
+    let mut plans = Vec::new();
+    let mut has_failed = false;
     for object in &manifests.objects {
         match plan(object, cluster)
             .await
@@ -66,7 +67,8 @@ pub async fn run(files: &Files, cluster: &Cluster, output: Output) -> Result<Sta
 }
 
 async fn plan(object: &Object, cluster: &Cluster) -> Result<Planned> {
-    let (client, namespace) = (cluster.client.clone(), &object.namespace);
+    let client = cluster.client.clone();
+    let namespace = &object.namespace;
     let (api, title) = match object.spec {
         Spec::Topic(..) => {
             ensure!(
@@ -87,10 +89,8 @@ async fn plan(object: &Object, cluster: &Cluster) -> Result<Planned> {
     };
     let live = api.get_opt(&object.name).await.map_err(refusal)?.map(|it| json!(it));
     let options = PostParams { dry_run: true, field_manager: Some(pricing::PLANNER.into()) };
-    let (requests, body) = (
-        Request::new(api.resource_url()),
-        as_applied(&object.value, live.as_ref()).to_string().into(),
-    );
+    let requests = Request::new(api.resource_url());
+    let body = as_applied(&object.value, live.as_ref()).to_string().into();
     let request = match live {
         Some(_) => requests.replace(&object.name, &options, body)?,
         None => requests.create(&options, body)?,
@@ -131,7 +131,8 @@ async fn plan(object: &Object, cluster: &Cluster) -> Result<Planned> {
 
 /// Most changes of an engine restart it, and so empty its `ephemeral` topics.
 async fn plan_engine(object: &Object, cluster: &Cluster) -> Result<Planned> {
-    let (namespace, name) = (&object.namespace, &object.name);
+    let namespace = &object.namespace;
+    let name = &object.name;
     let mut planned = Planned {
         object: format!("TopicEngine {namespace}/{name}"),
         change: "new",
@@ -144,7 +145,9 @@ async fn plan_engine(object: &Object, cluster: &Cluster) -> Result<Planned> {
     planned.change = if wanted == live.spec { "unchanged" } else { "changed" };
     let of_pod = |spec: &TopicEngineSpec| {
         let mut spec = spec.clone();
-        (spec.storage, spec.open_prefixes, spec.update_strategy) = Default::default();
+        spec.storage = Default::default();
+        spec.open_prefixes = Default::default();
+        spec.update_strategy = Default::default();
         spec
     };
     if of_pod(&wanted) != of_pod(&live.spec) {
@@ -191,7 +194,8 @@ fn as_applied(manifest: &Value, live: Option<&Value>) -> Value {
     object["metadata"] = live["metadata"].clone();
     for field in ["labels", "annotations"] {
         let of = |it: &Value| it["metadata"][field].as_object().cloned().unwrap_or_default();
-        let (mut merged, applied) = (of(live), of(&last));
+        let mut merged = of(live);
+        let applied = of(&last);
         merged.retain(|name, _| !applied.contains_key(name));
         merged.extend(of(manifest));
         object["metadata"][field] = merged.into();

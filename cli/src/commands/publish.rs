@@ -100,11 +100,10 @@ pub async fn run(arguments: Arguments, place: &Place, output: Output) -> Result<
     {
         return Err(error);
     }
-    let (label, unit) = (
-        engine.label(&arguments.topic),
-        if arguments.json.is_empty() { "line" } else { "argument" },
-    );
-    let (published, progress) = (watch::Sender::default(), Progress::start());
+    let label = engine.label(&arguments.topic);
+    let unit = if arguments.json.is_empty() { "line" } else { "argument" };
+    let published = watch::Sender::default();
+    let progress = Progress::start();
     tokio::spawn(report_interruption(published.subscribe()));
     let mut publisher =
         Publisher { arguments: &arguments, engine, unit, published, expected: None, progress };
@@ -144,10 +143,11 @@ async fn report_interruption(published: watch::Receiver<Published>) {
 
 impl Publisher<'_> {
     fn record(&self, (number, value): Numbered) -> Result<(u64, NewRecord)> {
-        let mut record = match self.arguments.records {
-            true => serde_json::from_str(value.get())
-                .map_err(|it| anyhow!("{} {number}: {}", self.unit, input::cause(&it)))?,
-            false => NewRecord::of(value),
+        let mut record = if self.arguments.records {
+            serde_json::from_str(value.get())
+                .map_err(|it| anyhow!("{} {number}: {}", self.unit, input::cause(&it)))?
+        } else {
+            NewRecord::of(value)
         };
         record.tag = record.tag.or_else(|| self.arguments.tag.clone());
         Ok((number, record))
@@ -177,7 +177,8 @@ impl Publisher<'_> {
             ))
         };
         if path.is_file() {
-            let (mut values, mut count) = (open()?, 0);
+            let mut values = open()?;
+            let mut count = 0;
             while let Some(value) = values.next()? {
                 count += self.record(value).map(|_| 1)?;
                 self.progress.show(format_args!("checked {count} records"));
@@ -217,7 +218,8 @@ impl Publisher<'_> {
 
     /// A write is all or nothing, so a refused batch is halved until the record at fault stands alone.
     async fn send(&mut self, batch: &[(u64, NewRecord)]) -> Result<()> {
-        let (mut parts, unit) = (vec![batch], self.unit);
+        let mut parts = vec![batch];
+        let unit = self.unit;
         while let Some(part) = parts.pop() {
             let (Some((first, _)), Some((last, _))) = (part.first(), part.last()) else { continue };
             let Err(error) = self.offer(part).await else { continue };
@@ -242,7 +244,8 @@ impl Publisher<'_> {
             first_seq: Seq,
             last_seq: Seq,
         }
-        let (topic, began) = (&self.arguments.topic, Instant::now());
+        let topic = &self.arguments.topic;
+        let began = Instant::now();
         // A slip of the keyboard is not to make a topic that no manifest declares.
         let create = self.engine.name.is_empty() || self.engine.open_prefix(topic).is_some();
         let write = Write {
@@ -264,7 +267,8 @@ impl Publisher<'_> {
             }
         };
         self.published.send_modify(|it| {
-            (it.first_seq, it.last_seq) = (it.first_seq.or(Some(first_seq)), Some(last_seq));
+            it.first_seq = it.first_seq.or(Some(first_seq));
+            it.last_seq = Some(last_seq);
             it.count += batch.len() as u64;
         });
         let of = self.expected.map(|count| format!(" of {count}")).unwrap_or_default();

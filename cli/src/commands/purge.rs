@@ -36,7 +36,8 @@ pub struct Arguments {
 pub async fn run(arguments: Arguments, place: &Place, output: Output) -> Result<Status> {
     let Arguments { topic, before_seq, tag, tag_prefix, erase, consent } = arguments;
     let engine = place.holder(&topic, Role::Admin).await?;
-    let (state, label) = (engine.state(&topic).await?, engine.label(&topic));
+    let state = engine.state(&topic).await?;
+    let label = engine.label(&topic);
     // What is written while the question is open was not asked about.
     let below = before_seq.map_or(state.next_seq.0, |seq| seq.min(state.next_seq.0));
     let (tagged, rule) = match (tag, tag_prefix) {
@@ -51,8 +52,8 @@ pub async fn run(arguments: Arguments, place: &Place, output: Output) -> Result<
         (None, true) => format!("Delete all {held} of {label}, for good?"),
         _ => format!("{label} has {held}. Delete those below seq {below}{tagged}, for good?"),
     })?;
-    let (path, request) =
-        (format!("{topic}/delete?erase={erase}"), json!({"before_seq": below, "match": rule}));
+    let path = format!("{topic}/delete?erase={erase}");
+    let request = json!({"before_seq": below, "match": rule});
     let mut done: Value = patiently(async || engine.post(&path, &request).await).await?;
     done.as_object_mut().map(|fields| fields.remove("performance"));
     let deleted = human::count(done["deleted"].as_u64().unwrap_or(0), "record");

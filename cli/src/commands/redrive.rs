@@ -60,8 +60,10 @@ struct Letters<'a> {
 
 pub async fn run(arguments: Arguments, place: &Place, output: Output) -> Result<Status> {
     let engine = place.holder(&arguments.topic, Role::Admin).await?;
-    let (state, label) = (engine.state(&arguments.topic).await?, engine.label(&arguments.topic));
-    let (cursor, left) = (state.earliest_seq.previous(), arguments.limit.unwrap_or(u64::MAX));
+    let state = engine.state(&arguments.topic).await?;
+    let label = engine.label(&arguments.topic);
+    let cursor = state.earliest_seq.previous();
+    let left = arguments.limit.unwrap_or(u64::MAX);
     let letters = || Letters {
         arguments: &arguments,
         engine: &engine,
@@ -71,7 +73,8 @@ pub async fn run(arguments: Arguments, place: &Place, output: Output) -> Result<
         of_groups: 0,
     };
 
-    let (mut first_pass, mut counts) = (letters(), BTreeMap::<String, u64>::new());
+    let mut first_pass = letters();
+    let mut counts = BTreeMap::<String, u64>::new();
     let mut sizes = BTreeMap::<String, u64>::new();
     while let Some(page) = first_pass.next().await? {
         for Letter { target, record, .. } in page {
@@ -94,17 +97,16 @@ pub async fn run(arguments: Arguments, place: &Place, output: Output) -> Result<
         check_keeps(&holder, name, counts[name], sizes[name]).await?;
         targets.insert(name, holder);
     }
-    let listed = Vec::from_iter(
-        counts.iter().map(|(to, count)| format!("{} to {to}", human::count(*count, "dead letter"))),
-    );
-    let what = if counts.is_empty() { "no dead letters".into() } else { listed.join(" and ") };
+    let what = describe_moves(&counts);
     if arguments.dry_run || counts.is_empty() {
         return output
             .result(&json!({"would_move": counts}), format!("{label}: would move {what}"));
     }
     arguments.consent.ask(&format!("{label}: move {what}?"))?;
 
-    let (mut second_pass, mut moved, mut progress) = (letters(), 0, Progress::start());
+    let mut second_pass = letters();
+    let mut moved = 0;
+    let mut progress = Progress::start();
     while let Some(page) = second_pass.next().await? {
         for run in page.chunk_by(|a, b| a.target == b.target) {
             let Some((to, target)) =
@@ -125,6 +127,14 @@ pub async fn run(arguments: Arguments, place: &Place, output: Output) -> Result<
         &json!({"moved": moved}),
         format!("{label}: moved {}", human::count(moved, "dead letter")),
     )
+}
+
+/// As in "2 dead letters to a and 1 dead letter to b".
+fn describe_moves(counts: &BTreeMap<String, u64>) -> String {
+    let listed = Vec::from_iter(
+        counts.iter().map(|(to, count)| format!("{} to {to}", human::count(*count, "dead letter"))),
+    );
+    if listed.is_empty() { "no dead letters".into() } else { listed.join(" and ") }
 }
 
 /// The letters are deleted, so their target must neither drop them nor drop other work for them.
@@ -207,7 +217,8 @@ impl Letters<'_> {
 
         fields.retain(|name, _| !name.starts_with("$dead_letter_"));
         let mut record = NewRecord::of(data);
-        (record.tag, record.node) = (tag, node);
+        record.tag = tag;
+        record.node = node;
         record.meta = (!fields.is_empty()).then(|| to_raw_value(&fields)).transpose()?;
         Ok(Letter { seq, ts, target, record })
     }

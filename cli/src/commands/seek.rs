@@ -44,12 +44,15 @@ pub async fn run(arguments: Arguments, place: &Place, output: Output) -> Result<
         (Some(End::Latest), ..) => Start::Latest,
         _ => Start::Earliest,
     };
-    let (engine, path) =
-        (place.holder(&topic, Role::Admin).await?, format!("{topic}/groups/{group}"));
+    let engine = place.holder(&topic, Role::Admin).await?;
+    let path = format!("{topic}/groups/{group}");
     // A seek alone would make a mistyped group.
     let before: GroupState = engine.get(&path).await?;
     let after: GroupState = engine.post(&format!("{path}/seek"), &json!({"start": start})).await?;
-    let (label, from, to, lag) = (engine.label(&topic), before.cursor, after.cursor, after.lag);
+    let label = engine.label(&topic);
+    let from = before.cursor;
+    let to = after.cursor;
+    let lag = after.lag;
     output.result(
         &after,
         format!("moved group {group} of {label} from seq {from} to {to}; its lag is {lag}"),

@@ -120,15 +120,26 @@ impl<'a> Survey<'a> {
         }
         let state = engine.state(topic).await?;
         let activity = engine.get(&format!("{topic}/activity")).await?;
-        let (mut groups, mut gaps, (status, message)) = (Vec::new(), None, Default::default());
+        let mut groups = Vec::new();
+        let mut gaps = None;
         if state.kind == TopicType::Log {
             groups = engine.list(&format!("{topic}/groups"), "groups").await?;
         }
         if self.with_gaps {
             gaps = Some(engine.get::<Gaps>(&format!("{topic}/gaps")).await?.gaps);
         }
-        let (namespace, engine) = (engine.namespace.clone(), engine.name.clone());
-        Ok(Look { namespace, engine, status, message, state, activity, groups, gaps })
+        let namespace = engine.namespace.clone();
+        let engine = engine.name.clone();
+        Ok(Look {
+            namespace,
+            engine,
+            status: Default::default(),
+            message: Default::default(),
+            state,
+            activity,
+            groups,
+            gaps,
+        })
     }
 }
 

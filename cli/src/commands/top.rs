@@ -32,7 +32,8 @@ pub struct Arguments {
 
 pub async fn run(arguments: Arguments, place: &Place, output: Output) -> Result<Status> {
     let everywhere = arguments.scope.all_namespaces;
-    let (survey, mut views) = (Survey::of(place, everywhere, None).await?, 0);
+    let survey = Survey::of(place, everywhere, None).await?;
+    let mut views = 0;
     loop {
         let mut seen = survey
             .take()

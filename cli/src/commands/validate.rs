@@ -30,7 +30,8 @@ pub fn run(files: &Files, namespace: Option<&str>, output: Output) -> Result<Sta
         |it: &&Object| matches!(it.spec, Spec::Topic(..)) && it.value["spec"]["access"].is_null();
     let open = manifests.objects.iter().filter(is_open);
     let open = Vec::from_iter(open.map(|it| format!("{}/{}", it.namespace, it.name)));
-    let (count, problems) = (manifests.objects.len() as u64, &manifests.problems);
+    let count = manifests.objects.len() as u64;
+    let problems = &manifests.problems;
     if output.0.is_none() {
         problems.iter().for_each(|problem| output::note(format!("error: {problem}")));
         if problems.is_empty() && !open.is_empty() {

@@ -51,7 +51,8 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     }
     topics_service::init_logging();
     let engine = Engine::bind(arguments.settings).await?;
-    let (address, needs_key) = (engine.address(), engine.needs_key());
+    let address = engine.address();
+    let needs_key = engine.needs_key();
     let prepare = |store: &Store| {
         apply(store, &topics)?;
         // A closed pipe is no reason to stop serving.

@@ -86,8 +86,8 @@ fn read_booleans(value: &mut Value, text: &str) {
         Value::Sequence(items) => items.iter_mut().for_each(|it| read_booleans(it, text)),
         Value::String(word) => {
             let is_among = |words: &str| words.split(' ').any(|it| it == word);
-            let (is_true, is_false) =
-                (is_among("y Y yes Yes YES on On ON"), is_among("n N no No NO off Off OFF"));
+            let is_true = is_among("y Y yes Yes YES on On ON");
+            let is_false = is_among("n N no No NO off Off OFF");
             if (is_true || is_false)
                 && !['"', '\''].iter().any(|it| text.contains(&format!("{it}{word}{it}")))
             {
@@ -100,10 +100,8 @@ fn read_booleans(value: &mut Value, text: &str) {
 
 /// A slip in the group must not make one of our kinds pass for someone else's.
 fn is_ours(api_version: &str, kind: &str) -> bool {
-    let (group, has_our_kind) = (
-        api_version.split_once('/').map(|it| it.0),
-        ["Topic", "TopicEngine", "RetentionPolicy"].contains(&kind),
-    );
+    let group = api_version.split_once('/').map(|it| it.0);
+    let has_our_kind = ["Topic", "TopicEngine", "RetentionPolicy"].contains(&kind);
     group == Some(GROUP)
         || has_our_kind && group.is_none_or(|it| strsim::levenshtein(it, GROUP) <= 3)
 }

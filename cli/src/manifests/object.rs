@@ -52,8 +52,8 @@ impl Object {
         drop_nulls(&mut value);
         ensure!(value["apiVersion"] == API_VERSION, "apiVersion must be {API_VERSION}");
         let text = |pointer| value.pointer(pointer).and_then(Value::as_str).map(str::to_owned);
-        let (kind, name) =
-            (text("/kind").unwrap_or_default(), text("/metadata/name").unwrap_or_default());
+        let kind = text("/kind").unwrap_or_default();
+        let name = text("/metadata/name").unwrap_or_default();
         let mut namespace = text("/metadata/namespace")
             .filter(|it| !it.is_empty())
             .unwrap_or_else(|| namespace.into());
@@ -172,7 +172,8 @@ impl Schemas {
                 .into_iter()
                 .find(|it| it["spec"]["names"]["kind"] == kind);
             let schema = definition.context("it has no schema")?["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take();
-            let (mut compiler, url) = (boon::Compiler::new(), format!("urn:{kind}"));
+            let mut compiler = boon::Compiler::new();
+            let url = format!("urn:{kind}");
             compiler.add_resource(&url, schema).map_err(|it| anyhow!("{it}"))?;
             let index = compiler.compile(&url, &mut self.compiled).map_err(|it| anyhow!("{it}"))?;
             self.by_kind.insert(kind.into(), index);

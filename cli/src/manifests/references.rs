@@ -17,8 +17,8 @@ struct Index<'a> {
 
 impl Manifests {
     pub fn check_references(&mut self, in_cluster: bool) {
-        let (mut index, mut problems) =
-            (Index { manifests: self, objects: BTreeMap::new(), in_cluster }, Vec::new());
+        let mut index = Index { manifests: self, objects: BTreeMap::new(), in_cluster };
+        let mut problems = Vec::new();
         for object in &self.objects {
             let kind = object.value["kind"].as_str().unwrap_or_default();
             if let Some(first) = index.objects.insert(index.key(kind, object, &object.name), object)

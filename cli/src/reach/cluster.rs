@@ -39,9 +39,11 @@ impl Cluster {
         let mut config = configure(target)
             .await
             .context("cannot use the kubeconfig; --url reaches an engine without one")?;
-        (config.connect_timeout, config.read_timeout) = (Some(CONNECT_TIMEOUT), Some(READ_TIMEOUT));
+        config.connect_timeout = Some(CONNECT_TIMEOUT);
+        config.read_timeout = Some(READ_TIMEOUT);
         // By default, idle time counts against a read, and a 503 is retried in silence for minutes.
-        (config.reset_reader_on_write, config.default_retry) = (true, false);
+        config.reset_reader_on_write = true;
+        config.default_retry = false;
         Ok(Cluster {
             namespace: target.namespace.clone().unwrap_or_else(|| config.default_namespace.clone()),
             is_namespace_given: target.namespace.is_some(),
@@ -61,7 +63,8 @@ impl Cluster {
             + DeserializeOwned,
     {
         let api = if everywhere { Api::all(self.client.clone()) } else { self.api::<K>() };
-        let (mut all, mut which) = (Vec::new(), ListParams::default().limit(PAGE_SIZE));
+        let mut all = Vec::new();
+        let mut which = ListParams::default().limit(PAGE_SIZE);
         loop {
             let page = match api.list(&which).await {
                 Err(kube::Error::Api(status)) if status.code == 404 => {
@@ -84,7 +87,8 @@ impl Cluster {
 
     /// A topic with no Topic is on whichever engine has it, or would make it.
     pub(super) async fn holder(&self, topic: &str, role: Role) -> Result<Engine> {
-        let (engines, namespace) = (self.engines(false, role).await?, &self.namespace);
+        let engines = self.engines(false, role).await?;
+        let namespace = &self.namespace;
         if let Some(declared) = self.api::<Topic>().get_opt(topic).await.map_err(refusal)? {
             let name = declared.spec.engine_name();
             let found = engines.into_iter().find(|it| it.name == name);

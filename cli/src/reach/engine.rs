@@ -98,7 +98,8 @@ impl Engine {
     }
 
     pub fn of(cluster: kube::Client, object: TopicEngine, role: Role) -> Engine {
-        let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
+        let namespace = object.namespace().unwrap_or_default();
+        let name = object.name_any();
         let way = Way::Pod(InCluster { cluster, object, role, client: Mutex::default() }).into();
         Engine { namespace, name, way }
     }
@@ -130,8 +131,8 @@ impl Engine {
         &self,
         InCluster { cluster, role, .. }: &InCluster,
     ) -> Result<Client<Connector>> {
-        let (namespace, account) =
-            (&self.namespace, [VIEWER_ACCOUNT, ADMIN_ACCOUNT][*role as usize]);
+        let namespace = &self.namespace;
+        let account = [VIEWER_ACCOUNT, ADMIN_ACCOUNT][*role as usize];
         let request = json!({"spec": {"audiences": [audience(namespace)], "expirationSeconds": TOKEN_SECONDS}});
         let request: TokenRequest = serde_json::from_value(request)?;
         let accounts = Api::<ServiceAccount>::namespaced(cluster.clone(), namespace);
@@ -144,8 +145,8 @@ impl Engine {
         let map = Api::<ConfigMap>::namespaced(cluster.clone(), namespace).get(CA_CONFIG_MAP).await;
         let authority =
             map.map_err(refusal)?.data.unwrap_or_default().remove(CA_FILE).unwrap_or_default();
-        let (pods, pod) =
-            (Api::namespaced(cluster.clone(), namespace), names::of_engine(&self.name) + "-0");
+        let pods = Api::namespaced(cluster.clone(), namespace);
+        let pod = names::of_engine(&self.name) + "-0";
         let connector = tunnel::to_pod(pods, pod, authority.as_bytes())?;
         Ok(Client::through(&names::engine_url(namespace, &self.name), connector).with_key(&token))
     }
@@ -210,7 +211,8 @@ impl Engine {
 
     /// A read that leaves no trace.
     pub async fn read(&self, topic: &str, mut request: Value) -> Result<Page> {
-        (request["quiet"], request["include_tags"]) = (true.into(), true.into());
+        request["quiet"] = true.into();
+        request["include_tags"] = true.into();
         self.post(&format!("{topic}/diff"), &request).await
     }
 

@@ -48,7 +48,8 @@ pub fn direct(authority: Option<&[u8]>) -> Result<Connector> {
 /// No local port is opened, so nothing else on this machine can use the tunnel.
 pub fn to_pod(pods: Api<Pod>, pod: String, authority: &[u8]) -> Result<Connector> {
     let dial = move |_| {
-        let (pods, pod) = (pods.clone(), pod.clone());
+        let pods = pods.clone();
+        let pod = pod.clone();
         async move {
             let mut forwarder =
                 pods.portforward(&pod, &[ENGINE_PORT]).await.map_err(|error| match error {

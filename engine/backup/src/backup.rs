@@ -122,7 +122,8 @@ impl Upload<'_> {
         // A backup that cannot be restored must not count, and so push out those that can.
         block_in_place(|| part.check()).context(DAMAGED)?;
         let path = self.id.path_of(&part.name, part.stamp);
-        let (objects, mut checksum) = (&self.location.objects, Digest::new(Crc32Iscsi));
+        let objects = &self.location.objects;
+        let mut checksum = Digest::new(Crc32Iscsi);
         let mut read = |offset: u64| {
             (self.progress)(self.copied_bytes + offset, self.total_bytes);
             let mut bytes = vec![0; PART_BYTES.min(part.size_bytes - offset) as usize];

@@ -105,9 +105,11 @@ impl Location {
         struct Versioned {
             version: u32,
         }
-        let (path, object) = (id.index_path(), self.objects.get(&id.index_path()).await?);
+        let path = id.index_path();
+        let object = self.objects.get(&id.index_path()).await?;
         ensure!(object.meta.size <= MAX_INDEX_BYTES, "{path} is too large to be a backup's index");
-        let (bytes, damaged) = (object.bytes().await?, || format!("{path} is damaged"));
+        let bytes = object.bytes().await?;
+        let damaged = || format!("{path} is damaged");
         let Versioned { version } = serde_json::from_slice(&bytes).with_context(damaged)?;
         ensure!(
             version <= VERSION,

@@ -42,8 +42,8 @@ impl Location {
         may_be_damaged: bool,
         progress: Progress<'_>,
     ) -> Result<()> {
-        let (Index { taken_ms, mut files, .. }, now_ms) =
-            (self.index(id).await?, directory.clock.now_ms());
+        let Index { taken_ms, mut files, .. } = self.index(id).await?;
+        let now_ms = directory.clock.now_ms();
         let behind_s = taken_ms.saturating_sub(now_ms).div_ceil(1000);
         ensure!(
             behind_s == 0,
@@ -79,8 +79,10 @@ impl Location {
             Err(object_store::Error::NotFound { .. }) if file.crc32c.is_none() => return Ok(()),
             object => object?,
         };
-        let (mut pieces, target) = (object.into_stream(), directory.disk.create(&file.name)?);
-        let (mut offset, mut checksum) = (0, Digest::new(Crc32Iscsi));
+        let mut pieces = object.into_stream();
+        let target = directory.disk.create(&file.name)?;
+        let mut offset = 0;
+        let mut checksum = Digest::new(Crc32Iscsi);
         while let Some(piece) = pieces.try_next().await? {
             ensure!(offset + piece.len() as u64 <= file.size_bytes, "it is longer than it was");
             target.write_at(offset, &piece)?;

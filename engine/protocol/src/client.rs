@@ -123,7 +123,8 @@ impl<Connector: Connect + Clone + Send + Sync + 'static> Client<Connector> {
         path: &str,
         field: &str,
     ) -> Result<Vec<T>, ClientError> {
-        let (mut items, mut cursor) = (Vec::new(), String::new());
+        let mut items = Vec::new();
+        let mut cursor = String::new();
         loop {
             let path = format!("{path}&page_size={MAX_PAGE_SIZE}&cursor={}", escape(&cursor));
             let mut page: Value = self.call(Method::GET, &path, None::<&()>).await?;

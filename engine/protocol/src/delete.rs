@@ -108,7 +108,9 @@ impl<'de> Visitor<'de> for MatchVisitor {
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<TagMatch, A::Error> {
         let malformed = || A::Error::custom(format_args!("expected {FORMS}"));
         let mut next = || list.next_element::<String>()?.ok_or_else(malformed);
-        let (field, operator, mut text) = (next()?, next()?, next()?);
+        let field = next()?;
+        let operator = next()?;
+        let mut text = next()?;
         match (&*field, &*operator, list.next_element::<IgnoredAny>()?) {
             ("tag", "Eq", None) => Ok(TagMatch::Equal(text)),
             ("tag", "Glob", None) if text.pop() == Some('*') => Ok(TagMatch::Prefix(text)),

@@ -123,7 +123,8 @@ pub struct SettleRequest {
 impl SettleRequest {
     /// Each seq, with its lease if the request names them.
     pub fn seqs(&self) -> Result<Vec<(Seq, Option<LeaseId>)>, ApiError> {
-        let (seqs, leases) = (checked(&self.seqs)?, self.lease_ids.as_ref().map(|it| &it.0));
+        let seqs = checked(&self.seqs)?;
+        let leases = self.lease_ids.as_ref().map(|it| &it.0);
         if leases.is_some_and(|leases| leases.len() != seqs.len()) {
             return Err(ApiError::invalid("lease_ids must pair with seqs, one for one"));
         }

@@ -50,8 +50,8 @@ impl FromStr for Attempt {
             let first_try = text.strip_suffix("/again");
             let mut fields = first_try.unwrap_or(text).splitn(3, '/');
             let producer = u128::from_str_radix(fields.next()?, 16).ok()?;
-            let (number, answered_below) =
-                (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
+            let number = fields.next()?.parse().ok()?;
+            let answered_below = fields.next()?.parse().ok()?;
             let attempt =
                 Attempt { producer, number, answered_below, is_resend: first_try.is_some() };
             (answered_below <= number).then_some(attempt)

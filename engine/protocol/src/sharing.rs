@@ -115,7 +115,8 @@ impl Usage {
         error.message =
             format!("{}; {holder} holds {held} of the {} in use", error.message, self.used);
         let detail = error.detail.get_or_insert_with(|| json!({}));
-        (detail["holder"], detail["held"]) = (json!(holder), json!(held));
+        detail["holder"] = json!(holder);
+        detail["held"] = json!(held);
         error
     }
 }

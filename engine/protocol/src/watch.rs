@@ -46,7 +46,8 @@ pub struct Watched<'a> {
 impl WatchedTopic {
     fn of<'a>(&'a self, topic: &'a str) -> Result<Watched<'a>, ApiError> {
         check_name("topic", topic)?;
-        let (cursor, group) = (Seq(self.from_seq.unwrap_or_default().0), self.group.as_deref());
+        let cursor = Seq(self.from_seq.unwrap_or_default().0);
+        let group = self.group.as_deref();
         let by_cursor = cursor > Seq::ZERO || group.is_some();
         let start = match (by_cursor, self.tail.unwrap_or(false), self.from_ts) {
             (_, false, None) => Start::Above(cursor),

@@ -152,7 +152,8 @@ async fn run(backups: &Backups) -> bool {
         state.running.insert(Run::default()).began_ts = clock::now_ms().max(asked_ts);
     });
     let outcome = async {
-        let (disk, keep) = (OsDisk::open_for_backup(data_dir)?, settings.backup_keep);
+        let disk = OsDisk::open_for_backup(data_dir)?;
+        let keep = settings.backup_keep;
         let mut progress =
             |copied, size| backups.note(|it| (it.copied_bytes, it.size_bytes) = (copied, size));
         let Done { id, taken_ms, size_bytes, copied_bytes, pruned, .. } =

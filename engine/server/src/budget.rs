@@ -94,9 +94,10 @@ impl Bodies {
             share.0.get_or_insert_with(|| (pool.account(caller.holder()).empty(), is_small));
         // One that could not finish gives way at once, and is charged only for what has arrived.
         let could_finish = held.amount() + held.account().room() >= expected as u64;
-        match could_finish && held.try_grow_to(size as u64) {
-            true => Ok(()),
-            false => Err(self.refusal_in(pool, caller)),
+        if could_finish && held.try_grow_to(size as u64) {
+            Ok(())
+        } else {
+            Err(self.refusal_in(pool, caller))
         }
     }
 
@@ -120,7 +121,8 @@ mod tests {
 
     #[test]
     fn large_bodies_are_refused_until_one_ends_and_crowd_out_no_small_one() {
-        let (budget, caller) = (Bodies::new(1 << 20), Grant::operator());
+        let budget = Bodies::new(1 << 20);
+        let caller = Grant::operator();
         let share_for = |size| {
             let mut share = Share::default();
             budget.grow(&caller, &mut share, size, 0).map(|()| share)

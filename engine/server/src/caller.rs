@@ -28,8 +28,8 @@ pub(crate) struct Caller {
 impl Caller {
     /// With its request's place among those in flight.
     pub fn admit(app: &Arc<App>, grant: Arc<Grant>) -> Result<(Caller, Counted), ApiError> {
-        let (store, max) =
-            (app.ready()?.clone(), app.access.per_key(app.settings.max_inflight_per_key));
+        let store = app.ready()?.clone();
+        let max = app.access.per_key(app.settings.max_inflight_per_key);
         let in_flight = grant.requests.enter("max_inflight_per_key", max)?;
         Ok((Caller { app: app.clone(), store, grant }, in_flight))
     }
@@ -75,10 +75,7 @@ impl Caller {
     }
 
     pub fn missing(&self, topic: &str) -> ApiError {
-        let advice = match self.may_create(topic) {
-            true => "",
-            false => "; declare it with a Topic manifest",
-        };
+        let advice = if self.may_create(topic) { "" } else { "; declare it with a Topic manifest" };
         ApiError::new(ErrorCode::TopicNotFound, format!("topic {topic:?} does not exist{advice}"))
             .about(topic)
     }
@@ -118,10 +115,8 @@ impl Caller {
     /// Takes a place among the open streams.
     pub fn enter_stream(&self) -> Result<(Share, Counted), ApiError> {
         let App { streams, settings, access, .. } = &*self.app;
-        let (account, per_key) = (
-            streams.account(self.grant.holder()),
-            access.per_key(settings.max_sse_connections_per_key),
-        );
+        let account = streams.account(self.grant.holder());
+        let per_key = access.per_key(settings.max_sse_connections_per_key);
         let share = account.try_take(1).ok_or_else(|| account.at_limit())?;
         Ok((share, self.grant.streams.enter("max_sse_connections_per_key", per_key)?))
     }

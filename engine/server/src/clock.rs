@@ -33,7 +33,8 @@ pub(crate) fn now_ms() -> u64 {
 /// Goes on from the time of the last engine in this directory, unless the machine has restarted since.
 pub(crate) fn resume(directory: &Path) {
     let stored = || {
-        let (boot_id, text) = (boot_id()?, fs::read_to_string(directory.join(FILE)).ok()?);
+        let boot_id = boot_id()?;
+        let text = fs::read_to_string(directory.join(FILE)).ok()?;
         text.strip_prefix(&boot_id)?.trim().parse().ok()
     };
     CLOCK.get_or_init(|| steady(stored()));
@@ -45,9 +46,11 @@ fn boot_id() -> Option<String> {
 
 /// Keeps the file up to date, and logs each step.
 pub(crate) async fn follow(directory: PathBuf) {
-    let (mut stored_ms, mut had_stepped) = (None, false);
+    let mut stored_ms = None;
+    let mut had_stepped = false;
     loop {
-        let (step_ms, boot_ms) = (shared().step_ms(), shared().boot_ms());
+        let step_ms = shared().step_ms();
+        let boot_ms = shared().boot_ms();
         if step_ms != 0 && !had_stepped {
             tracing::warn!(
                 step_ms,

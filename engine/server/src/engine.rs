@@ -34,7 +34,8 @@ impl Engine {
         settings.fit_to_memory();
         topics_service::give_back_large_buffers(settings.memory_budget_bytes());
         settings.backup.check()?;
-        let (access, tls) = (Access::new(&settings)?, settings.tls.follow()?);
+        let access = Access::new(&settings)?;
+        let tls = settings.tls.follow()?;
         let stop = Stop::on_signal().context("cannot listen for signals")?;
         let listener = bind(&settings.host, settings.port).await?;
         let address = listener.local_addr()?;
@@ -89,8 +90,9 @@ impl Engine {
             tokio::spawn(serve(listener, routes::metrics_only(app.clone()), stop.clone()));
         }
 
-        let (disk, clock, options) =
-            (Arc::new(disk), clock::shared().clone(), app.settings.store_options());
+        let disk = Arc::new(disk);
+        let clock = clock::shared().clone();
+        let options = app.settings.store_options();
         let directory = Directory { disk, clock, options };
         tokio::select! {
             biased;

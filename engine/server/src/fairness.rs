@@ -26,8 +26,8 @@ impl Windows {
         ready: impl FnOnce() -> u64,
     ) -> u64 {
         let (closes_at, wants, shares, place) = {
-            let (mut windows, now) =
-                (self.0.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
+            let mut windows = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            let now = Instant::now();
             windows.retain(|_, window| window.closes_at > now);
             let new = || Window {
                 closes_at: now + length,

@@ -66,8 +66,13 @@ pub(crate) struct Follower {
 
 impl Follower {
     pub fn new(caller: Caller) -> Self {
-        let (topics, ready, waiting) = Default::default();
-        Follower { caller, topics, ready, waiting, unsynced: None }
+        Follower {
+            caller,
+            topics: Default::default(),
+            ready: Default::default(),
+            waiting: Default::default(),
+            unsynced: None,
+        }
     }
 
     pub fn topics(&self) -> impl Iterator<Item = &Arc<str>> {
@@ -81,15 +86,14 @@ impl Follower {
         let listener = self.caller.store.listen(&topic, Seq::ZERO);
         let cursor = listener.as_ref().map_or(cursor, Listener::cursor);
         let life = listener.as_ref().map(|listener| listener.life);
-        let (head_seq, at_head, synced_through, waiting) = Default::default();
         let followed = Followed {
             cursor,
             options,
             life,
-            head_seq,
-            at_head,
-            synced_through,
-            waiting,
+            head_seq: Default::default(),
+            at_head: Default::default(),
+            synced_through: Default::default(),
+            waiting: Default::default(),
             listener,
             is_replaced: false,
         };
@@ -145,7 +149,8 @@ impl Follower {
         let mut read = Read::above(followed.cursor);
         let mut packing = Packing::of(&self.caller, &topic);
         (read.limit, read.max_bytes) = packing.fit(options.limit, options.max_batch_bytes);
-        (read.skip_nodes, read.follow) = (&options.nodes, true);
+        read.skip_nodes = &options.nodes;
+        read.follow = true;
         read.had_position |= followed.is_replaced;
         let parts = Parts {
             data: options.include_data,
@@ -218,7 +223,8 @@ impl Followed {
         page: &Page,
         records: RecordList,
     ) -> Vec<(Notice, Option<Seq>)> {
-        let (mut notices, mut from_seq) = (Vec::new(), self.cursor);
+        let mut notices = Vec::new();
+        let mut from_seq = self.cursor;
         let Page { next_cursor: to_seq, head_seq, .. } = *page;
         if let Some(tombstone) = page.tombstone {
             let mut fields = json!(tombstone);
@@ -241,7 +247,9 @@ impl Followed {
             let fields = json!({"topic": topic, "head_seq": head_seq});
             notices.push((Notice::CaughtUp(object(&fields)), Some(to_seq)));
         }
-        (self.cursor, self.head_seq, self.at_head) = (to_seq, head_seq, page.caught_up());
+        self.cursor = to_seq;
+        self.head_seq = head_seq;
+        self.at_head = page.caught_up();
         notices
     }
 }

@@ -54,22 +54,22 @@ impl Operation {
             // How HTTP/2 opens a WebSocket.
             filter = filter.or(MethodFilter::CONNECT);
         }
-        let (id, summary, query, header, takes, creates, is_probe) = Default::default();
-        let (handler, gives) = (on(filter, handler), Gives::Media("application/json"));
+        let handler = on(filter, handler);
+        let gives = Gives::Media("application/json");
         Operation {
             method,
             path,
-            id,
-            summary,
+            id: Default::default(),
+            summary: Default::default(),
             handler,
-            query,
-            header,
-            takes,
+            query: Default::default(),
+            header: Default::default(),
+            takes: Default::default(),
             narrowed: None,
             needs_body: true,
             gives,
-            creates,
-            is_probe,
+            creates: Default::default(),
+            is_probe: Default::default(),
         }
     }
 

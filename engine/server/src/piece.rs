@@ -60,7 +60,8 @@ impl<'a> Packing<'a> {
         if record.data.len() as u64 <= self.room.max(FREE_BYTES as u64) {
             return record;
         }
-        let (store, account) = (self.caller.store.clone(), self.account.clone());
+        let store = self.caller.store.clone();
+        let account = self.account.clone();
         self.left_out =
             Some(LeftOut { store, account, topic: self.topic.into(), seq, sent_bytes: 0 });
         Record { data: &[LEFT_OUT], ..record }
@@ -128,8 +129,11 @@ impl Piece {
 impl LeftOut {
     /// All the rest if there is room for it by now, or else a little of it; and whether that ends it.
     fn read(&mut self) -> Option<(Bytes, bool)> {
-        let (mut read, mut part) = (Read::above(self.seq.previous()), None);
-        (read.through, read.limit, read.quiet) = (Some(self.seq), 1, true);
+        let mut read = Read::above(self.seq.previous());
+        let mut part = None;
+        read.through = Some(self.seq);
+        read.limit = 1;
+        read.quiet = true;
         let take = |_, _, record: Record<'_>| {
             let rest = record.data.get(self.sent_bytes..).unwrap_or_default();
             let share = self.account.try_take(rest.len() as u64);

@@ -96,7 +96,8 @@ impl RecordList {
             body.reserve_exact(SMALL_BYTES.saturating_sub(start));
         }
         stamp.last_digit_at = put_stamp(body, seq, ts) - start - 1;
-        (stamp.tens_and_ts, stamp.length) = (Some((seq.0 / 10, ts)), body.len() - start);
+        stamp.tens_and_ts = Some((seq.0 / 10, ts));
+        stamp.length = body.len() - start;
         stamp.text[..stamp.length].copy_from_slice(&body[start..]);
     }
 

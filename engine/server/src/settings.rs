@@ -193,10 +193,10 @@ impl Settings {
         let mut options = Options::for_memory(self.memory_budget_bytes());
         options.max_topics = self.max_topics.unwrap_or(self.scaled(options.max_topics));
         options.max_groups = self.max_groups.unwrap_or(self.scaled(options.max_groups));
-        (options.max_total_bytes, options.erase_within_ms) =
-            (self.max_total_bytes, self.erase_within_ms);
-        (options.max_routers, options.max_watch_sessions) =
-            (self.max_routers, self.max_watch_sessions);
+        options.max_total_bytes = self.max_total_bytes;
+        options.erase_within_ms = self.erase_within_ms;
+        options.max_routers = self.max_routers;
+        options.max_watch_sessions = self.max_watch_sessions;
         options.scrub_bytes_per_second = self.scrub_bytes_per_second;
         options
     }

@@ -43,7 +43,8 @@ impl Supply {
     /// `answers` counts all that its node has given so far.
     pub fn wanted(&mut self, answers: u64, now: Instant) -> u64 {
         if std::mem::replace(&mut self.answers, answers) != answers {
-            (self.unanswered, self.pause) = (None, None);
+            self.unanswered = None;
+            self.pause = None;
         }
         let has_gone = self.unanswered.as_ref().is_some_and(|job| !self.holds(job.id));
         // One that went sooner was deleted or evicted, which says nothing of the worker.
@@ -86,7 +87,8 @@ mod tests {
 
     #[test]
     fn each_silent_lapse_doubles_the_pause_and_an_answer_ends_it() {
-        let (mut supply, mut now) = (Supply::up_to(10), Instant::now());
+        let mut supply = Supply::up_to(10);
+        let mut now = Instant::now();
         for (id, pause) in [1, 2, 4, 8].into_iter().enumerate() {
             supply.gave((Seq(1), LeaseId(id as u128)), LEASE, false, now);
             supply.leases.clear();
@@ -100,7 +102,8 @@ mod tests {
 
     #[test]
     fn a_deleted_job_is_no_lapse_and_a_lone_job_has_the_stream_to_itself() {
-        let (mut supply, now) = (Supply::up_to(10), Instant::now());
+        let mut supply = Supply::up_to(10);
+        let now = Instant::now();
         supply.gave((Seq(1), LeaseId(1)), LEASE, true, now);
         assert_eq!(supply.wanted(0, now), 0);
         supply.leases.clear();

@@ -38,8 +38,8 @@ pub(crate) fn accept(
     let (response, upgrade) = websocket::accept(request)?;
     let _slot = request.extensions.remove();
     let max_bytes = app.settings.limits.max_body_bytes.min(MAX_MESSAGE_BYTES);
-    let (largest, patience) =
-        (app.socket_buffers.account(grant.holder()).empty(), app.settings.idle_timeout());
+    let largest = app.socket_buffers.account(grant.holder()).empty();
+    let patience = app.settings.idle_timeout();
     Ok((response, async move {
         let (stream, meter) = websocket::open_metered(upgrade, Role::Server, max_bytes).await?;
         Some(Socket { stream, meter, largest, patience, _slot })
@@ -53,7 +53,8 @@ impl Socket {
     }
 
     pub async fn send(&mut self, json: impl Into<Piece>) -> Result<(), Gone> {
-        let (mut piece, mut is_first) = (json.into(), true);
+        let mut piece = json.into();
+        let mut is_first = true;
         while !piece.is_empty() {
             let part = (piece.next_part().await.map_err(|_| Gone)?, Data::Text);
             let place =

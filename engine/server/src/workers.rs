@@ -53,7 +53,8 @@ fn key_of(pool: Pool<'_>) -> Key {
 
 impl Workers {
     pub fn join(&self, pool: Pool<'_>, node: &str) -> Presence {
-        let (key, mut crews) = (key_of(pool), self.0.lock());
+        let key = key_of(pool);
+        let mut crews = self.0.lock();
         let own = crews.entry(key.clone()).or_default().nodes.entry(node.into()).or_default();
         own.present += 1;
         let news = own.news.subscribe();

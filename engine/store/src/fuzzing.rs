@@ -32,8 +32,8 @@ pub fn log(mut bytes: &[u8]) {
 
 /// The bytes are read as each kind of piece.
 pub fn data(bytes: &[u8]) {
-    let (mut bytes, wanted) =
-        (bytes.get(DATA_HEADER_BYTES as usize..).unwrap_or_default(), TagMatch::Prefix("t".into()));
+    let mut bytes = bytes.get(DATA_HEADER_BYTES as usize..).unwrap_or_default();
+    let wanted = TagMatch::Prefix("t".into());
     let span = Span {
         first_seq: Seq(1),
         last_seq: Seq(9),
@@ -41,8 +41,8 @@ pub fn data(bytes: &[u8]) {
         last_ts: 0,
         totals: Default::default(),
     };
-    let (block, mut trail) =
-        (Block { span, bytes: Bytes::copy_from_slice(bytes) }, Trail::default());
+    let block = Block { span, bytes: Bytes::copy_from_slice(bytes) };
+    let mut trail = Trail::default();
     block.is_as_described();
     for stamped in block.records_above(Seq(2)) {
         trail.leave(TopicId(1), &stamped);

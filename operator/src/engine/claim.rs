@@ -76,8 +76,8 @@ pub fn decide(claim: &Claim, wanted: &Desired) -> ClaimChange {
 }
 
 pub fn deleted(claim: &Claim) -> Verdict {
-    let (name, volume) =
-        (claim.name_any(), claim.spec.as_ref().and_then(|it| it.volume_name.as_deref()));
+    let name = claim.name_any();
+    let volume = claim.spec.as_ref().and_then(|it| it.volume_name.as_deref());
     let message = format!(
         "claim {name} has been deleted, and goes when the engine's pod does. To keep the records, \
          set persistentVolumeReclaimPolicy: Retain on pv/{} first, and then claim it again",

@@ -76,10 +76,8 @@ async fn reconcile(engine: Arc<Seen<TopicEngine>>, context: Arc<Context>) -> kub
     for warning in details.warnings.iter().filter(|it| !before.warnings.contains(it)) {
         context.cluster.event(&*engine, EventType::Warning, "AtRisk", warning).await;
     }
-    let (api, is_starting) = (
-        context.cluster.api(&engine.namespace().unwrap_or_default()),
-        verdict.reason == health::STARTING,
-    );
+    let api = context.cluster.api(&engine.namespace().unwrap_or_default());
+    let is_starting = verdict.reason == health::STARTING;
     let action =
         context.cluster.report(api, &*engine, engine.status.as_ref(), verdict, details).await?;
     Ok(if is_starting { Action::requeue(WHILE_STARTING) } else { action })
@@ -91,8 +89,8 @@ async fn converge(
     details: &mut EngineDetails,
 ) -> Step<Ready> {
     engine.check()?;
-    let (namespace, name) =
-        (engine.namespace().unwrap_or_default(), names::of_engine(&engine.name_any()));
+    let namespace = engine.namespace().unwrap_or_default();
+    let name = names::of_engine(&engine.name_any());
     let spec = engine.spec.clone().or(context.settings.engine_defaults.clone());
     let wanted = spec.check_schedule().and_then(|()| claim::Desired::of(engine, &spec));
     let wanted = wanted.map_err(|problem| Phase::Stalled.because(reason::INVALID_SPEC, problem))?;
@@ -117,8 +115,9 @@ async fn converge(
         let warnings =
             warnings::gather(&context.cluster, storage.claim.as_ref(), &set, &volume, &taken)
                 .await?;
-        (details.orphans, details.warnings, details.open_prefixes) =
-            (volume.orphans, warnings, served);
+        details.orphans = volume.orphans;
+        details.warnings = warnings;
+        details.open_prefixes = served;
         return claim_problem
             .map_or(Ok(Ready { reason: "Serving", message: "serving".into() }), Err);
     }
@@ -134,8 +133,8 @@ async fn apply_all(
     spec: &TopicEngineSpec,
     context: &Context,
 ) -> Step<StatefulSet> {
-    let (namespace, name) =
-        (&engine.namespace().unwrap_or_default(), &names::of_engine(&engine.name_any()));
+    let namespace = &engine.namespace().unwrap_or_default();
+    let name = &names::of_engine(&engine.name_any());
     context.trust.certify_engines(namespace).await?;
     // For the command line, whose users need not be able to read Secrets.
     context.trust.publish_authority(namespace).await?;

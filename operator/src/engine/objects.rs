@@ -128,8 +128,10 @@ fn variables(spec: &TopicEngineSpec) -> Vec<Value> {
 /// A StatefulSet, because it never starts a pod while the last one might still be running.
 pub fn stateful_set(engine: &TopicEngine, spec: &TopicEngineSpec) -> Value {
     let name = engine.name_any();
-    let (object_name, labels) = (names::of_engine(&name), names::engine_labels(&name));
-    let (mut volumes, mut paths) = (Vec::new(), Vec::new());
+    let object_name = names::of_engine(&name);
+    let labels = names::engine_labels(&name);
+    let mut volumes = Vec::new();
+    let mut paths = Vec::new();
     for (name, mut volume, path) in mounts(&name, spec) {
         volume["name"] = name.into();
         volumes.push(volume);

@@ -64,8 +64,9 @@ impl<'a> Known<'a> {
 
 fn source(url: &str, backup: &str, credentials_dir: &str) -> Source {
     let mut source = Source::default();
-    (source.url, source.backup, source.credentials_dir) =
-        (url.into(), backup.into(), credentials_dir.into());
+    source.url = url.into();
+    source.backup = backup.into();
+    source.credentials_dir = credentials_dir.into();
     source
 }
 
@@ -88,8 +89,8 @@ pub fn decide(known: Option<Known<'_>>, spec: &TopicEngineSpec, volume: &VolumeS
         (None, _) => {}
     }
     let mut order = StartOrder::default();
-    (order.replaces, order.was_used) =
-        (known.map(|it| it.id.into()), known.is_some_and(|it| !it.is_moving));
+    order.replaces = known.map(|it| it.id.into());
+    order.was_used = known.is_some_and(|it| !it.is_moving);
     let given = spec
         .restore_from
         .iter()
@@ -145,8 +146,8 @@ mod tests {
 
     #[test]
     fn a_blank_volume_in_a_stores_place_starts_only_as_the_annotation_for_that_store_says() {
-        let (both, lost) =
-            (json!({"backup": {"url": "b"}, "restoreFrom": {"url": "r"}}), Some(("a", false)));
+        let both = json!({"backup": {"url": "b"}, "restoreFrom": {"url": "r"}});
+        let lost = Some(("a", false));
         for (known, recover, spec, expected) in [
             (None, "", json!({}), "fresh"),
             (None, "", both.clone(), "fresh r/"),

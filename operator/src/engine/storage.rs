@@ -40,8 +40,8 @@ impl<'a> Storage<'a> {
         client: &'a Client,
         details: &'a mut EngineDetails,
     ) -> Step<Self> {
-        let (namespace, name) =
-            (engine.namespace().unwrap_or_default(), names::of_engine(&engine.name_any()));
+        let namespace = engine.namespace().unwrap_or_default();
+        let name = names::of_engine(&engine.name_any());
         if details.store_id.is_none() {
             details.store_id = cluster.stores(&namespace).await?.remove(&engine.name_any());
         }
@@ -83,8 +83,8 @@ impl<'a> Storage<'a> {
         let is_unused = volume.is_some_and(|it| {
             it.store.is_some() && it.store == self.details.store_id && !it.is_used
         });
-        let (change, is_being_deleted) =
-            (claim::decide(&claim, wanted), claim.metadata.deletion_timestamp.is_some());
+        let change = claim::decide(&claim, wanted);
+        let is_being_deleted = claim.metadata.deletion_timestamp.is_some();
         // A Topic may have had the engine made before the manifest that says to restore it came.
         let is_wrong_claim =
             change == ClaimChange::ReportClass || self.engine.spec.restore_from.is_some();
@@ -152,10 +152,8 @@ impl<'a> Storage<'a> {
         let preconditions =
             Preconditions { resource_version: claim.resource_version(), uid: claim.uid() };
         self.api.delete(&self.name, &DeleteParams::default().preconditions(preconditions)).await?;
-        let (pods, pod) = (
-            self.cluster.api::<Pod>(&claim.namespace().unwrap_or_default()),
-            format!("{}-0", self.name),
-        );
+        let pods = self.cluster.api::<Pod>(&claim.namespace().unwrap_or_default());
+        let pod = format!("{}-0", self.name);
         if with_pod && pods.get_opt(&pod).await?.is_some() {
             pods.delete(&pod, &DeleteParams::default()).await?;
         }
@@ -216,7 +214,8 @@ impl<'a> Storage<'a> {
         let Some(claim) = self.claim.as_ref().filter(|_| verdict.reason == UNSCHEDULABLE) else {
             return Ok(verdict);
         };
-        let (name, spec) = (&self.name, claim.spec.clone().unwrap_or_default());
+        let name = &self.name;
+        let spec = claim.spec.clone().unwrap_or_default();
         if let Some(volume) = spec.volume_name.filter(|it| !it.is_empty()) {
             // The scheduler's words for a volume that some node cannot use.
             if ["volume node affinity", "PersistentVolume's node affinity"]

@@ -46,7 +46,8 @@ pub async fn gather(
 
 /// A resize that Kubernetes accepts may still fail, which shows only on the claim.
 fn unfinished_growth(claim: &Value) -> Option<String> {
-    let (wanted, has) = (&claim["spec"]["resources"]["requests"], &claim["status"]["capacity"]);
+    let wanted = &claim["spec"]["resources"]["requests"];
+    let has = &claim["status"]["capacity"];
     let bytes = |of: &Value| Size(of["storage"].as_str()?.into()).to_bytes().ok();
     (bytes(has)? < bytes(wanted)?).then(|| {
         let name = claim["metadata"]["name"].as_str().unwrap_or_default();
@@ -56,13 +57,16 @@ fn unfinished_growth(claim: &Value) -> Option<String> {
 
 /// No figure that moves with writes goes in, so that the status stays still.
 fn of_volume(volume: &VolumeState, capacity: Option<u64>) -> Vec<String> {
-    let (mut warnings, size) = (Vec::new(), |bytes| Size::of_bytes(bytes).0);
+    let mut warnings = Vec::new();
+    let size = |bytes| Size::of_bytes(bytes).0;
     if let Some(capacity) = capacity.filter(|it| volume.cap_bytes > *it) {
-        let (caps, capacity) = (size(volume.cap_bytes), size(capacity));
+        let caps = size(volume.cap_bytes);
+        let capacity = size(capacity);
         warnings.push(format!("the topics' capBytes add up to {caps}, and the volume has {capacity}: writes may be refused before any cap is met"));
     }
     if volume.ephemeral_cap_bytes > volume.max_ephemeral_bytes {
-        let (caps, room) = (size(volume.ephemeral_cap_bytes), size(volume.max_ephemeral_bytes));
+        let caps = size(volume.ephemeral_cap_bytes);
+        let room = size(volume.max_ephemeral_bytes);
         warnings.push(format!("the ephemeral topics' capBytes add up to {caps}, and the memory limit leaves them {room}: raise it"));
     }
     warnings.extend(

@@ -69,10 +69,11 @@ impl Policies {
 
     /// Waits until the Topic's engine has its grants. An error is why it has not.
     pub async fn until_in_force(&self, topic: &Topic) -> Result<(), String> {
-        let (name, namespace) = (topic.name_any(), topic.namespace().unwrap_or_default());
+        let name = topic.name_any();
+        let namespace = topic.namespace().unwrap_or_default();
         let engine = ObjectRef::new(topic.spec.engine_name()).within(&namespace);
-        let (rules, mut deliveries) =
-            (topic.rules_in_force(&namespace), self.deliveries.subscribe());
+        let rules = topic.rules_in_force(&namespace);
+        let mut deliveries = self.deliveries.subscribe();
         let failure = || self.deliveries.borrow().get(&engine).and_then(|it| it.failure.clone());
         // An engine that keeps failing must not use up every worker.
         let patience = if failure().is_some() { RETRY * 3 / 2 } else { ENGINE_TIMEOUT };
@@ -89,8 +90,9 @@ impl Policies {
 pub async fn controller(policies: Arc<Policies>, scope: Scope<'_>) {
     let watch = watcher::Config::default;
     let controller = Controller::new(policies.cluster.api_in::<Engine>(scope), watch());
-    let (engines, also_engines, known) =
-        (controller.store(), controller.store(), controller.store());
+    let engines = controller.store();
+    let also_engines = controller.store();
+    let known = controller.store();
     let controller = controller
         .watches(policies.cluster.api_in::<Seen<Topic>>(scope), watch(), move |it| {
             engines_beside(&engines, &it)
@@ -139,7 +141,8 @@ async fn reconcile(engine: Arc<Engine>, policies: Arc<Policies>) -> kube::Result
 
 /// At rest it only reads.
 async fn deliver(engine: &Engine, policies: &Policies) -> Result<Policy> {
-    let (name, namespace) = (engine.name_any(), engine.namespace().unwrap_or_default());
+    let name = engine.name_any();
+    let namespace = engine.namespace().unwrap_or_default();
     let client = policies.trust.engine(&namespace, &name);
     let stored: Value = client.call(Method::GET, "/v0/policy", None::<&()>).await?;
     // No pod is served by a store whose loss would go unnoticed, or by one in a lost one's place.
@@ -158,7 +161,8 @@ async fn deliver(engine: &Engine, policies: &Policies) -> Result<Policy> {
         tokio::try_join!(policies.cluster.list(&namespace), policies.cluster.list(&namespace))?;
     let mut policy =
         compose::policy(&namespace, &engines, &topics, &policies.settings.engine_defaults);
-    (policy.engine, policy.signing_keys) = (name, keys);
+    policy.engine = name;
+    policy.signing_keys = keys;
     if stored["digest"] != digest(&serde_json::to_vec(&policy)?) {
         client.put("/v0/policy", &policy).await?;
     }

@@ -188,7 +188,8 @@ mod tests {
         let declared = declare(json!({"groups": [{"name": "g"}], "routes": [{"to": "u"}]}));
         let group = |name: &str, declared| {
             let mut state = GroupState::default();
-            (state.group, state.config.declared) = (name.into(), declared);
+            state.group = name.into();
+            state.config.declared = declared;
             state
         };
         let found = Found {

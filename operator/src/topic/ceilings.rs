@@ -15,7 +15,8 @@ pub fn approved_ceiling(policies: &[Terms], limit: Limit) -> u64 {
 
 /// For a Topic that is paused or cannot be applied, which would otherwise be a veto.
 pub async fn impose_ceilings(context: &Context, topic: &Topic) -> Step<()> {
-    let (name, policies) = (topic.name_any(), context.retention.covering(topic, None).await?);
+    let name = topic.name_any();
+    let policies = context.retention.covering(topic, None).await?;
     let client = context.trust.engine_of(topic);
     if policies.iter().any(|it| it.is_approved)
         && let Some(state) = client.topic(&name).await?.filter(|it| it.kind != TopicType::Events)

@@ -70,7 +70,8 @@ pub async fn handle(topic: &Seen<Topic>, context: &Context) -> kube::Result<Opti
 
 /// Whether the object may go.
 async fn delete_records(topic: &Seen<Topic>, context: &Context) -> kube::Result<bool> {
-    let (name, namespace) = (topic.name_any(), topic.namespace().unwrap_or_default());
+    let name = topic.name_any();
+    let namespace = topic.namespace().unwrap_or_default();
     let definition = Api::<CustomResourceDefinition>::all(context.cluster.client.clone())
         .get_metadata_opt(Topic::crd_name())
         .await?;
@@ -82,7 +83,8 @@ async fn delete_records(topic: &Seen<Topic>, context: &Context) -> kube::Result<
     if live.is_none_or(|it| it.resource_version() != topic.resource_version()) {
         return Ok(false);
     }
-    let (client, path) = (context.trust.engine_of(topic), format!("/v0/topics/{name}"));
+    let client = context.trust.engine_of(topic);
+    let path = format!("/v0/topics/{name}");
     // It may be up, with a store that is not its own.
     let engine = context
         .cluster

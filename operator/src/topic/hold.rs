@@ -81,7 +81,8 @@ pub fn cost(
     let destroys = 2 * dropped.records > state.count
         || !unread.is_empty()
         || state.kind == TopicType::Queue && dropped.records > 0;
-    let (count, WouldDrop { records, bytes, .. }) = (state.count, dropped);
+    let count = state.count;
+    let WouldDrop { records, bytes, .. } = dropped;
     let mut parts = Vec::from_iter(
         destroys.then(|| format!("destroy {records} of {count} records ({bytes} bytes)")),
     );
@@ -116,7 +117,8 @@ pub fn while_held(
         config.discard = from.discard;
     }
     if turns_ephemeral(from, to) {
-        (config.durability, config.durable) = (from.durability, from.durable);
+        config.durability = from.durability;
+        config.durable = from.durable;
     }
     config
 }
@@ -172,7 +174,9 @@ mod tests {
         let groups =
             [("declared", None), ("recent", Some(2)), ("gone", Some(1))].map(|(name, seen)| {
                 let mut group = GroupState::default();
-                (group.group, group.last_seen_ts, group.lag) = (name.into(), seen, 7);
+                group.group = name.into();
+                group.last_seen_ts = seen;
+                group.lag = 7;
                 group
             });
         let groups = counted(&groups, |it| it == "declared", SEEN_WITHIN_MS + 1);

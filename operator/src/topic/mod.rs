@@ -146,7 +146,8 @@ async fn enforce(
     engines: &[Seen<TopicEngine>],
     details: &mut TopicDetails,
 ) -> Step<Applied> {
-    let (name, wanted) = (topic.name_any(), Desired::of(topic, policies)?);
+    let name = topic.name_any();
+    let wanted = Desired::of(topic, policies)?;
     let client = context.trust.engine_of(topic);
     let judge = |error| engine.judge(error);
     let found = read(&client, &name).await.map_err(judge)?;

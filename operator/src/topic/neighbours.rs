@@ -19,7 +19,8 @@ pub async fn check_not_retained(
     context: &Context,
     engines: &[Seen<TopicEngine>],
 ) -> Step<()> {
-    let (name, namespace) = (topic.name_any(), topic.namespace().unwrap_or_default());
+    let name = topic.name_any();
+    let namespace = topic.namespace().unwrap_or_default();
     let mut stores = context.cluster.stores(&namespace).await?;
     stores.remove(topic.spec.engine_name());
     for other in stores.keys() {
@@ -64,8 +65,9 @@ pub async fn check_not_retained(
 
 /// Records that go to a topic with no Topic are kept, but no app can read them.
 pub async fn check_targets(topic: &Topic, context: &Context) -> Step<()> {
-    let (namespace, spec, engine) =
-        (topic.namespace().unwrap_or_default(), &topic.spec, topic.spec.engine_name());
+    let namespace = topic.namespace().unwrap_or_default();
+    let spec = &topic.spec;
+    let engine = topic.spec.engine_name();
     let is_missing = |target: &&String| !context.policies.declares(&namespace, engine, target);
     if let Some(target) = spec.routes().iter().map(|it| &it.to).find(is_missing) {
         return Err(explain_missing(topic, target, context).await?);
@@ -84,15 +86,14 @@ pub async fn check_targets(topic: &Topic, context: &Context) -> Step<()> {
 
 /// Why a route's target is not on the engine, as far as the manifests say.
 pub async fn explain_missing(topic: &Topic, target: &str, context: &Context) -> Step<Verdict> {
-    let (name, all) = (
-        topic.name_any(),
-        context.cluster.list::<Topic>(&topic.namespace().unwrap_or_default()).await?,
-    );
+    let name = topic.name_any();
+    let all = context.cluster.list::<Topic>(&topic.namespace().unwrap_or_default()).await?;
     let spec = |name: &str| all.iter().find(|it| it.name_any() == name).map(|it| &it.spec);
     let targets = |name: &str| {
         Vec::from_iter(spec(name).into_iter().flat_map(|it| it.routes()).map(|it| &*it.to))
     };
-    let (engine, reason) = (topic.spec.engine_name(), "RouteTargetMissing");
+    let engine = topic.spec.engine_name();
+    let reason = "RouteTargetMissing";
     Ok(match (route_cycle(&name, targets), spec(target).map(|it| it.engine_name())) {
         (Some(cycle), _) => route_cycle_of(&cycle),
         (_, None) => Phase::Reconciling.because(

@@ -92,7 +92,9 @@ pub async fn plan(
     struct DryRun {
         would_drop: WouldDrop,
     }
-    let (topic, to, name) = (wanted.topic, &wanted.declaration.config, wanted.topic.name_any());
+    let topic = wanted.topic;
+    let to = &wanted.declaration.config;
+    let name = wanted.topic.name_any();
     let mut plan = Plan { config: to.clone(), max_drop: None, hold: None, destroys: None };
     let Some(state) = found.state.as_ref().filter(|it| !hold::risks(&it.config, to).is_empty())
     else {
@@ -105,7 +107,8 @@ pub async fn plan(
     let groups = hold::counted(&found.groups, is_declared, now.as_millisecond() as u64);
     let Some(cost) = hold::cost(state, &groups, to, &would_drop) else {
         // Harmless, so it needs no approval.
-        let (records, count) = (would_drop.records, state.count);
+        let records = would_drop.records;
+        let count = state.count;
         let risks = hold::risks(&state.config, to).join(" and ");
         plan.max_drop = Some(hold::harmless(state, &groups).max(records));
         plan.destroys = (records > 0).then(|| {
@@ -126,13 +129,15 @@ pub async fn plan(
     policies.sort();
     policies.dedup();
     let priced_at = now_in_seconds();
-    (plan.config, plan.hold) = (while_held, Some(Hold { token, cost, priced_at, policies }));
+    plan.config = while_held;
+    plan.hold = Some(Hold { token, cost, priced_at, policies });
     Ok(plan)
 }
 
 /// What applying the Topic under these policies would hold or destroy. It changes nothing.
 pub async fn preview(context: &Context, topic: &Topic, policies: &[Terms]) -> Step<Option<String>> {
-    let (namespace, engine) = (topic.namespace().unwrap_or_default(), topic.spec.engine_name());
+    let namespace = topic.namespace().unwrap_or_default();
+    let engine = topic.spec.engine_name();
     let Ok(wanted) = Desired::of(topic, policies) else { return Ok(None) };
     let client = context.trust.engine(&namespace, engine);
     let found = match read(&client, &topic.name_any()).await {

@@ -23,8 +23,8 @@ pub async fn establish(trust: &Trust) {
 
 /// Sets `caBundle` where it differs. Labelled pods cannot start without it, as after a forced re-install.
 pub async fn publish(trust: &Trust) -> Result<()> {
-    let (name, bundle) =
-        (&trust.settings.name, json!(ByteString(trust.authority().bundle.clone().into())));
+    let name = &trust.settings.name;
+    let bundle = json!(ByteString(trust.authority().bundle.clone().into()));
     for kind in [
         ApiResource::erase::<MutatingWebhookConfiguration>(&()),
         ApiResource::erase::<ValidatingWebhookConfiguration>(&()),

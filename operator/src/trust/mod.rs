@@ -46,7 +46,8 @@ fn secret_name(settings: &Settings) -> String {
 
 /// It has no owner, so old and new pods agree on it through any upgrade or reinstall.
 async fn read(client: &Client, settings: &Settings) -> Result<Secret> {
-    let (api, name) = (Api::namespaced(client.clone(), &settings.namespace), secret_name(settings));
+    let api = Api::namespaced(client.clone(), &settings.namespace);
+    let name = secret_name(settings);
     let secret = get_or_create(&api, &name, || rotation::first(&name, Timestamp::now())).await;
     secret
         .map_err(Verdict::into_error)

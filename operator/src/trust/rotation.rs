@@ -27,7 +27,8 @@ pub fn later(now: Timestamp, by: SignedDuration) -> Result<String> {
 }
 
 pub fn first(name: &str, now: Timestamp) -> Result<Value> {
-    let (authority, annotations) = (generate()?, json!({RENEW_AT: later(now, ROTATE_AFTER)?}));
+    let authority = generate()?;
+    let annotations = json!({RENEW_AT: later(now, ROTATE_AFTER)?});
     Ok(json!({
         "metadata": {"name": name, "labels": {MANAGED_BY: MANAGER}, "annotations": annotations},
         "stringData": {CA_FILE: authority.certificate, KEY: authority.key},
@@ -43,7 +44,8 @@ pub fn next_step(secret: &Secret, now: Timestamp, is_everywhere: bool) -> Result
         }),
         (_, Some(_)) if is_everywhere => json!({"data": {PREVIOUS: null}}),
         ([None, _], None) if is_due(secret, now) => {
-            let (next, annotations) = (generate()?, json!({RENEW_AT: later(now, ROTATE_AFTER)?}));
+            let next = generate()?;
+            let annotations = json!({RENEW_AT: later(now, ROTATE_AFTER)?});
             json!({"metadata": {"annotations": annotations}, "stringData": {NEXT[0]: next.certificate, NEXT[1]: next.key}})
         }
         _ => return Ok(None),
@@ -77,14 +79,16 @@ mod tests {
             (Timestamp::UNIX_EPOCH, |it: &Secret, now, done| next_step(it, now, done).unwrap());
         let mut secret = patched(&Secret::default(), &first("ca", now).unwrap());
         assert_eq!(step(&secret, now, true), None);
-        let (now, old) = (now + ROTATE_AFTER, text(&secret, CA_FILE).unwrap().to_owned());
+        let now = now + ROTATE_AFTER;
+        let old = text(&secret, CA_FILE).unwrap().to_owned();
         let mut seen = Vec::new();
         while let Some(patch) = step(&secret, now, true) {
             secret = patched(&secret, &patch);
             assert_eq!(step(&secret, now, false), None);
             seen.push([CA_FILE, NEXT[0], PREVIOUS].map(|it| text(&secret, it).map(|it| it == old)));
         }
-        let (old, new) = (Some(true), Some(false));
+        let old = Some(true);
+        let new = Some(false);
         assert_eq!(seen, [[old, new, None], [new, None, old], [new, None, None]]);
     }
 }

@@ -30,7 +30,8 @@ pub fn patch(pod: &Pod, namespace: &str, settings: &Settings) -> Result<Vec<Valu
         spec.host_network != Some(true),
         "a hostNetwork pod cannot have the topics sidecar: its localhost is the whole node's"
     );
-    let (port, namespaces) = (port(pod)?, namespaces(pod, namespace)?);
+    let port = port(pod)?;
+    let namespaces = namespaces(pod, namespace)?;
     let init = spec.init_containers.as_deref().unwrap_or_default();
     let url = json!({"name": URL_VARIABLE, "value": format!("http://127.0.0.1:{port}")});
 
@@ -170,7 +171,8 @@ mod tests {
             serde_json::from_value(patch_of(&pod).unwrap().into()).unwrap();
         json_patch::patch(&mut pod, &operations).unwrap();
 
-        let (init, containers) = (&pod["spec"]["initContainers"], &pod["spec"]["containers"]);
+        let init = &pod["spec"]["initContainers"];
+        let containers = &pod["spec"]["containers"];
         let first =
             "--namespace=https://topic-directory.bank.svc:4000=/var/run/secrets/topics.dev/bank";
         assert_eq!(init[0]["args"][0], first);

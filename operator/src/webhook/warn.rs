@@ -31,7 +31,8 @@ pub async fn review(
         Ok(request) => request,
         Err(error) => return Json(AdmissionResponse::invalid(error).into_review()),
     };
-    let (mut response, mut warnings) = (AdmissionResponse::from(&request), Vec::new());
+    let mut response = AdmissionResponse::from(&request);
+    let mut warnings = Vec::new();
     let is_whole =
         matches!(timeout(PATIENCE, price(&context, &request, &mut warnings)).await, Ok(Ok(())));
     let summary = match (is_whole, warnings.is_empty()) {
@@ -72,8 +73,8 @@ async fn price(
     else {
         return Ok(());
     };
-    let (topics, mut outcome) =
-        (context.cluster.list_everywhere::<Seen<Topic>>(&ListParams::default()).await?, Ok(()));
+    let topics = context.cluster.list_everywhere::<Seen<Topic>>(&ListParams::default()).await?;
+    let mut outcome = Ok(());
     let prices = Vec::from_iter(topics.iter().map(|topic| price_under(context, topic, &terms)));
     let mut prices = stream::iter(prices).buffered(AT_ONCE);
     while let Some(price) = prices.next().await {
@@ -87,7 +88,8 @@ async fn price_under(context: &Context, topic: &Topic, terms: &Terms) -> Step<Op
     if !policies.contains(terms) {
         return Ok(None);
     }
-    let (namespace, name) = (topic.namespace().unwrap_or_default(), topic.name_any());
+    let namespace = topic.namespace().unwrap_or_default();
+    let name = topic.name_any();
     Ok(preview(context, topic, &policies)
         .await?
         .map(|it| format!("Topic {namespace}/{name}: {it}")))

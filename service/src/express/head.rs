@@ -33,8 +33,8 @@ pub(super) fn parse(input: &[u8]) -> Parsed<'_> {
     if !b"POST ".starts_with(&input[..input.len().min(5)]) {
         return Parsed::Other;
     }
-    let (mut headers, mut request) =
-        ([const { MaybeUninit::uninit() }; MAX_HEADERS], Request::new(&mut []));
+    let mut headers = [const { MaybeUninit::uninit() }; MAX_HEADERS];
+    let mut request = Request::new(&mut []);
     match request.parse_with_uninit_headers(&input[..input.len().min(MAX_HEAD_BYTES)], &mut headers)
     {
         Ok(Status::Complete(head_bytes)) => match plain(&request, head_bytes) {
@@ -49,7 +49,9 @@ pub(super) fn parse(input: &[u8]) -> Parsed<'_> {
 }
 
 fn plain<'a>(request: &Request<'_, 'a>, head_bytes: usize) -> Option<Head<'a>> {
-    let (mut head, mut length, mut media_type) = (Head::default(), None, None);
+    let mut head = Head::default();
+    let mut length = None;
+    let mut media_type = None;
     for &Header { name, value } in request.headers.iter() {
         let is = |wanted: &str| name.eq_ignore_ascii_case(wanted);
         let field = match () {
@@ -76,7 +78,9 @@ fn plain<'a>(request: &Request<'_, 'a>, head_bytes: usize) -> Option<Head<'a>> {
     let body_bytes = digits.iter().fold(0, |sum, digit| sum * 10 + usize::from(digit - b'0'));
     let is_json = matches!(media_type?.strip_prefix(b"application/json")?, [] | [b';', ..])
         && media_type?.is_ascii();
-    (head.target, head.head_bytes, head.body_bytes) = (request.path?, head_bytes, body_bytes);
+    head.target = request.path?;
+    head.head_bytes = head_bytes;
+    head.body_bytes = body_bytes;
     (request.version == Some(1) && is_json && body_bytes <= MAX_BODY_BYTES).then_some(head)
 }
 

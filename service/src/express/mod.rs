@@ -64,9 +64,12 @@ pub(crate) async fn serve_until_other<Io: AsyncRead + AsyncWrite + Unpin>(
     stop: &Stop,
     idle_timeout: Duration,
 ) -> Option<SmallReads<Io>> {
-    let (mut input, mut output, mut json) = (BytesMut::new(), Output::default(), Vec::new());
-    let (mut stopped, mut idle, mut last_used) =
-        (pin!(stop.requested()), pin!(sleep(idle_timeout)), Instant::now());
+    let mut input = BytesMut::new();
+    let mut output = Output::default();
+    let mut json = Vec::new();
+    let mut stopped = pin!(stop.requested());
+    let mut idle = pin!(sleep(idle_timeout));
+    let mut last_used = Instant::now();
     loop {
         while input.is_empty() {
             input.reserve(READ_BYTES);
@@ -167,7 +170,8 @@ mod tests {
     async fn a_request_is_dropped_when_its_client_goes() {
         let request =
             b"POST / HTTP/1.1\r\ncontent-type: application/json\r\ncontent-length: 2\r\n\r\n{}";
-        let (io, stop) = (tokio::io::join(&request[..], tokio::io::sink()), Stop::default());
+        let io = tokio::io::join(&request[..], tokio::io::sink());
+        let stop = Stop::default();
         let served = serve_until_other(io, &NeverAnswers, false, &stop, Duration::from_secs(600));
         assert!(timeout(Duration::from_secs(60), served).await.unwrap().is_none());
     }

@@ -18,7 +18,8 @@ impl Output {
     pub fn put(&mut self, start: &[u8], body: &[u8], now: Instant, is_last: bool) {
         self.date.take_if(|(_, made)| now.saturating_duration_since(*made).as_secs() > 0);
         let make = || (format!("date: {}\r\n", httpdate::fmt_http_date(SystemTime::now())), now);
-        let (date, mut digits) = (&self.date.get_or_insert_with(make).0, itoa::Buffer::new());
+        let date = &self.date.get_or_insert_with(make).0;
+        let mut digits = itoa::Buffer::new();
         let close = if is_last { "connection: close\r\n" } else { "" };
         self.bytes.clear();
         self.bytes.extend_from_slice(start);

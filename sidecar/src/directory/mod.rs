@@ -118,13 +118,13 @@ impl Directory {
 
     /// In the order in which names are looked for.
     fn engines(&self) -> Vec<Arc<Engine>> {
-        match self.in_cluster {
-            true => self
-                .places
+        if self.in_cluster {
+            self.places
                 .iter()
                 .flat_map(|it| Vec::from_iter(it.engines.lock().values().cloned()))
-                .collect(),
-            false => self.doors().cloned().collect(),
+                .collect()
+        } else {
+            self.doors().cloned().collect()
         }
     }
 }

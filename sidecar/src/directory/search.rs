@@ -122,7 +122,8 @@ impl Sidecar {
         question: &Request,
         in_strict_order: bool,
     ) -> Result<Located, Unanswered> {
-        let (mut fallback, mut silent) = (None, None);
+        let mut fallback = None;
+        let mut silent = None;
         for (at, place) in self.directory.places.iter().enumerate() {
             match self.ask_place(place, question, name.is_some()).await {
                 Ok(located) if located.found || name.is_none() => {

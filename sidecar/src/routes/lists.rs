@@ -25,7 +25,9 @@ async fn ask_all(
 
 /// `field` is `topics` or `routers`. Of two with one name, the one that a request would reach shows.
 pub async fn list(sidecar: &Sidecar, field: &str, request: Request) -> Outcome {
-    let (mut items, mut more_follow, mut first) = (BTreeMap::new(), false, None);
+    let mut items = BTreeMap::new();
+    let mut more_follow = false;
+    let mut first = None;
     for (_, response) in ask_all(sidecar, &request).await? {
         let mut page = parsed(&response)?;
         more_follow |= page["next_cursor"].is_string();
@@ -59,15 +61,16 @@ pub async fn metrics(sidecar: &Sidecar, request: Request) -> Outcome {
     for (engine, response) in &answers {
         let text =
             str::from_utf8(whole(response)).ok().filter(|it| !it.is_empty()).ok_or_else(no_room)?;
-        let (mut family, engine) = ("", engine.url.authority().map_or("", |it| it.as_str()));
+        let mut family = "";
+        let engine = engine.url.authority().map_or("", |it| it.as_str());
         for line in text.lines() {
             if line.starts_with('#') {
                 family = line.split(' ').nth(2).unwrap_or_default();
                 let (comments, _) = families.entry(family).or_default();
                 comments.extend(Some(line).filter(|line| !comments.contains(line)));
             } else if let Some(at) = line.find(['{', ' ']) {
-                let ((name, rest), (_, samples)) =
-                    (line.split_at(at), families.entry(family).or_default());
+                let (name, rest) = line.split_at(at);
+                let (_, samples) = families.entry(family).or_default();
                 // Writing into memory cannot fail.
                 let _ = match rest.strip_prefix('{') {
                     Some(rest) => writeln!(samples, "{name}{{engine=\"{engine}\",{rest}"),

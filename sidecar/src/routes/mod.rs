@@ -45,7 +45,8 @@ async fn handle(State(sidecar): State<Arc<Sidecar>>, request: axum::extract::Req
 
 // The rare ways are boxed, so that an append does not carry their state.
 async fn route(sidecar: &Arc<Sidecar>, request: Request) -> Outcome {
-    let (method, path) = (request.method.clone(), request.path.clone());
+    let method = request.method.clone();
+    let path = request.path.clone();
     let segments = Vec::from_iter(path.path().splitn(5, '/').skip(1));
     let name = percent_decode_str(segments.get(2).unwrap_or(&"")).decode_utf8_lossy();
     match (&segments[..], method) {
@@ -152,7 +153,8 @@ async fn put(sidecar: &Sidecar, engine: &Arc<Engine>, request: &Request) -> Outc
         let located =
             sidecar.look_up(Some(Name::Topic(other)), request, &mut Wait::new(sidecar)).await?;
         if located.found && located.engine.id != engine.id {
-            let (there, here) = (&located.engine.url, &engine.url);
+            let there = &located.engine.url;
+            let here = &engine.url;
             return Err(ApiError::invalid(format!(
                 "{field} {other:?} is on {there}, and records cannot go there from {here}"
             )));

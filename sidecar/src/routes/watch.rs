@@ -64,7 +64,9 @@ pub async fn create(sidecar: &Sidecar, request: Request) -> Outcome {
         answers.retain(|(_, it)| it.status() != StatusCode::NOT_FOUND);
     }
 
-    let (mut sessions, mut topics, mut last) = (Vec::new(), Map::new(), None);
+    let mut sessions = Vec::new();
+    let mut topics = Map::new();
+    let mut last = None;
     for (engine, response) in answers {
         if !response.status().is_success() {
             return Ok(response);
@@ -77,8 +79,9 @@ pub async fn create(sidecar: &Sidecar, request: Request) -> Outcome {
     }
     let (response, mut reply) = last.ok_or_else(unknown)?;
     let wid = format!("wid_{}", sessions.join("~"));
-    (reply["stream_url"], reply["wid"], reply["topics"]) =
-        (json!(format!("/v0/watch/{wid}")), json!(wid), topics.into());
+    reply["stream_url"] = json!(format!("/v0/watch/{wid}"));
+    reply["wid"] = json!(wid);
+    reply["topics"] = topics.into();
     Ok(replaced(response, reply))
 }
 

@@ -32,8 +32,8 @@ pub async fn connect(
     engine: &Arc<Engine>,
     handshake: &Request,
 ) -> Result<Connection, ApiError> {
-    let (mut request, _share) =
-        (Request { is_stream: true, ..handshake.clone() }, sidecar.memory.for_stream()?);
+    let mut request = Request { is_stream: true, ..handshake.clone() };
+    let _share = sidecar.memory.for_stream()?;
     request.set("connection", "upgrade");
     request.set("upgrade", "websocket");
     request.set(START_HEADER, 1);

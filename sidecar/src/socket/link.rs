@@ -101,15 +101,14 @@ impl Link {
         handshake: Request,
         outbox: mpsc::Sender<ToApp>,
     ) -> Self {
-        let (unanswered, subscriptions) = Default::default();
         Link {
             producer: engine.producers.borrow(),
             sidecar,
             engine,
             handshake,
             outbox,
-            unanswered,
-            subscriptions,
+            unanswered: Default::default(),
+            subscriptions: Default::default(),
         }
     }
 
@@ -154,8 +153,8 @@ impl Link {
             ));
         }
         let Connection { stream, mut meter, _share } = connection;
-        let ((mut sink, mut received), (queue, mut queued)) =
-            (stream.split(), mpsc::unbounded_channel::<Vec<Bytes>>());
+        let (mut sink, mut received) = stream.split();
+        let (queue, mut queued) = mpsc::unbounded_channel::<Vec<Bytes>>();
         self.unanswered
             .iter_mut()
             .for_each(|pending| _ = queue.send(pending.bytes(&self.producer)));

@@ -204,8 +204,9 @@ pub fn with_attempt(publish: &Bytes, attempt: Attempt) -> Vec<Bytes> {
     let opening = format!(r#"{{"attempt":"{attempt}","#);
     let fields = publish.slice_ref(publish.trim_ascii_start().get(1..).unwrap_or_default());
     // A large one is not copied, since only the original is counted.
-    match fields.len() > FREE_BYTES {
-        true => vec![opening.into(), fields],
-        false => vec![[opening.as_bytes(), &fields].concat().into()],
+    if fields.len() > FREE_BYTES {
+        vec![opening.into(), fields]
+    } else {
+        vec![[opening.as_bytes(), &fields].concat().into()]
     }
 }

@@ -56,12 +56,19 @@ pub async fn open(sidecar: Arc<Sidecar>, mut head: Parts) -> Result<Response, Ap
         else {
             return;
         };
-        let ((mut sink, mut messages), (outbox, queued)) = (stream.split(), mpsc::channel(1));
-        let (stop, permits) =
-            (sidecar.stop.clone(), Semaphore::new(MAX_UNANSWERED as usize).into());
-        let (links, tasks) = Default::default();
-        let mut conversation =
-            Conversation { sidecar, request, outbox, permits, links, tasks, last: first.clone() };
+        let (mut sink, mut messages) = stream.split();
+        let (outbox, queued) = mpsc::channel(1);
+        let stop = sidecar.stop.clone();
+        let permits = Semaphore::new(MAX_UNANSWERED as usize).into();
+        let mut conversation = Conversation {
+            sidecar,
+            request,
+            outbox,
+            permits,
+            links: Default::default(),
+            tasks: Default::default(),
+            last: first.clone(),
+        };
         conversation.link(&first, Some(connection));
         let (code, reason) = tokio::select! {
             end = conversation.listen(&mut messages, meter) => end,
@@ -138,8 +145,8 @@ impl Conversation {
         messages: &mut SplitStream<MeteredStream>,
         mut meter: Meter,
     ) -> (CloseCode, String) {
-        let (sidecar, (queue, mut queued)) =
-            (self.sidecar.clone(), mpsc::channel(MAX_UNANSWERED as usize));
+        let sidecar = self.sidecar.clone();
+        let (queue, mut queued) = mpsc::channel(MAX_UNANSWERED as usize);
         let read = async move {
             let mut largest = sidecar.memory.streams.empty();
             loop {
@@ -149,10 +156,8 @@ impl Conversation {
                     Received::End(code, reason) => break (code, reason),
                 };
                 let message = message.slice_ref(without_bom(&message));
-                let (head, share) = (
-                    FromApp::read(&message),
-                    sidecar.memory.for_request(message.len() as u64, sidecar.wait).await,
-                );
+                let head = FromApp::read(&message);
+                let share = sidecar.memory.for_request(message.len() as u64, sidecar.wait).await;
                 let _ = queue.send((head, share.map(|share| hold(message, share)))).await;
             }
         };
@@ -229,7 +234,9 @@ impl Conversation {
                 *wanted = SMALL_PAGE_BYTES.into();
             }
         }
-        let (options, mut positions, mut gates) = (Arc::new(fields), Positions::new(), Vec::new());
+        let options = Arc::new(fields);
+        let mut positions = Positions::new();
+        let mut gates = Vec::new();
         for (engine, topics) in parts {
             let (answer, answered) = oneshot::channel();
             let message = messages::subscribe(&options, &topics);

@@ -27,10 +27,9 @@ pub struct Cutter {
 
 impl Cutter {
     pub fn new(account: &Account) -> Self {
-        let (data, begun) = Default::default();
         Cutter {
-            data,
-            begun,
+            data: Default::default(),
+            begun: Default::default(),
             share: account.empty(),
             is_mid_event: false,
             ends_with_newline: false,
@@ -77,8 +76,8 @@ mod tests {
 
     /// Each cut, and whether it left an event unfinished.
     fn cut(text: &str, size: usize, budget_bytes: u64) -> Vec<(Cut, bool)> {
-        let (mut cutter, mut cuts) =
-            (Cutter::new(&Budget::new("", budget_bytes).account("".into())), Vec::new());
+        let mut cutter = Cutter::new(&Budget::new("", budget_bytes).account("".into()));
+        let mut cuts = Vec::new();
         for data in text.as_bytes().chunks(size) {
             cutter.data = Bytes::copy_from_slice(data);
             cuts.extend(std::iter::from_fn(|| Some((cutter.next()?, cutter.is_mid_event()))));

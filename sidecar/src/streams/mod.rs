@@ -55,7 +55,8 @@ pub fn missed(topic: &str, had: Seq, head: Seq) -> TopicTombstone<'_> {
 /// An open stream holds a share of its own, in place of its request's.
 fn prepare(sidecar: &Sidecar, request: &mut Request) -> Result<Share, ApiError> {
     request.set(START_HEADER, 1);
-    (request.body, request.is_stream) = (Bytes::new(), true);
+    request.body = Bytes::new();
+    request.is_stream = true;
     // With this, an engine would take the sidecar for a browser, and refuse it in band.
     if request.headers.get(ACCEPT).is_some_and(|accept| accept == "text/event-stream") {
         request.headers.remove(ACCEPT);
@@ -134,7 +135,8 @@ fn join(
     {
         joined.given = parse_event_id(id.as_bytes())?;
     }
-    let (mut reply, floor) = (Response::new(()), Arc::default());
+    let mut reply = Response::new(());
+    let floor = Arc::default();
     for (at, ((engine, request), response)) in parts.into_iter().zip(responses).enumerate() {
         response.iter().for_each(|response| reply.headers_mut().clone_from(response.headers()));
         let part = Part::new(sidecar.clone(), engine, request, response);

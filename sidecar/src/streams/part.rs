@@ -166,8 +166,9 @@ impl Part {
     }
 
     fn reopen(&mut self) {
-        let (sidecar, engine, mut request) =
-            (self.sidecar.clone(), self.engine.clone(), self.request.clone());
+        let sidecar = self.sidecar.clone();
+        let engine = self.engine.clone();
+        let mut request = self.request.clone();
         if let Some(id) = self.id.clone().and_then(|id| HeaderValue::from_maybe_shared(id).ok()) {
             request.headers.insert(LAST_EVENT_ID, id);
         }

@@ -255,13 +255,14 @@ fn every_kind_of_reader_is_told_of_every_kind_of_gap() {
         for (way, port) in WAYS.into_iter().zip([engine.port(), sidecar.port()]) {
             for (reader, has_cursor, read) in READERS {
                 let told = read(port, way);
-                let expected = match is_on_purpose && !has_cursor {
-                    true => json!([null, null, null]),
-                    false => json!([
+                let expected = if is_on_purpose && !has_cursor {
+                    json!([null, null, null])
+                } else {
+                    json!([
                         loss.reason,
                         loss.from,
                         loss.to.map_or(told["head_seq"].clone(), Value::from)
-                    ]),
+                    ])
                 };
                 assert_eq!(
                     json!([told["reason"], told["gap_from"], told["gap_to"]]),

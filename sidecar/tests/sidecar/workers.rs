@@ -24,12 +24,11 @@ fn a_tombstone_that_is_lost_on_its_way_to_the_sidecar_is_given_again_and_then_no
     for by_stream in [false, true] {
         let mut engine = queue_that_lost_two_jobs();
         let sidecar = losing_a_reply(engine.port(), "topics-tombstone", || {});
-        let told = match by_stream {
-            true => {
-                let mut events = Events::open(sidecar.port(), "/v0/topics/q/work?node=w");
-                events.find(|event| event.name == "tombstone").unwrap().data
-            }
-            false => claimed_tombstone(&sidecar, "w"),
+        let told = if by_stream {
+            let mut events = Events::open(sidecar.port(), "/v0/topics/q/work?node=w");
+            events.find(|event| event.name == "tombstone").unwrap().data
+        } else {
+            claimed_tombstone(&sidecar, "w")
         };
         assert_eq!([&told["gap_from"], &told["gap_to"]], [1, 2]);
         engine.terminate();

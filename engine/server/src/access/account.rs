@@ -49,7 +49,8 @@ impl Account {
             return Err(ApiError::new(ErrorCode::Unauthorized, "the token has expired"));
         }
         let policy = self.policy.borrow();
-        let (rules, is_local) = (policy.rules(name), self.namespace == policy.namespace);
+        let rules = policy.rules(name);
+        let is_local = self.namespace == policy.namespace;
         let allowed = match (is_local.then_some(&*self.name), rules) {
             (Some(VIEWER_ACCOUNT), _) => scope == Scope::Read && group.is_none(),
             // A router or a dead letter on a retained topic would still be there once it is declared again.

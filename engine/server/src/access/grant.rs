@@ -44,9 +44,15 @@ pub(crate) struct Grant {
 
 impl Grant {
     pub(super) fn new(identity: [u8; 32], name: Option<String>, rights: Rights) -> Arc<Grant> {
-        let (mut creator, (requests, streams)) = (Creator::default(), Default::default());
+        let mut creator = Creator::default();
         creator.name = name.map(Arc::from);
-        Arc::new(Grant { identity, creator, requests, streams, rights })
+        Arc::new(Grant {
+            identity,
+            creator,
+            requests: Default::default(),
+            streams: Default::default(),
+            rights,
+        })
     }
 
     pub fn operator() -> Arc<Grant> {

@@ -30,8 +30,12 @@ pub(crate) struct PolicyFile {
 impl PolicyFile {
     /// With no usable file, every token is told to wait until the operator has been.
     pub fn load(directory: &Path) -> Self {
-        let (stored, current, tokens) = Default::default();
-        let file = PolicyFile { directory: directory.to_owned(), stored, current, tokens };
+        let file = PolicyFile {
+            directory: directory.to_owned(),
+            stored: Default::default(),
+            current: Default::default(),
+            tokens: Default::default(),
+        };
         let loaded = fs::read(directory.join(FILE)).and_then(|bytes| {
             file.enforce(serde_json::from_slice(&bytes)?);
             *file.stored.lock() = Some(digest(&bytes));
@@ -53,8 +57,8 @@ impl PolicyFile {
 
     /// It is in force even if it cannot be stored: a full volume must not keep a grant alive.
     pub fn replace(&self, policy: Policy) -> Result<(), ApiError> {
-        let (mut stored, bytes) =
-            (self.stored.lock(), serde_json::to_vec(&policy).unwrap_or_default());
+        let mut stored = self.stored.lock();
+        let bytes = serde_json::to_vec(&policy).unwrap_or_default();
         *stored = None;
         self.enforce(policy);
         files::replace(&self.directory, FILE, &bytes).map_err(|error| {
@@ -69,7 +73,8 @@ impl PolicyFile {
     }
 
     fn enforce(&self, policy: Policy) {
-        let (mut tokens, before) = (self.tokens.lock(), self.current());
+        let mut tokens = self.tokens.lock();
+        let before = self.current();
         if tokens.is_none()
             || (&before.signing_keys, &before.namespace)
                 != (&policy.signing_keys, &policy.namespace)
@@ -82,7 +87,8 @@ impl PolicyFile {
     /// Open streams end, and every token is told to wait.
     pub fn withdraw(&self) -> io::Result<()> {
         let mut stored = self.stored.lock();
-        (*stored, *self.tokens.lock()) = (None, None);
+        *stored = None;
+        *self.tokens.lock() = None;
         self.current.send_replace(Arc::default());
         match fs::remove_file(self.directory.join(FILE)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
@@ -102,8 +108,9 @@ impl PolicyFile {
                 Instant::now().checked_add(Duration::from_secs(seconds_left)).filter(|_| is_person);
             let identity = Sha256::digest(format!("service account {namespace} {name}")).into();
             let shown = Some(format!("service account {namespace}/{name}"));
-            let (namespace, name, policy) =
-                (namespace.into(), name.into(), self.current.subscribe());
+            let namespace = namespace.into();
+            let name = name.into();
+            let policy = self.current.subscribe();
             Grant::new(
                 identity,
                 shown,

@@ -26,7 +26,8 @@ pub(crate) fn gather(app: &App, keep: impl Fn(&str) -> bool) -> Families {
     let kept = |name: &str, it: &RouterConfig| keep(name) && keep(&it.source) && keep(&it.dest);
     topics::routers(&mut families, &store.routers("", None, usize::MAX, kept));
 
-    let (max, since_ts) = (app.settings.max_scraped, clock::now_ms().saturating_sub(RECENT_MS));
+    let max = app.settings.max_scraped;
+    let since_ts = clock::now_ms().saturating_sub(RECENT_MS);
     let mut names = store.names("", None, usize::MAX, keep);
     let groups_of = |name: &Arc<str>| store.groups(name, "", None, usize::MAX).unwrap_or_default();
     let mut groups = Vec::from_iter(names.iter().flat_map(groups_of));

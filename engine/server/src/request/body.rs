@@ -106,7 +106,8 @@ pub(crate) async fn read(
 
 async fn collect(payer: Payer<'_>, body: &mut Body, share: &mut Share) -> Result<Bytes, ApiError> {
     // Most bodies arrive in one piece, which needs no copy.
-    let (mut only, mut joined) = (Bytes::new(), Vec::new());
+    let mut only = Bytes::new();
+    let mut joined = Vec::new();
     let expected = body.size_hint().lower() as usize;
     while !body.is_end_stream()
         && let Some(frame) = body.frame().await
@@ -157,7 +158,8 @@ fn gunzip(
     compressed: &[u8],
     share: &mut Share,
 ) -> Result<Bytes, ApiError> {
-    let (mut decoder, mut plain) = (MultiGzDecoder::new(compressed), Vec::new());
+    let mut decoder = MultiGzDecoder::new(compressed);
+    let mut plain = Vec::new();
     loop {
         let read = decoder.by_ref().take(SMALL_BYTES as u64).read_to_end(&mut plain);
         match read

@@ -58,7 +58,8 @@ fn explain(error: &serde_json::Error, path: &str) -> ApiError {
         }
         return error;
     }
-    let (message, path) = (excerpt(&message), excerpt(path));
+    let message = excerpt(&message);
+    let path = excerpt(path);
     match error.is_data() {
         true if path != "." => ApiError::invalid(format!("{path}: {message}")),
         true => ApiError::invalid(message),
@@ -85,7 +86,8 @@ fn nearest<'a>(name: &str, known: &[&'a str]) -> Option<&'a str> {
     let plain = |name: &str| name.to_lowercase().replace(['_', '-'], "");
     let name = plain(name);
     let typos_if_close = |real: &str| {
-        let (typos, shorter) = (strsim::osa_distance(&name, real), name.len().min(real.len()));
+        let typos = strsim::osa_distance(&name, real);
+        let shorter = name.len().min(real.len());
         let is_part = shorter >= SHORTEST_PART && (real.contains(&name) || name.contains(real));
         (is_part || typos <= (shorter / 3).min(2)).then_some(typos)
     };

@@ -92,7 +92,8 @@ impl Drop for Call {
 
 impl Call {
     fn admit(request: Request, app: &Arc<App>, token: Option<&str>) -> Result<Self, Failure> {
-        let (started, (head, body)) = (Instant::now(), request.into_parts());
+        let started = Instant::now();
+        let (head, body) = request.into_parts();
         match app.access.authenticate(&head, token).and_then(|grant| Caller::admit(app, grant)) {
             Ok((caller, in_flight)) => Ok(Call { caller, head, body, started, in_flight }),
             Err(error) => {

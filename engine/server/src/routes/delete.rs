@@ -60,8 +60,9 @@ async fn records(mut call: Call) -> Outcome {
     let erase = call.query(RECORDS_QUERY)?.flag("erase")?.unwrap_or(false);
     let request: DeleteRequest = call.body().await?.parse()?;
     let mut remove = Remove::default();
-    (remove.above, remove.below, remove.tag) =
-        (request.above(), request.below(), request.tag().cloned());
+    remove.above = request.above();
+    remove.below = request.below();
+    remove.tag = request.tag().cloned();
     if remove.below.is_none() && remove.tag.is_none() {
         return Err(ApiError::invalid("a delete needs before_seq, match, or both").into());
     }
@@ -82,7 +83,8 @@ async fn records(mut call: Call) -> Outcome {
 async fn topic(mut call: Call) -> Outcome {
     let topic = call.topic(Scope::Destroy).await?;
     let query = call.query(TOPIC_QUERY)?;
-    let (if_empty, erase) = (query.flag("if_empty")?, query.flag("erase")?);
+    let if_empty = query.flag("if_empty")?;
+    let erase = query.flag("erase")?;
     call.let_routers_finish([call.store.arrivals(&topic, None), call.store.departures(&topic)])
         .await;
     let done = call.store.delete_topic(&topic, if_empty.unwrap_or(false))?;

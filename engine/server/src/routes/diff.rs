@@ -52,19 +52,24 @@ async fn diff(mut call: Call) -> Outcome {
     }
     let mut window = request.window()?;
     let mut read = Read::above(request.cursor());
-    (read.limit, read.max_bytes) =
-        (request.limit(), call.app.bodies.page_bytes(&call.grant, request.max_batch_bytes()));
-    (read.skip_nodes, read.follow) = (request.nodes(), !request.wait().is_zero());
-    (read.group, read.quiet) = (request.group.as_deref(), request.is_quiet());
+    read.limit = request.limit();
+    read.max_bytes = call.app.bodies.page_bytes(&call.grant, request.max_batch_bytes());
+    read.skip_nodes = request.nodes();
+    read.follow = !request.wait().is_zero();
+    read.group = request.group.as_deref();
+    read.quiet = request.is_quiet();
     if let Some(group) = &request.group {
         let cursor = call.use_group(topic, group, read.cursor, request.commits()).await?;
-        (read.cursor, read.had_position) = (cursor, true);
+        read.cursor = cursor;
+        read.had_position = true;
     }
     let by_cursor = Some(read).filter(|_| window == Window::default());
     call.let_routers_finish([call.store.arrivals(topic, by_cursor)]).await;
     let listener = call.store.listen(topic, read.cursor);
     if let Some(listener) = &listener {
-        (read.cursor, window.from_ts, window.last) = (listener.cursor(), None, None);
+        read.cursor = listener.cursor();
+        window.from_ts = None;
+        window.last = None;
     }
 
     let parts = Parts { data: true, meta: request.include_meta(), tag: request.include_tags() };
@@ -101,7 +106,9 @@ async fn poll(
         if window != Window::default() {
             let bounds = caller.store.bounds(topic, window)?;
             read.cursor = read.cursor.max(bounds.cursor.unwrap_or_default());
-            (read.through, is_closed, window.last) = (Some(bounds.through), bounds.is_closed, None);
+            read.through = Some(bounds.through);
+            is_closed = bounds.is_closed;
+            window.last = None;
         } else {
             read.through = None;
         }
@@ -113,7 +120,8 @@ async fn poll(
         }
         // A reader from 0 keeps its cursor, so that it is never told of a deleted predecessor.
         if page.next_cursor >= page.earliest_seq {
-            (read.cursor, read.had_position) = (page.next_cursor, true);
+            read.cursor = page.next_cursor;
+            read.had_position = true;
         }
         let change = page.change.take().filter(|_| page.caught_up());
         let more = async {

@@ -50,7 +50,8 @@ impl Express for Appends {
         if head.body_bytes as u64 > self.0.settings.limits.max_body_bytes {
             return None;
         }
-        let (started, key) = (Instant::now(), head.idempotency_key.map(Vec::from));
+        let started = Instant::now();
+        let key = head.idempotency_key.map(Vec::from);
         Some(Admitted {
             caller,
             _in_flight,

@@ -167,7 +167,8 @@ async fn seek(mut call: Call) -> Outcome {
 async fn pending(mut call: Call) -> Outcome {
     let (topic, group) = names(&mut call, Scope::Read).await?;
     let query = call.query(PENDING_QUERY)?;
-    let (cursor, page) = (Seq(query.number("cursor")?.unwrap_or(0)), Listing::of(&query)?);
+    let cursor = Seq(query.number("cursor")?.unwrap_or(0));
+    let page = Listing::of(&query)?;
     let mut pending = call
         .store
         .pending(&topic, &group, cursor, page.limit())

@@ -79,15 +79,16 @@ async fn state(call: Call) -> Outcome {
 /// It tells no more than the choice between 403 and 404 does, so there is no way to list names.
 async fn directory(call: Call) -> Outcome {
     let query = call.query(DIRECTORY_QUERY)?;
-    let (topic, router) = (query.text("topic"), query.text("router"));
+    let topic = query.text("topic");
+    let router = query.text("router");
     let mut directory = Directory::default();
     if let Some(policy) = call.app.access.policy.as_ref().map(PolicyFile::current) {
         // Another namespace's open prefix must not hide the caller's own.
         let is_declared = |name| policy.engines.values().any(|it| it.topics.contains_key(name));
         let name = topic.or(router).filter(|name| call.grant.is_local() || is_declared(*name));
         let holder = name.and_then(|name| policy.holder(name));
-        (directory.found, directory.engine) =
-            (holder.is_some(), holder.unwrap_or(&policy.engine).into());
+        directory.found = holder.is_some();
+        directory.engine = holder.unwrap_or(&policy.engine).into();
         directory.engines =
             policy.engines.iter().map(|(name, it)| (name.clone(), it.url.clone())).collect();
     } else {

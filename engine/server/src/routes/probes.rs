@@ -69,8 +69,8 @@ fn admit(app: &App, head: &Parts) -> Result<Reply, ApiError> {
 }
 
 async fn health(State(app): State<Arc<App>>, head: Parts) -> Outcome {
-    let (version, uptime_ms) =
-        (env!("CARGO_PKG_VERSION"), app.started.elapsed().as_millis() as u64);
+    let version = env!("CARGO_PKG_VERSION");
+    let uptime_ms = app.started.elapsed().as_millis() as u64;
     admit(&app, &head)?.json(&Health { status: "ok", version, uptime_ms })
 }
 

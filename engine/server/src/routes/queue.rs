@@ -93,8 +93,8 @@ pub(super) async fn worth_retrying(claimed: &mut Claimed, wants_jobs: bool) {
         return tokio::task::yield_now().await;
     }
     let look_in = claimed.leaves_jobs.then_some(LOOK_AGAIN);
-    let (change, due_in) =
-        (claimed.change.take(), claimed.next_due_in.into_iter().chain(look_in).min());
+    let change = claimed.change.take();
+    let due_in = claimed.next_due_in.into_iter().chain(look_in).min();
     tokio::select! {
         Some(()) = async { change?.happened().await; Some(()) } => {}
         Some(()) = async { sleep(due_in?).await; Some(()) } => {}
@@ -105,7 +105,8 @@ pub(super) async fn worth_retrying(claimed: &mut Claimed, wants_jobs: bool) {
 async fn claim(mut call: Call) -> Outcome {
     let target = Target::of(&mut call, &[Scope::Read, Scope::Write], Scope::Read).await?;
     let request: ClaimRequest = target.body(&mut call).await?;
-    let (Target { topic, config, .. }, group) = (&target, request.group.as_deref());
+    let Target { topic, config, .. } = &target;
+    let group = request.group.as_deref();
     target.check(&call.grant, group).and(check_worker(&call, &request.node))?;
     if !request.wait().is_zero() {
         call.in_flight.become_long_poll()?;
@@ -117,14 +118,17 @@ async fn claim(mut call: Call) -> Outcome {
 
     let departures = group.is_none().then(|| call.store.departures(topic));
     call.let_routers_finish([call.store.arrivals(topic, None)].into_iter().chain(departures)).await;
-    let (app, store) = (call.app.clone(), call.store.clone());
-    let (deadline, jitter) =
-        (Instant::now() + request.wait(), Duration::from_millis(config.claim_jitter_ms));
+    let app = call.app.clone();
+    let store = call.store.clone();
+    let deadline = Instant::now() + request.wait();
+    let jitter = Duration::from_millis(config.claim_jitter_ms);
     let mut claim = Claim::by(&request.node);
-    (claim.max, claim.lease_ms, claim.follow) =
-        (request.max(), request.lease_ms(), !request.wait().is_zero());
+    claim.max = request.max();
+    claim.lease_ms = request.lease_ms();
+    claim.follow = !request.wait().is_zero();
     if call.head.headers.contains_key(TOMBSTONE_HEADER) {
-        (claim.will_confirm, claim.earlier) = (true, Earlier::MaybeLost);
+        claim.will_confirm = true;
+        claim.earlier = Earlier::MaybeLost;
     }
     let mut body = br#"{"claimed":["#.to_vec();
     let mut presence = app.workers.join(pool, &request.node);
@@ -137,8 +141,8 @@ async fn claim(mut call: Call) -> Outcome {
         }
         // The grant may have gone during a wait.
         target.check(&call.grant, group)?;
-        (claim.max_bytes, claim.max_job_bytes) =
-            (app.bodies.page_bytes(&call.grant, u64::MAX), app.bodies.room(&call.grant));
+        claim.max_bytes = app.bodies.page_bytes(&call.grant, u64::MAX);
+        claim.max_job_bytes = app.bodies.room(&call.grant);
         let mut claimed = store
             .claim(pool, claim, |delivery, record| {
                 render::open_job(&mut body, delivery, record);

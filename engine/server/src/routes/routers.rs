@@ -77,7 +77,8 @@ async fn router_name(call: &mut Call, scope: Scope) -> Result<String, ApiError> 
 async fn put(mut call: Call) -> Outcome {
     let router = router_name(&mut call, Scope::Admin).await?;
     let request: RouterRequest = call.body().await?.parse()?;
-    let (backfill_above, config) = (request.backfill_above(), request.resolve()?);
+    let backfill_above = request.backfill_above();
+    let config = request.resolve()?;
     [&config.source, &config.dest]
         .into_iter()
         .try_for_each(|end| call.grant.require_other(Scope::Admin, end))?;

@@ -47,11 +47,13 @@ pub(super) fn operations() -> Vec<Operation> {
 async fn open(Streaming(mut call): Streaming) -> Outcome {
     call.query(QUERY).and(call.grant.require_some_grant())?;
     let tells_moves = call.head.headers.contains_key(START_HEADER);
-    let (caller, counted) = (Caller::clone(&call), call.enter_stream()?);
+    let caller = Caller::clone(&call);
+    let counted = call.enter_stream()?;
     let (response, socket) = websocket::accept(&mut call.head, &caller)?;
     tokio::spawn(async move {
         if let Some(socket) = socket.await {
-            let (follower, unanswered) = (Follower::new(caller.clone()), FuturesOrdered::new());
+            let follower = Follower::new(caller.clone());
+            let unanswered = FuturesOrdered::new();
             let stop = caller.app.stop.clone();
             let conversation = Conversation {
                 socket,
@@ -107,7 +109,8 @@ struct Conversation {
 
 impl Conversation {
     async fn run(mut self) {
-        let (stop, grant) = (self.caller.app.stop.clone(), self.caller.grant.clone());
+        let stop = self.caller.app.stop.clone();
+        let grant = self.caller.grant.clone();
         let mut policy = grant.policy_changes();
         let (code, reason) = loop {
             let went_on = tokio::select! {
@@ -294,8 +297,8 @@ async fn publish(
         return_seqs: Option<bool>,
         attempt: Option<String>,
     }
-    let (timed, Publish { topic, return_seqs, attempt }) =
-        (Reply::since(Instant::now()), body.parse()?);
+    let timed = Reply::since(Instant::now());
+    let Publish { topic, return_seqs, attempt } = body.parse()?;
     caller.check_topic(&topic, Scope::Write)?;
     let attempt = attempt.as_deref().map(str::parse).transpose()?;
     let sent = Sent { body, transport: Transport::WebSocket, header_key: None, attempt };

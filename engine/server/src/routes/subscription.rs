@@ -43,7 +43,8 @@ impl Subscription {
         request: &WatchRequest,
         lenient: bool,
     ) -> Result<Self, ApiError> {
-        let (watched, options) = (request.topics()?, request.options());
+        let watched = request.topics()?;
+        let options = request.options();
         check_width(caller, watched.len())?;
         for Watched { topic, group, .. } in &watched {
             match caller.check_topic(topic, Scope::Read) {

@@ -54,15 +54,18 @@ struct PutReply<'a> {
 async fn put(mut call: Call) -> Outcome {
     let topic = &call.topic(Scope::Admin).await?;
     let query = call.query(PUT_QUERY)?;
-    let (dry_run, max_drop) = (query.flag("dry_run")?.unwrap_or(false), query.number("max_drop")?);
+    let dry_run = query.flag("dry_run")?.unwrap_or(false);
+    let max_drop = query.number("max_drop")?;
     let request = call.body().await?.parse()?;
     let config = &call.config(topic, request)?;
 
     let mut configure = Configure::to(config.clone());
-    (configure.dry_run, configure.max_drop) = (dry_run, max_drop);
+    configure.dry_run = dry_run;
+    configure.max_drop = max_drop;
     configure.creator = call.creator()?;
     let done = call.store.configure(topic, configure).map_err(|error| call.with_holder(error))?;
-    let (created, would_drop) = (done.created, dry_run.then_some(done.would_drop));
+    let created = done.created;
+    let would_drop = dry_run.then_some(done.would_drop);
     let reply = call.reply().created(created && !dry_run).after(done.ticket).await?;
     reply.json(&PutReply { topic, created, config, would_drop })
 }

@@ -47,8 +47,8 @@ async fn state(State(app): State<Arc<App>>, head: Parts) -> Outcome {
     let mut state = VolumeState::default();
     state.is_blank = app.volume.is_blank.load(Relaxed);
     if state.is_blank {
-        (state.order, state.failure) =
-            (app.volume.order.borrow().clone(), app.volume.failure.lock().clone());
+        state.order = app.volume.order.borrow().clone();
+        state.failure = app.volume.failure.lock().clone();
     }
     if let Some(store) = app.store.get() {
         let policy = Some(policy.current()).filter(|it| !it.engine.is_empty());
@@ -60,7 +60,8 @@ async fn state(State(app): State<Arc<App>>, head: Parts) -> Outcome {
 }
 
 fn describe(app: &App, store: &Store, is_orphan: impl Fn(&str) -> bool, state: &mut VolumeState) {
-    (state.store, state.is_used) = (Some(format!("{:016x}", store.id())), store.is_used());
+    state.store = Some(format!("{:016x}", store.id()));
+    state.is_used = store.is_used();
     state.replaces = crate::volume::replaces(&app.settings.data_dir);
     state.max_ephemeral_bytes = app.settings.store_options().ephemeral_bytes;
     state.backup_has_failed = app.backups.has_failed();

@@ -88,7 +88,8 @@ async fn create(mut call: Call) -> Outcome {
     let created = call.store.create_session_by(creator, identity, options, cursors(&topics));
     let (id, ticket) = created.map_err(|error| call.with_holder(error))?;
     let wid = format!("wid_{id:032x}");
-    let (stream_url, session_ttl_ms) = (format!("/v0/watch/{wid}"), SESSION_TTL_MS);
+    let stream_url = format!("/v0/watch/{wid}");
+    let session_ttl_ms = SESSION_TTL_MS;
     call.reply().after(ticket).await?.json(&WatchCreated {
         wid,
         stream_url,
@@ -231,7 +232,8 @@ impl Source for Watcher {
 
     async fn next(&mut self) -> Result<Piece, ApiError> {
         let mut load = Load::default();
-        let (mut events, heartbeat_at) = (Vec::new(), Instant::now() + self.heartbeat);
+        let mut events = Vec::new();
+        let heartbeat_at = Instant::now() + self.heartbeat;
         while events.is_empty() {
             tokio::select! {
                 biased;

@@ -99,7 +99,8 @@ async fn work(Streaming(mut call): Streaming) -> Outcome {
     if let Some(group) = &request.group {
         call.use_group(&target.topic, group, Seq::ZERO, false).await?;
     }
-    let (topic, group) = (target.topic.clone(), request.group.clone());
+    let topic = target.topic.clone();
+    let group = request.group.clone();
     let caller = Caller::clone(&call);
     let presence =
         caller.app.workers.join(Pool { topic: &topic, group: group.as_deref() }, &request.node);
@@ -189,12 +190,15 @@ impl Worker {
         let mut claim = Claim::by(&request.node);
         let mut packing = Packing::of(caller, topic);
         (claim.max, claim.max_bytes) = packing.fit(wanted, claim.max_bytes);
-        (claim.lease_ms, claim.follow) = (request.lease_ms(), true);
-        (claim.will_confirm, claim.earlier) = (self.will_confirm, self.earlier);
+        claim.lease_ms = request.lease_ms();
+        claim.follow = true;
+        claim.will_confirm = self.will_confirm;
+        claim.earlier = self.earlier;
         claim.others_are_waiting = self.presence.set_waiting(wanted > 0);
         claim.has_jobs = !supply.leases.is_empty();
         let pool = Pool { topic, group: request.group.as_deref() };
-        let (now, now_ms) = (Instant::now(), clock::now_ms());
+        let now = Instant::now();
+        let now_ms = clock::now_ms();
         let claimed = caller.store.claim(pool, claim, |delivery, record| {
             let lease = Duration::from_millis(delivery.deadline_ms.saturating_sub(now_ms));
             supply.gave((delivery.seq, delivery.lease_id), lease, delivery.is_alone, now);

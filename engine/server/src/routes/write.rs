@@ -68,8 +68,9 @@ async fn append(
     }
 
     let mut append = Append::of(&batch);
-    (append.idempotency_key, append.attempt, append.create_with) =
-        (key, sent.attempt, config.as_ref());
+    append.idempotency_key = key;
+    append.attempt = sent.attempt;
+    append.create_with = config.as_ref();
     append.creator = &caller.grant.creator;
     let mut deadline = None;
     loop {

@@ -58,7 +58,8 @@ impl Loaded {
     }
 
     pub fn replay(&mut self, disk: &dyn Disk, now_ms: u64) -> Result<Replayed, StorageError> {
-        let (catalog, mut left_ephemeral) = (&mut self.catalog, BTreeSet::new());
+        let catalog = &mut self.catalog;
+        let mut left_ephemeral = BTreeSet::new();
         let apply = |op: Op<'_>| replay_op(catalog, &op, &mut left_ephemeral, now_ms);
         let log = replay_log(disk, &self.names, (self.header.store, self.header.log_start), apply)?;
         left_ephemeral.into_iter().for_each(|id| _ = catalog.update(id, recount));

@@ -46,8 +46,11 @@ mod tests {
     #[test]
     fn work_gives_way_until_its_backlog_is_old_and_again_once_it_has_caught_up() {
         let priority = || rustix::process::getpriority_process(None).unwrap();
-        let (patience, own, mut seen) = (Duration::from_secs(10), priority(), Vec::new());
-        let (mut low_priority, mut work) = (LowPriority::new(patience), || seen.push(priority()));
+        let patience = Duration::from_secs(10);
+        let own = priority();
+        let mut seen = Vec::new();
+        let mut low_priority = LowPriority::new(patience);
+        let mut work = || seen.push(priority());
         low_priority.run(&mut work);
         low_priority.busy_since = low_priority.busy_since.map(|since| since - patience);
         low_priority.run(&mut work);

@@ -81,8 +81,8 @@ impl Store {
     /// Spawn this, to have tickets woken from inside the runtime. A sync then crosses threads once,
     /// where it would cross for each waiter and, on a shared core, switch to it and back.
     pub async fn wake_tickets(self: Arc<Self>) {
-        let (mut progress, relayed) =
-            (self.progress.subscribe(), self.relayed.get_or_init(Default::default));
+        let mut progress = self.progress.subscribe();
+        let relayed = self.relayed.get_or_init(Default::default);
         loop {
             relayed.send_replace(progress.borrow_and_update().clone());
             if progress.changed().await.is_err() {
@@ -94,9 +94,10 @@ impl Store {
     /// A ticket for all that has been logged so far.
     pub(crate) fn sync_ticket(&self, state: &mut State) -> Ticket {
         let position = state.request_sync();
-        match position > state.log.synced {
-            true => self.ticket(Milestone::Synced(position)),
-            false => Ticket::DUE,
+        if position > state.log.synced {
+            self.ticket(Milestone::Synced(position))
+        } else {
+            Ticket::DUE
         }
     }
 

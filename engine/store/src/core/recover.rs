@@ -31,7 +31,8 @@ impl Store {
         } else if !names.iter().any(|name| name == MANIFEST) {
             initialize(&*disk, &names)?;
         }
-        let (mut loaded, now_ms) = (Loaded::manifest(&*disk, &options)?, clock.now_ms());
+        let mut loaded = Loaded::manifest(&*disk, &options)?;
+        let now_ms = clock.now_ms();
         let log = loaded.replay(&*disk, now_ms)?.resume(&*disk)?;
         if loaded.is_of_older_format {
             // On a full volume, the spare makes the room.
@@ -89,7 +90,9 @@ pub(crate) fn lose_memory_only_records(topic: &mut Topic, ts: u64) -> Option<Op<
         return None;
     }
     topic.keys = Default::default();
-    let (head, left, reason) = (topic.marks.head, Totals::default(), Reason::Restart.into());
+    let head = topic.marks.head;
+    let left = Totals::default();
+    let reason = Reason::Restart.into();
     (head > topic.marks.floor).then_some(Op::Evict {
         topic: topic.id,
         head,
@@ -116,15 +119,14 @@ fn log_losses(state: &mut State, unclean: &mut Vec<(Arc<str>, Seq, Seq)>, now_ms
         if jump.is_some() && !topic.is_events() {
             unclean.push((topic.name.clone(), topic.marks.head.next(), through));
         }
-        let (head, is_events) = (topic.marks.head, topic.is_events());
+        let head = topic.marks.head;
+        let is_events = topic.is_events();
         let queues = topic.all_jobs().filter(|_| !topic.config.leases_durable);
         let revoked =
             Vec::from_iter(queues.map(|(group, queue)| (group.cloned(), queue.leases.revoked())));
         let revoke = revoked.iter().filter(|(_, jobs)| !jobs.is_empty()).map(|(group, jobs)| {
-            let (group, jobs) = (
-                group.as_deref(),
-                jobs.iter().map(|(seq, job)| (*seq, job.clone().into())).collect(),
-            );
+            let group = group.as_deref();
+            let jobs = jobs.iter().map(|(seq, job)| (*seq, job.clone().into())).collect();
             Op::Lease { topic: id, head, group, jobs, told_through: None }
         });
         let ops: Vec<_> = gone.flatten().into_iter().chain(jump).chain(revoke).collect();

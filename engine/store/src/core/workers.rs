@@ -134,7 +134,8 @@ fn forward(store: &Store, signals: &Signals) {
 
 fn maintenance(store: &Store, signals: &Signals) {
     let mut next_sweep = Instant::now() + TICK;
-    let (mut made_progress, mut is_blocked) = (false, false);
+    let mut made_progress = false;
+    let mut is_blocked = false;
     // An erasure has half of its time to run in, and gives up at most a fifth of that.
     let mut low_priority = LowPriority::new(
         Duration::from_millis(store.options.erase_within_ms / 10).min(MAX_PATIENCE),

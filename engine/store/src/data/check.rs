@@ -30,7 +30,8 @@ impl DataReader {
             other => Err(other),
         };
         let place = |piece: Piece| (piece.offset, u64::from(piece.length));
-        let (whole, placement) = (extent.span(), extent.placement);
+        let whole = extent.span();
+        let placement = extent.placement;
         let index = self.read(extent, whole, placement.index).and_then(|bytes| {
             codec::take::<Index>(&mut &bytes[..])
                 .map_err(|problem| unreadable(extent, whole, &problem))
@@ -45,9 +46,12 @@ impl DataReader {
         };
         for &(span, piece) in &index.blocks {
             let block = self.read(extent, span, piece).map(|bytes| Block { span, bytes });
-            let block = block.and_then(|block| match block.is_as_described() {
-                true => Ok(block),
-                false => Err(unreadable(extent, span, "the block is not as its index says")),
+            let block = block.and_then(|block| {
+                if block.is_as_described() {
+                    Ok(block)
+                } else {
+                    Err(unreadable(extent, span, "the block is not as its index says"))
+                }
             });
             found(block.map(Ok).or_else(|error| sort(error, Some(span), place(piece)))?);
         }

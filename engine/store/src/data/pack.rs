@@ -41,9 +41,10 @@ impl<'a> Packer<'a> {
         let reused = if large { None } else { self.shared.take() };
         let mut writer = reused.map_or_else(|| self.new_file(), Ok)?;
         let extent = writer.add(topic, blocks, live_filter)?;
-        match large {
-            true => writer.finish()?,
-            false => self.shared = Some(writer),
+        if large {
+            writer.finish()?
+        } else {
+            self.shared = Some(writer)
         }
         self.written.extend(extent.clone().map(|extent| (topic, extent)));
         Ok(extent)

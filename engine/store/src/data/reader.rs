@@ -132,7 +132,8 @@ impl DataReader {
         if let Some(index) = self.cached_index(extent) {
             return Ok(index);
         }
-        let (span, piece) = (extent.span(), extent.placement.index);
+        let span = extent.span();
+        let piece = extent.placement.index;
         let index: Arc<Index> = codec::take(&mut &self.read(extent, span, piece)?[..])
             .map_err(|problem| unreadable(extent, span, &problem))?;
         self.cache.insert(key(extent, piece), Cached::Index(index.clone()));
@@ -172,7 +173,8 @@ impl DataReader {
         for &(span, piece) in &index.blocks[first..] {
             let cached = self.cached_block(extent, piece);
             let read = || self.read(extent, span, piece).map(|bytes| Block { span, bytes });
-            let (was_cached, block) = (cached.is_some(), cached.map_or_else(read, Ok)?);
+            let was_cached = cached.is_some();
+            let block = cached.map_or_else(read, Ok)?;
             if !visit(&block) {
                 if !was_cached {
                     self.cache.insert(key(extent, piece), Cached::Block(block));
@@ -235,6 +237,7 @@ impl DataReader {
 }
 
 pub(crate) fn unreadable(extent: &Extent, span: Span, problem: &str) -> StorageError {
-    let (first, last) = (span.first_seq, span.last_seq);
+    let first = span.first_seq;
+    let last = span.last_seq;
     StorageError::corrupt(&extent.file.name(), format!("seqs {first} to {last}: {problem}"))
 }

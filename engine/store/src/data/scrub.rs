@@ -44,7 +44,8 @@ impl Store {
             let mut damage = None;
             let checked =
                 self.reader.check(&extent, |found| damage = damage.take().or(found.err()));
-            let (mut scrub, weak) = (self.scrubbing.lock(), Arc::downgrade(&extent));
+            let mut scrub = self.scrubbing.lock();
+            let weak = Arc::downgrade(&extent);
             let was_known = scrub.damaged.extract_if(.., |it| it.ptr_eq(&weak)).count() > 0;
             match (checked, damage) {
                 (_, Some(damage)) => {
@@ -60,17 +61,20 @@ impl Store {
     }
 
     fn next_to_scrub(&self, rate: u64) -> Option<Arc<Extent>> {
-        let (mut scrub, now_ms) = (self.scrubbing.lock(), self.clock.now_ms());
+        let mut scrub = self.scrubbing.lock();
+        let now_ms = self.clock.now_ms();
         if scrub.owed_bytes >= rate || now_ms.abs_diff(scrub.finished_ms) < MIN_PASS_MS {
             return None;
         }
-        let (state, (first, cursor)) = (self.lock(), scrub.place);
+        let state = self.lock();
+        let (first, cursor) = scrub.place;
         let next = state.catalog.ids_from(first).find_map(|id| {
             let cursor = if id == first { cursor } else { Seq::ZERO };
             Some((id, state.catalog.get(id)?.history.extents().first_above(cursor)?.clone()))
         });
         let Some((id, extent)) = next else {
-            (scrub.place, scrub.finished_ms) = (Default::default(), now_ms);
+            scrub.place = Default::default();
+            scrub.finished_ms = now_ms;
             return None;
         };
         scrub.place = (id, extent.span().last_seq);

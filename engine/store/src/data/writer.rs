@@ -67,7 +67,8 @@ impl DataWriter {
     }
 
     fn put(&mut self, bytes: &[u8]) -> Result<Piece, StorageError> {
-        let (length, checksum) = (bytes.len() as u32, crc_fast::crc32_iscsi(bytes));
+        let length = bytes.len() as u32;
+        let checksum = crc_fast::crc32_iscsi(bytes);
         let piece = Piece { offset: self.offset(), length, checksum };
         self.buffer.extend_from_slice(bytes);
         if self.buffer.len() >= BUFFER_BYTES {
@@ -91,7 +92,8 @@ impl DataWriter {
 
 /// Drops dead records and joins small blocks. A large, wholly live block is kept as it is.
 fn repack(blocks: Vec<Block>, live_filter: &LiveFilter, block_bytes: usize) -> Vec<Block> {
-    let (mut packed, mut builder) = (Vec::new(), BlockBuilder::default());
+    let mut packed = Vec::new();
+    let mut builder = BlockBuilder::default();
     for block in blocks {
         if live_filter.keeps_all(block.span.first_seq, block.span.last_seq)
             && block.bytes.len() >= block_bytes / 2

@@ -57,8 +57,8 @@ impl Listeners {
 
     pub fn expect(&mut self, cursor: Seq, now_ms: u64) {
         let expected = self.expected.entry(cursor).or_default();
-        (expected.readers, expected.held_until_ms) =
-            (expected.readers + 1, Some(now_ms + RETURN_WITHIN_MS));
+        expected.readers += 1;
+        expected.held_until_ms = Some(now_ms + RETURN_WITHIN_MS);
         if self.expected.len() > MAX_EXPECTED {
             self.expected.pop_first();
         }
@@ -118,7 +118,8 @@ impl Topic {
             && span.last_seq <= self.visible_head()
             && (span.last_seq <= taken_through || self.history.memory_bytes() > max_bytes)
         {
-            let (left, written) = (self.live_without(span.totals), (span.first_ts, span.last_ts));
+            let left = self.live_without(span.totals);
+            let written = (span.first_ts, span.last_ts);
             self.evict(span.last_seq, left, Reason::Cap, written, span.last_ts);
         }
     }

@@ -16,7 +16,8 @@ impl Store {
 
     /// Keeps, for a moment, what a listener was present for and had no room to take.
     pub fn expect_back(&self, name: &str, listener: Listener) {
-        let (mut state, now_ms) = (self.lock(), self.clock.now_ms());
+        let mut state = self.lock();
+        let now_ms = self.clock.now_ms();
         if let Some(id) =
             state.visible(name).map(|topic| topic.id).filter(|id| id.0 == listener.life)
         {

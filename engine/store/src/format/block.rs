@@ -101,8 +101,10 @@ pub(crate) struct Records<'a> {
 impl Records<'_> {
     fn open_next_run(&mut self) -> Option<()> {
         let mut header = self.runs.split_off(..RUN_HEADER_BYTES)?;
-        (self.next_seq, self.ts) = (Seq(header.get_u64_le()), header.get_u64_le());
-        let (count, length) = (header.get_u32_le(), header.get_u32_le());
+        self.next_seq = Seq(header.get_u64_le());
+        self.ts = header.get_u64_le();
+        let count = header.get_u32_le();
+        let length = header.get_u32_le();
         let run = self.runs.split_off(..length as usize)?;
         if self.next_seq.plus(count.into()).previous() > self.cursor {
             self.run = run;
@@ -120,7 +122,8 @@ impl<'a> Iterator for Records<'a> {
             while self.run.is_empty() {
                 self.open_next_run()?;
             }
-            let (seq, before) = (self.next_seq, self.run);
+            let seq = self.next_seq;
+            let before = self.run;
             let record = Record::decode(&mut self.run)?;
             self.next_seq = seq.next();
             if seq > self.cursor {
@@ -163,12 +166,15 @@ impl BlockBuilder {
     }
 
     fn put(&mut self, run: Run<'_>) {
-        let (first_seq, ts) = (run.first_seq, run.ts);
-        let (mut count, mut length) = (run.totals.records as u32, run.encoded.len() as u32);
+        let first_seq = run.first_seq;
+        let ts = run.ts;
+        let mut count = run.totals.records as u32;
+        let mut length = run.encoded.len() as u32;
         if self.span.is_some_and(|span| span.last_seq.next() == first_seq && span.last_ts == ts) {
             // Writes in the same millisecond share a header.
             let mut sizes = &self.bytes[self.last_header_at + 16..];
-            (count, length) = (count + sizes.get_u32_le(), length + sizes.get_u32_le());
+            count += sizes.get_u32_le();
+            length += sizes.get_u32_le();
         } else {
             self.last_header_at = self.bytes.len();
             self.bytes.put_u64_le(first_seq.0);
@@ -212,7 +218,8 @@ mod tests {
         payloads.iter().for_each(|data| batch.push(record(data)));
         let run = Run { first_seq: Seq(11), ts: 5, totals: batch.totals, encoded: &batch.encoded };
 
-        let (mut builder, mut blocks) = (BlockBuilder::default(), Vec::new());
+        let mut builder = BlockBuilder::default();
+        let mut blocks = Vec::new();
         builder.push(run, 256, |block| blocks.push(block));
         blocks.extend(builder.seal());
 

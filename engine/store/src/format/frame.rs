@@ -69,6 +69,7 @@ pub(crate) fn seal_frames(
         (&mut header[8..]).put_u64_le(synced.0);
         let checksum = header_checksum(&header[..16], store, position);
         (&mut header[16..]).put_u32_le(checksum);
-        (buffer, position) = (rest, position.plus(frame_bytes));
+        buffer = rest;
+        position = position.plus(frame_bytes);
     }
 }

@@ -28,9 +28,12 @@ impl<'a> Record<'a> {
 
     #[inline]
     pub(crate) fn decode_with_trail(input: &mut &'a [u8]) -> Option<(Self, &'a [u8])> {
-        let (data, meta) = (take_varint(input)?, take_varint(input)?);
-        let (tag, last) = (take_varint(input)?, take_varint(input)?);
-        let (data, meta) = (input.split_off(..data)?, input.split_off(..meta)?);
+        let data = take_varint(input)?;
+        let meta = take_varint(input)?;
+        let tag = take_varint(input)?;
+        let last = take_varint(input)?;
+        let data = input.split_off(..data)?;
+        let meta = input.split_off(..meta)?;
         let mut optional = |length: usize| match length.checked_sub(1) {
             Some(length) => input.split_off(..length).map(Some),
             None => Some(None),

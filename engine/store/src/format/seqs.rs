@@ -62,7 +62,8 @@ impl SeqSet {
 
     /// The lowest and the highest of those above `cursor`, up to `through`.
     pub fn bounds_within(&self, cursor: Seq, through: Seq) -> Option<(Seq, Seq)> {
-        let (below, reached) = (self.0.rank(cursor.0), self.0.rank(through.0));
+        let below = self.0.rank(cursor.0);
+        let reached = self.0.rank(through.0);
         (below < reached)
             .then(|| Some((Seq(self.0.select(below)?), Seq(self.0.select(reached - 1)?))))?
     }
@@ -119,9 +120,11 @@ impl SeqSet {
 
 /// The greatest length that `holds`, given that every shorter one does.
 fn longest(holds: impl Fn(u64) -> bool) -> u64 {
-    let (mut length, mut step) = (0, 1);
+    let mut length = 0;
+    let mut step = 1;
     while holds(length + step) {
-        (length, step) = (length + step, step * 2);
+        length += step;
+        step *= 2;
     }
     while step > 1 {
         step /= 2;

@@ -27,7 +27,8 @@ pub(crate) fn write_tag_table<E>(
         .collect();
     entries.sort_unstable();
 
-    let (mut pages, mut page) = (Vec::new(), Vec::new());
+    let mut pages = Vec::new();
+    let mut page = Vec::new();
     let mut entries = entries.into_iter().peekable();
     while let Some(&(first_tag, ..)) = entries.peek() {
         page.clear();

@@ -18,7 +18,9 @@ impl Store {
         seqs: &[Seq],
         reason: Option<&str>,
     ) -> Result<Vec<Seq>, QueueError> {
-        let (pool, now_ms, reason) = (pool.into(), self.clock.now_ms(), reason.map(Arc::from));
+        let pool = pool.into();
+        let now_ms = self.clock.now_ms();
+        let reason = reason.map(Arc::from);
         let mut state = self.lock_after_eviction(pool.topic, now_ms);
         let id = state.pool(pool)?.0.id;
         state.with_pool((id, pool), now_ms, |_, queue| {

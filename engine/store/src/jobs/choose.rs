@@ -116,8 +116,10 @@ impl Store {
     ) -> Result<ClaimPlan, QueueError> {
         let mut state = self.lock_after_eviction(pool.topic, now_ms);
         state.check_writable()?;
-        let (topic, max) = (state.pool(pool)?.0, self.options.max_leases);
-        let (id, lease_policy) = (topic.id, topic.lease_policy(pool.group));
+        let topic = state.pool(pool)?.0;
+        let max = self.options.max_leases;
+        let id = topic.id;
+        let lease_policy = topic.lease_policy(pool.group);
         let allowance = Allowance {
             new_leases: self.room_for_leases(&state, topic, pool.group),
             dead_letter: DeadLetterRoom::in_dead_letter(&state, pool, &lease_policy),

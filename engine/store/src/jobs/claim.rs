@@ -97,7 +97,8 @@ impl Store {
         claim: Claim<'_>,
         mut deliver: impl FnMut(Delivery, Record<'_>),
     ) -> Result<Claimed, QueueError> {
-        let (pool, now_ms) = (pool.into(), self.clock.now_ms());
+        let pool = pool.into();
+        let now_ms = self.clock.now_ms();
         let ClaimPlan { topic: id, mut chosen, chunks, change, leaves_jobs } =
             self.plan_claim(pool, claim, now_ms)?;
         let mut dead = Vec::new();
@@ -108,7 +109,8 @@ impl Store {
                 return dead.push(DeadJob::new(pool, *seq, job, stamped.record));
             }
             let lease_id = LeaseId(job.holder.as_ref().map_or(0, |holder| holder.lease));
-            let (deadline_ms, deliveries) = (job.due_ms, job.deliveries + 1);
+            let deadline_ms = job.due_ms;
+            let deliveries = job.deliveries + 1;
             deliver(
                 Delivery { seq: *seq, ts, lease_id, deadline_ms, deliveries, is_alone: *is_alone },
                 stamped.record,
@@ -134,7 +136,9 @@ impl Store {
         chosen: &mut [ChosenJob],
         mut found: impl FnMut(&mut ChosenJob, StampedRecord<'_>),
     ) -> Option<StorageError> {
-        let (mut at, mut read_bytes, mut failure) = (0, 0, None);
+        let mut at = 0;
+        let mut read_bytes = 0;
+        let mut failure = None;
         while let Some(seq) = chosen.get(at).map(|chosen| chosen.seq) {
             let block = self.reader.block_with(chunks.holding(seq), seq).inspect_err(|error| {
                 failure.get_or_insert_with(|| error.clone());
@@ -154,7 +158,8 @@ impl Store {
                             .for_each(|chosen| chosen.outcome = Outcome::PutBack);
                         return failure;
                     }
-                    (next.job.size_bytes, read_bytes) = (Some(size_bytes), read_bytes + size_bytes);
+                    next.job.size_bytes = Some(size_bytes);
+                    read_bytes += size_bytes;
                     found(next, stamped);
                     at += 1;
                 }
@@ -174,10 +179,7 @@ impl Store {
         now_ms: u64,
     ) -> Result<Claimed, QueueError> {
         let mut state = self.lock();
-        let tombstone = match tell {
-            true => state.give_tombstone((id, pool), claim, now_ms)?,
-            false => None,
-        };
+        let tombstone = if tell { state.give_tombstone((id, pool), claim, now_ms)? } else { None };
         let (topic, queue) = state.pool(pool)?;
         if topic.id != id {
             return Err(QueueError::TopicNotFound);

@@ -86,7 +86,8 @@ impl DeadJob {
 fn with_fields(meta: &[u8], added: &str) -> Vec<u8> {
     let fields =
         |text| serde_json::from_slice::<BTreeMap<String, &RawValue>>(text).unwrap_or_default();
-    let (mut own, new) = (fields(meta), fields(added.as_bytes()));
+    let mut own = fields(meta);
+    let new = fields(added.as_bytes());
     if new.keys().any(|key| own.contains_key(key)) {
         own.extend(new);
         return serde_json::to_vec(&own).unwrap_or_default();

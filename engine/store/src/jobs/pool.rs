@@ -96,7 +96,8 @@ impl State {
 
 impl Store {
     pub fn queue_state<'a>(&self, pool: impl Into<Pool<'a>>) -> Result<QueueState, QueueError> {
-        let (pool, now_ms) = (pool.into(), self.clock.now_ms());
+        let pool = pool.into();
+        let now_ms = self.clock.now_ms();
         let mut state = self.lock_after_eviction(pool.topic, now_ms);
         let id = state.pool(pool)?.0.id;
         state.with_pool((id, pool), now_ms, |topic, queue| queue.state(topic))

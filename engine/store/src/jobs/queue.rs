@@ -132,11 +132,10 @@ impl Queue {
     }
 
     pub fn state(&self, topic: &Topic) -> QueueState {
-        let open = match topic.is_queue() {
-            true => topic.visible_totals().records,
-            false => self.unsettled(topic),
-        };
-        let (ready, in_flight) = (open - self.leases.not_ready(), self.leases.in_flight());
+        let open =
+            if topic.is_queue() { topic.visible_totals().records } else { self.unsettled(topic) };
+        let ready = open - self.leases.not_ready();
+        let in_flight = self.leases.in_flight();
         QueueState { ready, in_flight, dead_lettered: self.dead_lettered }
     }
 

@@ -63,7 +63,8 @@ impl Store {
 
     /// The time of the first live record above `cursor`.
     pub(crate) fn time_after(&self, name: &str, cursor: Seq) -> Option<u64> {
-        let (read, mut found) = (Read { limit: 1, quiet: true, ..Read::above(cursor) }, None);
+        let read = Read { limit: 1, quiet: true, ..Read::above(cursor) };
+        let mut found = None;
         self.read(name, read, |_, ts, _| found = Some(ts)).ok().and(found)
     }
 }

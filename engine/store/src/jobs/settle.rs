@@ -71,11 +71,13 @@ impl Store {
         seqs: &[(Seq, Option<LeaseId>)],
         how: Settle,
     ) -> Result<Settled, QueueError> {
-        let (pool, now_ms) = (pool.into(), self.clock.now_ms());
+        let pool = pool.into();
+        let now_ms = self.clock.now_ms();
         let mut state = self.lock_after_eviction(pool.topic, now_ms);
         state.check_writable()?;
         let (topic, queue) = state.pool(pool)?;
-        let (mut held, mut skipped) = (BTreeMap::new(), Vec::new());
+        let mut held = BTreeMap::new();
+        let mut skipped = Vec::new();
         for &wanted in seqs {
             let job = held_by(queue, node, wanted);
             if job.is_none_or(|job| held.insert(wanted.0, job.clone()).is_some()) {
@@ -83,7 +85,8 @@ impl Store {
             }
         }
 
-        let (id, done) = (topic.id, Vec::from_iter(held.keys().copied()));
+        let id = topic.id;
+        let done = Vec::from_iter(held.keys().copied());
         let freed: Totals = held.values().filter_map(|job| job.size_bytes).map(Totals::one).sum();
         let (due_ms, keeps_holder) = match how {
             Settle::Ack => (now_ms, false),
@@ -137,7 +140,8 @@ impl Store {
         node: &str,
         leases: &mut Vec<(Seq, Option<LeaseId>)>,
     ) -> Result<Holding, QueueError> {
-        let (pool, now_ms) = (pool.into(), self.clock.now_ms());
+        let pool = pool.into();
+        let now_ms = self.clock.now_ms();
         let mut state = self.lock_after_eviction(pool.topic, now_ms);
         let id = state.pool(pool)?.0.id;
         state.with_pool((id, pool), now_ms, |_, queue| {

@@ -72,7 +72,8 @@ impl Store {
         pool: impl Into<Pool<'a>>,
         gap_to: Seq,
     ) -> Result<(), QueueError> {
-        let (pool, mut state) = (pool.into(), self.lock());
+        let pool = pool.into();
+        let mut state = self.lock();
         state.check_writable()?;
         let (topic, queue) = state.pool(pool)?;
         if queue.unconfirmed.gaps().any(|gap| gap.gap_to == gap_to) {

@@ -57,7 +57,8 @@ impl Store {
         let fed = state.catalog.routers.downstream(topic.map(|topic| topic.id), "").into_keys();
         let logged = |id| Some(state.catalog.get(id)?.logged.at_most(state.maintenance.flushes));
         // Routers have a bound of their own, so what they logged beyond this one is left out.
-        let (max, own) = (self.max_backlog_bytes(), fed.filter_map(logged).sum());
+        let max = self.max_backlog_bytes();
+        let own = fed.filter_map(logged).sum();
         batch.encoded.len() as u64 <= sharing::room(max, max + state.maintenance.late_bytes, own)
     }
 
@@ -71,7 +72,8 @@ impl Store {
         state: &State,
         addition: Addition<'_>,
     ) -> Result<(), AppendError> {
-        let (Addition { topic, config, .. }, added) = (addition, addition.batch.encoded.len());
+        let Addition { topic, config, .. } = addition;
+        let added = addition.batch.encoded.len();
         let (limit, wanted) = match (config.kind, config.durability) {
             // A small event always goes through: its topic then holds a few blocks at most. A large
             // one needs only some room, since the topic drops what it held before.

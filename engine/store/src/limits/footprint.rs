@@ -34,7 +34,8 @@ impl Index<Resource> for Footprint {
 
 impl Footprint {
     pub fn of(topic: &Topic) -> Self {
-        let (is_events, is_in_ram) = (topic.is_events(), topic.is_ephemeral());
+        let is_events = topic.is_events();
+        let is_in_ram = topic.is_ephemeral();
         let only = |applies: bool, amount: u64| if applies { amount } else { 0 };
         let memory_bytes = topic.history.memory_bytes();
         // In the order of `Resource`.

@@ -69,8 +69,10 @@ impl Store {
         state: &'a State,
         limit: OfCallers,
     ) -> (&'static str, u64, u64, &'a Holdings<Arc<str>>) {
-        let (options, catalog) = (&self.options, &state.catalog);
-        let (sessions, receipts) = (&catalog.sessions, &catalog.receipts);
+        let options = &self.options;
+        let catalog = &state.catalog;
+        let sessions = &catalog.sessions;
+        let receipts = &catalog.receipts;
         let (name, max, used, owned) = match limit {
             OfCallers::Topics => {
                 ("max_topics", options.max_topics, catalog.count(), ItemKind::Topics)
@@ -129,9 +131,10 @@ impl Store {
     ) -> Result<(), Refusal> {
         let (name, max, _) = self.of_topics(limit);
         let is_lifted = max == 0 && matches!(limit, OfTopics::TotalBytes);
-        match is_lifted || wanted <= self.room_for_topic(state, topic, limit) {
-            true => Ok(()),
-            false => Err(Refusal { limit: name, max }),
+        if is_lifted || wanted <= self.room_for_topic(state, topic, limit) {
+            Ok(())
+        } else {
+            Err(Refusal { limit: name, max })
         }
     }
 
@@ -146,9 +149,10 @@ impl Store {
         let (name, max, used, named) = self.of_callers(state, limit);
         let own = caller.name.as_deref().map_or(used - named.used(), |name| named.of(name));
         let is_lifted = max == 0 && !matches!(limit, OfCallers::SessionBytes | OfCallers::Receipts);
-        match is_lifted || wanted <= sharing::room(max, used, own) {
-            true => Ok(()),
-            false => Err(Refusal { limit: name, max }),
+        if is_lifted || wanted <= sharing::room(max, used, own) {
+            Ok(())
+        } else {
+            Err(Refusal { limit: name, max })
         }
     }
 

@@ -56,8 +56,8 @@ impl State {
 
     /// Checks that `bytes` can be written, and still leave the last of the space.
     pub fn check_free(&self, bytes: u64) -> Result<(), StorageError> {
-        let (free_bytes, needed_bytes) =
-            (self.free_bytes(), bytes + self.volume.spare_bytes() / LAST_PART_OF_SPARE);
+        let free_bytes = self.free_bytes();
+        let needed_bytes = bytes + self.volume.spare_bytes() / LAST_PART_OF_SPARE;
         if free_bytes < needed_bytes {
             Err(StorageError::Full { free_bytes, needed_bytes })
         } else {
@@ -146,7 +146,8 @@ impl Store {
         } else if !volume.has_spare && space.free_bytes > reserve_bytes + 2 * spare_bytes {
             volume.has_spare = self.disk.keep_spare(spare_bytes).is_ok();
         }
-        let (space, mut state) = (self.disk.space().unwrap_or(space), self.lock());
+        let space = self.disk.space().unwrap_or(space);
+        let mut state = self.lock();
         state.volume = VolumeState {
             space,
             counted_through: synced,

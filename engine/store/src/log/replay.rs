@@ -30,7 +30,8 @@ pub(crate) fn replay_log(
     mut apply: impl FnMut(Op<'_>) -> Result<(), String>,
 ) -> Result<Replayed, StorageError> {
     let mut segments = open_segments(disk, names, start)?;
-    let (mut reached, mut count) = (Reached::at(start), 0);
+    let mut reached = Reached::at(start);
+    let mut count = 0;
     while let Some(segment) = segments.get(count).filter(|it| it.start == reached.end) {
         reached.read(store, segment, &mut apply)?;
         count += 1;

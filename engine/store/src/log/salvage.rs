@@ -16,7 +16,8 @@ pub(crate) fn salvage_log(
     (store, start): (StoreId, Position),
     mut apply: impl FnMut(Op<'_>, u64),
 ) -> Result<u64, StorageError> {
-    let (mut end, mut holes) = (start, 0);
+    let mut end = start;
+    let mut holes = 0;
     for mut segment in open_segments(disk, names, start)? {
         segment.file = Arc::new(Viewed::leniently(segment.file).during("read", &segment.name)?);
         let bytes = read_rest(&*segment.file, 0).during("read", &segment.name)?;
@@ -26,13 +27,15 @@ pub(crate) fn salvage_log(
         };
         while let Some(found) = (offset..bytes.len()).find(starts_frame) {
             let from = segment.start.plus(found);
-            let (mut reached, after) = (Reached::at(from), holes + u64::from(from != end));
+            let mut reached = Reached::at(from);
+            let after = holes + u64::from(from != end);
             reached.read(store, &segment, &mut |op| {
                 apply(op, after);
                 Ok(())
             })?;
             if reached.end > from {
-                (end, holes) = (reached.end, after);
+                end = reached.end;
+                holes = after;
             }
             offset = (reached.end.since(segment.start) as usize).max(found + 1);
         }

@@ -31,8 +31,14 @@ pub(crate) struct LogWriter {
 
 impl LogWriter {
     pub(crate) fn resume(store: StoreId, segment: Segment, written: Position) -> Self {
-        let (closed, buffer) = Default::default();
-        LogWriter { store, segment, written, closed, buffer, attesting: written }
+        LogWriter {
+            store,
+            segment,
+            written,
+            closed: Default::default(),
+            buffer: Default::default(),
+            attesting: written,
+        }
     }
 
     /// Begins a log that nothing leads up to. It counts once a manifest starts there.

@@ -56,7 +56,8 @@ fn live_files(state: &[Part]) -> Result<BTreeSet<u64>, StorageError> {
 impl Part {
     /// Reads what is in use of an open data file, and fails at any damage.
     pub fn check(&self) -> Result<(), StorageError> {
-        let (reader, mut damage) = (DataReader::new(Arc::new(view([self])), 0), None);
+        let reader = DataReader::new(Arc::new(view([self])), 0);
+        let mut damage = None;
         for extent in &self.extents {
             reader.check(extent, |checked| damage = damage.take().or(checked.err()))?;
         }
@@ -117,13 +118,16 @@ impl Image {
             .rev()
             .chain([header.log_start.0])
             .try_for_each(|start| add(SEGMENTS.name(start)).map(drop))?;
-        let (mut data, live) = (Vec::new(), skips_dead.then(|| live_files(&state)).transpose()?);
+        let mut data = Vec::new();
+        let live = skips_dead.then(|| live_files(&state)).transpose()?;
         for extents in files {
             let Some(file) = extents.first().map(|extent| extent.file.clone()) else { continue };
             if live.as_ref().is_some_and(|live| !live.contains(&file.number)) {
                 continue;
             }
-            let (name, size_bytes, stamp) = (file.name(), file.size_bytes(), Some(file.stamp));
+            let name = file.name();
+            let size_bytes = file.size_bytes();
+            let stamp = Some(file.stamp);
             let part = Part { name, size_bytes, stamp, file: None, extents };
             data.push(Part { file: hold(&part).then(|| open(&part.name)).transpose()?, ..part });
         }

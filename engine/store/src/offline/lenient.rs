@@ -15,9 +15,10 @@ use crate::log::salvage_log;
 impl Directory {
     /// The topics' totals are left to be counted again.
     pub(crate) fn load_around_damage(&self) -> Result<Loaded, StorageError> {
-        let (mut loaded, now_ms) =
-            (Loaded::manifest(&*self.disk, &self.options)?, self.clock.now_ms());
-        let (catalog, mut known_after) = (&mut loaded.catalog, BTreeMap::new());
+        let mut loaded = Loaded::manifest(&*self.disk, &self.options)?;
+        let now_ms = self.clock.now_ms();
+        let catalog = &mut loaded.catalog;
+        let mut known_after = BTreeMap::new();
         let start = (loaded.header.store, loaded.header.log_start);
         let holes = salvage_log(&*self.disk, &loaded.names, start, |mut op, holes| {
             bridge(catalog, &mut op, now_ms);
@@ -47,7 +48,8 @@ fn bridge(catalog: &mut Catalog, op: &mut Op<'_>, ts: u64) {
         && catalog.get(topic).is_none()
     {
         // Its name went with the frame that made it, but its records need not.
-        let (name, config) = (&format!("recovered-{}", topic.0), StoredConfig(Arc::default()));
+        let name = &format!("recovered-{}", topic.0);
+        let config = StoredConfig(Arc::default());
         let _ = catalog.apply(&Op::Create { topic, name, config, ts }, LoggedAt::default());
     }
     let missed = match *op {

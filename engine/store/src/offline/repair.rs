@@ -44,13 +44,14 @@ impl Directory {
 
         // No log tells of what follows, so no file may go before the new manifest is in place.
         loaded.manifest_files.iter().for_each(|file| file.was_copied.store(true, Relaxed));
-        let (start, all) = (log_end.plus(1), loaded.catalog.ids());
+        let start = log_end.plus(1);
+        let all = loaded.catalog.ids();
         let writer = LogWriter::begin(&*self.disk, loaded.header.store, start)?;
         let Directory { disk, clock, options } = self.clone();
         let store =
             loaded.into_store((disk, clock, options), (LogQueue::resume(start, start), writer))?;
-        let (mut packer, mut changed) =
-            (Packer::new(&store), BTreeSet::from_iter(all.into_iter().filter(|_| log_is_damaged)));
+        let mut packer = Packer::new(&store);
+        let mut changed = BTreeSet::from_iter(all.into_iter().filter(|_| log_is_damaged));
         for (id, extent, pieces) in damaged {
             let live_filter = store.lock().catalog.update(id, |topic| {
                 pieces
@@ -66,7 +67,8 @@ impl Directory {
                     .filter_map(|it| it.records)
                     .any(|it| (it.first_seq..=it.last_seq).contains(&seq))
             };
-            let (mut blocks, mut unreadable) = (Vec::new(), Vec::new());
+            let mut blocks = Vec::new();
+            let mut unreadable = Vec::new();
             store.reader.check(&extent, |checked| match checked {
                 Ok(block) => blocks.extend(is_kept(block.span.first_seq).then_some(block)),
                 Err(piece) => unreadable
@@ -105,7 +107,8 @@ impl Store {
     fn recount(&self, id: TopicId) -> Result<(), StorageError> {
         let copy = self.lock().catalog.get(id).map(Topic::copy_with_blocks);
         let Some(topic) = copy.filter(|topic| !topic.is_ephemeral()) else { return Ok(()) };
-        let (live_filter, mut live) = (topic.live_filter(), Totals::default());
+        let live_filter = topic.live_filter();
+        let mut live = Totals::default();
         for chunk in topic.history.chunks(live_filter.floor, topic.marks.head).iter() {
             self.reader.visit(&chunk, live_filter.floor, |block| {
                 let records =

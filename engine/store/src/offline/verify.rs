@@ -52,8 +52,8 @@ impl Directory {
     }
 
     pub(crate) fn survey(&self, progress: Progress<'_>) -> Result<Survey, StorageError> {
-        let (mut loaded, mut report) =
-            (Loaded::manifest(&*self.disk, &self.options)?, Report::default());
+        let mut loaded = Loaded::manifest(&*self.disk, &self.options)?;
+        let mut report = Report::default();
         match loaded.replay(&*self.disk, self.clock.now_ms()) {
             Err(error @ StorageError::Corrupt { .. }) => {
                 report.findings.push(Finding { topic: None, error, records: 0 });
@@ -61,7 +61,8 @@ impl Directory {
             }
             replayed => _ = replayed?,
         }
-        let (log_is_damaged, catalog) = (!report.findings.is_empty(), &loaded.catalog);
+        let log_is_damaged = !report.findings.is_empty();
+        let catalog = &loaded.catalog;
         let topics = Vec::from_iter(catalog.topics());
         let extents = topics
             .iter()
@@ -69,7 +70,8 @@ impl Directory {
         let total_bytes =
             extents.clone().map(|(_, it)| it.placement.size_bytes).fold(0, u64::saturating_add);
 
-        let (reader, mut damaged) = (DataReader::new(self.disk.clone(), 0), Vec::new());
+        let reader = DataReader::new(self.disk.clone(), 0);
+        let mut damaged = Vec::new();
         for (topic, extent) in extents {
             let mut unreadable = Vec::new();
             reader.check(extent, |checked| unreadable.extend(checked.err()))?;

@@ -44,8 +44,13 @@ impl SteadyClock {
     /// since the machine last started. Without it, `wall` is taken to be right at this moment.
     pub fn new(wall: Arc<dyn Clock>, uptime: Arc<dyn Clock>, boot_ms: Option<i64>) -> Self {
         let boot_ms = boot_ms.unwrap_or_else(|| wall.now_ms() as i64 - uptime.now_ms() as i64);
-        let (step, has_step) = Default::default();
-        SteadyClock { wall, uptime, boot_ms: boot_ms.into(), step, has_step }
+        SteadyClock {
+            wall,
+            uptime,
+            boot_ms: boot_ms.into(),
+            step: Default::default(),
+            has_step: Default::default(),
+        }
     }
 
     /// The time of day at which the uptime was zero. It changes only when a step is believed.
@@ -73,7 +78,8 @@ impl SteadyClock {
 
 impl Clock for SteadyClock {
     fn now_ms(&self) -> u64 {
-        let (uptime_ms, wall_ms) = (self.uptime.now_ms(), self.wall.now_ms());
+        let uptime_ms = self.uptime.now_ms();
+        let wall_ms = self.wall.now_ms();
         let steady_ms = uptime_ms.saturating_add_signed(self.boot_ms());
         if wall_ms.abs_diff(steady_ms) <= NOISE_MS {
             if self.has_step.load(Relaxed) {

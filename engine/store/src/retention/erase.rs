@@ -43,7 +43,8 @@ impl Store {
     /// Starts one if it was asked for, or if half the time allowed has passed.
     pub(crate) fn begin_erasure(&self) -> Result<Option<Erasure>, StorageError> {
         let (through, began_ms) = {
-            let (mut state, now_ms) = (self.lock(), self.clock.now_ms());
+            let mut state = self.lock();
+            let now_ms = self.clock.now_ms();
             let requested = std::mem::take(&mut state.maintenance.erase_requested);
             let waited_ms =
                 state.catalog.unerased.map(|unerased| now_ms.abs_diff(unerased.since_ms));

@@ -30,7 +30,8 @@ impl Topic {
     pub fn room(&self) -> Totals {
         let rejects = self.config.discard == Discard::Reject;
         let limit = |cap| if rejects && cap > 0 { cap } else { u64::MAX };
-        let (records, bytes) = (limit(self.config.cap_records), limit(self.config.cap_bytes));
+        let records = limit(self.config.cap_records);
+        let bytes = limit(self.config.cap_bytes);
         Totals { records, bytes }.room_after(self.marks.live)
     }
 
@@ -64,7 +65,8 @@ impl State {
             let Some(topic) = topic else { continue };
             let ScanOutcome { through, left, written, end, has_estimated } =
                 EvictionScan::over(topic, limits, access).visible_only().cut();
-            let (head, dropped) = (topic.marks.head, topic.marks.live - left);
+            let head = topic.marks.head;
+            let dropped = topic.marks.live - left;
             if dropped.records > 0 {
                 let evict = Op::Evict {
                     topic: id,

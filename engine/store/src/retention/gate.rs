@@ -61,7 +61,8 @@ impl EvictionTurn {
     fn note_interruption(&mut self, topic: &mut Topic, is_long: bool) {
         let records = topic.marks.live.records;
         if self.fewest_records.is_none_or(|fewest| records < fewest) {
-            (self.fewest_records, self.fruitless_tries) = (Some(records), 0);
+            self.fewest_records = Some(records);
+            self.fruitless_tries = 0;
         }
         self.fruitless_tries += 1;
         if self.fruitless_tries > FRUITLESS_TRIES {
@@ -119,7 +120,8 @@ impl Store {
             self.run_blocking(|| gate.opened.wait());
             return None;
         }
-        let (id, access) = (topic.id, Access::UnderLock(&self.reader, &turn.fetched));
+        let id = topic.id;
+        let access = Access::UnderLock(&self.reader, &turn.fetched);
         let Err(Interrupted(part)) = state.evict_due(id, now_ms, access) else {
             return Some(state);
         };

@@ -45,7 +45,8 @@ impl Topic {
         let cut_by = |config| {
             EvictionScan::over(self, Limits::all(config, now_ms), Access::Detached(reader)).cut()
         };
-        let (new, present) = (cut_by(config), cut_by(&self.config));
+        let new = cut_by(config);
+        let present = cut_by(&self.config);
         let unreadable = if let ScanEnd::Unreadable(error) = new.end { Some(error) } else { None };
         // The new limits may be the looser ones, and then drop nothing.
         EvictionPreview {
@@ -56,7 +57,8 @@ impl Topic {
     }
 
     pub fn would_drop(&self, preview: &EvictionPreview, now_ms: u64) -> WouldDrop {
-        let (Totals { records, bytes }, (cursor, through)) = (preview.dropped, preview.seqs);
+        let Totals { records, bytes } = preview.dropped;
+        let (cursor, through) = preview.seqs;
         let dropped = Gap::new(cursor.next(), through, Reason::Cap, records, now_ms);
         let unread = self.groups.all().filter_map(|(name, group)| {
             Some((name.to_string(), group.loss_in(self, dropped)?.missed_estimate))

@@ -44,7 +44,9 @@ impl Store {
             return Ok(Removed { records: 0, state, ticket: Ticket::DUE });
         }
         let mut chosen = self.choose(name, remove)?;
-        let (mut turn, now_ms, mut is_first) = (EvictionTurn::default(), self.clock.now_ms(), true);
+        let mut turn = EvictionTurn::default();
+        let now_ms = self.clock.now_ms();
+        let mut is_first = true;
         let mut state = loop {
             let mut state = self.lock_after_eviction_in_turn(name, now_ms, &mut turn);
             let topic = state.catalog.get(chosen.topic).ok_or(ReadError::TopicNotFound)?;
@@ -64,8 +66,9 @@ impl Store {
         let Chosen { topic, seqs, totals, .. } = chosen;
         let before = state.catalog.get(topic).ok_or(ReadError::TopicNotFound)?;
         // Logged even if it removes nothing: what it names may be evicted or acked, yet in a file.
-        let (head, left, ts) =
-            (before.marks.head, before.live_without(totals), self.clock.now_ms());
+        let head = before.marks.head;
+        let left = before.live_without(totals);
+        let ts = self.clock.now_ms();
         state.log_and_apply(&[Op::Remove { topic, head, seqs, left, ts }], Urgency::Now);
         state.maintenance.freed_bytes += totals.bytes;
         let after = state.catalog.get(topic).ok_or(ReadError::TopicNotFound)?.describe();
@@ -75,9 +78,11 @@ impl Store {
     fn choose(&self, name: &str, remove: &Remove) -> Result<Chosen, ReadError> {
         let state = self.lock_after_eviction(name, self.clock.now_ms());
         let topic = state.visible(name).ok_or(ReadError::TopicNotFound)?;
-        let (id, mut live_filter) = (topic.id, topic.live_filter());
+        let id = topic.id;
+        let mut live_filter = topic.live_filter();
         live_filter.floor = live_filter.floor.max(remove.above);
-        let (floor, head) = (live_filter.floor, topic.visible_head());
+        let floor = live_filter.floor;
+        let head = topic.visible_head();
         let through = remove.below.map_or(head, |below| below.previous().min(head));
         let chunks = topic.history.chunks(floor, through);
         let (seqs, totals) = match &remove.tag {
@@ -103,7 +108,8 @@ impl Store {
         live_filter: &LiveFilter,
         through: Seq,
     ) -> Result<(SeqSet, Totals), StorageError> {
-        let (mut seqs, mut totals) = (RoaringTreemap::new(), Totals::default());
+        let mut seqs = RoaringTreemap::new();
+        let mut totals = Totals::default();
         let mut found = |seq: Seq, size_bytes| {
             if seq <= through && live_filter.keeps(seq) && seqs.insert(seq.0) {
                 totals = totals + Totals::one(size_bytes);

@@ -64,9 +64,10 @@ impl Store {
         let mut copied = Ok(0);
         let can_wait = !rewrites.is_empty() && !self.is_short_of_space(&self.lock());
         let mut copy = || copied = self.copy(std::mem::take(&mut rewrites));
-        match can_wait {
-            true => run(&mut copy),
-            false => copy(),
+        if can_wait {
+            run(&mut copy)
+        } else {
+            copy()
         }
         self.measure_space();
         let copied_bytes = match copied {
@@ -87,8 +88,10 @@ impl Store {
     }
 
     fn copy(&self, rewrites: Vec<Rewrite>) -> Result<u64, StorageError> {
-        let (mut packer, mut copied_bytes) = (Packer::new(self), 0);
-        let (mut written_bytes, mut no_room) = (0, None);
+        let mut packer = Packer::new(self);
+        let mut copied_bytes = 0;
+        let mut written_bytes = 0;
+        let mut no_room = None;
         for rewrite in rewrites {
             if copied_bytes >= self.options.flush_bytes {
                 break;
@@ -122,7 +125,8 @@ impl Store {
         let large_bytes = (LARGE_BLOCKS * self.options.block_bytes) as u64;
         // A merge must fit in the volume's reserve.
         let large_bytes = large_bytes.min(self.options.flush_bytes / MERGE_COUNT as u64);
-        let (mut rewrites, mut files) = (Vec::new(), BTreeMap::new());
+        let mut rewrites = Vec::new();
+        let mut files = BTreeMap::new();
         self.for_each_topic_on_disk(|topic| {
             let extents = Vec::from_iter(topic.history.extents().iter().cloned());
             for extent in &extents {
@@ -167,7 +171,8 @@ impl Store {
 
 /// Roughly how much of an extent on disk is still needed.
 fn live_bytes(topic: &Topic, extent: &Extent) -> u64 {
-    let (span, size_bytes) = (extent.span(), extent.placement.size_bytes);
+    let span = extent.span();
+    let size_bytes = extent.placement.size_bytes;
     let mut live = span.totals.part(topic.live_in(span));
     // A few small survivors of large records must not seem to fill it.
     live.bytes = live.bytes.min(topic.marks.live.bytes);
@@ -179,19 +184,22 @@ fn live_bytes(topic: &Topic, extent: &Extent) -> u64 {
 fn group(mut extents: &[Arc<Extent>], large_bytes: u64) -> Vec<Vec<Arc<Extent>>> {
     let mut groups = Vec::new();
     while !extents.is_empty() {
-        let (mut largest, mut total) = (0, 0);
+        let mut largest = 0;
+        let mut total = 0;
         let newest_first = extents.iter().rev().map(|extent| extent.placement.size_bytes);
         let alike = newest_first.take_while(|&size| {
             let joins = size < large_bytes
                 && total < large_bytes * MERGE_COUNT as u64
                 && (largest == 0 || size <= largest * LIKE_SIZE_FACTOR);
-            (largest, total) = (largest.max(size), total + size);
+            largest = largest.max(size);
+            total += size;
             joins
         });
         let (rest, run) = extents.split_at(extents.len() - alike.count().max(1));
-        match run.len() >= MERGE_COUNT {
-            true => groups.push(run.to_vec()),
-            false => groups.extend(run.iter().map(|extent| vec![extent.clone()])),
+        if run.len() >= MERGE_COUNT {
+            groups.push(run.to_vec())
+        } else {
+            groups.extend(run.iter().map(|extent| vec![extent.clone()]))
         }
         extents = rest;
     }

@@ -100,7 +100,8 @@ type Step = ControlFlow<ScanEnd>;
 
 impl<'a> EvictionScan<'a> {
     pub fn over(topic: &'a Topic, limits: Limits, access: Access<'a>) -> Self {
-        let (through, left) = (topic.marks.floor, topic.marks.live);
+        let through = topic.marks.floor;
+        let left = topic.marks.live;
         EvictionScan {
             topic,
             limits,
@@ -190,7 +191,8 @@ impl<'a> EvictionScan<'a> {
     }
 
     fn move_past(&mut self, span: Span, left: Totals) {
-        (self.through, self.left) = (span.last_seq, left);
+        self.through = span.last_seq;
+        self.left = left;
         self.written.get_or_insert((span.first_ts, 0)).1 = span.last_ts;
     }
 

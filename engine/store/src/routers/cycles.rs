@@ -33,7 +33,9 @@ pub(crate) struct CycleGuard {
 
 impl CycleGuard {
     pub fn graph_changed(&mut self) {
-        (self.guarded, self.wave, self.waves_done) = Default::default();
+        self.guarded = Default::default();
+        self.wave = Default::default();
+        self.waves_done = Default::default();
     }
 
     fn of(&self, topic: TopicId) -> impl Iterator<Item = &Arrivals> {
@@ -119,6 +121,7 @@ impl Catalog {
             cycle_guard.arrived[1] = std::mem::take(&mut cycle_guard.arrived[0]);
             cycle_guard.waves_done = 0;
         }
-        (cycle_guard.wave, cycle_guard.waves_done) = (wave, cycle_guard.waves_done + 1);
+        cycle_guard.wave = wave;
+        cycle_guard.waves_done += 1;
     }
 }

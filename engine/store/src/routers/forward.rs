@@ -34,7 +34,8 @@ struct Copies {
 impl Copies {
     /// False if the record is to be copied, and there is no room.
     fn take(&mut self, stamped: &StampedRecord<'_>) -> bool {
-        let (config, record) = (&self.router.config, stamped.record);
+        let config = &self.router.config;
+        let record = stamped.record;
         let passes = |filter: &TagMatch| record.tag.is_some_and(|tag| filter.matches(tag));
         if !config.filter.as_ref().is_none_or(passes) {
             return true;
@@ -76,7 +77,8 @@ impl Store {
             let Some(mut copies) = self.plan_copies(&name) else { continue };
             let router = copies.router.clone();
             let mut read = Read::above(router.cursor);
-            (read.limit, read.quiet) = (PAGE_RECORDS, true);
+            read.limit = PAGE_RECORDS;
+            read.quiet = true;
             let page = self.read_while(&router.config.source, read, |it| copies.take(it));
 
             let mut state = self.lock();
@@ -104,15 +106,24 @@ impl Store {
         let mut state = self.lock_for_append(&config.dest, self.clock.now_ms());
         let router = state.catalog.routers.get(name)?.clone();
         let source = state.catalog.get(router.source)?;
-        let (removed_at, behind) = (source.removed_at, router.cursor < source.visible_head());
+        let removed_at = source.removed_at;
+        let behind = router.cursor < source.visible_head();
         if !state.has_log_room_for_routers() {
             state.catalog.routers.mark_dirty(router.source);
             return None;
         }
         let room = state.catalog.get(router.dest).filter(|_| behind)?.room();
-        let (arrived, (trail, batch, origins)) =
-            (state.catalog.routers.arrived_in(router.dest), Default::default());
-        Some(Copies { router, room, arrived, removed_at, trail, batch, origins, blocked: None })
+        let arrived = state.catalog.routers.arrived_in(router.dest);
+        Some(Copies {
+            router,
+            room,
+            arrived,
+            removed_at,
+            trail: Default::default(),
+            batch: Default::default(),
+            origins: Default::default(),
+            blocked: None,
+        })
     }
 
     /// Logs the page. An error is the reason to pause.
@@ -126,9 +137,11 @@ impl Store {
         let Copies { router, batch, origins, blocked, arrived, .. } = copies;
         // Held any longer, it would make each set that grows below a copy.
         drop(arrived);
-        let (records, now_ms) = (batch.totals.records, self.clock.now_ms());
+        let records = batch.totals.records;
+        let now_ms = self.clock.now_ms();
         let full = || {
-            let (dest, bytes) = (&router.config.dest, blocked.map_or(0, |size| size.bytes));
+            let dest = &router.config.dest;
+            let bytes = blocked.map_or(0, |size| size.bytes);
             format!(
                 "{dest} rejects, and its caps leave no room for seq {} of {bytes} bytes",
                 cursor.next()
@@ -171,7 +184,8 @@ impl Store {
 
 /// Whether what the page was planned on still holds. If not, it is read again.
 fn is_current(state: &State, copies: &Copies) -> bool {
-    let (catalog, planned) = (&state.catalog, &copies.router);
+    let catalog = &state.catalog;
+    let planned = &copies.router;
     let room = catalog.get(planned.dest).map(|dest| dest.room()).unwrap_or_default();
     let stays_blocked = |size: Totals| !size.fits_in(room);
     catalog.routers.get(&planned.name).is_some_and(|it| Arc::ptr_eq(&it.config, &planned.config))
@@ -186,13 +200,16 @@ impl State {
     fn trim(&mut self, router: &Router, lost: Tombstone, ts: u64) {
         let Some(losses) = self.catalog.unreported_losses(router, lost) else { return };
         let Some(dest) = self.catalog.get(router.dest) else { return };
-        let (topic, seq, class) = (dest.id, dest.marks.head.next(), dest.config.class());
+        let topic = dest.id;
+        let seq = dest.marks.head.next();
+        let class = dest.config.class();
         if class != Durability::Fsync {
             self.reserve_ahead(topic, seq, ts);
         }
         // What a filter would have passed is not known.
         let missed = if router.config.filter.is_some() { 0 } else { lost.missed_estimate };
-        let (cursor, origins) = (lost.gap_to, Origins::new());
+        let cursor = lost.gap_to;
+        let origins = Origins::new();
         let moved = Op::Forward { router: &router.name, cursor, records: 0, origins };
         self.log_and_apply(
             &[Op::Trim { topic, seq, missed, losses, ts }, moved],

@@ -109,7 +109,8 @@ impl Routers {
         origins: &Origins,
     ) -> Option<()> {
         let router = self.by_name.get_mut(name)?;
-        (router.cursor, router.forwarded) = (cursor, router.forwarded + records);
+        router.cursor = cursor;
+        router.forwarded += records;
         let dest = router.dest;
         self.note_records(dest, origins);
         self.progress.wake();

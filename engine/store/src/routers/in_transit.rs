@@ -81,7 +81,8 @@ impl Store {
             if let Some(change) = self.lock().waits_for(stage, &mut transit.target) {
                 return Some(change);
             }
-            (_, transit.target) = (transit.stages.pop(), None);
+            _ = transit.stages.pop();
+            transit.target = None;
         }
         None
     }

@@ -36,7 +36,8 @@ impl Store {
         route: Route,
         may_replace: impl FnOnce(&RouterConfig) -> bool,
     ) -> Result<(bool, Ticket), RouterError> {
-        let (mut state, now_ms) = (self.lock(), self.clock.now_ms());
+        let mut state = self.lock();
+        let now_ms = self.clock.now_ms();
         state.check_writable()?;
         let old = state.catalog.routers.get(name).cloned();
         match &old {
@@ -70,7 +71,8 @@ impl Store {
         let backfill_above = backfill_above.map(|seq| if seq == Seq::ZERO { origin } else { seq });
         let cursor = kept.map(|kept| kept.cursor).or(backfill_above).unwrap_or(head);
         let forwarded = old.as_ref().map_or(0, |old| old.forwarded);
-        let (name, config) = (name.into(), Arc::new(config));
+        let name = name.into();
+        let config = Arc::new(config);
         let router = Router { name, config, source, dest, cursor, forwarded, paused: None };
         let owning =
             creator.owning(OwnedItem::Router(router.name.clone())).filter(|_| old.is_none());
@@ -159,7 +161,8 @@ impl Store {
 impl State {
     pub(crate) fn describe_router(&self, router: &Router) -> RouterState {
         let mut described = RouterState::new(&router.name, (*router.config).clone());
-        (described.forwarded_total, described.cursor) = (router.forwarded, router.cursor);
+        described.forwarded_total = router.forwarded;
+        described.cursor = router.cursor;
         described.paused = router.paused.as_deref().map(str::to_owned);
         described.lag = (self.catalog.get(router.source))
             .map_or(0, |source| source.live_between(router.cursor, source.visible_head()));

@@ -225,9 +225,13 @@ impl Store {
         now_ms: u64,
     ) -> Option<Appended> {
         let topic = state.catalog.get(id)?;
-        let (head, durability, totals) = (topic.marks.head, topic.config.class(), batch.totals);
-        let (first_seq, last_seq) = (head.next(), head.plus(totals.records));
-        let (ts, closed_blocks) = (now_ms.max(topic.marks.last_ts), topic.history.closed_blocks());
+        let head = topic.marks.head;
+        let durability = topic.config.class();
+        let totals = batch.totals;
+        let first_seq = head.next();
+        let last_seq = head.plus(totals.records);
+        let ts = now_ms.max(topic.marks.last_ts);
+        let closed_blocks = topic.history.closed_blocks();
         if durability != Durability::Fsync {
             state.reserve_ahead(id, last_seq, now_ms);
         }
@@ -291,7 +295,8 @@ impl Store {
             let _ =
                 state.evict_due(id, now_ms, Access::UnderLock(&self.reader, &Fetched::default()));
         }
-        let (head_seq, ticket) = (last_seq, self.ticket_at(visible_at));
+        let head_seq = last_seq;
+        let ticket = self.ticket_at(visible_at);
         Some(Appended { first_seq, last_seq, head_seq, created, deduped: false, delivered, ticket })
     }
 }

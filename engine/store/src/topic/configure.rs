@@ -48,7 +48,8 @@ pub struct Deleted {
 impl Store {
     /// Creates a topic, or replaces its config.
     pub fn configure(&self, name: &str, request: Configure) -> Result<Configured, ConfigureError> {
-        let (mut turn, now_ms) = (EvictionTurn::default(), self.clock.now_ms());
+        let mut turn = EvictionTurn::default();
+        let now_ms = self.clock.now_ms();
         let (mut state, preview) = self.lock_with_preview(name, &request, now_ms, &mut turn);
         let Configure { config, dry_run, max_drop, creator } = request;
         let would_drop =
@@ -150,7 +151,8 @@ impl State {
         creator: &Creator,
         now_ms: u64,
     ) -> TopicId {
-        let (topic, config) = (self.catalog.next_id, StoredConfig(config.into()));
+        let topic = self.catalog.next_id;
+        let config = StoredConfig(config.into());
         let is_not_lost = creator.knows_it_is_new && self.catalog.deleted.unknown_heads.is_some();
         let mut ops = Vec::from_iter(is_not_lost.then_some(Op::NotLost { name }));
         ops.push(Op::Create { topic, name, config, ts: now_ms });
@@ -162,7 +164,8 @@ impl State {
 
     fn reconfigure(&mut self, id: TopicId, config: TopicConfig, now_ms: u64) {
         let Some(topic) = self.catalog.get(id) else { return };
-        let (head, through) = (topic.marks.head, topic.reservation.through);
+        let head = topic.marks.head;
+        let through = topic.reservation.through;
         // A replay must know the head before the class changes, in case it was `ephemeral`.
         let mark = Op::Reserve { topic: id, head, through };
         let configure =

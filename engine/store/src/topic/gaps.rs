@@ -189,8 +189,8 @@ impl Gaps {
 
     /// Bounds the list above the floor, and returns the seqs that have become old trims.
     pub fn age_trims(&mut self, floor: Seq) -> SeqSet {
-        let (first, is_trim) =
-            (self.index_above(floor), |gap: &Gap| gap.reason == Reason::SourceTrim);
+        let first = self.index_above(floor);
+        let is_trim = |gap: &Gap| gap.reason == Reason::SourceTrim;
         let excess = self.listed[first..]
             .iter()
             .filter(|gap| is_trim(gap))
@@ -205,7 +205,8 @@ impl Gaps {
     /// Bounds the list below the floor. A predecessor's gaps stay apart, since a reader from 0 skips them.
     pub fn fold_old(&mut self, origin: Seq, floor: Seq) {
         self.old_trims_between(origin, floor).into_iter().for_each(|gap| self.insert(gap));
-        let (first, end) = (self.index_above(origin), self.index_above(floor));
+        let first = self.index_above(origin);
+        let end = self.index_above(floor);
         let excess = end.saturating_sub(first + MAX_OLD_GAPS);
         if excess > 0 {
             let folded = self.listed[first..=first + excess].iter().copied().reduce(Gap::then);

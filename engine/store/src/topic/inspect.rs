@@ -44,7 +44,8 @@ impl Store {
 
     /// It reads the oldest record.
     pub fn activity(&self, name: &str) -> Option<Activity> {
-        let (now_ms, mut activity) = (self.clock.now_ms(), Activity::default());
+        let now_ms = self.clock.now_ms();
+        let mut activity = Activity::default();
         let floor = self.look(name, |topic| {
             activity.records_per_second = topic.write_rate.per_second(|it| it.records, now_ms);
             activity.bytes_per_second = topic.write_rate.per_second(|it| it.bytes, now_ms);
@@ -86,7 +87,8 @@ impl Store {
         limit: usize,
         keep: impl Fn(&str) -> bool,
     ) -> Vec<Arc<str>> {
-        let (state, start) = (self.lock(), page_start(prefix, after));
+        let state = self.lock();
+        let start = page_start(prefix, after);
         let names = state.catalog.names_from(start).take_while(|name| name.starts_with(prefix));
         names.filter(|name| keep(name)).take(limit).cloned().collect()
     }
@@ -108,7 +110,8 @@ impl Topic {
         state.last_read_ts = self.last_read_ts;
         state.queue = self.is_queue().then(|| self.queue.state(self));
         state.queue_loss = self.is_queue().then(|| {
-            let (lost, mut loss) = (self.queue.lost, QueueLoss::default());
+            let lost = self.queue.lost;
+            let mut loss = QueueLoss::default();
             loss.lost_records = lost.records;
             loss.gaps = lost.gaps;
             loss.last_loss_ts = Some(lost.last_ts).filter(|ts| *ts > 0);
@@ -116,7 +119,9 @@ impl Topic {
         });
         if self.is_events() {
             // What it holds is on its way to readers, and not there for anyone else.
-            (state.earliest_seq, state.count, state.bytes) = (state.next_seq, 0, 0);
+            state.earliest_seq = state.next_seq;
+            state.count = 0;
+            state.bytes = 0;
         }
         state
     }

@@ -58,7 +58,8 @@ impl Topic {
             self.jump(remains.head.next(), reason, 0, time_of_ceiling(remains.head));
         } else if remains.head > Seq::ZERO {
             self.jump(remains.floor, reason, 0, ts);
-            let (from, to) = (remains.floor.next(), remains.head.next());
+            let from = remains.floor.next();
+            let to = remains.head.next();
             self.gaps.insert(Gap::new(from, to, reason, remains.records, ts));
             // No job of this topic's was lost.
             self.queue = Queue::default();

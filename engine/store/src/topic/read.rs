@@ -137,7 +137,8 @@ impl Store {
 }
 
 fn plan<'a>(topic: &mut Topic, mut read: Read<'a>, now_ms: u64) -> (PageReader<'a>, Chunks) {
-    let (head_seq, earliest_seq) = (topic.visible_head(), topic.visible_floor().next());
+    let head_seq = topic.visible_head();
+    let earliest_seq = topic.visible_floor().next();
     let end = read.through.map_or(head_seq, |through| through.min(head_seq));
     let (tombstone, start) = opening(topic, read, end);
     let counts = read.had_position && !read.quiet && !topic.is_events();
@@ -228,10 +229,11 @@ impl PageReader<'_> {
             {
                 return false;
             }
-            let (record, size_bytes) = (stamped.record, stamped.record.size_bytes());
+            let record = stamped.record;
+            let size_bytes = stamped.record.size_bytes();
             if removed.contains(stamped.seq) {
-                (page.next_cursor, self.scanned_bytes) =
-                    (stamped.seq, self.scanned_bytes + size_bytes);
+                page.next_cursor = stamped.seq;
+                self.scanned_bytes += size_bytes;
                 continue;
             }
             if !read.skip_nodes.iter().any(|node| Some(node.as_bytes()) == record.node) {
@@ -245,7 +247,8 @@ impl PageReader<'_> {
                 }
                 page.records += 1;
             }
-            (page.next_cursor, page.lag) = (stamped.seq, page.lag - 1);
+            page.next_cursor = stamped.seq;
+            page.lag -= 1;
             self.scanned_bytes += size_bytes;
             if stamped.seq == self.through
                 || page.records == read.limit

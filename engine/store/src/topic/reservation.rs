@@ -40,7 +40,8 @@ impl Reservation {
     pub fn set(&mut self, through: Seq, at: LoggedAt) {
         // A smaller reservation may reach the disk at any moment, so it binds at once.
         self.safe_before = self.safe_through(at.synced).min(through);
-        (self.through, self.logged_at) = (through, at.end);
+        self.through = through;
+        self.logged_at = at.end;
     }
 
     /// The position that must be synced before `seq` may leave the process, if any.
@@ -76,9 +77,12 @@ impl Reservation {
 impl State {
     /// Makes sure that the topic's reservation reaches well past `seq`.
     pub fn reserve_ahead(&mut self, id: TopicId, seq: Seq, now_ms: u64) {
-        let renewal = |topic: &mut Topic| match topic.is_events() {
-            true => (topic.marks.head, topic.reservation.lasting_renewal(seq)),
-            false => (topic.marks.head, topic.reservation.renewal(seq, now_ms)),
+        let renewal = |topic: &mut Topic| {
+            if topic.is_events() {
+                (topic.marks.head, topic.reservation.lasting_renewal(seq))
+            } else {
+                (topic.marks.head, topic.reservation.renewal(seq, now_ms))
+            }
         };
         if let Some((head, Some(through))) = self.catalog.update(id, renewal) {
             self.log_and_apply(&[Op::Reserve { topic: id, head, through }], Urgency::Now);

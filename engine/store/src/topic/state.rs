@@ -122,7 +122,8 @@ impl Topic {
         block_bytes: usize,
     ) -> Result<(), String> {
         if run.first_seq != self.marks.head.next() || run.totals.records == 0 {
-            let (name, head) = (&self.name, self.marks.head);
+            let name = &self.name;
+            let head = self.marks.head;
             return Err(format!("topic {name:?} is at {head}, and {} follows", run.first_seq));
         }
         self.marks.head = run.last_seq();
@@ -146,7 +147,8 @@ impl Topic {
     ) -> Vec<Gap> {
         let gap = |(cursor, through)| {
             // A gap ends at a lost record, so that a reader who missed only deletes is not told.
-            let (from, to) = (self.removed.pass(cursor).next(), self.removed.pass_down(through));
+            let from = self.removed.pass(cursor).next();
+            let to = self.removed.pass_down(through);
             (from <= to).then(|| Gap::new(from, to, reason, self.live_between(cursor, through), ts))
         };
         self.gaps

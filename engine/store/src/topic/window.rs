@@ -95,12 +95,14 @@ impl Topic {
     fn before_last(&self, count: u64, through: Seq) -> Seq {
         let floor = self.marks.floor.min(through);
         let mut missing = count.saturating_sub(self.live_between(floor, through));
-        let (mut low, mut high) = (floor, through);
+        let mut low = floor;
+        let mut high = through;
         while missing == 0 && low < high {
             let middle = low.plus(high.since(low).div_ceil(2));
-            match self.live_between(middle, through) >= count {
-                true => low = middle,
-                false => high = middle.previous(),
+            if self.live_between(middle, through) >= count {
+                low = middle
+            } else {
+                high = middle.previous()
             }
         }
         let own = |gap: &&Gap| gap.gap_from > self.marks.origin && gap.gap_from <= floor;

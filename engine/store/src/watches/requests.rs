@@ -68,7 +68,8 @@ impl Store {
         getrandom::fill(&mut id)
             .map_err(std::io::Error::other)
             .during("make an id for", "a watch")?;
-        let (id, options) = (u128::from_le_bytes(id), Arc::new(options));
+        let id = u128::from_le_bytes(id);
+        let options = Arc::new(options);
         let owner = owner(id, identity);
 
         let mut state = self.lock();
@@ -92,7 +93,8 @@ impl Store {
     pub fn find_session(&self, id: u128, identity: &[u8]) -> Result<FoundSession, SessionError> {
         let state = self.lock();
         let shared = state.catalog.sessions.get(id).ok_or(SessionError::NotFound)?;
-        let (mut session, now_ms) = (shared.lock(), self.clock.now_ms());
+        let mut session = shared.lock();
+        let now_ms = self.clock.now_ms();
         if session.has_lapsed(now_ms) {
             return Err(SessionError::NotFound);
         } else if session.watch.owner != owner(id, identity) {
@@ -129,11 +131,13 @@ impl FoundSession {
     pub fn open(self) -> (OpenSession, Change) {
         let mut session = self.session.lock();
         session.superseded.wake();
-        (session.generation, session.has_stream) = (session.generation + 1, true);
+        session.generation += 1;
+        session.has_stream = true;
         for (topic, cursor) in &mut session.watch.cursors {
             *cursor = self.cursors.get(topic).copied().unwrap_or(*cursor);
         }
-        let (generation, superseded) = (session.generation, session.superseded.join());
+        let generation = session.generation;
+        let superseded = session.superseded.join();
         drop(session);
         (OpenSession { session: self.session, generation, clock: self.clock }, superseded)
     }
@@ -154,7 +158,8 @@ impl Drop for OpenSession {
     fn drop(&mut self) {
         let mut session = self.session.lock();
         if session.generation == self.generation {
-            (session.has_stream, session.last_used_ms) = (false, Some(self.clock.now_ms()));
+            session.has_stream = false;
+            session.last_used_ms = Some(self.clock.now_ms());
         }
     }
 }

@@ -31,7 +31,8 @@ impl Watch {
     pub fn memory_bytes(&self) -> u64 {
         const SESSION_BYTES: usize = 1024;
         const ITEM_BYTES: usize = 96;
-        let (topics, nodes) = (self.cursors.keys(), self.options.nodes.iter());
+        let topics = self.cursors.keys();
+        let nodes = self.options.nodes.iter();
         let lengths = topics.map(|name| name.len()).chain(nodes.map(String::len));
         (SESSION_BYTES + lengths.map(|length| ITEM_BYTES + length).sum::<usize>()) as u64
     }
@@ -73,7 +74,8 @@ impl Sessions {
     }
 
     pub fn insert(&mut self, watch: Watch) {
-        let (id, memory_bytes) = (watch.id, watch.memory_bytes());
+        let id = watch.id;
+        let memory_bytes = watch.memory_bytes();
         let superseded = Waiters::default();
         let session =
             Session { watch, generation: 0, has_stream: false, last_used_ms: None, superseded };

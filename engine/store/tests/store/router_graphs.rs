@@ -46,13 +46,14 @@ fn ways(edges: &[Edge], path: &[usize], to: usize, tag: Option<u8>) -> usize {
     let open = |edge: &&Edge| {
         edge.0 == at && !path.contains(&edge.1) && edge.2.zip(tag).is_none_or(|(a, b)| a == b)
     };
-    match at == to {
-        true => 1,
-        false => edges
+    if at == to {
+        1
+    } else {
+        edges
             .iter()
             .filter(open)
             .map(|edge| ways(edges, &[path, &[edge.1]].concat(), to, tag))
-            .sum(),
+            .sum()
     }
 }
 

@@ -39,7 +39,8 @@ impl<'de> Visitor<'de> for BodySeed {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let (mut fields, mut seen) = (AppendBody::default(), [false; NAMES.len()]);
+        let mut fields = AppendBody::default();
+        let mut seen = [false; NAMES.len()];
         let names: &'static [&str] = match self.transport {
             Transport::Http => &NAMES[..BODY_NAMES],
             Transport::WebSocket => &NAMES,

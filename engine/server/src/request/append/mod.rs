@@ -18,7 +18,7 @@ use serde_json::{Map, Value};
 use topics_protocol::{ApiError, ConfigRequest, Object};
 
 use self::full::BodySeed;
-use self::quick::Quick;
+
 use super::{JsonBody, json};
 use crate::settings::Limits;
 
@@ -104,12 +104,11 @@ impl<'a> AppendBody<'a> {
     ) -> Result<Self, BadBody> {
         let max_records = limits.max_batch_records;
         let mut create = None;
-        let parsed = body.with_text(|text| match quick::read(text, max_records) {
-            Quick::Usual(body) => Ok(body),
-            Quick::Unusual { create: noted } => {
-                create = noted;
+        let parsed = body.with_text(|text| {
+            quick::read(text, max_records).or_else(|unusual| {
+                create = unusual.create;
                 json::parse(text, BodySeed { max_records, transport })
-            }
+            })
         });
         parsed.map_err(|error| BadBody { error, create })
     }

@@ -21,8 +21,10 @@ pub(super) fn is_plain(json: &[u8]) -> bool {
 /// Replaces `output` with `json` less its whitespace outside strings.
 pub(super) fn compact(json: &[u8], output: &mut Vec<u8>) -> Shape {
     output.clear();
-    let (mut shape, mut depth) = (Shape::default(), 0);
-    let (mut at, mut copied) = (0, 0);
+    let mut shape = Shape::default();
+    let mut depth = 0;
+    let mut at = 0;
+    let mut copied = 0;
     while let Some(byte) = json.get(at) {
         at += 1;
         match byte {

@@ -4,15 +4,12 @@
 use super::scanner::Scanner;
 use super::{AppendBody, NewRecord, Raw, Records, Text};
 
-pub(super) enum Quick<'a> {
-    Usual(AppendBody<'a>),
-    /// The full reader must take it. That stops at the first error, so `create` is noted here.
-    Unusual {
-        create: Option<bool>,
-    },
+/// A body that is left to the full reader. That one stops at the first error, so `create` is noted here.
+pub(super) struct Unusual {
+    pub create: Option<bool>,
 }
 
-pub(super) fn read(text: &str, max_records: u64) -> Quick<'_> {
+pub(super) fn read(text: &str, max_records: u64) -> Result<AppendBody<'_>, Unusual> {
     let mut scanner = Scanner::new(text);
     let mut body = AppendBody::default();
     let mut is_usual = true;
@@ -26,9 +23,9 @@ pub(super) fn read(text: &str, max_records: u64) -> Quick<'_> {
         Some(())
     });
     match scanned.filter(|()| scanner.peek().is_none()) {
-        Some(()) if is_usual => Quick::Usual(body),
-        Some(()) => Quick::Unusual { create: body.create },
-        None => Quick::Unusual { create: None },
+        Some(()) if is_usual => Ok(body),
+        Some(()) => Err(Unusual { create: body.create }),
+        None => Err(Unusual { create: None }),
     }
 }
 
@@ -58,7 +55,10 @@ fn records<'a>(scanner: &mut Scanner<'a>, max: u64) -> Option<Records<'a>> {
 }
 
 fn record<'a>(scanner: &mut Scanner<'a>) -> Option<NewRecord<'a>> {
-    let (mut data, mut meta, mut tag, mut node) = (None, None, None, None);
+    let mut data = None;
+    let mut meta = None;
+    let mut tag = None;
+    let mut node = None;
     let mut is_plain = false;
     scanner.object(|scanner, key| match key {
         "data" => once(&mut data, Raw(scanner.value()?)).map(|()| is_plain = !scanner.was_spaced),
@@ -87,11 +87,12 @@ mod tests {
     #[test]
     fn whatever_is_taken_is_read_as_the_full_parser_reads_it() {
         let body = r#"{"node": "n", "records": [{"data": [1], "tag": "é", "meta": {"k": 1}}, {"node": "", "data": null}], "idempotency_key": "k", "create": false}"#;
-        assert!(matches!(read(body, 2), Quick::Usual(_)));
-        assert!(matches!(read(body, 1), Quick::Unusual { create: Some(false) }));
+        assert!(read(body, 2).is_ok());
+        assert!(matches!(read(body, 1), Err(Unusual { create: Some(false) })));
         let mut taken = 0;
         for (at, old) in body.char_indices() {
-            let (before, after) = (&body[..at], &body[at + old.len_utf8()..]);
+            let before = &body[..at];
+            let after = &body[at + old.len_utf8()..];
             for new in [
                 "",
                 " ",
@@ -109,7 +110,7 @@ mod tests {
                 for changed in
                     [format!("{before}{new}{after}"), format!("{before}{old}{new}{after}")]
                 {
-                    let Quick::Usual(quick) = read(&changed, 2) else { continue };
+                    let Ok(quick) = read(&changed, 2) else { continue };
                     let full = json::parse(
                         &changed,
                         BodySeed { max_records: 2, transport: Transport::Http },

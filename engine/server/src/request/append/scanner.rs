@@ -36,7 +36,7 @@ impl<'a> Scanner<'a> {
             if byte > b' ' || !matches!(byte, b' ' | b'\t' | b'\n' | b'\r') {
                 return Some(byte);
             }
-            self.at = self.at + 1;
+            self.at += 1;
             self.was_spaced = true;
         }
     }

@@ -36,7 +36,8 @@ impl Group {
 
     /// What it would lose of `evicted`, whose records are still live in `topic`.
     pub fn loss_in(&self, topic: &Topic, evicted: Gap) -> Option<Gap> {
-        let (leases, before) = (&self.queue.leases, evicted.gap_from.previous());
+        let leases = &self.queue.leases;
+        let before = evicted.gap_from.previous();
         let pending = leases.above(before).take_while(|(seq, _)| *seq <= evicted.gap_to);
         let part = |gap_from, gap_to, missed_estimate| Gap {
             gap_from,

@@ -67,11 +67,16 @@ impl Store {
 
 fn describe(topic: &Topic, name: &str, group: &Group) -> GroupState {
     let mut state = GroupState::default();
-    (state.topic, state.group) = (topic.name.to_string(), name.to_owned());
-    (state.cursor, state.lag) = (group.cursor(), group.queue.unsettled(topic));
-    (state.pending, state.dead_lettered) = (group.queue.leases.count(), group.queue.dead_lettered);
-    (state.lost_records, state.gaps) = (group.queue.lost.records, group.queue.lost.gaps);
+    state.topic = topic.name.to_string();
+    state.group = name.to_owned();
+    state.cursor = group.cursor();
+    state.lag = group.queue.unsettled(topic);
+    state.pending = group.queue.leases.count();
+    state.dead_lettered = group.queue.dead_lettered;
+    state.lost_records = group.queue.lost.records;
+    state.gaps = group.queue.lost.gaps;
     state.last_loss_ts = Some(group.queue.lost.last_ts).filter(|ts| *ts > 0);
-    (state.last_seen_ts, state.config) = (group.last_seen_ts, (*group.config).clone());
+    state.last_seen_ts = group.last_seen_ts;
+    state.config = (*group.config).clone();
     state
 }

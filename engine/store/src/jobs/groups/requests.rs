@@ -93,7 +93,8 @@ impl Store {
         if dead_letter.is_some_and(Topic::is_ephemeral) {
             return Err(ConfigureError::EphemeralDeadLetter.into());
         }
-        let (id, differs) = (topic.id, topic.groups.get(group).map(|it| *it.config != config));
+        let id = topic.id;
+        let differs = topic.groups.get(group).map(|it| *it.config != config);
         match differs {
             None => {
                 let cursor = check_issued(topic, cursor)?;
@@ -133,8 +134,10 @@ impl Store {
     ) -> Result<(Seq, Ticket), GroupError> {
         let (mut state, earliest) = self.lock_at(name, Start::Earliest)?;
         let topic = state.log_for_groups(name)?;
-        let (id, is_new) = (topic.id, topic.groups.get(group).is_none());
-        let (urgency, origin) = (Urgency::of(topic.config.durability), topic.marks.origin);
+        let id = topic.id;
+        let is_new = topic.groups.get(group).is_none();
+        let urgency = Urgency::of(topic.config.durability);
+        let origin = topic.marks.origin;
         if commit {
             check_issued(topic, held)?;
         }
@@ -170,7 +173,8 @@ impl Store {
         let (mut state, cursor) = self.lock_at(name, start)?;
         let topic = state.log_for_groups(name)?;
         topic.groups.get(group).ok_or_else(|| GroupError::NotFound(group.into()))?;
-        let (id, cursor) = (topic.id, check_issued(topic, cursor)?);
+        let id = topic.id;
+        let cursor = check_issued(topic, cursor)?;
         state.change_group((id, group), GroupChange::Seek(cursor), Urgency::Now);
         Ok(self.sync_ticket(&mut state))
     }
@@ -180,7 +184,8 @@ impl Store {
         let mut state = self.lock();
         state.check_writable()?;
         let topic = state.log_for_groups(name)?;
-        let (id, exists) = (topic.id, topic.groups.get(group).is_some());
+        let id = topic.id;
+        let exists = topic.groups.get(group).is_some();
         if exists {
             state.change_group((id, group), GroupChange::Delete, Urgency::Now);
         }

@@ -64,13 +64,16 @@ impl Groups {
 
     pub(crate) fn change_all(&mut self, mut change: impl FnMut(&mut Group)) {
         self.apply_shared_loss();
-        (self.leases, self.safe_through, self.any_behind_floor) = (0, Seq(u64::MAX), false);
+        self.leases = 0;
+        self.safe_through = Seq(u64::MAX);
+        self.any_behind_floor = false;
         for group in self.by_name.values_mut() {
             change(group);
             self.leases += group.queue.leases.held();
-            match group.is_behind_floor {
-                true => self.any_behind_floor = true,
-                false => self.safe_through = self.safe_through.min(group.open_above()),
+            if group.is_behind_floor {
+                self.any_behind_floor = true
+            } else {
+                self.safe_through = self.safe_through.min(group.open_above())
             }
         }
     }
@@ -117,8 +120,8 @@ impl Topic {
             groups.leases -= group.queue.leases.held();
             let outcome = change(self, group);
             groups.leases += group.queue.leases.held();
-            (group.is_behind_floor, groups.safe_through) =
-                (false, groups.safe_through.min(group.open_above()));
+            group.is_behind_floor = false;
+            groups.safe_through = groups.safe_through.min(group.open_above());
             outcome
         });
         self.groups = groups;
