@@ -208,7 +208,7 @@ impl BlockBuilder {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Batch;
+    use crate::format::Batch;
 
     #[test]
     fn a_batch_split_over_blocks_reads_back_from_any_cursor() {
