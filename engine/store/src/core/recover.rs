@@ -92,6 +92,10 @@ pub(crate) fn lose_memory_only_records(topic: &mut Topic, ts: u64) -> Option<Op<
     topic.keys = Default::default();
     let head = topic.marks.head;
     let left = Totals::default();
+    if head == topic.marks.floor {
+        // A repair may have given up all of its records, and does not count such a topic again.
+        topic.marks.live = left;
+    }
     let reason = Reason::Restart.into();
     (head > topic.marks.floor).then_some(Op::Evict {
         topic: topic.id,

@@ -17,6 +17,8 @@ use crate::topic::Chunks;
 
 /// What one claim reads of data and meta, dead letters included. One job always fits.
 const MAX_CLAIM_BYTES: u64 = 8 << 20;
+/// How soon a waiting claim looks again at jobs that another claim is reading.
+const LOOK_AGAIN_MS: u64 = 50;
 
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -221,7 +223,10 @@ impl Store {
             let due_in_ms = queue.leases.next_due_ms().map(|due_ms| due_ms - now_ms);
             let retold = queue.unconfirmed.next_for(claim.node, Earlier::Unknown);
             let retold_in_ms = retold.map(|(due_ms, _)| due_ms.saturating_sub(now_ms));
-            let soonest_ms = [due_in_ms, retry_ms, retold_in_ms].into_iter().flatten().min();
+            // Another claim is about to log leases, and nothing will announce when those run out.
+            let look_again_ms = queue.leases.has_set_aside().then_some(LOOK_AGAIN_MS);
+            let soonest_ms =
+                [due_in_ms, retry_ms, retold_in_ms, look_again_ms].into_iter().flatten().min();
             let next_due_in = soonest_ms.map(Duration::from_millis);
             Claimed {
                 count,

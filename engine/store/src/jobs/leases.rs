@@ -159,6 +159,10 @@ impl Leases {
         self.set_aside.get(&seq).copied()
     }
 
+    pub fn has_set_aside(&self) -> bool {
+        !self.set_aside.is_empty()
+    }
+
     /// Undoes [`Self::set_aside`].
     pub fn put_back(&mut self, seq: Seq) {
         if self.set_aside.remove(&seq).is_none() {

@@ -1,7 +1,7 @@
 //! A directory whose checksums all match can still contradict itself. That is damage, and never a panic.
 
 use topics_protocol::{Durability, Seq, TopicConfig};
-use topics_store::{Claim, Read, StorageError};
+use topics_store::{Claim, Disk, Read, StorageError};
 
 use crate::queues::{ack, claim, queue};
 use crate::rig::{Rig, config};
@@ -70,4 +70,18 @@ fn a_repair_counts_a_miscounted_topic_again() {
     rig.reopen().unwrap();
     assert_eq!(rig.store.topic("counted").unwrap().count, 3);
     assert_eq!(rig.read_all("counted", 0).records.len(), 3);
+}
+
+#[test]
+fn a_topic_that_turned_ephemeral_and_lost_its_file_opens_after_a_repair() {
+    let mut rig = Rig::new();
+    rig.put("t", TopicConfig::of(Durability::Fsync));
+    rig.append("t", 3);
+    rig.store.flush().unwrap();
+    rig.put("t", TopicConfig::of(Durability::Ephemeral));
+    rig.disk.files(".data").keys().for_each(|name| rig.disk.remove(name).unwrap());
+    assert_eq!(rig.directory().repair(&mut |_, _| {}).unwrap().findings.len(), 1);
+    rig.reopen().unwrap();
+    assert_eq!(rig.store.topic("t").unwrap().count, 0);
+    assert_eq!(rig.read_all("t", 0).gaps[0].0, 1);
 }

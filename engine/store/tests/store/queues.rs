@@ -179,3 +179,17 @@ fn a_lease_that_a_restart_ended_stays_ended() {
     rig.cut_power();
     assert_eq!(claim(&rig, "q", "b", 1).0[0].deliveries, 2);
 }
+
+#[test]
+fn a_worker_that_waits_while_another_claim_reads_the_only_job_is_told_when_to_look_again() {
+    let rig = Rig::new();
+    rig.put("jobs", queue(Durability::Disk, |_| {}));
+    rig.append("jobs", 1);
+    let mut meanwhile = None;
+    let first = rig
+        .store
+        .claim("jobs", Claim::by("a"), |_, _| meanwhile = Some(claim(&rig, "jobs", "b", 1).1));
+    let meanwhile = meanwhile.unwrap();
+    assert_eq!((meanwhile.count, meanwhile.queue.ready, meanwhile.queue.in_flight), (0, 0, 1));
+    assert!(meanwhile.next_due_in.unwrap() <= first.unwrap().next_due_in.unwrap());
+}
