@@ -57,8 +57,9 @@ pub fn changes<T: Send + Sync>(of: &watch::Sender<T>) -> impl Stream<Item = ()> 
     })
 }
 
-/// A list comes in pages, and kube drops the reconcile of a new object that is not on the last one.
-pub fn reminders() -> impl Stream<Item = ()> {
+/// Has every object reconciled every two minutes. When a list comes in pages, kube drops the first
+/// reconcile of a new object that is not on the last page, and nothing else would bring it back.
+pub fn periodic_full_reconcile() -> impl Stream<Item = ()> {
     futures::stream::unfold((), async |()| {
         tokio::time::sleep(4 * RESYNC).await;
         Some(((), ()))

@@ -34,13 +34,14 @@ use tower::timeout::TimeoutLayer;
 
 use crate::caches::{Caches, LeaderTerm};
 use crate::cluster::Cluster;
-use crate::policy::Policies;
+use crate::policy::AccessPolicies;
 use crate::retention::Retention;
 use crate::self_test::SelfTest;
 use crate::settings::Settings;
 use crate::trust::Trust;
 
-/// For the start of a reply, retries included. kube sets no bound, and an object's next reconcile waits for this one.
+/// How long to wait for Kubernetes to begin its reply, retries included. kube sets no limit, and a
+/// request that hangs would block all later reconciles of its object.
 const API_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[tokio::main(worker_threads = 2)]
@@ -62,13 +63,13 @@ async fn run(settings: Settings) -> Result<()> {
     let settings = Arc::new(settings);
     let trust = Arc::new(Trust::load(cluster.clone(), settings.clone()).await?);
     let retention = Arc::new(Retention::new(cluster.clone()));
-    let policies = Arc::new(Policies::new(cluster.clone(), settings.clone(), trust.clone()));
+    let access = Arc::new(AccessPolicies::new(cluster.clone(), settings.clone(), trust.clone()));
     let engines = Arc::new(engine::Context {
         cluster: cluster.clone(),
         settings: settings.clone(),
         trust: trust.clone(),
     });
-    let topics = Arc::new(topic::Context { cluster, settings, trust, retention, policies });
+    let topics = Arc::new(topic::Context { cluster, settings, trust, retention, access });
     let caches = watch::Sender::default();
 
     let listener = bind("::", topics.settings.metrics_port).await?;
@@ -90,20 +91,20 @@ async fn control(
     topics: &Arc<topic::Context>,
     caches: &watch::Sender<Caches>,
 ) {
-    let topic::Context { cluster, trust, policies, .. } = &**topics;
-    policies.forget();
+    let topic::Context { cluster, trust, access, .. } = &**topics;
+    access.forget();
     let _term = LeaderTerm(caches);
     let in_scope = async |scope| {
         tokio::select! {
             () = engine::controller(engines.clone(), scope, caches) => {}
-            () = policy::controller(policies.clone(), scope) => {}
+            () = policy::controller(access.clone(), scope) => {}
             () = topic::controller(topics.clone(), scope, caches) => {}
         }
     };
     tokio::select! {
         _ = join_all(cluster.scopes().into_iter().map(in_scope)) => {}
         () = retention::controller(Arc::new(cluster.clone())) => {}
-        never = policy::signing_keys::follow(policies) => match never {},
+        never = policy::signing_keys::follow(access) => match never {},
         never = trust::maintain(trust) => match never {},
     }
 }

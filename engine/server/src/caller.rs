@@ -96,13 +96,14 @@ impl Caller {
         &self,
         topic: &str,
         group: &str,
-        held: Seq,
+        reader_cursor: Seq,
         commit: bool,
     ) -> Result<Seq, ApiError> {
         check_name("group", group)?;
         self.grant.require_in(Scope::Read, topic, Some(group))?;
-        let use_it =
-            |commit| self.store.use_group_by(&self.grant.creator, topic, group, held, commit);
+        let use_it = |commit| {
+            self.store.use_group_by(&self.grant.creator, topic, group, reader_cursor, commit)
+        };
         let (cursor, ticket) = match use_it(commit) {
             // The cursor is from some other history, which the read will say with a tombstone.
             Err(GroupError::AboveHead { .. }) => use_it(false),
@@ -110,6 +111,11 @@ impl Caller {
         }
         .map_err(|error| self.failure(topic, error))?;
         wait_for_disk(ticket).await.map(|_| cursor)
+    }
+
+    /// Makes the group if this is its first use.
+    pub async fn ensure_group(&self, topic: &str, group: &str) -> Result<(), ApiError> {
+        self.use_group(topic, group, Seq::ZERO, false).await.map(drop)
     }
 
     /// Takes a place among the open streams.

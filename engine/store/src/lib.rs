@@ -28,7 +28,7 @@ pub use self::core::{Change, Options, Statistics, StorageError, Store, Ticket, W
 pub use self::events::Listener;
 pub use self::format::{Batch, Record};
 pub use self::jobs::{
-    Cancel, Claim, Claimed, Delivery, Earlier, GroupError, Holding, Pool, QueueError, Settle,
+    Cancel, Claim, Claimed, Delivery, GroupError, Holding, Pool, PreviousReply, QueueError, Settle,
     Settled,
 };
 pub use self::limits::Creator;

@@ -32,7 +32,7 @@ pub use self::health::is_down;
 use self::storage::Storage;
 use crate::caches::Caches;
 use crate::cluster::{Cluster, Object, Scope};
-use crate::controller::{drive, reminders, retry_later, watch_backoff};
+use crate::controller::{drive, periodic_full_reconcile, retry_later, watch_backoff};
 use crate::names::{self, DIRECTORY, MANAGED_BY, MANAGER};
 use crate::owned::{check_ours, get_or_create, is_ours};
 use crate::policy::compose::open_prefixes;
@@ -59,7 +59,7 @@ pub async fn controller(context: Arc<Context>, scope: Scope<'_>, caches: &watch:
     let controller = Controller::new(context.cluster.api_in(scope), watcher::Config::default())
         .owns(context.cluster.api_in::<StatefulSet>(scope), ours())
         .owns(context.cluster.api_in::<Service>(scope), ours())
-        .reconcile_all_on(reminders())
+        .reconcile_all_on(periodic_full_reconcile())
         .trigger_backoff(watch_backoff())
         .with_config(Config::default().concurrency(CONCURRENCY));
     caches.send_modify(|it| it.engines.push(controller.store()));

@@ -41,7 +41,7 @@ struct Delivery {
 }
 
 /// What the policy controller works with, and what it has delivered to each engine.
-pub struct Policies {
+pub struct AccessPolicies {
     cluster: Cluster,
     settings: Arc<Settings>,
     trust: Arc<Trust>,
@@ -50,10 +50,10 @@ pub struct Policies {
     signing_keys: watch::Sender<Result<Vec<Value>, String>>,
 }
 
-impl Policies {
+impl AccessPolicies {
     pub fn new(cluster: Cluster, settings: Arc<Settings>, trust: Arc<Trust>) -> Self {
         let signing_keys = watch::Sender::new(Err("they have not been read yet".into()));
-        Policies { cluster, settings, trust, deliveries: Default::default(), signing_keys }
+        AccessPolicies { cluster, settings, trust, deliveries: Default::default(), signing_keys }
     }
     /// Another leader may have delivered since.
     pub fn forget(&self) {
@@ -87,7 +87,7 @@ impl Policies {
     }
 }
 
-pub async fn controller(policies: Arc<Policies>, scope: Scope<'_>) {
+pub async fn controller(policies: Arc<AccessPolicies>, scope: Scope<'_>) {
     let watch = watcher::Config::default;
     let controller = Controller::new(policies.cluster.api_in::<Engine>(scope), watch());
     let engines = controller.store();
@@ -125,7 +125,7 @@ fn engines_beside(engines: &Store<Engine>, object: &impl ResourceExt) -> Vec<Obj
     all.map(|engine| ObjectRef::from_obj(&*engine)).collect()
 }
 
-async fn reconcile(engine: Arc<Engine>, policies: Arc<Policies>) -> kube::Result<Action> {
+async fn reconcile(engine: Arc<Engine>, policies: Arc<AccessPolicies>) -> kube::Result<Action> {
     let late = |_| Err(anyhow!("no answer within {ENGINE_TIMEOUT:?}"));
     let delivered = timeout(ENGINE_TIMEOUT, deliver(&engine, &policies)).await.unwrap_or_else(late);
     let action = Action::requeue(if delivered.is_ok() { RESYNC } else { RETRY });
@@ -140,7 +140,7 @@ async fn reconcile(engine: Arc<Engine>, policies: Arc<Policies>) -> kube::Result
 }
 
 /// At rest it only reads.
-async fn deliver(engine: &Engine, policies: &Policies) -> Result<Policy> {
+async fn deliver(engine: &Engine, policies: &AccessPolicies) -> Result<Policy> {
     let name = engine.name_any();
     let namespace = engine.namespace().unwrap_or_default();
     let client = policies.trust.engine(&namespace, &name);

@@ -10,14 +10,14 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Policies;
+use super::AccessPolicies;
 
 const READ_EVERY: Duration = Duration::from_secs(5);
 /// While API servers are restarted one by one, each read may reach one that lacks the new key.
 const KEPT_FOR: Duration = Duration::from_secs(300);
 
 /// While they cannot be read, the last ones stay.
-pub async fn follow(policies: &Policies) -> Infallible {
+pub async fn follow(policies: &AccessPolicies) -> Infallible {
     let mut seen = BTreeMap::new();
     loop {
         let read =
@@ -40,7 +40,7 @@ pub async fn follow(policies: &Policies) -> Infallible {
     }
 }
 
-async fn read(policies: &Policies) -> Result<Vec<Value>> {
+async fn read(policies: &AccessPolicies) -> Result<Vec<Value>> {
     #[derive(Deserialize)]
     struct KeySet {
         keys: Vec<Value>,

@@ -8,7 +8,7 @@ use topics_protocol::client::{Client, ClientError};
 use topics_protocol::relay::IS_NEW_HEADER;
 use topics_protocol::{GroupState, Reason, RouterState, Seq, Start, TopicState, TopicType};
 
-use super::past::Past;
+use super::prior_store::PriorStore;
 
 pub enum Applied {
     Already,
@@ -30,7 +30,7 @@ pub struct Found {
 /// How the topic came to be on this store.
 #[derive(Clone, Copy)]
 pub struct TopicStart {
-    pub past: Past,
+    pub prior_store: PriorStore,
     /// The operator has made it, or is about to, and has not yet put all its routes and groups.
     pub is_being_made: bool,
 }
@@ -50,7 +50,7 @@ impl TopicStart {
         }
         if self.is_being_made {
             return Ok(Some(Seq::ZERO));
-        } else if self.past != Past::Lost || client.topic(name).await?.is_none() {
+        } else if self.prior_store != PriorStore::Lost || client.topic(name).await?.is_none() {
             return Ok(None);
         }
         let path = format!("/v0/topics/{name}/gaps");
@@ -93,9 +93,11 @@ pub async fn apply(
     // A new topic waits for its targets, so that it takes no record that its routes would miss.
     if found.state.is_some() || missing.is_empty() {
         let cursor = start_of_topic.cursor(client, name).await?;
-        let client = match start_of_topic.past {
-            Past::Lost => client.clone(),
-            Past::Here | Past::None => client.clone().with_header(IS_NEW_HEADER, "true"),
+        let client = match start_of_topic.prior_store {
+            PriorStore::Lost => client.clone(),
+            PriorStore::Same | PriorStore::NeverApplied => {
+                client.clone().with_header(IS_NEW_HEADER, "true")
+            }
         };
         for change in changes(name, declared, found, &missing, cursor) {
             match change {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::cluster::Cluster;
-use crate::policy::Policies;
+use crate::policy::AccessPolicies;
 use crate::retention::Retention;
 use crate::settings::Settings;
 use crate::trust::Trust;
@@ -13,5 +13,5 @@ pub struct Context {
     pub settings: Arc<Settings>,
     pub trust: Arc<Trust>,
     pub retention: Arc<Retention>,
-    pub policies: Arc<Policies>,
+    pub access: Arc<AccessPolicies>,
 }

@@ -1,4 +1,8 @@
-//! Which changes are held, and what stays in force meanwhile. All of it is pure.
+//! Which changes are held, and what stays in force meanwhile. Nothing here does I/O.
+//!
+//! A change that would destroy too much is *held*: its risky parts are not applied until someone
+//! approves it. Too much is over half of the records, or any record that a queue or an active group
+//! has not read. Making a topic with records `ephemeral` is held too.
 
 use k8s_openapi::jiff::SignedDuration;
 use serde_json::json;
@@ -44,7 +48,7 @@ pub fn token(namespace: &str, name: &str, from: &TopicConfig, to: &TopicConfig) 
 }
 
 /// The groups whose unread records hold a change.
-pub fn counted(
+pub fn active_groups(
     groups: &[GroupState],
     is_declared: impl Fn(&str) -> bool,
     now_ms: u64,
@@ -59,7 +63,7 @@ pub fn counted(
 }
 
 /// How many of the oldest records can go with no hold.
-pub fn harmless(state: &TopicState, groups: &[&GroupState]) -> u64 {
+pub fn max_harmless_drop(state: &TopicState, groups: &[&GroupState]) -> u64 {
     let unread = if state.kind == TopicType::Queue {
         state.count
     } else {
@@ -179,8 +183,8 @@ mod tests {
                 group.lag = 7;
                 group
             });
-        let groups = counted(&groups, |it| it == "declared", SEEN_WITHIN_MS + 1);
-        assert_eq!(harmless(&state, &groups), 3);
+        let groups = active_groups(&groups, |it| it == "declared", SEEN_WITHIN_MS + 1);
+        assert_eq!(max_harmless_drop(&state, &groups), 3);
         let cost = |state: &TopicState, to: Value, records, group: &str| {
             let dropped = WouldDrop { records, bytes: 7, unread: [(group.to_owned(), 1)].into() };
             cost(state, &groups, &config(to), &dropped)

@@ -5,10 +5,10 @@ mod ceilings;
 mod context;
 mod deletion;
 mod hold;
+mod host;
 mod neighbours;
-mod past;
 mod plan;
-mod target;
+mod prior_store;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,15 +27,17 @@ use topics_crds::{DEFAULT_ENGINE, Terms, Topic, TopicDetails, TopicEngine};
 use self::apply::{Applied, TopicStart, apply, read};
 use self::ceilings::impose_ceilings;
 pub use self::context::Context;
-use self::past::Past;
+use self::host::{ENGINE_NOT_READY, HostEngine, REFUSED};
 pub use self::plan::preview;
 use self::plan::{Desired, plan};
-use self::target::{ENGINE_NOT_READY, REFUSED, TargetEngine};
+use self::prior_store::PriorStore;
 use crate::caches::Caches;
 use crate::cluster::Scope;
 use crate::verdict::Step;
 
-use crate::controller::{RESYNC, changes, drive, reminders, retry_later, watch_backoff};
+use crate::controller::{
+    RESYNC, changes, drive, periodic_full_reconcile, retry_later, watch_backoff,
+};
 
 use crate::owned::get_or_create;
 use crate::seen::Seen;
@@ -67,7 +69,7 @@ pub async fn controller(context: Arc<Context>, scope: Scope<'_>, caches: &watch:
     let controller = controller
         .watches(context.cluster.api_in(scope), watch(), topics_on)
         .reconcile_all_on(changes(&context.retention.known))
-        .reconcile_all_on(reminders())
+        .reconcile_all_on(periodic_full_reconcile())
         .trigger_backoff(watch_backoff())
         .with_config(Config::default().concurrency(CONCURRENCY));
     drive(controller.run(reconcile, retry_later, context)).await;
@@ -82,6 +84,8 @@ async fn reconcile(topic: Arc<Seen<Topic>>, context: Arc<Context>) -> kube::Resu
     // Whatever else stalls, since the grants reach the engine by another controller.
     details.access = topic.access_in_force().map(Vec::from);
     let verdict = Verdict::of(converge(&topic, &context, &mut details).await);
+    // Approved ceilings bind even a Topic that is paused, invalid or refused. Otherwise its owner could
+    // escape a RetentionPolicy by pausing it.
     if matches!(&*verdict.reason, reason::PAUSED | reason::INVALID_SPEC | REFUSED) {
         details.hold = None;
         if let Ok(Err(error)) = timeout(ENGINE_TIMEOUT, impose_ceilings(&context, &topic)).await {
@@ -96,6 +100,8 @@ async fn reconcile(topic: Arc<Seen<Topic>>, context: Arc<Context>) -> kube::Resu
     Ok(if awaits_engine { Action::requeue(RESYNC) } else { action })
 }
 
+/// Runs the steps in order, and stops at the first that gives a verdict. Whatever it has put in `details`
+/// reaches the status even then.
 async fn converge(
     topic: &Seen<Topic>,
     context: &Context,
@@ -106,18 +112,18 @@ async fn converge(
     let engines =
         context.cluster.list::<TopicEngine>(&topic.namespace().unwrap_or_default()).await?;
     let Some(engine) = engines.iter().find(|engine| engine.name_any() == name) else {
-        return Err(missing_engine(topic, context).await?);
+        return Err(create_or_await_engine(topic, context).await);
     };
-    let engine = TargetEngine { name, status: engine.status.clone().unwrap_or_default() };
+    let engine = HostEngine { name, status: engine.status.clone().unwrap_or_default() };
     engine.check_up()?;
 
-    let policies = context.retention.covering(topic, None).await?;
-    let enforcing = enforce(topic, context, &policies, &engine, &engines, details);
+    let retention_policies = context.retention.covering(topic, None).await?;
+    let enforcing = plan_and_apply(topic, context, &retention_policies, &engine, &engines, details);
     let late =
         |_| engine.unavailable(format!("engine {name} did not answer within {ENGINE_TIMEOUT:?}"));
     match timeout(ENGINE_TIMEOUT, enforcing).await.map_err(late)?? {
         Applied::TargetMissing(target) => {
-            return Err(neighbours::explain_missing(topic, &target, context).await?);
+            return Err(neighbours::explain_missing(topic, &target, context).await);
         }
         Applied::Differs => {
             let message = "the engine reads back another config; check that its image matches the operator's version";
@@ -129,7 +135,7 @@ async fn converge(
     if let Some(hold) = &details.hold {
         return Err(Phase::Stalled.because(reason::CHANGE_HELD, hold::message(hold)));
     }
-    if let Err(cause) = context.policies.until_in_force(topic).await {
+    if let Err(cause) = context.access.until_in_force(topic).await {
         let message = format!("engine {name} does not have its grants yet: {cause}");
         return Err(Phase::Reconciling.because("AccessPending", message));
     }
@@ -138,36 +144,37 @@ async fn converge(
 }
 
 /// Applies all of the Topic that is not held.
-async fn enforce(
+async fn plan_and_apply(
     topic: &Topic,
     context: &Context,
-    policies: &[Terms],
-    engine: &TargetEngine<'_>,
+    retention_policies: &[Terms],
+    engine: &HostEngine<'_>,
     engines: &[Seen<TopicEngine>],
     details: &mut TopicDetails,
 ) -> Step<Applied> {
     let name = topic.name_any();
-    let wanted = Desired::of(topic, policies)?;
+    let wanted = Desired::of(topic, retention_policies)?;
     let client = context.trust.engine_of(topic);
-    let judge = |error| engine.judge(error);
-    let found = read(&client, &name).await.map_err(judge)?;
+    let verdict_for_error = |error| engine.verdict_for_error(error);
+    let found = read(&client, &name).await.map_err(verdict_for_error)?;
     if found.state.is_none() {
         neighbours::check_not_retained(topic, context, engines).await?;
         // An app may write as soon as the topic is there, and this reconcile may get no further.
-        // So the status says first that the routes and groups are to start at the first record.
+        // So it ends here, to save `is_being_made` in the status. The next reconcile makes the topic, and
+        // starts its routes and groups at the first record.
         if !details.is_being_made && apply::depends_on_the_head(&wanted.declaration) {
             details.is_being_made = true;
             return Err(Phase::Reconciling.because("Creating", "making the topic"));
         }
     }
-    let past = Past::of(topic, &engine.status.details, found.state.is_some());
-    let start_of_topic = TopicStart { past, is_being_made: details.is_being_made };
-    let plan = plan(context, &client, &wanted, &found).await.map_err(judge)?;
+    let prior_store = PriorStore::of(topic, &engine.status.details, found.state.is_some());
+    let start_of_topic = TopicStart { prior_store, is_being_made: details.is_being_made };
+    let plan = plan(context, &client, &wanted, &found).await.map_err(verdict_for_error)?;
     let mut declared = wanted.declaration.clone();
     declared.config = plan.config;
     let applied = apply(&client, &name, &declared, &found, start_of_topic, plan.max_drop)
         .await
-        .map_err(judge)?;
+        .map_err(verdict_for_error)?;
     if matches!(applied, Applied::Already | Applied::Changed) {
         details.store_id = engine.status.details.store_id.clone();
         details.is_being_made = false;
@@ -176,7 +183,7 @@ async fn enforce(
         details.retention = Some(wanted.in_force(&declared.config));
     }
     if plan.hold.is_none() {
-        details.basis = Some(wanted.basis());
+        details.basis = Some(wanted.retention_digest());
     }
     details.hold = hold::with_access_removal(plan.hold, topic)
         .map(|new| hold::keep_recent_price(details.hold.take(), new));
@@ -184,13 +191,13 @@ async fn enforce(
 }
 
 /// The verdict on a Topic whose engine does not exist. It makes the default engine.
-async fn missing_engine(topic: &Topic, context: &Context) -> Step<Verdict> {
+async fn create_or_await_engine(topic: &Topic, context: &Context) -> Verdict {
     let name = topic.spec.engine_name();
     if name != DEFAULT_ENGINE {
-        return Ok(Phase::Reconciling.because(
+        return Phase::Reconciling.because(
             ENGINE_MISSING,
             format!("create a TopicEngine named {name} in this namespace"),
-        ));
+        );
     }
     let ready = topic.status.as_ref().and_then(|status| status.condition("Ready"));
     let waited = ready
@@ -198,9 +205,12 @@ async fn missing_engine(topic: &Topic, context: &Context) -> Step<Verdict> {
         .map(|it| Timestamp::now().duration_since(it.last_transition_time.0));
     if waited.is_some_and(|it| it.abs() >= ENGINE_GRACE) {
         let api = context.cluster.api::<TopicEngine>(&topic.namespace().unwrap_or_default());
-        get_or_create(&api, name, || Ok(json!({"metadata": {"name": name}, "spec": {}}))).await?;
+        let engine = json!({"metadata": {"name": name}, "spec": {}});
+        if let Err(refusal) = get_or_create(&api, name, || Ok(engine)).await {
+            return refusal;
+        }
     }
-    Ok(Phase::Reconciling.because(ENGINE_MISSING, "creating TopicEngine default"))
+    Phase::Reconciling.because(ENGINE_MISSING, "creating TopicEngine default")
 }
 
 /// A change that neither the spec nor a policy accounts for was someone else's.

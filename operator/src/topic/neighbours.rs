@@ -68,9 +68,9 @@ pub async fn check_targets(topic: &Topic, context: &Context) -> Step<()> {
     let namespace = topic.namespace().unwrap_or_default();
     let spec = &topic.spec;
     let engine = topic.spec.engine_name();
-    let is_missing = |target: &&String| !context.policies.declares(&namespace, engine, target);
+    let is_missing = |target: &&String| !context.access.declares(&namespace, engine, target);
     if let Some(target) = spec.routes().iter().map(|it| &it.to).find(is_missing) {
-        return Err(explain_missing(topic, target, context).await?);
+        return Err(explain_missing(topic, target, context).await);
     }
     let of_groups = spec.groups.iter().flatten().map(|it| &it.dead_letter);
     if let Some(target) =
@@ -85,16 +85,19 @@ pub async fn check_targets(topic: &Topic, context: &Context) -> Step<()> {
 }
 
 /// Why a route's target is not on the engine, as far as the manifests say.
-pub async fn explain_missing(topic: &Topic, target: &str, context: &Context) -> Step<Verdict> {
+pub async fn explain_missing(topic: &Topic, target: &str, context: &Context) -> Verdict {
     let name = topic.name_any();
-    let all = context.cluster.list::<Topic>(&topic.namespace().unwrap_or_default()).await?;
+    let all = match context.cluster.list::<Topic>(&topic.namespace().unwrap_or_default()).await {
+        Ok(all) => all,
+        Err(error) => return error.into(),
+    };
     let spec = |name: &str| all.iter().find(|it| it.name_any() == name).map(|it| &it.spec);
     let targets = |name: &str| {
         Vec::from_iter(spec(name).into_iter().flat_map(|it| it.routes()).map(|it| &*it.to))
     };
     let engine = topic.spec.engine_name();
     let reason = "RouteTargetMissing";
-    Ok(match (route_cycle(&name, targets), spec(target).map(|it| it.engine_name())) {
+    match (route_cycle(&name, targets), spec(target).map(|it| it.engine_name())) {
         (Some(cycle), _) => route_cycle_of(&cycle),
         (_, None) => Phase::Reconciling.because(
             reason,
@@ -105,7 +108,7 @@ pub async fn explain_missing(topic: &Topic, target: &str, context: &Context) -> 
             format!("Topic {target} is on engine {other}, and a route stays on its engine"),
         ),
         _ => Phase::Reconciling.because(reason, format!("waiting for Topic {target}")),
-    })
+    }
 }
 
 pub fn route_cycle_of(cycle: &[&str]) -> Verdict {

@@ -60,15 +60,19 @@ impl<'a> Desired<'a> {
     }
 
     /// What the Topic itself puts into its retention.
-    pub fn basis(&self) -> String {
+    pub fn retention_digest(&self) -> String {
         approval_token(&json!([self.topic.labels(), self.topic.spec.retention]))
     }
 
-    /// The policy that sets a limit, if its approval counts. One of a default is for a change of
-    /// the policy, and not for a Topic that has since lost a line or gained a label.
+    /// The policy that sets this limit, if approving that policy also approves this change. An approved
+    /// ceiling always counts. An approved default counts only while the Topic's labels and retention are
+    /// unchanged, since otherwise it was an edit of the Topic that lowered the limit.
     fn approver(&self, limit: Limit) -> Option<&'a Terms> {
-        let is_unchanged =
-            self.topic.status.as_ref().is_some_and(|it| it.details.basis == Some(self.basis()));
+        let is_unchanged = self
+            .topic
+            .status
+            .as_ref()
+            .is_some_and(|it| it.details.basis == Some(self.retention_digest()));
         self.origins[limit as usize]
             .filter(|it| is_unchanged || it.ceiling(limit) == limit.get(&self.declaration.config))
     }
@@ -82,6 +86,8 @@ impl<'a> Desired<'a> {
     }
 }
 
+/// Decides which config to apply now. If the change could destroy records, a dry run on the engine counts
+/// them. A harmless or approved change is applied whole. Otherwise its risky parts keep their old values.
 pub async fn plan(
     context: &Context,
     client: &Client,
@@ -104,13 +110,13 @@ pub async fn plan(
         client.call(Method::PUT, &format!("/v0/topics/{name}?dry_run=true"), Some(to)).await?;
     let now = Timestamp::now();
     let is_declared = |group: &str| wanted.declaration.groups.contains_key(group);
-    let groups = hold::counted(&found.groups, is_declared, now.as_millisecond() as u64);
+    let groups = hold::active_groups(&found.groups, is_declared, now.as_millisecond() as u64);
     let Some(cost) = hold::cost(state, &groups, to, &would_drop) else {
         // Harmless, so it needs no approval.
         let records = would_drop.records;
         let count = state.count;
         let risks = hold::risks(&state.config, to).join(" and ");
-        plan.max_drop = Some(hold::harmless(state, &groups).max(records));
+        plan.max_drop = Some(hold::max_harmless_drop(state, &groups).max(records));
         plan.destroys = (records > 0).then(|| {
             format!(
                 "{risks} would destroy {records} of {count} records, which no group is waiting for"

@@ -1,4 +1,4 @@
-//! `POST /v0/topics/{topic}`: an append that came through the router. `write.rs` does the
+//! `POST /v0/topics/{topic}`: an append that came through axum's routing. `write.rs` does the
 //! appending.
 
 use std::ops::RangeInclusive;
@@ -81,11 +81,12 @@ async fn append(mut call: Call) -> Outcome {
     let return_seqs = call.query(QUERY)?.flag("return_seqs")?;
     let attempt = call.header(ATTEMPT_HEADER)?;
     let body = call.body().await?;
-    // The body may have taken a while.
+    // The grant may have been taken back while the body was arriving.
     call.grant.require(Scope::Write, topic)?;
     let header_key = call.head.headers.get("idempotency-key").map(|key| key.as_bytes());
     let sent = Sent { body: &body, transport: Transport::Http, header_key, attempt };
     let appended = write(&call, topic, sent).await?;
+    // This returns its memory to the budget before the wait for the disk.
     drop(body);
 
     let fields = AppendReply::new(topic, &appended, return_seqs);

@@ -1,5 +1,5 @@
-//! The usual append, round the router. A request with anything wrong in its head is left to the
-//! router, and from there on both ways run the same code.
+//! The usual append, round axum's routing. A request with anything wrong in its head is left to
+//! axum, and from there on both ways run the same code.
 
 use std::sync::Arc;
 use std::time::Instant;

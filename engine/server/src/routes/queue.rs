@@ -10,7 +10,7 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep, sleep_until};
 use topics_protocol::relay::TOMBSTONE_HEADER;
 use topics_protocol::{ApiError, CancelRequest, ClaimRequest, Seq, SettleRequest, Tombstone};
-use topics_store::{Claim, Claimed, Earlier, Pool, Settle, Settled};
+use topics_store::{Claim, Claimed, Pool, PreviousReply, Settle, Settled};
 
 use super::pool::{Target, check_worker};
 use crate::access::Scope;
@@ -86,13 +86,13 @@ struct CancelReply<'a> {
 }
 
 /// Resolves when another claim might get more than the one that gave `claimed`.
-pub(super) async fn worth_retrying(claimed: &mut Claimed, wants_jobs: bool) {
+pub(super) async fn wait_for_retry(claimed: &mut Claimed, wants_jobs: bool) {
     // Nothing announces that another worker has taken a job, or has stopped waiting for one.
     const LOOK_AGAIN: Duration = Duration::from_millis(50);
-    if wants_jobs && claimed.queue.ready > 0 && !claimed.leaves_jobs {
+    if wants_jobs && claimed.queue.ready > 0 && !claimed.left_jobs_for_others {
         return tokio::task::yield_now().await;
     }
-    let look_in = claimed.leaves_jobs.then_some(LOOK_AGAIN);
+    let look_in = claimed.left_jobs_for_others.then_some(LOOK_AGAIN);
     let change = claimed.change.take();
     let due_in = claimed.next_due_in.into_iter().chain(look_in).min();
     tokio::select! {
@@ -113,9 +113,11 @@ async fn claim(mut call: Call) -> Outcome {
     }
     let pool = Pool { topic, group };
     if let Some(group) = group {
-        call.use_group(topic, group, Seq::ZERO, false).await?;
+        call.ensure_group(topic, group).await?;
     }
 
+    // Routers first bring in what has been written upstream. On a queue they also copy records out,
+    // since an ack or a dead letter would otherwise remove one before it was forwarded.
     let departures = group.is_none().then(|| call.store.departures(topic));
     call.let_routers_finish([call.store.arrivals(topic, None)].into_iter().chain(departures)).await;
     let app = call.app.clone();
@@ -128,7 +130,7 @@ async fn claim(mut call: Call) -> Outcome {
     claim.follow = !request.wait().is_zero();
     if call.head.headers.contains_key(TOMBSTONE_HEADER) {
         claim.will_confirm = true;
-        claim.earlier = Earlier::MaybeLost;
+        claim.previous_reply = PreviousReply::MaybeLost;
     }
     let mut body = br#"{"claimed":["#.to_vec();
     let mut presence = app.workers.join(pool, &request.node);
@@ -149,7 +151,8 @@ async fn claim(mut call: Call) -> Outcome {
                 body.extend_from_slice(b"},");
             })
             .map_err(|error| call.failure(topic, error))?;
-        claim.earlier = Earlier::Unknown;
+        // Later rounds belong to the same request, so they say nothing about the previous reply.
+        claim.previous_reply = PreviousReply::SameRequest;
         if claimed.lacks_room && claimed.tombstone.is_none() {
             return Err(app.bodies.refusal(&call.grant).into());
         }
@@ -159,7 +162,7 @@ async fn claim(mut call: Call) -> Outcome {
         tokio::select! {
             biased;
             () = app.stop.requested() => break claimed,
-            () = worth_retrying(&mut claimed, true) => {}
+            () = wait_for_retry(&mut claimed, true) => {}
             () = sleep_until(deadline) => break claimed,
         }
     };
@@ -167,7 +170,8 @@ async fn claim(mut call: Call) -> Outcome {
     drop(presence);
     render::close_list(&mut body);
     let Claimed { count, queue, tombstone, ticket, .. } = claimed;
-    // Refusing now would leave the jobs leased to nobody.
+    // The jobs are leased already, so the reply is charged even beyond the budget. A refusal would keep
+    // them from every worker until their leases ran out.
     let share = app.bodies.charge(&call.grant, body.len());
     let rest = ClaimReply { topic, count, ready: queue.ready, tombstone };
     let mut response = call.reply().holding(share).after(ticket).await?.json_after(body, &rest)?;
@@ -218,6 +222,7 @@ async fn settle(
     let how = how(&request).map_err(ApiError::invalid)?;
 
     let seqs = request.seqs()?;
+    // A sidecar confirms a tombstone by an ack with this header and no seqs. That is not the worker speaking.
     if let Some(gap_to) = call.header(TOMBSTONE_HEADER)? {
         call.store
             .confirm_tombstone(pool, Seq(gap_to))

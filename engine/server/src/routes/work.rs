@@ -12,10 +12,10 @@ use tokio::time::{Instant, sleep, sleep_until};
 use topics_protocol::relay::TOMBSTONE_HEADER;
 use topics_protocol::{ApiError, ClaimRequest, DrainRequest, Seq};
 use topics_service::sse;
-use topics_store::{Cancel, Claim, Claimed, Earlier, Pool, QueueError, Settle};
+use topics_store::{Cancel, Claim, Claimed, Pool, PreviousReply, QueueError, Settle};
 
 use super::pool::{Target, check_worker};
-use super::queue::worth_retrying;
+use super::queue::wait_for_retry;
 use crate::access::{Grant, Scope};
 use crate::caller::Caller;
 use crate::clock;
@@ -81,7 +81,7 @@ struct Worker {
     /// The leases whose cancel has been sent.
     told: BTreeSet<u128>,
     will_confirm: bool,
-    earlier: Earlier,
+    previous_reply: PreviousReply,
 }
 
 async fn work(Streaming(mut call): Streaming) -> Outcome {
@@ -117,7 +117,7 @@ async fn work(Streaming(mut call): Streaming) -> Outcome {
         told: BTreeSet::new(),
         will_confirm: call.head.headers.contains_key(TOMBSTONE_HEADER),
         // This stream may stand in for one that broke before its tombstone arrived.
-        earlier: Earlier::MaybeLost,
+        previous_reply: PreviousReply::MaybeLost,
     })
 }
 
@@ -179,7 +179,7 @@ impl Worker {
                 _ = self.presence.news.changed() => {}
                 // This one also covers an ack or a cancel that came just before the claim.
                 () = holding.change.happened() => {}
-                () = worth_retrying(&mut claimed, wanted > 0) => {}
+                () = wait_for_retry(&mut claimed, wanted > 0) => {}
             }
         }
     }
@@ -193,7 +193,7 @@ impl Worker {
         claim.lease_ms = request.lease_ms();
         claim.follow = true;
         claim.will_confirm = self.will_confirm;
-        claim.earlier = self.earlier;
+        claim.previous_reply = self.previous_reply;
         claim.others_are_waiting = self.presence.set_waiting(wanted > 0);
         claim.has_jobs = !supply.leases.is_empty();
         let pool = Pool { topic, group: request.group.as_deref() };
@@ -207,7 +207,7 @@ impl Worker {
             render::open_job(events, delivery, packing.pack(delivery.seq, record));
             let _ = write!(events, ",\"topic\":\"{topic}\"}}\n\n");
         })?;
-        self.earlier = Earlier::Unknown;
+        self.previous_reply = PreviousReply::SameRequest;
         if let Some(tombstone) = claimed.tombstone {
             let mut fields = json!(tombstone);
             fields["topic"] = json!(topic);

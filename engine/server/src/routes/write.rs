@@ -1,4 +1,4 @@
-//! An append, whether it came through the router, round it, or over a WebSocket.
+//! An append, whether it came through axum's routing, round it, or over a WebSocket.
 
 use std::time::Duration;
 
@@ -31,10 +31,12 @@ pub(super) async fn write(
     sent: Sent<'_>,
 ) -> Result<Appended, ApiError> {
     let parsed = AppendBody::parse(sent.body, &caller.app.settings.limits, sent.transport);
+    // Even an invalid body may say `create: false`, which decides below what the caller is told.
     let create = parsed.as_ref().map_or_else(|bad| bad.create, |fields| fields.create);
     let may_create = create.unwrap_or(true) && caller.may_create(topic);
-    let outcome =
-        async { append(caller, topic, sent, parsed.map_err(|bad| bad.error)?, may_create).await };
+    let outcome = async {
+        append_with_retry(caller, topic, sent, parsed.map_err(|bad| bad.error)?, may_create).await
+    };
     outcome.await.map_err(|error| {
         if matches!(
             error.code,
@@ -47,7 +49,8 @@ pub(super) async fn write(
     })
 }
 
-async fn append(
+/// While the log is ahead of the disk, it waits and tries again.
+async fn append_with_retry(
     caller: &Caller,
     topic: &str,
     sent: Sent<'_>,

@@ -56,7 +56,7 @@ impl Catalog {
                 self.delete_records(topic, seqs, left, at, ts)
             }
 
-            Op::Settle { topic, ref seqs, left, dead_letters, .. } => {
+            Op::Finish { topic, ref seqs, left, dead_letters, .. } => {
                 self.make_room_in(topic, |topic| topic.finish_jobs(seqs, left, dead_letters))
             }
             Op::Lease { topic, group, ref jobs, told_through, .. } => {

@@ -35,7 +35,8 @@ impl Store {
         Ok(())
     }
 
-    /// Writes the queued frames. `at_end` sees the state exactly as of the last of them.
+    /// Writes the queued frames. `at_end` sees the state exactly as of the last of them, which is how a
+    /// flush takes its checkpoint.
     pub(crate) fn write_queued<T>(
         &self,
         writer: &mut LogWriter,
@@ -47,6 +48,7 @@ impl Store {
             writer.take(&mut state.log);
             at_end(&mut state)
         };
+        // If the volume is full, the writer gives up the spare space that is kept for that, and tries again.
         writer.write(|| self.give_up_spare()).inspect_err(|error| self.fail(error))?;
         Ok(seen)
     }
@@ -63,6 +65,7 @@ impl Store {
         if let Err(error) = self.flush() {
             tracing::warn!(%error, "the last flush failed; the next start replays the log");
         }
+        // This ends every ticket that is still waiting.
         self.fail(&StorageError::Closed);
         Ok(())
     }

@@ -50,7 +50,7 @@ impl Store {
             if let Ok(position) = flushed {
                 state.log.flushed = position;
                 state.maintenance.flushes += 1;
-                state.maintenance.late_bytes = 0;
+                state.maintenance.bytes_past_backlog_limit = 0;
                 state.maintenance.last_flush_ms = self.clock.now_ms();
                 state.maintenance.rewrite_wanted = true;
                 state.wake_routers();

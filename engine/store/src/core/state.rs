@@ -41,7 +41,7 @@ pub(crate) struct Maintenance {
     /// How many have been finished since the start.
     pub flushes: u64,
     /// What writers have logged since the last of them, while the log was past their limit.
-    pub late_bytes: u64,
+    pub bytes_past_backlog_limit: u64,
     pub last_flush_ms: u64,
     pub flush_error: Option<StorageError>,
     /// Bytes evicted, deleted or rewritten since the last flush, which only a flush can free.
@@ -68,20 +68,25 @@ impl State {
     pub fn log_and_apply(&mut self, ops: &[Op<'_>], urgency: Urgency) -> Position {
         let urgency_before = self.log.urgency();
         let end = self.log.push(ops, urgency);
-        ops.iter().for_each(|op| self.apply_unlogged(op));
+        ops.iter().for_each(|op| self.apply(op));
         self.wake_for_frame(urgency_before);
         end
     }
 
     /// Only for records that never reach the disk, as in an `ephemeral` topic.
     pub fn apply_unlogged(&mut self, op: &Op<'_>) {
+        self.apply(op);
+    }
+
+    /// Applies an op, and checks the invariants of its topic.
+    fn apply(&mut self, op: &Op<'_>) {
         let applied =
             self.catalog.apply(op, LoggedAt { end: self.log.end, synced: self.log.synced });
         assert_eq!(applied, Ok(()), "an op made from the state applies to it");
         // An append checks its own seq, and no other op changes which records are live.
         if let Op::Evict { topic, .. }
         | Op::Remove { topic, .. }
-        | Op::Settle { topic, .. }
+        | Op::Finish { topic, .. }
         | Op::Jump { topic, .. }
         | Op::Trim { topic, .. } = *op
         {

@@ -9,7 +9,7 @@ use super::config::StoredConfig;
 use super::seqs::SeqSet;
 use super::topic::StoredGap;
 
-/// A job that has been handed out and is not yet settled.
+/// A job that has been handed out and is not yet finished.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct StoredJob {
     pub deliveries: u64,
@@ -57,10 +57,10 @@ pub(crate) enum GroupChange {
     Configure(StoredConfig<GroupConfig>),
     /// Puts the cursor here, and forgets what was pending.
     Seek(Seq),
-    /// Settles every record up to here.
+    /// Finishes every record up to here.
     Commit(Seq),
     /// These jobs were acked or became dead letters.
-    Settle {
+    Finish {
         seqs: SeqSet,
         dead_letters: u64,
     },

@@ -77,7 +77,7 @@ pub(crate) enum Op<'a> {
         ts: u64,
     },
     /// These jobs were acked or became dead letters, and `left` remain. Nothing is erased for it.
-    Settle {
+    Finish {
         topic: TopicId,
         head: Seq,
         seqs: SeqSet,
@@ -156,7 +156,7 @@ impl Op<'_> {
             Op::Reserve { topic, head, .. }
             | Op::Evict { topic, head, .. }
             | Op::Remove { topic, head, .. }
-            | Op::Settle { topic, head, .. }
+            | Op::Finish { topic, head, .. }
             | Op::Lease { topic, head, .. }
             | Op::Group { topic, head, .. } => Some((topic, head)),
             _ => None,

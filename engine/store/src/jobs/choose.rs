@@ -21,13 +21,13 @@ const MAX_DEAD_LETTERS: usize = 1000;
 /// How many of its own lapsed jobs a claim passes over before it goes on to unclaimed ones.
 const MAX_PASSED_JOBS: usize = 1000;
 
-pub(crate) struct ClaimPlan {
+pub(crate) struct BegunClaim {
     pub topic: TopicId,
     /// Ascending.
     pub chosen: Vec<ChosenJob>,
     pub chunks: Chunks,
     pub change: Option<Change>,
-    pub leaves_jobs: bool,
+    pub left_jobs_for_others: bool,
 }
 
 /// A job that is set aside for this claim.
@@ -52,8 +52,8 @@ pub(crate) enum Outcome {
 }
 
 impl Leases {
-    /// False if the job has since been evicted, deleted, or settled by a commit or a seek.
-    pub fn still_has(&self, seq: Seq, job: &Job) -> bool {
+    /// False if the job has since been evicted or deleted, or its group's cursor has been moved past it.
+    pub fn is_still_set_aside(&self, seq: Seq, job: &Job) -> bool {
         job.holder.as_ref().is_some_and(|holder| self.set_aside_for(seq) == Some(holder.lease))
     }
 }
@@ -75,8 +75,9 @@ impl Allowance {
         self.max_deliveries().is_some_and(|max| job.deliveries >= max)
     }
 
-    /// A job that kills its worker takes the jobs beside it along. So one that may be either kind has
-    /// its last delivery to itself, and only the guilty one ends in the dead letter.
+    /// When a job crashes its worker, the worker's other jobs lapse too, and the store cannot tell which
+    /// was the cause. So a job whose previous delivery went unanswered gets its last delivery alone, and
+    /// only the job that causes the crash becomes a dead letter.
     fn goes_alone(&self, job: &Job) -> bool {
         self.max_deliveries() == Some(job.deliveries + 1) && job.ended_unanswered()
     }
@@ -108,12 +109,13 @@ enum Withheld {
 }
 
 impl Store {
-    pub(crate) fn plan_claim(
+    /// Sets jobs aside. The caller must finish the claim, or no other claim can ever take them.
+    pub(crate) fn begin_claim(
         &self,
         pool: Pool<'_>,
         claim: Claim<'_>,
         now_ms: u64,
-    ) -> Result<ClaimPlan, QueueError> {
+    ) -> Result<BegunClaim, QueueError> {
         let mut state = self.lock_after_eviction(pool.topic, now_ms);
         state.check_writable()?;
         let topic = state.pool(pool)?.0;
@@ -128,7 +130,8 @@ impl Store {
         state.catalog.update(id, |topic| {
             topic.with_group(pool.group?, |_, group| group.last_seen_ts = Some(now_ms))
         });
-        let written = state.catalog.update(id, |topic| claim.follow.then(|| topic.waiters.join()));
+        let next_append =
+            state.catalog.update(id, |topic| claim.follow.then(|| topic.waiters.join()));
         state.with_pool((id, pool), now_ms, |topic, queue| {
             let (chosen, withheld) = self.choose_jobs((topic, queue), claim, allowance, now_ms);
             if chosen.is_empty() && withheld == Some(Withheld::ForLackOfLeases) {
@@ -138,13 +141,14 @@ impl Store {
                 (Some(first), Some(last)) => topic.history.chunks(first.seq.previous(), last.seq),
                 _ => Chunks::default(),
             };
-            let change = written.flatten().map(|written| written.or(queue.waiters.join()));
-            Ok(ClaimPlan {
+            let change =
+                next_append.flatten().map(|next_append| next_append.or(queue.waiters.join()));
+            Ok(BegunClaim {
                 topic: id,
                 chosen,
                 chunks,
                 change,
-                leaves_jobs: withheld == Some(Withheld::ForOthers),
+                left_jobs_for_others: withheld == Some(Withheld::ForOthers),
             })
         })?
     }
@@ -152,8 +156,8 @@ impl Store {
     fn room_for_leases(&self, state: &State, topic: &Topic, group: Option<&str>) -> u64 {
         let free = self.room_for_topic(state, Some(topic), OfTopics::Leases);
         let Some(own) = group.and_then(|name| topic.groups.get(name)) else { return free };
-        // An abandoned group keeps its leases, so one topic's groups leave as many as they hold. They
-        // share their part by the same rule as topics share the whole.
+        // An abandoned group never gives its leases back, so a topic's groups may together use only half
+        // of the leases that are open to them. They share that half as topics share the whole.
         let held = topic.groups.leases();
         let for_groups = (free + held).div_ceil(2);
         sharing::room(for_groups, held, own.queue.leases.held()).min(free)

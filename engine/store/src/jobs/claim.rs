@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use topics_protocol::{LeaseId, QueueState, Seq, Tombstone};
 
-use super::choose::{ChosenJob, ClaimPlan, Outcome};
+use super::choose::{BegunClaim, ChosenJob, Outcome};
 use super::dead_letter::{DeadJob, RETRY_MS};
 use super::error::QueueError;
 use super::leases::Job;
 use super::pool::{Pool, lease_urgency};
-use super::unconfirmed::Earlier;
+use super::unconfirmed::PreviousReply;
 use crate::core::{Change, StorageError, Store, Ticket};
 use crate::format::{Record, StampedRecord, TopicId};
 use crate::log::Urgency;
@@ -30,7 +30,7 @@ pub struct Claim<'a> {
     /// Asks for [`Claimed::change`].
     pub follow: bool,
     /// What became of the tombstones that this node was given before.
-    pub earlier: Earlier,
+    pub previous_reply: PreviousReply,
     /// Whether the caller will pass a tombstone's end to [`Store::confirm_tombstone`] once it has it.
     /// Otherwise the node's next request confirms it.
     pub will_confirm: bool,
@@ -51,7 +51,7 @@ impl<'a> Claim<'a> {
             max: 1,
             lease_ms: None,
             follow: false,
-            earlier: Earlier::Received,
+            previous_reply: PreviousReply::Received,
             will_confirm: false,
             others_are_waiting: false,
             has_jobs: false,
@@ -85,7 +85,7 @@ pub struct Claimed {
     /// When the next lease or delay runs out, or a tombstone is due to be given again.
     pub next_due_in: Option<Duration>,
     /// Whether it left jobs that are ready for other workers, so that trying again at once is no use.
-    pub leaves_jobs: bool,
+    pub left_jobs_for_others: bool,
     /// Whether it got no job because the next is too large for it.
     pub lacks_room: bool,
     pub ticket: Ticket,
@@ -101,8 +101,8 @@ impl Store {
     ) -> Result<Claimed, QueueError> {
         let pool = pool.into();
         let now_ms = self.clock.now_ms();
-        let ClaimPlan { topic: id, mut chosen, chunks, change, leaves_jobs } =
-            self.plan_claim(pool, claim, now_ms)?;
+        let BegunClaim { topic: id, mut chosen, chunks, change, left_jobs_for_others } =
+            self.begin_claim(pool, claim, now_ms)?;
         let mut dead = Vec::new();
         let failure = self.read_chosen(&chunks, claim, &mut chosen, |chosen, stamped| {
             let ChosenJob { seq, job, is_exhausted, is_alone, .. } = &*chosen;
@@ -122,11 +122,14 @@ impl Store {
         dead.into_iter().for_each(|dead| self.dead_letter((id, pool), dead, now_ms));
         let any_delivered = chosen.iter().any(|chosen| chosen.outcome == Outcome::Delivered);
         let lacks_room = chosen.first().is_some_and(|first| first.outcome == Outcome::PutBack);
+        // A read error counts only if no job was delivered. The claim is finished either way, so that no
+        // job stays set aside, but a failing one takes no tombstone, since its reply could not carry it.
         let failure = failure.filter(|_| !any_delivered);
         let claimed = self.finish_claim((id, pool), claim, chosen, failure.is_none(), now_ms)?;
-        failure.map_or(Ok(Claimed { change, leaves_jobs, lacks_room, ..claimed }), |failure| {
-            Err(failure.into())
-        })
+        failure.map_or(
+            Ok(Claimed { change, left_jobs_for_others, lacks_room, ..claimed }),
+            |failure| Err(failure.into()),
+        )
     }
 
     /// Reads jobs until the bytes run out, and marks the rest to be put back. It goes on past a job
@@ -171,17 +174,21 @@ impl Store {
         failure
     }
 
-    /// Logs the leases, and adds a tombstone if the claim may `tell` of one.
+    /// Logs the leases, and puts back the jobs that the reply had no room for.
     fn finish_claim(
         &self,
         (id, pool): (TopicId, Pool<'_>),
         claim: Claim<'_>,
         chosen: Vec<ChosenJob>,
-        tell: bool,
+        may_give_tombstone: bool,
         now_ms: u64,
     ) -> Result<Claimed, QueueError> {
         let mut state = self.lock();
-        let tombstone = if tell { state.give_tombstone((id, pool), claim, now_ms)? } else { None };
+        let tombstone = if may_give_tombstone {
+            state.give_tombstone((id, pool), claim, now_ms)?
+        } else {
+            None
+        };
         let (topic, queue) = state.pool(pool)?;
         if topic.id != id {
             return Err(QueueError::TopicNotFound);
@@ -192,7 +199,7 @@ impl Store {
         let mut put_back = Vec::new();
         for ChosenJob { seq, job, outcome, .. } in chosen {
             match outcome {
-                _ if !queue.leases.still_has(seq, &job) => {}
+                _ if !queue.leases.is_still_set_aside(seq, &job) => {}
                 Outcome::Delivered => {
                     jobs.push((seq, Job { deliveries: job.deliveries + 1, ..job }))
                 }
@@ -205,12 +212,12 @@ impl Store {
         let cursor = queue.leases.unclaimed_above;
         let mut ticket = Ticket::DUE;
         if !jobs.is_empty() {
-            let op = pool.lease(topic, jobs);
+            let op = pool.lease_op(topic, jobs);
             let urgency = lease_urgency(&topic.config);
             ticket = self.log_with_ticket(&mut state, op, urgency);
         } else if pool.group.is_some() && topic.skip_dead(cursor) > cursor {
             // Even with no jobs, the op moves the group's cursor over records that have gone.
-            let op = pool.lease(topic, jobs);
+            let op = pool.lease_op(topic, jobs);
             state.log_and_apply(&[op], Urgency::Never);
         }
 
@@ -221,7 +228,7 @@ impl Store {
             }
             let retry_ms = queue.leases.first_parked().map(|_| RETRY_MS);
             let due_in_ms = queue.leases.next_due_ms().map(|due_ms| due_ms - now_ms);
-            let retold = queue.unconfirmed.next_for(claim.node, Earlier::Unknown);
+            let retold = queue.unconfirmed.next_for(claim.node, PreviousReply::SameRequest);
             let retold_in_ms = retold.map(|(due_ms, _)| due_ms.saturating_sub(now_ms));
             // Another claim is about to log leases, and nothing will announce when those run out.
             let look_again_ms = queue.leases.has_set_aside().then_some(LOOK_AGAIN_MS);
@@ -234,7 +241,7 @@ impl Store {
                 tombstone,
                 change: None,
                 next_due_in,
-                leaves_jobs: false,
+                left_jobs_for_others: false,
                 lacks_room: false,
                 ticket,
             }

@@ -108,7 +108,7 @@ impl Store {
             .and_then(|topic| topic.lease_policy(pool.group).dead_letter);
         let mut state = self.lock_for_append(name.as_deref().unwrap_or_default(), now_ms);
         let queue = state.catalog.get(id).and_then(|topic| topic.jobs(pool.group));
-        if !queue.is_some_and(|queue| queue.leases.still_has(dead.seq, &dead.job)) {
+        if !queue.is_some_and(|queue| queue.leases.is_still_set_aside(dead.seq, &dead.job)) {
             return;
         }
         let moved =
@@ -117,7 +117,7 @@ impl Store {
             && let Some(topic) = state.catalog.get(id)
         {
             let waiting = Job { due_ms: now_ms + RETRY_MS, holder: None, ..dead.job };
-            let op = pool.lease(topic, vec![(dead.seq, waiting)]);
+            let op = pool.lease_op(topic, vec![(dead.seq, waiting)]);
             state.log_and_apply(&[op], Urgency::Never);
         }
     }
@@ -139,7 +139,7 @@ impl Store {
         let config =
             TopicConfig::of(if class == Durability::Fsync { class } else { Durability::Disk });
         let removal =
-            pool.finish(queue, SeqSet::of([dead.seq]), Totals::one(dead.job.size_bytes?), 1);
+            pool.finish_op(queue, SeqSet::of([dead.seq]), Totals::one(dead.job.size_bytes?), 1);
         let creator = Creator {
             name: state.catalog.owners.of(&OwnedItem::Topic(id)).cloned(),
             ..Creator::default()

@@ -1,8 +1,9 @@
 //! The lease table of one queue or group.
 //!
-//! It knows only the jobs that have been handed out and not yet settled, so its cost does not depend
-//! on how many are waiting. `jobs` and `unclaimed_above` are stored, and only an op changes them.
-//! The other fields are indexes and notes that a restart does without.
+//! It holds the unfinished jobs that have been handed out, and any that a later claim has passed.
+//! So its cost does not depend on how many jobs are waiting. `jobs` and `unclaimed_above` are
+//! stored, and only an op changes them. The other fields are indexes and notes that a restart does
+//! without.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -38,6 +39,7 @@ pub(crate) struct Job {
 
 impl Job {
     /// The `due_ms` of a job that was taken from its holder, or given back with no verdict on it.
+    /// It is due at once. A delayed release needs the field for its time, so it goes without this mark.
     pub const UNANSWERED: u64 = 0;
 
     /// For a job that is due: whether its last delivery ended with no nack, as when it killed its worker.
@@ -58,7 +60,7 @@ pub struct Cancel {
 #[derive(Debug, Default)]
 pub(crate) struct Leases {
     jobs: BTreeMap<Seq, Job>,
-    /// Every live seq up to here is in `jobs`, or else a group has settled it.
+    /// Every live seq up to here is in `jobs`, or else a group has finished it.
     pub unclaimed_above: Seq,
 
     // Each job is in exactly one of the next four.

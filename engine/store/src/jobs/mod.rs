@@ -1,8 +1,12 @@
 //! Queues and groups: handing records to workers under leases.
 //!
 //! A *job* is a record that workers compete for. A *pool* is whose jobs are meant: those of a
-//! queue, or those of one group on a log. Each pool has a [`Queue`], which holds its lease table
-//! and its losses. To *settle* a job is to ack it, nack it or extend its lease.
+//! queue, or those of one group on a log. Either kind of pool keeps its lease table and its losses
+//! in a [`Queue`].
+//!
+//! To *settle* a job is to answer for it, with an ack, a nack or an extend. A job is *finished*
+//! once it is acked or has become a dead letter; a nack or an extend only changes its lease. A
+//! *tombstone* tells a worker that a range of jobs was lost before it was finished.
 //!
 //! A claim has three parts. `choose.rs` sets jobs aside under the lock. `claim.rs` reads them with
 //! the lock free, and then logs their leases. So two claims never get one job, and neither waits
@@ -31,4 +35,4 @@ pub use self::pool::Pool;
 pub(crate) use self::queue::{LossCount, Queue};
 pub(crate) use self::risk::LossRisk;
 pub use self::settle::{Holding, Settle, Settled};
-pub use self::unconfirmed::Earlier;
+pub use self::unconfirmed::PreviousReply;

@@ -29,7 +29,7 @@ impl<'a> Pool<'a> {
             .map_or(QueueError::TopicNotFound, |name| GroupError::NotFound(name.into()).into())
     }
 
-    pub(crate) fn lease(self, topic: &Topic, jobs: Vec<(Seq, Job)>) -> Op<'a> {
+    pub(crate) fn lease_op(self, topic: &Topic, jobs: Vec<(Seq, Job)>) -> Op<'a> {
         Op::Lease {
             topic: topic.id,
             head: topic.marks.head,
@@ -40,7 +40,7 @@ impl<'a> Pool<'a> {
     }
 
     /// A queue's finished jobs go. A group's stay, for the other groups.
-    pub(crate) fn finish(
+    pub(crate) fn finish_op(
         self,
         topic: &Topic,
         seqs: SeqSet,
@@ -53,9 +53,9 @@ impl<'a> Pool<'a> {
                 topic: topic.id,
                 head,
                 group,
-                change: GroupChange::Settle { seqs, dead_letters },
+                change: GroupChange::Finish { seqs, dead_letters },
             },
-            None => Op::Settle {
+            None => Op::Finish {
                 topic: topic.id,
                 head,
                 seqs,
@@ -115,7 +115,8 @@ impl Store {
     }
 }
 
-/// Leases are always logged, for their delivery counts, but hurried only if they are to last.
+/// Leases are always logged, so that delivery counts survive a restart. They ask for a sync only if
+/// the topic sets `leases_durable`.
 pub(crate) fn lease_urgency(config: &TopicConfig) -> Urgency {
     Urgency::of(if config.leases_durable { config.durability } else { Durability::Memory })
 }

@@ -95,7 +95,7 @@ impl Queue {
             }
         }
         // Claims are logged in any order. The jobs of one that is still under way must enter the
-        // table as they are passed, or a group would take them for settled.
+        // table as they are passed, or a group would take them for finished.
         let mut cursor = topic.skip_dead(self.leases.unclaimed_above);
         while cursor < highest.min(topic.marks.head) {
             self.leases.add_if_missing(cursor.next());
@@ -133,14 +133,14 @@ impl Queue {
 
     pub fn state(&self, topic: &Topic) -> QueueState {
         let open =
-            if topic.is_queue() { topic.visible_totals().records } else { self.unsettled(topic) };
+            if topic.is_queue() { topic.visible_totals().records } else { self.unfinished(topic) };
         let ready = open - self.leases.not_ready();
         let in_flight = self.leases.in_flight();
         QueueState { ready, in_flight, dead_lettered: self.dead_lettered }
     }
 
     /// A group's live records that are pending or unclaimed.
-    pub fn unsettled(&self, topic: &Topic) -> u64 {
+    pub fn unfinished(&self, topic: &Topic) -> u64 {
         self.leases.count() + topic.live_between(self.leases.unclaimed_above, topic.visible_head())
     }
 }

@@ -98,7 +98,7 @@ impl Store {
         };
         let (op, urgency) = if let Settle::Ack = how {
             (
-                pool.finish(topic, SeqSet::of(done.clone()), freed, 0),
+                pool.finish_op(topic, SeqSet::of(done.clone()), freed, 0),
                 Urgency::of(topic.config.durability),
             )
         } else {
@@ -112,7 +112,7 @@ impl Store {
                 )
             };
             let jobs = held.into_iter().map(moved).collect();
-            (pool.lease(topic, jobs), lease_urgency(&topic.config))
+            (pool.lease_op(topic, jobs), lease_urgency(&topic.config))
         };
         let mut ticket = Ticket::DUE;
         if !done.is_empty() {

@@ -6,7 +6,7 @@ use topics_protocol::{Seq, Tombstone};
 use super::claim::Claim;
 use super::error::QueueError;
 use super::pool::Pool;
-use super::unconfirmed::{Earlier, Recipient};
+use super::unconfirmed::{PreviousReply, Recipient};
 use crate::core::{State, Store};
 use crate::format::{Op, TombstoneStep, TopicId};
 use crate::log::Urgency;
@@ -38,10 +38,10 @@ impl State {
         claim: Claim<'_>,
         now_ms: u64,
     ) -> Result<Option<Tombstone>, QueueError> {
-        let heard_from = (claim.earlier == Earlier::Received).then_some(claim.node);
+        let heard_from = (claim.previous_reply == PreviousReply::Received).then_some(claim.node);
         self.confirm_implied((id, pool), heard_from, now_ms)?;
         let (head, again, new) = self.with_pool((id, pool), now_ms, |topic, queue| {
-            let again = queue.unconfirmed.next_for(claim.node, claim.earlier);
+            let again = queue.unconfirmed.next_for(claim.node, claim.previous_reply);
             let again = again.filter(|(due_ms, _)| *due_ms <= now_ms).map(|(_, gap)| gap);
             let new = queue.unreported.first().copied().filter(|_| !queue.unconfirmed.is_full());
             (topic.visible_head(), again, new)

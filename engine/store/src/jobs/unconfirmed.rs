@@ -16,13 +16,13 @@ const ASSUME_RECEIVED_AFTER_MS: u64 = 60_000;
 /// What a claim says of the tombstones that its node was given before.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
-pub enum Earlier {
+pub enum PreviousReply {
     /// The worker is asking again, so it got the last reply.
     Received,
     /// They are to be given again.
     MaybeLost,
     /// The worker has not asked again: this is one more try for the same request.
-    Unknown,
+    SameRequest,
 }
 
 /// Who was given a tombstone. It is not stored, so after a restart the next claim gets it again.
@@ -74,10 +74,12 @@ impl Unconfirmed {
     }
 
     /// The one that `node` is to be given again soonest, and the time from which it is.
-    pub fn next_for(&self, node: &str, earlier: Earlier) -> Option<(u64, Gap)> {
+    pub fn next_for(&self, node: &str, previous_reply: PreviousReply) -> Option<(u64, Gap)> {
         let due_ms = |recipient: &Option<Recipient>| match recipient {
             None => Some(0),
-            Some(it) if *it.node == *node => (earlier == Earlier::MaybeLost).then_some(0),
+            Some(it) if *it.node == *node => {
+                (previous_reply == PreviousReply::MaybeLost).then_some(0)
+            }
             Some(it) => it.will_confirm.then_some(it.given_ms + CONFIRM_WITHIN_MS),
         };
         let due = self.0.iter().filter_map(|(gap, recipient)| Some((due_ms(recipient)?, *gap)));

@@ -27,7 +27,7 @@ impl Store {
         2 * self.options.flush_bytes
     }
 
-    pub(crate) fn check_room(
+    pub(crate) fn check_memory_and_backlog(
         &self,
         state: &State,
         addition: Addition<'_>,
@@ -59,7 +59,8 @@ impl Store {
         // Routers have a bound of their own, so what they logged beyond this one is left out.
         let max = self.max_backlog_bytes();
         let own = fed.filter_map(logged).sum();
-        batch.encoded.len() as u64 <= sharing::room(max, max + state.maintenance.late_bytes, own)
+        batch.encoded.len() as u64
+            <= sharing::room(max, max + state.maintenance.bytes_past_backlog_limit, own)
     }
 
     pub(crate) fn backlog(&self, state: &State) -> AppendError {
@@ -84,7 +85,7 @@ impl Store {
         Ok(self.check_topic_share(state, topic, limit, wanted)?)
     }
 
-    pub(crate) fn check_total(
+    pub(crate) fn check_engine_total_bytes(
         &self,
         state: &State,
         addition: Addition<'_>,
@@ -97,7 +98,7 @@ impl Store {
     }
 }
 
-pub(crate) fn check_caps(
+pub(crate) fn check_topic_caps(
     config: &TopicConfig,
     held: Totals,
     added: Totals,

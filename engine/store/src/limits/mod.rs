@@ -8,7 +8,7 @@ mod owners;
 mod shares;
 mod space;
 
-pub(crate) use self::admission::{Addition, check_caps};
+pub(crate) use self::admission::{Addition, check_topic_caps};
 pub use self::creator::Creator;
 pub(crate) use self::footprint::{Footprint, Footprints, Resource};
 pub(crate) use self::log_share::LogShare;

@@ -93,7 +93,7 @@ impl Store {
         state.check_free(left + state.flush_needs_bytes() + (1 + FLUSH_GROWTH) * bytes)
     }
 
-    pub(crate) fn check_space_for(
+    pub(crate) fn check_volume_space(
         &self,
         state: &State,
         addition: Addition<'_>,

@@ -64,7 +64,7 @@ fn bridge(catalog: &mut Catalog, op: &mut Op<'_>, ts: u64) {
         }),
     };
     missed.iter().for_each(|missed| _ = catalog.apply(missed, LoggedAt::default()));
-    if let Op::Remove { topic, seqs, .. } | Op::Settle { topic, seqs, .. } = op
+    if let Op::Remove { topic, seqs, .. } | Op::Finish { topic, seqs, .. } = op
         && let Some(topic) = catalog.get(*topic)
     {
         *seqs = SeqSet::of(

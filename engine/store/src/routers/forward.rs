@@ -151,10 +151,11 @@ impl Store {
         if records > 0 {
             let topic = state.catalog.get(router.dest).ok_or("its destination has gone")?;
             let addition = Addition { topic: Some(topic), config: &topic.config, batch: &batch };
-            let fits = self.check_ram(state, addition).and(self.check_total(state, addition));
+            let fits =
+                self.check_ram(state, addition).and(self.check_engine_total_bytes(state, addition));
             fits.map_err(|error| error.to_string())?;
             if !topic.is_ephemeral() {
-                self.check_space_for(state, addition).map_err(|error| error.to_string())?;
+                self.check_volume_space(state, addition).map_err(|error| error.to_string())?;
             }
         } else if blocked.is_some() && (lost.is_some() || cursor == router.cursor) {
             // The loss waits too, so that a long pause ends in one tombstone and not in many.

@@ -10,7 +10,7 @@ use super::state::Topic;
 use crate::core::{State, StateGuard, StorageError, Store, Ticket};
 use crate::data::Fetched;
 use crate::format::{Batch, KeyHash, Op, StoredReceipt, TopicId, Totals};
-use crate::limits::{Addition, Creator, OfCallers, Resource, check_caps};
+use crate::limits::{Addition, Creator, OfCallers, Resource, check_topic_caps};
 use crate::log::Urgency;
 use crate::retention::Access;
 
@@ -61,6 +61,11 @@ pub(crate) struct AppendIdentity {
     key: Option<KeyHash>,
     attempt: Option<Attempt>,
     created: bool,
+}
+
+enum Destination {
+    Existing(TopicId),
+    New(TopicConfig),
 }
 
 impl Store {
@@ -115,28 +120,33 @@ impl Store {
             return Ok(repeated);
         }
         let held = topic.map_or_else(Totals::default, |topic| topic.marks.live);
-        check_caps(config, held, append.batch.totals)?;
+        check_topic_caps(config, held, append.batch.totals)?;
         let addition = Addition { topic, config, batch: append.batch };
-        self.check_room(state, addition, key.is_some())?;
+        self.check_memory_and_backlog(state, addition, key.is_some())?;
         let needs_disk = config.class() != Durability::Ephemeral;
-        // A dead letter only moves, and is what frees its queue.
+        // With a companion, this moves a job to its dead letter, and the same frame removes the original.
+        // Refusing that for the engine's total would leave the job stuck in its queue.
         if companion.is_none() {
-            self.check_total(state, addition)?;
+            self.check_engine_total_bytes(state, addition)?;
         }
 
-        // Cloned, since `config` may borrow the state, which the next steps change.
-        let id_or_config = topic.map(|topic| topic.id).ok_or_else(|| config.clone());
+        // The config is cloned, since it may borrow the state, which the next steps change.
+        let destination = topic.map_or_else(
+            || Destination::New(config.clone()),
+            |topic| Destination::Existing(topic.id),
+        );
         if needs_disk {
             let bytes = append.batch.encoded.len() as u64;
-            self.check_space_for(state, addition)
+            self.check_volume_space(state, addition)
                 .map_err(|full| self.flush_for_space(state, full))?;
             if state.log.unflushed_bytes() >= self.max_backlog_bytes() {
-                state.maintenance.late_bytes += bytes;
+                // A topic with little of the backlog may write past the limit, until this uses that up.
+                state.maintenance.bytes_past_backlog_limit += bytes;
             }
         }
-        let (id, created) = match id_or_config {
-            Ok(id) => (id, false),
-            Err(config) => {
+        let (id, created) = match destination {
+            Destination::Existing(id) => (id, false),
+            Destination::New(config) => {
                 self.check_config(state, None, &config, append.creator)?;
                 (state.create(name, config, append.creator, now_ms), true)
             }
@@ -149,8 +159,9 @@ impl Store {
         appended.ok_or(AppendError::TopicNotFound)
     }
 
-    /// Locks the state. An append leaves eviction for later, except where expiry decides something:
-    /// whether a `reject` topic has room, or which reason overflowing records get.
+    /// Locks the state, and usually leaves eviction for later. It evicts first if expired records could
+    /// make room in a `reject` topic, or would otherwise be reported as lost to the cap. It also does
+    /// when the topic's writers have outrun its eviction.
     pub(crate) fn lock_for_append(&self, name: &str, now_ms: u64) -> StateGuard<'_> {
         let state = self.lock();
         let must_evict = state.catalog.named(name).is_some_and(|topic| {
@@ -192,11 +203,13 @@ impl Store {
         let Some(&Receipt { topic, first_seq, last_seq, created, .. }) =
             receipts.find(producer, number)
         else {
+            // With no receipt, the request is stale if the sidecar has stopped waiting for it, and a resent
+            // event may have been delivered already. Any other goes ahead if there is room for its receipt.
             return if receipts.is_answered(producer, number) {
                 Err(AppendError::Abandoned)
             } else if is_resend && state.catalog.named(name).is_some_and(Topic::is_events) {
                 Err(AppendError::MaybeDelivered)
-            } else if receipts.would_shrink(producer, answered_below) {
+            } else if receipts.replaces_a_receipt(producer, answered_below) {
                 Ok(None)
             } else {
                 Ok(self.check_caller_share(state, caller, OfCallers::Receipts, 1).map(|()| None)?)
@@ -273,13 +286,13 @@ impl Store {
                 if let Some(receipt) = receipt {
                     state.apply_unlogged(&receipt);
                 }
-                if let Some((companion, own)) = companion {
-                    state.log_and_apply(&[companion], own);
+                if let Some((companion, its_urgency)) = companion {
+                    state.log_and_apply(&[companion], its_urgency);
                 }
             }
             // Only the store's own appends have a companion, and those are never tried twice.
-            (Some((companion, own)), _) => {
-                _ = state.log_and_apply(&[op, companion], urgency.max(own))
+            (Some((companion, its_urgency)), _) => {
+                _ = state.log_and_apply(&[op, companion], urgency.max(its_urgency))
             }
             (None, Some(receipt)) => _ = state.log_and_apply(&[op, receipt], urgency),
             (None, None) => _ = state.log_and_apply(&[op], urgency),
@@ -289,12 +302,16 @@ impl Store {
         let grew_in_ram = durability == Durability::Ephemeral
             && state.catalog.get(id)?.history.closed_blocks() > closed_blocks;
         if delivered == Some(0) {
+            // Nobody is listening to this `events` topic, so its records go at once.
             state.catalog.update(id, |topic| topic.drop_delivered(u64::MAX));
         } else if grew_in_ram {
-            // RAM cannot wait for the sweep. Anything that needs the disk can.
+            // An `ephemeral` topic evicts whenever it fills a block, so that its memory stays bounded. If
+            // that would need a read from disk, it is left for the sweep.
             let _ =
                 state.evict_due(id, now_ms, Access::UnderLock(&self.reader, &Fetched::default()));
         }
+        // Nothing has been written yet. If the batch must wait for a sync, `Store::commit` will show it
+        // to readers, and then make this ticket due.
         let head_seq = last_seq;
         let ticket = self.ticket_at(visible_at);
         Some(Appended { first_seq, last_seq, head_seq, created, deduped: false, delivered, ticket })

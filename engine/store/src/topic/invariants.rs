@@ -85,7 +85,7 @@ impl Catalog {
             Op::Evict { head, through, .. } if through > head => {
                 Err("an eviction passes the head".into())
             }
-            Op::Remove { topic, ref seqs, .. } | Op::Settle { topic, ref seqs, .. } => {
+            Op::Remove { topic, ref seqs, .. } | Op::Finish { topic, ref seqs, .. } => {
                 self.get(topic).map_or(Ok(()), |topic| topic.check_removable(seqs))
             }
             _ => Ok(()),

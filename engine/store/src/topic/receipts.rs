@@ -63,7 +63,7 @@ impl Receipts {
     }
 
     /// Whether such an append takes the place of an earlier receipt.
-    pub fn would_shrink(&self, producer: u128, answered_below: u64) -> bool {
+    pub fn replaces_a_receipt(&self, producer: u128, answered_below: u64) -> bool {
         let oldest = self.by_id.get(&producer).and_then(|it| it.receipts.keys().next());
         oldest.is_some_and(|oldest| *oldest < answered_below)
     }

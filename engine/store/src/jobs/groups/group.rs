@@ -1,5 +1,5 @@
 //! A group is a queue over records that stay. Of the live records, those above `unclaimed_above` are
-//! unread, those in its lease table are pending, and all others are settled.
+//! unread, those in its lease table are pending, and all others are finished.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ pub(crate) struct Group {
 }
 
 impl Group {
-    /// No record up to here is unsettled.
+    /// No record up to here is unfinished.
     pub fn open_above(&self) -> Seq {
         let leases = &self.queue.leases;
         let first_pending = leases.above(Seq::ZERO).next();
@@ -28,7 +28,7 @@ impl Group {
             .map_or(leases.unclaimed_above, |(seq, _)| seq.previous().min(leases.unclaimed_above))
     }
 
-    /// The end of the settled prefix. A loss is settled once it is told or committed.
+    /// The end of the finished prefix. A loss is settled once it is told or committed.
     pub fn cursor(&self) -> Seq {
         let unreported = self.queue.unreported.iter().map(|gap| gap.gap_from.previous());
         unreported.fold(self.open_above(), Seq::min)
@@ -74,7 +74,7 @@ impl Group {
                 queue.unreported.retain(|gap| gap.gap_to > seq);
                 queue.unreported.iter_mut().for_each(|gap| *gap = gap.above(seq));
             }
-            GroupChange::Settle { ref seqs, dead_letters } => {
+            GroupChange::Finish { ref seqs, dead_letters } => {
                 queue.leases.forget_all(seqs);
                 queue.dead_lettered += dead_letters;
             }

@@ -31,7 +31,7 @@ impl Store {
             let groups = topic.groups.named_from(page_start(prefix, after));
             let groups = groups.take_while(|(name, _)| name.starts_with(prefix)).take(limit);
             Vec::from_iter(groups.map(|(name, group)| {
-                let oldest_above = (group.queue.unsettled(topic) > 0).then(|| group.open_above());
+                let oldest_above = (group.queue.unfinished(topic) > 0).then(|| group.open_above());
                 (describe(topic, name, group), LossRisk::of(topic, oldest_above, now_ms))
             }))
         });
@@ -70,7 +70,7 @@ fn describe(topic: &Topic, name: &str, group: &Group) -> GroupState {
     state.topic = topic.name.to_string();
     state.group = name.to_owned();
     state.cursor = group.cursor();
-    state.lag = group.queue.unsettled(topic);
+    state.lag = group.queue.unfinished(topic);
     state.pending = group.queue.leases.count();
     state.dead_lettered = group.queue.dead_lettered;
     state.lost_records = group.queue.lost.records;

@@ -111,16 +111,16 @@ impl Store {
         Ok((differs.is_none(), self.sync_ticket(&mut state)))
     }
 
-    /// Marks the group as seen, moves it up to `held` if `commit`, and returns the cursor to read
-    /// from. A missing one is made at the earliest record, or at `held` if its reader is further back than that.
+    /// Marks the group as seen, moves it up to `reader_cursor` if `commit`, and returns the cursor to read
+    /// from. A missing one is made at the earliest record, or at `reader_cursor` if its reader is further back than that.
     pub fn use_group(
         &self,
         name: &str,
         group: &str,
-        held: Seq,
+        reader_cursor: Seq,
         commit: bool,
     ) -> Result<(Seq, Ticket), GroupError> {
-        self.use_group_by(Creator::UNKNOWN, name, group, held, commit)
+        self.use_group_by(Creator::UNKNOWN, name, group, reader_cursor, commit)
     }
 
     /// As [`Self::use_group`], for a caller that is known.
@@ -129,7 +129,7 @@ impl Store {
         creator: &Creator,
         name: &str,
         group: &str,
-        held: Seq,
+        reader_cursor: Seq,
         commit: bool,
     ) -> Result<(Seq, Ticket), GroupError> {
         let (mut state, earliest) = self.lock_at(name, Start::Earliest)?;
@@ -139,11 +139,11 @@ impl Store {
         let urgency = Urgency::of(topic.config.durability);
         let origin = topic.marks.origin;
         if commit {
-            check_issued(topic, held)?;
+            check_issued(topic, reader_cursor)?;
         }
         if is_new {
-            let is_exact = held > Seq::ZERO;
-            let cursor = if is_exact { held.min(earliest) } else { earliest };
+            let is_exact = reader_cursor > Seq::ZERO;
+            let cursor = if is_exact { reader_cursor.min(earliest) } else { earliest };
             let new = NewGroup { config: GroupConfig::default(), cursor, is_exact, creator };
             self.create_group(&mut state, (id, group), new)?;
         }
@@ -157,14 +157,17 @@ impl Store {
             });
             seen.flatten().unwrap_or_default()
         };
-        if see(&mut state) < held && commit {
-            state.change_group((id, group), GroupChange::Commit(held), urgency);
+        if see(&mut state) < reader_cursor && commit {
+            state.change_group((id, group), GroupChange::Commit(reader_cursor), urgency);
         }
         // A commit that changes nothing may repeat one that is not yet synced.
         let waits = is_new || commit && urgency == Urgency::Now;
         // A reader that was on a deleted topic of this name is told, whoever has made the group anew.
-        let cursor =
-            if held > Seq::ZERO && held < origin { held } else { held.max(see(&mut state)) };
+        let cursor = if reader_cursor > Seq::ZERO && reader_cursor < origin {
+            reader_cursor
+        } else {
+            reader_cursor.max(see(&mut state))
+        };
         Ok((cursor, if waits { self.sync_ticket(&mut state) } else { Ticket::DUE }))
     }
 

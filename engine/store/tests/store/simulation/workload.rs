@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use topics_protocol::relay::Attempt;
 use topics_protocol::{Durability, Seq, TopicConfig, TopicType};
-use topics_store::{Append, Claim, Configure, Earlier, Pool, Settle};
+use topics_store::{Append, Claim, Configure, Pool, PreviousReply, Settle};
 
 use super::audit::{audit, read_all};
 use super::ledger::{Answer, Ledger};
@@ -150,7 +150,7 @@ fn work(
     let (mut claim, mut seqs) = (Claim::by("w"), Vec::new());
     (claim.max, claim.lease_ms) = (rng.u64(1..8), Some(100));
     claim.max_bytes = if rng.u32(..4) == 0 { 2 * RECORD_BYTES as u64 } else { u64::MAX };
-    (claim.will_confirm, claim.earlier) = (true, Earlier::MaybeLost);
+    (claim.will_confirm, claim.previous_reply) = (true, PreviousReply::MaybeLost);
     let claimed = rig.store.claim(pool, claim, |job, record| {
         ledger.of(pool.topic).learn(job.seq.0, str::from_utf8(record.data).unwrap());
         ledger.exhausted.extend((pool.group.is_none() && job.deliveries >= 2).then_some(job.seq.0));

@@ -11,12 +11,12 @@ use crate::verdict::{Phase, Step, Verdict, reason};
 pub const ENGINE_NOT_READY: &str = "EngineNotReady";
 pub const REFUSED: &str = "RefusedByEngine";
 
-pub struct TargetEngine<'a> {
+pub struct HostEngine<'a> {
     pub name: &'a str,
     pub status: EngineStatus,
 }
 
-impl TargetEngine<'_> {
+impl HostEngine<'_> {
     pub fn check_up(&self) -> Step<()> {
         if is_down(&self.status) { Err(self.not_ready()) } else { Ok(()) }
     }
@@ -31,7 +31,7 @@ impl TargetEngine<'_> {
     }
 
     /// Tells an engine that refuses from one that is only unavailable.
-    pub fn judge(&self, error: ClientError) -> Verdict {
+    pub fn verdict_for_error(&self, error: ClientError) -> Verdict {
         let ClientError::Api(error) = error else { return self.unavailable(error.to_string()) };
         let detail = error.detail.clone().unwrap_or_default();
         match error.code.status().as_u16() {

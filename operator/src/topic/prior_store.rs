@@ -5,29 +5,29 @@ use kube::ResourceExt;
 use topics_crds::{EngineDetails, Topic};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Past {
+pub enum PriorStore {
     /// It has been applied in full on this store, so whatever is missing has been added since.
-    Here,
+    Same,
     /// It may have been on a store that was lost.
     Lost,
     /// It has never been anywhere.
-    None,
+    NeverApplied,
 }
 
-impl Past {
+impl PriorStore {
     /// `exists` is whether the engine has a topic of this name.
-    pub fn of(topic: &Topic, engine: &EngineDetails, exists: bool) -> Past {
+    pub fn of(topic: &Topic, engine: &EngineDetails, exists: bool) -> PriorStore {
         let before = topic.status.clone().unwrap_or_default().details;
         let is_older_than_the_store = engine.recovered_at > topic.creation_timestamp();
         let was_applied = before.retention.is_some() && !before.is_being_made;
         match before.store_id {
-            Some(_) if exists && before.store_id == engine.store_id => Past::Here,
-            Some(_) => Past::Lost,
+            Some(_) if exists && before.store_id == engine.store_id => PriorStore::Same,
+            Some(_) => PriorStore::Lost,
             // An older operator applied it, and noted no store.
-            None if was_applied && exists && !is_older_than_the_store => Past::Here,
-            None if was_applied || is_older_than_the_store => Past::Lost,
-            None if engine.lost_orphans.contains(&topic.name_any()) => Past::Lost,
-            None => Past::None,
+            None if was_applied && exists && !is_older_than_the_store => PriorStore::Same,
+            None if was_applied || is_older_than_the_store => PriorStore::Lost,
+            None if engine.lost_orphans.contains(&topic.name_any()) => PriorStore::Lost,
+            None => PriorStore::NeverApplied,
         }
     }
 }
@@ -44,19 +44,25 @@ mod tests {
         let engine = json!({"storeId": "b", "recoveredAt": day(20), "lostOrphans": ["orphan"]});
         let engine = from_value(engine).unwrap();
         for (name, made, status, exists, expected) in [
-            ("t", 20, json!({}), false, Past::None),
-            ("t", 20, json!({"retention": {}, "isBeingMade": true}), true, Past::None),
-            ("t", 19, json!({}), false, Past::Lost),
-            ("orphan", 21, json!({}), false, Past::Lost),
-            ("t", 21, json!({"storeId": "a"}), true, Past::Lost),
-            ("t", 21, json!({"retention": {}}), false, Past::Lost),
-            ("t", 21, json!({"retention": {}}), true, Past::Here),
-            ("t", 19, json!({"storeId": "b"}), true, Past::Here),
+            ("t", 20, json!({}), false, PriorStore::NeverApplied),
+            (
+                "t",
+                20,
+                json!({"retention": {}, "isBeingMade": true}),
+                true,
+                PriorStore::NeverApplied,
+            ),
+            ("t", 19, json!({}), false, PriorStore::Lost),
+            ("orphan", 21, json!({}), false, PriorStore::Lost),
+            ("t", 21, json!({"storeId": "a"}), true, PriorStore::Lost),
+            ("t", 21, json!({"retention": {}}), false, PriorStore::Lost),
+            ("t", 21, json!({"retention": {}}), true, PriorStore::Same),
+            ("t", 19, json!({"storeId": "b"}), true, PriorStore::Same),
         ] {
             let metadata = json!({"name": name, "creationTimestamp": day(made)});
             let topic = from_value(json!({"metadata": metadata, "spec": {}, "status": status}));
             assert_eq!(
-                Past::of(&topic.unwrap(), &engine, exists),
+                PriorStore::of(&topic.unwrap(), &engine, exists),
                 expected,
                 "{name} {made} {status}"
             );
