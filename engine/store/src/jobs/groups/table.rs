@@ -57,8 +57,12 @@ impl Groups {
 
     pub fn apply_shared_loss(&mut self) {
         if let Some(shared_loss) = self.shared_loss.take() {
-            let behind = self.by_name.values_mut().filter(|group| group.is_behind_floor);
-            behind.for_each(|group| group.queue.count_eviction(shared_loss));
+            for group in self.by_name.values_mut().filter(|group| group.is_behind_floor) {
+                // It holds no lease, but a claim under way may have set some of those jobs aside.
+                self.leases -= group.queue.leases.held();
+                group.queue.count_eviction(shared_loss);
+                self.leases += group.queue.leases.held();
+            }
         }
     }
 
