@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -39,12 +40,13 @@ struct Seen {
 /// finds it among the request's extensions, and keeps it.
 #[derive(Clone)]
 pub struct Slot {
-    _held: Arc<(Option<OwnedSemaphorePermit>, Option<Share>)>,
+    /// Nothing ever looks inside, so a panic cannot leave it half changed.
+    _held: Arc<AssertUnwindSafe<(Option<OwnedSemaphorePermit>, Option<Share>)>>,
 }
 
 impl Slot {
     pub(crate) fn holding(permit: Option<OwnedSemaphorePermit>, share: Option<Share>) -> Self {
-        Slot { _held: Arc::new((permit, share)) }
+        Slot { _held: Arc::new(AssertUnwindSafe((permit, share))) }
     }
 }
 
