@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 publishes the images, the chart and the CLI. docs/development.md has the settings.
+# A tag such as v0.2.0 publishes the images, the chart and the CLI. docs/development.md has the settings.
 name: release
 
 on:

@@ -4,8 +4,13 @@
 //! safe, so what is left to get right is never to tell an app that a change failed when an earlier
 //! try may have made it.
 
+use std::time::Duration;
+
 use axum::http::StatusCode;
 use topics_protocol::{ApiError, ErrorCode};
+
+/// The pause before a stream is opened again, when its topic is waiting for the archive.
+pub const ARCHIVE_PAUSE: Duration = Duration::from_secs(1);
 
 /// What has happened to a request so far.
 #[derive(Clone, Copy, Default)]
@@ -28,9 +33,11 @@ pub enum Next {
 }
 
 /// Whether the engine is starting or stopping, so that the request waits for it like one that found
-/// no engine. `engine_unavailable` is not that: it is the engine's last word on a resent event.
+/// no engine. `engine_unavailable` is not that: it is the engine's last word on a resent event. Nor is
+/// `archive_unavailable`, which concerns one topic and must not hold up the requests for others.
 pub fn is_engine_away(status: StatusCode, code: ErrorCode) -> bool {
-    status == StatusCode::SERVICE_UNAVAILABLE && code != ErrorCode::EngineUnavailable
+    status == StatusCode::SERVICE_UNAVAILABLE
+        && !matches!(code, ErrorCode::EngineUnavailable | ErrorCode::ArchiveUnavailable)
 }
 
 impl Tries {

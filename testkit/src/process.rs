@@ -74,6 +74,10 @@ impl Process {
         kill_process(Pid::from_child(&self.child), Signal::STOP).unwrap();
     }
 
+    pub fn thaw(&self) {
+        kill_process(Pid::from_child(&self.child), Signal::CONT).unwrap();
+    }
+
     pub fn kill(&self) {
         kill_process(Pid::from_child(&self.child), Signal::KILL).unwrap();
     }

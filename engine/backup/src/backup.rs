@@ -6,17 +6,16 @@ use anyhow::{Context, Result};
 use crc_fast::CrcAlgorithm::Crc32Iscsi;
 use crc_fast::Digest;
 use futures::TryStreamExt;
+use object_store::ObjectStoreExt;
 use object_store::path::Path;
-use object_store::{ObjectStoreExt, PutPayload};
 use tokio::task::block_in_place;
-use topics_store::Disk;
 use topics_store::offline::{Image, Part};
+use topics_store::{Disk, StorageError};
 
 use crate::index::{File, Index, VERSION, folder};
+use crate::upload::upload;
 use crate::{BackupId, Location, Progress};
 
-/// One is in memory at a time. S3 takes no part under 5 MiB but the last.
-const PART_BYTES: u64 = 8 << 20;
 /// Bounds the open files, and the removed ones whose space they keep.
 const MAX_HELD_FILES: usize = 32;
 const MAX_ROUNDS: usize = 8;
@@ -64,7 +63,9 @@ impl Location {
         upload.catch_up(disk).await?;
 
         let taken_ms = self.clock.now_ms();
-        let image = block_in_place(|| Image::take(disk, |part| upload.lacks(part)))?;
+        let image = block_in_place(|| {
+            Image::take_with_archive(disk, self.archive.as_ref(), |part| upload.lacks(part))
+        })?;
         block_in_place(|| image.check_log()).context(DAMAGED)?;
         upload.expect(image.state.iter().chain(&image.data).filter(|part| part.file.is_some()));
         let mut files = Vec::new();
@@ -107,9 +108,15 @@ impl Upload<'_> {
             }
             self.expect(data.iter());
             for mut part in data {
-                // One that has gone is not in the next image either.
-                part.file = disk.open(&part.name).ok();
-                self.put(&part).await?;
+                // A file that a flush has just removed is not in the next image either.
+                let Ok(is_in_archive) = part.open(disk, self.location.archive.as_ref()) else {
+                    continue;
+                };
+                if let Err(error) = self.put(&part).await
+                    && (!is_in_archive || is_still_listed(disk, &part)?)
+                {
+                    return Err(error);
+                }
             }
         }
         anyhow::bail!("data is being written faster than it can be copied")
@@ -120,37 +127,27 @@ impl Upload<'_> {
     async fn put(&mut self, part: &Part) -> Result<Option<u32>> {
         let Some(file) = &part.file else { return Ok(None) };
         // A backup that cannot be restored must not count, and so push out those that can.
-        block_in_place(|| part.check()).context(DAMAGED)?;
+        block_in_place(|| part.check()).map_err(|error| match error {
+            StorageError::Corrupt { .. } => anyhow::Error::from(error).context(DAMAGED),
+            _ => error.into(),
+        })?;
         let path = self.id.path_of(&part.name, part.stamp);
-        let objects = &self.location.objects;
         let mut checksum = Digest::new(Crc32Iscsi);
-        let mut read = |offset: u64| {
+        let on_part = |offset: u64, bytes: &[u8]| {
             (self.progress)(self.copied_bytes + offset, self.total_bytes);
-            let mut bytes = vec![0; PART_BYTES.min(part.size_bytes - offset) as usize];
-            block_in_place(|| file.read_at(offset, &mut bytes))
-                .with_context(|| format!("cannot read {}", part.name))?;
-            checksum.update(&bytes);
-            anyhow::Ok(PutPayload::from(bytes))
+            checksum.update(bytes);
         };
-        if part.size_bytes <= PART_BYTES {
-            objects.put(&path, read(0)?).await?;
-        } else {
-            let mut upload = objects.put_multipart(&path).await?;
-            let sent = async {
-                for offset in (0..part.size_bytes).step_by(PART_BYTES as usize) {
-                    upload.put_part(read(offset)?).await?;
-                }
-                anyhow::Ok(upload.complete().await?)
-            };
-            if let Err(error) = sent.await {
-                // The first error is the one that says what happened.
-                let _ = upload.abort().await;
-                return Err(error);
-            }
-        }
+        let sent =
+            upload(&*self.location.objects, &path, (&**file, part.size_bytes), on_part).await;
+        sent.with_context(|| format!("cannot copy {}", part.name))?;
         self.copied_bytes += part.size_bytes;
         (self.progress)(self.copied_bytes, self.total_bytes);
         self.present.insert((path, part.size_bytes));
         Ok(Some(checksum.finalize() as u32))
     }
+}
+
+fn is_still_listed(disk: &dyn Disk, part: &Part) -> Result<bool> {
+    let listed = block_in_place(|| Image::take(disk, |_| false))?.data;
+    Ok(listed.iter().any(|listed| listed.name == part.name))
 }

@@ -1,18 +1,23 @@
-//! Backups of a data directory, in a directory or S3. It needs tokio's multi-thread runtime.
+//! Backups and the archive of a data directory, in a directory or an object store. It needs tokio's
+//! multi-thread runtime.
 //!
 //! ```text
 //! <store>/data/<file>-<stamp>  shared by all of the store's backups
 //! <store>/<time>/<file>        the manifest and the log
 //! <store>/<time>.json          written last: without it, there is no such backup
+//! archive/                     the archive, whose objects the store names
 //! ```
 
+mod archive;
 mod backup;
+mod cloud;
 mod index;
 mod location;
 mod prune;
 mod restore;
-mod s3;
+mod upload;
 
+pub use archive::Archive;
 pub use backup::Done;
 pub use index::BackupId;
 pub use location::Location;

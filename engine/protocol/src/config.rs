@@ -66,6 +66,10 @@ pub struct TopicConfig {
     pub leases_durable: bool,
     pub priority: Option<i64>,
     pub auto_priority: bool,
+    /// Whether a change is acknowledged and visible only once the archive has it.
+    // Left out when false, so that an older engine takes the config that a newer operator sends.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub await_archive: bool,
 }
 
 impl Default for TopicConfig {
@@ -88,6 +92,7 @@ impl Default for TopicConfig {
             leases_durable: false,
             priority: None,
             auto_priority: true,
+            await_archive: false,
         }
     }
 }
@@ -140,6 +145,7 @@ pub struct ConfigRequest {
     leases_durable: Option<bool>,
     priority: Option<Whole<i64>>,
     auto_priority: Option<bool>,
+    await_archive: Option<bool>,
 }
 
 impl ConfigRequest {
@@ -148,6 +154,10 @@ impl ConfigRequest {
         check_dead_letter(self.dead_letter.as_deref(), topic)?;
         let shorthand = self.durable.unwrap_or(false).then_some(Durability::Fsync);
         let base = TopicConfig::of(self.durability.or(shorthand).unwrap_or_default());
+        let await_archive = self.await_archive.unwrap_or(false);
+        if await_archive && base.durability != Durability::Fsync {
+            return Err(ApiError::invalid("await_archive needs durability fsync"));
+        }
         let or = |field: Option<Whole<u64>>, default| field.map_or(default, |whole| whole.0);
         Ok(TopicConfig {
             kind: self.kind.unwrap_or(base.kind),
@@ -165,6 +175,7 @@ impl ConfigRequest {
             leases_durable: self.leases_durable.unwrap_or(base.leases_durable),
             priority: self.priority.map(|priority| priority.0.clamp(-1000, 1000)),
             auto_priority: self.auto_priority.unwrap_or(base.auto_priority),
+            await_archive,
             ..base
         })
     }

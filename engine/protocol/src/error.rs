@@ -36,6 +36,7 @@ pub enum ErrorCode {
     ShuttingDown,
     EngineUnavailable,
     StorageFull,
+    ArchiveUnavailable,
     /// Also what a client makes of a code that is newer than it is.
     #[serde(other)]
     Internal,
@@ -59,7 +60,9 @@ impl ErrorCode {
             TopicFull => StatusCode::UNPROCESSABLE_ENTITY,
             Throttled => StatusCode::TOO_MANY_REQUESTS,
             Internal | Corrupt => StatusCode::INTERNAL_SERVER_ERROR,
-            NotReady | ShuttingDown | EngineUnavailable => StatusCode::SERVICE_UNAVAILABLE,
+            NotReady | ShuttingDown | EngineUnavailable | ArchiveUnavailable => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
             StorageFull => StatusCode::INSUFFICIENT_STORAGE,
         }
     }

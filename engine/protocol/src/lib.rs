@@ -1,5 +1,6 @@
 //! Wire types, error codes and a small client for the topics HTTP API.
 
+pub mod archive;
 pub mod backup;
 mod bounded;
 #[cfg(feature = "client")]

@@ -4,6 +4,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::archive::{ArchiveState, TakeOver};
+
 /// The reply to `GET /v0/volume`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -29,6 +31,12 @@ pub struct VolumeState {
     pub backup_has_failed: bool,
     /// Whether it knows of a whole backup of this store.
     pub is_backed_up: bool,
+    /// Absent if the engine has no archive.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub archive: Option<ArchiveState>,
+    /// The claim that the engine was told it runs on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claim: Option<String>,
 }
 
 /// The body of `PUT /v0/volume`.
@@ -42,6 +50,9 @@ pub struct StartOrder {
     pub was_used: bool,
     /// The first of these that has a backup is restored. With none listed, it starts empty.
     pub sources: Vec<Source>,
+    /// With this, it continues the store `replaces` from its archive, and the other fields do not count.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub take_over: Option<TakeOver>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -52,4 +63,7 @@ pub struct Source {
     /// A backup's id, or the start of one.
     pub backup: String,
     pub credentials_dir: String,
+    /// With this, the archive at `url` is restored as it was then, and not a backup.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_ms: Option<u64>,
 }

@@ -13,6 +13,7 @@ use topics_store::Store;
 
 use crate::Settings;
 use crate::access::Access;
+use crate::archive::Archive;
 use crate::backups::Backups;
 use crate::budget::Bodies;
 use crate::clock;
@@ -40,6 +41,7 @@ pub(crate) struct App {
     pub scraping: Mutex<()>,
     pub responses: Responses,
     pub backups: Arc<Backups>,
+    pub archive: Option<Arc<Archive>>,
     pub volume: Volume,
     pub streams: Budget,
     pub connections: Budget,
@@ -48,14 +50,25 @@ pub(crate) struct App {
 }
 
 impl App {
-    pub fn new(settings: Settings, access: Access, stop: Stop) -> Self {
+    pub fn new(
+        settings: Settings,
+        access: Access,
+        archive: Option<Arc<Archive>>,
+        stop: Stop,
+    ) -> Self {
         App {
             bodies: Bodies::new(settings.body_budget_bytes()),
             pieces: Budget::new("max_stream_bytes", settings.stream_budget_bytes()),
             socket_buffers: Budget::new("max_socket_buffer_bytes", settings.stream_budget_bytes()),
             streams: Budget::new("max_sse_connections", settings.max_streams()),
             connections: Budget::new("max_connections", settings.max_connections()),
-            backups: Backups::new(settings.backup.clone(), settings.data_dir.clone()).into(),
+            backups: Backups::new(
+                settings.backup.clone(),
+                settings.data_dir.clone(),
+                archive.clone(),
+            )
+            .into(),
+            archive,
             settings,
             access,
             store: OnceLock::new(),
@@ -65,7 +78,6 @@ impl App {
             is_unclean_start: AtomicBool::default(),
             scraping: Mutex::default(),
             responses: Responses::default(),
-
             volume: Volume::default(),
             windows: Windows::default(),
             workers: Workers::default(),

@@ -18,6 +18,7 @@ use topics_service::describe;
 use topics_store::OsDisk;
 use topics_store::offline::Image;
 
+use crate::archive::Archive;
 use crate::clock;
 
 /// A failed backup is tried again this soon, if the schedule does not come first.
@@ -26,7 +27,7 @@ const RETRY: Duration = Duration::from_secs(60);
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Backups")]
 pub(crate) struct BackupSettings {
-    /// Where to back up: s3://bucket/path, or a directory
+    /// Where to back up: s3://bucket/path, gs://..., az://..., or a directory
     #[arg(long, env = "TOPICS_BACKUP_URL")]
     backup_url: Option<String>,
 
@@ -38,7 +39,7 @@ pub(crate) struct BackupSettings {
     #[arg(long, env = "TOPICS_BACKUP_KEEP", default_value_t = 24)]
     backup_keep: u64,
 
-    /// A directory of files named as the AWS_ variables that they stand for, read at each backup
+    /// A directory of files named as the AWS_, GOOGLE_ or AZURE_ variables that they stand for, read at each backup
     #[arg(long, env = "TOPICS_BACKUP_CREDENTIALS_DIR")]
     backup_credentials_dir: Option<PathBuf>,
 }
@@ -86,16 +87,18 @@ impl BackupSettings {
 pub(crate) struct Backups {
     settings: BackupSettings,
     data_dir: PathBuf,
+    archive: Option<Arc<Archive>>,
     pub last_taken_ms: AtomicU64,
     pub failures: AtomicU64,
     pub state: watch::Sender<BackupState>,
 }
 
 impl Backups {
-    pub fn new(settings: BackupSettings, data_dir: PathBuf) -> Self {
+    pub fn new(settings: BackupSettings, data_dir: PathBuf, archive: Option<Arc<Archive>>) -> Self {
         Backups {
             settings,
             data_dir,
+            archive,
             last_taken_ms: 0.into(),
             failures: 0.into(),
             state: watch::Sender::default(),
@@ -146,7 +149,8 @@ pub(crate) async fn on_schedule(backups: Arc<Backups>) {
 
 /// Says whether it made a whole backup.
 async fn run(backups: &Backups) -> bool {
-    let Backups { settings, data_dir, .. } = backups;
+    let Backups { settings, data_dir, archive, .. } = backups;
+    let archive = archive.as_ref().map(|archive| archive.objects.clone() as _);
     backups.state.send_modify(|state| {
         let asked_ts = state.asked_ts.take().unwrap_or(0);
         state.running.insert(Run::default()).began_ts = clock::now_ms().max(asked_ts);
@@ -157,7 +161,7 @@ async fn run(backups: &Backups) -> bool {
         let mut progress =
             |copied, size| backups.note(|it| (it.copied_bytes, it.size_bytes) = (copied, size));
         let Done { id, taken_ms, size_bytes, copied_bytes, pruned, .. } =
-            settings.location()?.back_up(&disk, keep, &mut progress).await?;
+            settings.location()?.with_archive(archive).back_up(&disk, keep, &mut progress).await?;
         backups.last_taken_ms.store(taken_ms, Relaxed);
         backups.note(|it| {
             (it.id, it.copied_bytes, it.size_bytes) =

@@ -37,7 +37,8 @@ impl Caller {
     pub fn check_topic(&self, name: &str, scope: Scope) -> Result<(), ApiError> {
         self.grant.require_somewhere(scope)?;
         check_name("topic", name)?;
-        self.grant.require(scope, name)
+        self.grant.require(scope, name)?;
+        Ok(self.store.check_readable(name)?)
     }
 
     pub fn may_create(&self, topic: &str) -> bool {

@@ -31,13 +31,16 @@ pub(crate) fn now_ms() -> u64 {
 }
 
 /// Goes on from the time of the last engine in this directory, unless the machine has restarted since.
-pub(crate) fn resume(directory: &Path) {
+/// It says whether that engine ran during this boot of this machine.
+pub(crate) fn resume(directory: &Path) -> bool {
     let stored = || {
         let boot_id = boot_id()?;
         let text = fs::read_to_string(directory.join(FILE)).ok()?;
         text.strip_prefix(&boot_id)?.trim().parse().ok()
     };
-    CLOCK.get_or_init(|| steady(stored()));
+    let stored = stored();
+    CLOCK.get_or_init(|| steady(stored));
+    stored.is_some()
 }
 
 fn boot_id() -> Option<String> {

@@ -16,7 +16,8 @@ use topics_store::{OsDisk, Store, Workers};
 
 use crate::access::Access;
 use crate::app::App;
-use crate::{Settings, clock, files, routes};
+use crate::archive::{Archive, Shipping};
+use crate::{Settings, clock, files, routes, start};
 
 /// An engine that holds its directory and its ports. It needs tokio's multi-thread runtime.
 pub struct Engine {
@@ -26,14 +27,16 @@ pub struct Engine {
     listener: TcpListener,
     tls: Option<watch::Receiver<Arc<ServerConfig>>>,
     metrics_listener: Option<TcpListener>,
+    is_same_boot: bool,
 }
 
 impl Engine {
     pub async fn bind(mut settings: Settings) -> Result<Engine> {
-        clock::resume(&settings.data_dir);
+        let is_same_boot = clock::resume(&settings.data_dir);
         settings.fit_to_memory();
         topics_service::give_back_large_buffers(settings.memory_budget_bytes());
         settings.backup.check()?;
+        let archive = Archive::new(&settings.archive)?;
         let access = Access::new(&settings)?;
         let tls = settings.tls.follow()?;
         let stop = Stop::on_signal().context("cannot listen for signals")?;
@@ -54,8 +57,8 @@ impl Engine {
         if let Some(path) = &settings.port_file {
             announce_port(address, path)?;
         }
-        let app = Arc::new(App::new(settings, access, stop));
-        Ok(Engine { app, disk, address, listener, tls, metrics_listener })
+        let app = Arc::new(App::new(settings, access, archive, stop));
+        Ok(Engine { app, disk, address, listener, tls, metrics_listener, is_same_boot })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -68,7 +71,7 @@ impl Engine {
 
     /// Serves until SIGTERM or SIGINT. `prepare` gets the recovered store before any request does.
     pub async fn run(self, prepare: impl FnOnce(&Store) -> Result<()>) -> Result<()> {
-        let Engine { app, disk, address, listener, tls, metrics_listener } = self;
+        let Engine { app, disk, address, listener, tls, metrics_listener, is_same_boot } = self;
         let stop = app.stop.clone();
         // The ports answer during recovery, so that probes can tell slow from dead.
         let mut server = Server::with_express(
@@ -94,21 +97,19 @@ impl Engine {
         let clock = clock::shared().clone();
         let options = app.settings.store_options();
         let directory = Directory { disk, clock, options };
-        tokio::select! {
-            biased;
-            started = app.volume.await_start(app.access.policy.as_ref(), &app.settings.data_dir, &directory) => started?,
-            () = stop.requested() => return Ok(serving.await?),
-        }
-        let open = move || Store::open(directory.disk, directory.clock, directory.options);
-        let store = spawn_blocking(open).await?;
-        let store =
-            Arc::new(store.with_context(|| format!("cannot open {:?}", app.settings.data_dir))?);
+        let Some(store) = start::open_store(&app, directory, is_same_boot).await? else {
+            return Ok(serving.await?);
+        };
         let data_dir = &app.settings.data_dir;
         app.is_unclean_start.store(block_in_place(|| files::mark_running(data_dir)), Relaxed);
         let workers = Workers::start(store.clone()).context("cannot start the store's threads")?;
 
         tokio::spawn(store.clone().wake_tickets());
         tokio::spawn(clock::follow(data_dir.clone()));
+        let shipping = app.archive.clone().map(Shipping::start).transpose()?;
+        if let Some(archive) = &app.archive {
+            archive.let_catch_up().await;
+        }
         let prepared = block_in_place(|| prepare(&store));
         if prepared.is_ok() {
             app.store.get_or_init(|| store.clone());
@@ -123,7 +124,14 @@ impl Engine {
         }
         stop.request();
         serving.await?;
-        spawn_blocking(|| workers.stop()).await?.context("the store did not close cleanly")?;
+        let close = || {
+            let closed = workers.stop();
+            if let Some(shipping) = shipping {
+                shipping.stop(closed.is_ok());
+            }
+            closed
+        };
+        spawn_blocking(close).await?.context("the store did not close cleanly")?;
         files::mark_stopped(data_dir);
         prepared
     }

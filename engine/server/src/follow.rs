@@ -188,7 +188,8 @@ impl Follower {
                 let fields = json!({"topic": topic, "head_seq": head_seq, "reason": "deleted"});
                 self.topics.remove(&topic);
                 let notices = vec![(Notice::Deleted(object(&fields)), None)];
-                self.unsynced = Some((Update { topic, notices, load }, store.synced()));
+                let ticket = store.settled(&topic);
+                self.unsynced = Some((Update { topic, notices, load }, ticket));
                 return;
             }
             Err(error) => {

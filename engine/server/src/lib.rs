@@ -3,6 +3,7 @@
 mod access;
 mod admission;
 mod app;
+mod archive;
 mod backups;
 mod budget;
 mod caller;
@@ -27,6 +28,7 @@ mod responses;
 mod routes;
 mod settings;
 mod shapes;
+mod start;
 mod stream;
 mod supply;
 mod tls;

@@ -41,6 +41,13 @@ fn put_content(body: &mut Vec<u8>, record: Record<'_>) {
     }
 }
 
+/// Writes a whole record as one object.
+pub(crate) fn put_record(body: &mut Vec<u8>, seq: Seq, ts: u64, record: Record<'_>) {
+    put_stamp(body, seq, ts);
+    put_content(body, record);
+    body.push(b'}');
+}
+
 /// The parts of a record that a reader asked for.
 #[derive(Clone, Copy)]
 pub(crate) struct Parts {

@@ -8,6 +8,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::Response;
 use serde::Serialize;
+use topics_protocol::archive::AWAIT_LIMIT_MS;
 use topics_protocol::{ApiError, ErrorCode};
 use topics_service::Failure;
 use topics_store::Ticket;
@@ -24,7 +25,14 @@ pub(crate) async fn wait_for_disk(mut ticket: Ticket) -> Result<Duration, ApiErr
         return Ok(Duration::ZERO);
     }
     let waiting_since = Instant::now();
-    tokio::time::timeout(DISK_TIMEOUT, ticket.due()).await.map_err(|_| {
+    let waits_for_archive = ticket.waits_for_archive();
+    let limit =
+        if waits_for_archive { Duration::from_millis(AWAIT_LIMIT_MS) } else { DISK_TIMEOUT };
+    tokio::time::timeout(limit, ticket.due()).await.map_err(|_| {
+if waits_for_archive {
+let message = format!("the archive took over {limit:?}; the change may yet be stored, so retry a write with the same idempotency key");
+return ApiError::new(ErrorCode::ArchiveUnavailable, message);
+}
         let message = format!("the disk took over {DISK_TIMEOUT:?}; the change may yet be stored");
         ApiError::new(ErrorCode::Internal, message)
     })??;

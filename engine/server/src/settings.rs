@@ -8,6 +8,7 @@ use clap::{Args, value_parser};
 use topics_protocol::MAX_WATCH_TOPICS;
 use topics_store::Options;
 
+use crate::archive::ArchiveSettings;
 use crate::backups::BackupSettings;
 use crate::memory::cgroup_limit_bytes;
 use crate::origins::Origins;
@@ -42,6 +43,10 @@ pub struct Settings {
     /// Where the data is kept; created if missing
     #[arg(long, env = "TOPICS_DATA_DIR", default_value = "./topics-data")]
     pub(crate) data_dir: PathBuf,
+
+    /// The name of the volume's claim, which the operator sets so that it can tell its engines apart
+    #[arg(long, env = "TOPICS_CLAIM", hide = true)]
+    pub(crate) claim: Option<String>,
 
     /// Comma list of secret[:scopes[:prefixes]]
     #[arg(long, env = "TOPICS_API_KEYS", hide_env_values = true)]
@@ -120,6 +125,9 @@ pub struct Settings {
 
     #[command(flatten)]
     pub(crate) backup: BackupSettings,
+
+    #[command(flatten)]
+    pub(crate) archive: ArchiveSettings,
 
     #[command(flatten)]
     pub(crate) limits: Limits,

@@ -7,6 +7,7 @@
 #[macro_use]
 mod format;
 
+pub mod archive;
 mod core;
 mod data;
 mod events;

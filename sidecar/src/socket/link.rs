@@ -266,6 +266,11 @@ impl Link {
                     .map(|(topic, it)| (topic.clone(), (it.from_seq, options.clone())));
                 self.subscriptions.extend(added);
             }
+            (Kind::Resubscribe(_), Some(error)) if error.code == ErrorCode::ArchiveUnavailable => {
+                // The subscription stands, so the next connection asks for it again.
+                tokio::time::sleep(crate::retry::ARCHIVE_PAUSE).await;
+                return Err(Broken);
+            }
             (Kind::Resubscribe(topic), Some(error)) => {
                 self.subscriptions.remove(&topic);
                 self.send_to_app(OwnMessage::SubscriptionError { topic: &topic, error: &error })

@@ -147,6 +147,11 @@ impl Part {
                     Ok(Opened::Answer(refused)) => {
                         let error =
                             refused.map_or_else(|error| error, |response| refusal(&response));
+                        if error.code == ErrorCode::ArchiveUnavailable {
+                            self.reopen();
+                            tokio::time::sleep(crate::retry::ARCHIVE_PAUSE).await;
+                            return Piece::Unavailable(error);
+                        }
                         return Piece::Last(event("error", &error_fields(&error)).into());
                     }
                 },

@@ -1,6 +1,7 @@
 //! Prometheus metrics. Figures are read from the store at each scrape, so a deleted topic leaves
 //! no series behind. Alerts use times, since a counter's first rise can come before its first scrape.
 
+mod archive;
 mod engine;
 mod topics;
 
@@ -21,6 +22,9 @@ const RECENT_MS: u64 = 3_600_000;
 pub(crate) fn gather(app: &App, keep: impl Fn(&str) -> bool) -> Families {
     let mut families = Families::default();
     engine::process(&mut families, app);
+    if let Some(archive) = &app.archive {
+        archive::archive(&mut families, archive);
+    }
     let Some(store) = app.store.get() else { return families };
     engine::store(&mut families, store);
     let kept = |name: &str, it: &RouterConfig| keep(name) && keep(&it.source) && keep(&it.dest);

@@ -9,6 +9,7 @@ use axum::extract::State;
 use axum::http::Method;
 use axum::http::request::Parts;
 use tokio::task::block_in_place;
+use topics_protocol::archive::{Heartbeat, Pulse};
 use topics_protocol::volume::{StartOrder, VolumeState};
 use topics_protocol::{Durability, TopicType};
 use topics_store::Store;
@@ -38,6 +39,10 @@ pub(super) fn operations() -> Vec<Operation> {
                 "For the operator: take no record for a minute, if none was ever taken",
             )
             .gives::<VolumeState>(),
+        Operation::new(Method::POST, "/v0/volume/heartbeat", heartbeat)
+            .named("heartbeat", "For the operator: no successor has been started")
+            .takes::<Heartbeat>()
+            .gives::<Pulse>(),
     ]
 }
 
@@ -46,6 +51,8 @@ async fn state(State(app): State<Arc<App>>, head: Parts) -> Outcome {
     let policy = operator_only(&app, &*app.access.authenticate(&head, None)?)?;
     let mut state = VolumeState::default();
     state.is_blank = app.volume.is_blank.load(Relaxed);
+    state.claim = app.settings.claim.clone();
+    state.archive = app.archive.as_ref().map(|archive| archive.state());
     if state.is_blank {
         state.order = app.volume.order.borrow().clone();
         state.failure = app.volume.failure.lock().clone();
@@ -91,4 +98,21 @@ async fn retire(State(app): State<Arc<App>>, head: Parts) -> Outcome {
     operator_only(&app, &*app.access.authenticate(&head, None)?)?;
     app.ready()?.retire_if_unused(RETIRED_MS);
     state(State(app), head).await
+}
+
+async fn heartbeat(State(app): State<Arc<App>>, head: Parts, mut body: Body) -> Outcome {
+    let reply = Reply::since(Instant::now());
+    let caller = app.access.authenticate(&head, None)?;
+    operator_only(&app, &caller)?;
+    let beat: Heartbeat =
+        read_body((&app, &caller), &head.headers, &mut body).await?.if_small()?.parse()?;
+    if let Some(archive) =
+        app.archive.as_ref().filter(|_| app.settings.claim.as_ref() == Some(&beat.claim))
+    {
+        archive.note_heartbeat(beat.recall);
+    }
+    let mut pulse = Pulse::default();
+    pulse.claim = app.settings.claim.clone();
+    pulse.archive = app.archive.as_ref().map(|archive| archive.state());
+    reply.json(&pulse)
 }

@@ -251,7 +251,9 @@ fn the_engine_backs_up_on_its_schedule_and_counts_failures() {
 fn bad_locations_are_refused_at_once() {
     let engine = Engine::start();
     for (url, cause) in [
-        ("ftp://host/path", "s3://bucket/path or a directory"),
+        ("ftp://host/path", "s3://, gs://, az:// or a directory"),
+        ("az://container", "AZURE_STORAGE_ACCOUNT_NAME"),
+        ("gs://", "expected"),
         ("s3://bucket", "AWS_ACCESS_KEY_ID"),
         ("s3://", "expected"),
     ] {

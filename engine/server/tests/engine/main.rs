@@ -1,6 +1,7 @@
 //! The real `topics-engine` binary, over HTTP.
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking too")]
 
+mod archive;
 mod backups;
 mod bad_input;
 mod browser;

@@ -78,6 +78,7 @@ fn table() -> Vec<(&'static str, &'static str, &'static str, Value)> {
         ("getVolume", "volume", OPERATOR, none()),
         ("startVolume", "volume", OPERATOR, json!({"was_used": true})),
         ("retireVolume", "volume/retire", OPERATOR, none()),
+        ("heartbeat", "volume/heartbeat", OPERATOR, json!({"claim": "c"})),
         ("metrics", "metrics", "r", none()),
         ("deleteRecords", "topics/t/delete", "d", json!({"match": "x"})),
         ("deleteRouter", "routers/r", "d", none()),

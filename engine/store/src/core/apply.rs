@@ -33,6 +33,9 @@ impl Catalog {
                 self.deleted.rule_out_loss(name);
                 Some(())
             }
+            Op::HeadsUnknown { through, reason } => {
+                self.deleted.note_unknown_heads(through, reason.0)
+            }
             Op::Append { topic, first_seq, ts, totals, key, encoded } => {
                 let run = Run { first_seq, ts, totals, encoded };
                 let block_bytes = self.block_bytes;

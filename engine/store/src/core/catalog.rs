@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use topics_protocol::Seq;
 
-use crate::format::{OwnedItem, TopicId};
+use crate::format::{OwnedItem, Position, TopicId};
 use crate::limits::{Footprint, Footprints, Owners, Resource};
 use crate::retention::Unerased;
 use crate::routers::Routers;
@@ -23,6 +23,9 @@ pub(crate) struct Catalog {
     pub sessions: Sessions,
     pub receipts: Receipts,
     pub owners: Owners,
+    /// The names whose topic has stopped awaiting the archive or was deleted while it did, and where in the
+    /// log. Each is forgotten once the archive has that.
+    pub ending_awaits: BTreeMap<Arc<str>, Position>,
     pub next_id: TopicId,
     pub unerased: Option<Unerased>,
     pub(crate) block_bytes: usize,

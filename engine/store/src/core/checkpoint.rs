@@ -46,6 +46,8 @@ impl Checkpoint {
             deleted.map(|(name, remains)| Entry::DeletedTopic { name, remains: remains.into() });
         let unerased =
             catalog.unerased.map(|unerased| Entry::Unerased { since_ms: unerased.since_ms });
+        let ending_awaits =
+            catalog.ending_awaits.keys().map(|name| Entry::AwaitEnding { name: name.clone() });
         // An `ephemeral` topic restarts empty, so a retry must then write its records again.
         let outlives_restart = |receipt: &&Receipt| {
             catalog.get(receipt.topic).is_none_or(|topic| !topic.is_ephemeral())
@@ -53,7 +55,7 @@ impl Checkpoint {
         Checkpoint {
             header,
             topics,
-            before_topics: deleted.chain(unerased).collect(),
+            before_topics: deleted.chain(unerased).chain(ending_awaits).collect(),
             routers: catalog.routers.entries(),
             sessions: catalog.sessions.all(),
             receipts: catalog.receipts.all().filter(outlives_restart).copied().collect(),
@@ -158,6 +160,7 @@ pub(crate) fn load_checkpoint(
             Entry::Owned { owner, items } => {
                 items.into_iter().for_each(|item| catalog.owners.insert(item, owner.clone()));
             }
+            Entry::AwaitEnding { name } => _ = catalog.ending_awaits.insert(name, header.log_start),
             Entry::Receipt(receipt) => catalog.receipts.insert(receipt.into()),
             Entry::Session(watch) => catalog.sessions.insert(watch.into()),
         }

@@ -27,6 +27,14 @@ pub enum StorageError {
     Restoring,
     #[error("{0}")]
     Refused(String),
+    #[error("{0}")]
+    ArchiveUnavailable(String),
+    #[error("another engine has taken this one's place")]
+    Superseded,
+    #[error(
+        "the engine has heard from neither its archive nor the operator, and may have been replaced"
+    )]
+    OutOfTouch,
     #[error("the store is closed")]
     Closed,
 }
@@ -73,7 +81,12 @@ impl From<StorageError> for ApiError {
             StorageError::NewerFormat { .. }
             | StorageError::Restoring
             | StorageError::Refused(_) => ErrorCode::Internal,
-            StorageError::Closed => ErrorCode::ShuttingDown,
+            StorageError::Closed | StorageError::Superseded => ErrorCode::ShuttingDown,
+            // It cannot say that the request was not begun, since an earlier try may have been stored.
+            StorageError::ArchiveUnavailable(_) => ErrorCode::ArchiveUnavailable,
+            StorageError::OutOfTouch => {
+                return ApiError::new(ErrorCode::NotReady, error.to_string()).at_the_door();
+            }
         };
         ApiError::new(code, error.to_string())
     }

@@ -38,7 +38,9 @@ impl Store {
         let mut manifest_files = self.manifest_files.lock();
         let flushed = self.write_checkpoint(&mut manifest_files);
         // Before a waiting write is told, so that it finds the room.
-        flushed.iter().for_each(|position| self.remove_log_before(*position));
+        flushed
+            .iter()
+            .for_each(|position| self.remove_log_before(self.log_to_keep_from(*position)));
         self.remove_unused_files();
         self.measure_space();
         {
@@ -54,6 +56,8 @@ impl Store {
                 state.maintenance.last_flush_ms = self.clock.now_ms();
                 state.maintenance.rewrite_wanted = true;
                 state.wake_routers();
+                state.archive.iter_mut().for_each(|archive| archive.has_files_to_offload = true);
+                state.signals.upload.notify_one();
             }
         }
         if let Ok(position) = flushed {
@@ -139,10 +143,11 @@ impl Store {
         (checkpoint, unflushed)
     }
 
-    pub(crate) fn remove_log_before(&self, start: Position) {
+    /// Removes the segments that hold nothing from `position` on.
+    pub(crate) fn remove_log_before(&self, position: Position) {
         let starts = SEGMENTS.among(&self.disk.list().unwrap_or_default());
-        let old = starts.into_iter().filter(|old| *old < start.0);
-        old.for_each(|old| self.remove_file(&SEGMENTS.name(old)));
+        let old = starts.windows(2).filter(|pair| pair[1] <= position.0);
+        old.for_each(|pair| self.remove_file(&SEGMENTS.name(pair[0])));
     }
 
     pub(crate) fn remove_unused_files(&self) {

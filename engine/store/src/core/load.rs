@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::sync::watch;
 use topics_protocol::Durability;
@@ -18,8 +19,8 @@ use super::state::{Maintenance, State};
 use super::store::Store;
 use crate::data::{Chunk, DataFile, DataReader, Files};
 use crate::format::{
-    BadManifest, FORMAT_VERSION, ManifestDecoder, ManifestHeader, Op, Run, SEGMENTS, TopicId,
-    Totals,
+    BadManifest, DATA_FILES, FORMAT_VERSION, MEMBERSHIP, ManifestDecoder, ManifestHeader, Op, Run,
+    SEGMENTS, TopicId, Totals,
 };
 use crate::log::{LogQueue, LogWriter, Replayed, replay_log};
 use crate::platform::{Clock, Disk};
@@ -46,6 +47,12 @@ impl Loaded {
         let ManifestDecoder { version, header, .. } = manifest;
         let manifest_files =
             load_checkpoint(manifest, &mut catalog, &mut files).map_err(BadManifest::Corrupt)?;
+        if names.iter().any(|name| name == MEMBERSHIP) {
+            let on_volume = BTreeSet::from_iter(DATA_FILES.among(&names));
+            for file in &manifest_files {
+                file.is_local.store(on_volume.contains(&file.number), Relaxed);
+            }
+        }
         Ok(Loaded {
             names,
             header,
@@ -112,6 +119,7 @@ impl Loaded {
             id: self.header.store,
             start_id: random_id()?,
             leases_issued: 0.into(),
+            is_catching_up: false.into(),
             reader: DataReader::new(disk.clone(), options.cache_bytes),
             progress: watch::Sender::new(progress),
             relayed: Default::default(),

@@ -36,7 +36,7 @@ pub use self::error::StorageError;
 pub(crate) use self::load::{Loaded, replay_op};
 pub(crate) use self::lock::StateGuard;
 pub use self::lock::holds_store_lock;
-pub(crate) use self::manifest::list_extents;
+pub(crate) use self::manifest::{draft_manifest, list_extents, read_manifest, replace_manifest};
 pub use self::options::Options;
 pub use self::progress::{Change, Ticket};
 pub(crate) use self::progress::{Milestone, Waiters};

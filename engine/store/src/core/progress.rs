@@ -18,6 +18,9 @@ pub(crate) struct Progress {
     pub synced: Position,
     pub flushed: Position,
     pub erased: Option<Position>,
+    pub archived: Position,
+    /// How often files have been offloaded.
+    pub offloads: u64,
     pub failure: Option<StorageError>,
 }
 
@@ -26,6 +29,9 @@ pub(crate) enum Milestone {
     Synced(Position),
     Flushed(Position),
     Erased(Position),
+    Archived(Position),
+    FlushedAndArchived(Position, Position),
+    Offloads(u64),
 }
 
 impl Milestone {
@@ -34,6 +40,11 @@ impl Milestone {
             Milestone::Synced(position) => progress.synced >= position,
             Milestone::Flushed(position) => progress.flushed >= position,
             Milestone::Erased(position) => progress.erased >= Some(position),
+            Milestone::Archived(position) => progress.archived >= position,
+            Milestone::FlushedAndArchived(flushed, archived) => {
+                progress.flushed >= flushed && progress.archived >= archived
+            }
+            Milestone::Offloads(count) => progress.offloads >= count,
         };
         if reached { Some(Ok(())) } else { progress.failure.clone().map(Err) }
     }
@@ -55,6 +66,11 @@ impl Ticket {
     /// Whether the work was still to be done when the ticket was issued.
     pub fn waits(&self) -> bool {
         self.0.is_some()
+    }
+
+    /// Whether it waits for the archive, and not only for the disk.
+    pub fn waits_for_archive(&self) -> bool {
+        matches!(self.0, Some((Milestone::Archived(_) | Milestone::FlushedAndArchived(..), _)))
     }
 
     /// How the work ended, if it has.
@@ -106,8 +122,8 @@ impl Store {
         self.sync_ticket(&mut self.lock())
     }
 
-    pub(crate) fn ticket_at(&self, position: Option<Position>) -> Ticket {
-        position.map_or(Ticket::DUE, |position| self.ticket(Milestone::Synced(position)))
+    pub(crate) fn ticket_at(&self, milestone: Option<Milestone>) -> Ticket {
+        milestone.map_or(Ticket::DUE, |milestone| self.ticket(milestone))
     }
 }
 

@@ -13,7 +13,9 @@ use super::manifest::{draft_manifest, replace_manifest, upgrade_manifest};
 use super::options::Options;
 use super::state::State;
 use super::store::Store;
-use crate::format::{DATA_FILES, MANIFEST, Op, Position, RESTORING, SEGMENTS, StoreId, Totals};
+use crate::format::{
+    DATA_FILES, DOWNLOAD_DRAFT, MANIFEST, Op, Position, RESTORING, SEGMENTS, StoreId, Totals,
+};
 use crate::log::Urgency;
 use crate::platform::{Clock, Disk};
 use crate::topic::{Topic, seq_ceiling};
@@ -31,7 +33,28 @@ impl Store {
         } else if !names.iter().any(|name| name == MANIFEST) {
             initialize(&*disk, &names)?;
         }
+        let now_ms = clock.now_ms();
+        let store = Store::load_directory(disk, clock, options)?;
+        let mut unclean = Vec::new();
+        let has_logged = log_losses(&mut store.lock(), &mut unclean, now_ms);
+        for (topic, from, to) in unclean {
+            tracing::warn!(topic = &*topic, %from, %to, "an unclean stop left a gap");
+        }
+        if has_logged {
+            // No reader may learn of a gap that a second crash could take back.
+            store.commit()?;
+        }
+        Ok(store)
+    }
+
+    /// The store as the directory has it, before the stop's losses are logged.
+    pub(crate) fn load_directory(
+        disk: Arc<dyn Disk>,
+        clock: Arc<dyn Clock>,
+        options: Options,
+    ) -> Result<Store, StorageError> {
         let mut loaded = Loaded::manifest(&*disk, &options)?;
+        let names = loaded.names.clone();
         let now_ms = clock.now_ms();
         let log = loaded.replay(&*disk, now_ms)?.resume(&*disk)?;
         if loaded.is_of_older_format {
@@ -49,16 +72,10 @@ impl Store {
         store.remove_log_before(header.log_start);
         let unlisted = DATA_FILES.among(&names).into_iter().filter(|file| !listed.contains(file));
         unlisted.for_each(|file| store.remove_file(&DATA_FILES.name(file)));
+        if names.iter().any(|name| name == DOWNLOAD_DRAFT) {
+            store.remove_file(DOWNLOAD_DRAFT);
+        }
         store.measure_space();
-        let mut unclean = Vec::new();
-        let has_logged = log_losses(&mut store.lock(), &mut unclean, now_ms);
-        for (topic, from, to) in unclean {
-            tracing::warn!(topic = &*topic, %from, %to, "an unclean stop left a gap");
-        }
-        if has_logged {
-            // No reader may learn of a gap that a second crash could take back.
-            store.commit()?;
-        }
         Ok(store)
     }
 }

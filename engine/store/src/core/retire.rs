@@ -16,6 +16,11 @@ impl Store {
         self.id.0
     }
 
+    /// The size of the data files that are only in an archive. Without that archive, they cannot be read.
+    pub fn archive_only_bytes(&self) -> u64 {
+        self.files.lock().archive_only_bytes()
+    }
+
     /// Whether it has ever issued a seq.
     pub fn is_used(&self) -> bool {
         is_used(&self.lock().catalog)

@@ -8,7 +8,7 @@
 //! - where records lie in data files, and what is still to be erased;
 //! - the records of `ephemeral` and `events` topics, and all that follows from them;
 //! - how far watches have been sent, and when each group was last seen;
-//! - that old idempotency keys, receipts and routers' arrivals have been forgotten.
+//! - that old idempotency keys, receipts, routers' arrivals and ended waits for the archive have been forgotten.
 //!
 //! Losing one of the last two kinds in a crash only repeats records, or remembers something for longer.
 
@@ -103,7 +103,9 @@ impl Logged {
                     watch.cursors.values_mut().for_each(|cursor| *cursor = None)
                 }
                 Entry::Receipt(receipt) if in_memory.contains(&receipt.topic) => return,
-                Entry::Receipt(_) => return logged.remembered.push(entry),
+                Entry::Receipt(_) | Entry::AwaitEnding { .. } => {
+                    return logged.remembered.push(entry);
+                }
                 Entry::Config(_)
                 | Entry::DeletedTopic { .. }
                 | Entry::Router(_)

@@ -8,6 +8,7 @@ use super::apply::LoggedAt;
 use super::catalog::Catalog;
 use super::error::StorageError;
 use super::wake::Signals;
+use crate::archive::ArchiveState;
 use crate::format::{Op, Position, TopicId};
 use crate::limits::VolumeState;
 use crate::log::{LogQueue, Urgency};
@@ -19,6 +20,8 @@ pub(crate) struct State {
     pub catalog: Catalog,
     /// The topics whose records become visible once the log is synced to a position, in log order.
     pub awaiting_sync: VecDeque<(Position, TopicId)>,
+    /// `None` for a store with no archive.
+    pub archive: Option<ArchiveState>,
     pub signals: Arc<Signals>,
     /// How much log makes a flush due, as in [`Options`](crate::Options).
     pub flush_bytes: u64,
@@ -53,7 +56,9 @@ pub(crate) struct Maintenance {
 impl State {
     /// Whether a request may log anything at all.
     pub fn check_writable(&self) -> Result<(), StorageError> {
-        self.check_open().and_then(|()| self.check_free(0))
+        self.check_open()?;
+        self.check_in_touch()?;
+        self.check_free(0)
     }
 
     pub fn check_open(&self) -> Result<(), StorageError> {

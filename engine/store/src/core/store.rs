@@ -1,6 +1,6 @@
 //! The [`Store`], with its locks, and how it stops for good after a failed write.
 
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -13,7 +13,7 @@ use super::state::State;
 use crate::data::{DataFile, DataReader, Files, Scrub};
 use crate::format::StoreId;
 use crate::log::LogWriter;
-use crate::platform::{Clock, Disk};
+use crate::platform::{Clock, Disk, run_blocking};
 use crate::retention::Erasure;
 
 /// Every topic in one data directory.
@@ -38,6 +38,8 @@ pub struct Store {
     /// Random for each start. It goes into lease ids and the stamps of data files.
     pub(crate) start_id: u64,
     pub(crate) leases_issued: AtomicU64,
+    /// Whether the archive has yet to confirm what the store had at its start. It saves requests the lock.
+    pub(crate) is_catching_up: AtomicBool,
     pub(crate) options: Options,
     pub(crate) disk: Arc<dyn Disk>,
     pub(crate) clock: Arc<dyn Clock>,
@@ -48,11 +50,8 @@ pub struct Store {
 }
 
 impl Store {
-    /// Runs work that may take long, with an async runtime's other work moved off this thread.
-    pub(crate) fn run_blocking<T>(&self, mut work: impl FnMut() -> T) -> T {
-        let mut outcome = None;
-        self.disk.at_length(&mut || outcome = Some(work()));
-        outcome.unwrap_or_else(work)
+    pub(crate) fn run_blocking<T>(&self, work: impl FnMut() -> T) -> T {
+        run_blocking(&*self.disk, work)
     }
 
     /// Stops all writing for good. What a failed write or sync left on disk is unknown, so it is

@@ -34,6 +34,9 @@ impl Store {
             state.catalog.routers.resume_all();
             state.wake_routers();
             state.catalog.forget_old_arrivals();
+            if state.archive.is_none() {
+                state.catalog.ending_awaits.clear();
+            }
             state.catalog.receipts.forget_silent(now_ms);
         }
         self.update_sync_marker();

@@ -4,12 +4,13 @@
 //! the functions here, and [`State::log_and_apply`] does so for every frame.
 
 use parking_lot::Condvar;
+use tokio::sync::Notify;
 
 use super::state::State;
 use crate::format::Position;
 use crate::log::Urgency;
 
-/// What the background threads sleep on. Each of these is paired with the state's lock.
+/// What the background threads sleep on. Each condition variable is paired with the state's lock.
 #[derive(Default)]
 pub(crate) struct Signals {
     pub write: Condvar,
@@ -17,6 +18,9 @@ pub(crate) struct Signals {
     pub flush: Condvar,
     pub maintenance: Condvar,
     pub forward: Condvar,
+    /// These two are for the tasks that ship the log and checkpoints to the archive.
+    pub ship: Notify,
+    pub upload: Notify,
 }
 
 impl State {

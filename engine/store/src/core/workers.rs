@@ -54,7 +54,7 @@ impl Workers {
         {
             let mut state = self.store.lock();
             state.closed = true;
-            let Signals { write, sync, flush, maintenance, forward } = &*state.signals;
+            let Signals { write, sync, flush, maintenance, forward, .. } = &*state.signals;
             for signal in [write, sync, flush, maintenance, forward] {
                 signal.notify_all();
             }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use crate::format::DATA_FILES;
+use crate::format::{DATA_FILES, data_object_name};
 
 #[derive(Debug)]
 pub(crate) struct DataFile {
@@ -13,6 +13,10 @@ pub(crate) struct DataFile {
     pub stamp: u64,
     /// Whether the rewriter has moved records out of it, which no log tells of.
     pub was_copied: AtomicBool,
+    /// False if it is only in the archive.
+    pub is_local: AtomicBool,
+    /// Whether a checkpoint in the archive is known to list it, so that it may leave the volume.
+    pub is_archived: AtomicBool,
     /// Grows while the file is being written, and never after.
     size_bytes: AtomicU64,
 }
@@ -20,6 +24,10 @@ pub(crate) struct DataFile {
 impl DataFile {
     pub fn name(&self) -> String {
         DATA_FILES.name(self.number)
+    }
+
+    pub fn object_name(&self) -> String {
+        data_object_name(&self.name(), self.stamp)
     }
 
     pub fn size_bytes(&self) -> u64 {
@@ -46,6 +54,8 @@ impl Files {
             number,
             stamp,
             was_copied: false.into(),
+            is_local: true.into(),
+            is_archived: false.into(),
             size_bytes: size_bytes.into(),
         });
         self.known.push(file.clone());
@@ -59,6 +69,17 @@ impl Files {
 
     pub fn numbers(&self) -> BTreeSet<u64> {
         self.known.iter().map(|file| file.number).collect()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &DataFile> {
+        self.known.iter().map(Arc::as_ref)
+    }
+
+    pub fn archive_only_bytes(&self) -> u64 {
+        self.all()
+            .filter(|file| !file.is_local.load(Ordering::Relaxed))
+            .map(DataFile::size_bytes)
+            .sum()
     }
 
     pub fn take_garbage(&mut self) -> Vec<Arc<DataFile>> {

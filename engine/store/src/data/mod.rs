@@ -3,6 +3,7 @@
 //!
 //! Their layout is in `format/extent.rs`.
 
+mod archived;
 mod check;
 mod extent;
 mod files;
@@ -11,6 +12,7 @@ mod reader;
 mod scrub;
 mod writer;
 
+pub(crate) use self::archived::ArchivedFile;
 pub(crate) use self::check::Unreadable;
 pub(crate) use self::extent::Extent;
 pub(crate) use self::files::{DataFile, Files};

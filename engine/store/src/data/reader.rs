@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 use std::io::ErrorKind;
-use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use quick_cache::Weighter;
@@ -10,6 +11,7 @@ use quick_cache::sync::Cache;
 use topics_protocol::{Seq, TagMatch};
 
 use super::extent::Extent;
+use crate::archive::Objects;
 use crate::core::{During, StorageError};
 use crate::format::{Block, Index, MANIFEST, Piece, Span, codec, search_tag_page, tag_pages_for};
 use crate::platform::{Disk, is_lost_sector};
@@ -96,8 +98,10 @@ impl Weighter<CacheKey, Cached> for BySize {
 /// Reads and verifies pieces of data files. A file is open only while it is being read, so open
 /// files do not grow with the data.
 pub(crate) struct DataReader {
-    disk: Arc<dyn Disk>,
+    pub disk: Arc<dyn Disk>,
     cache: Cache<CacheKey, Cached, BySize>,
+    pub archive: OnceLock<Arc<dyn Objects>>,
+    pub healed_pieces: AtomicU64,
 }
 
 fn key(extent: &Extent, piece: Piece) -> CacheKey {
@@ -107,7 +111,12 @@ fn key(extent: &Extent, piece: Piece) -> CacheKey {
 impl DataReader {
     pub fn new(disk: Arc<dyn Disk>, cache_bytes: u64) -> Self {
         let expected_entries = (cache_bytes / (32 << 10)).max(1) as usize;
-        DataReader { disk, cache: Cache::with_weighter(expected_entries, cache_bytes, BySize) }
+        DataReader {
+            disk,
+            cache: Cache::with_weighter(expected_entries, cache_bytes, BySize),
+            archive: OnceLock::new(),
+            healed_pieces: 0.into(),
+        }
     }
 
     pub fn fetch(&self, part: &ExtentPart) -> Cached {
@@ -209,7 +218,8 @@ impl DataReader {
         })
     }
 
-    pub(crate) fn read(
+    /// Reads a piece from the volume, and checks it.
+    pub(crate) fn read_local(
         &self,
         extent: &Extent,
         span: Span,

@@ -1,5 +1,6 @@
 //! Reading old data back slowly, so that damage is found before a reader or a restore needs it.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use topics_protocol::Seq;
@@ -41,6 +42,9 @@ impl Store {
             scrub.owed_bytes = scrub.owed_bytes.saturating_sub(rate);
         }
         while let Some(extent) = self.next_to_scrub(rate) {
+            if !extent.file.is_local.load(Relaxed) {
+                continue;
+            }
             let mut damage = None;
             let checked =
                 self.reader.check(&extent, |found| damage = damage.take().or(found.err()));

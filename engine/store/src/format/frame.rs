@@ -73,3 +73,15 @@ pub(crate) fn seal_frames(
         position = position.plus(frame_bytes);
     }
 }
+
+/// The length of the whole, sound frames at the front of `bytes`, which lie at `position` in the log.
+pub(crate) fn whole_frames(bytes: &[u8], store: StoreId, position: Position) -> usize {
+    let mut length = 0;
+    while let Some(header) = FrameHeader::parse(&bytes[length..], store, position.plus(length))
+        && let Some(body) = bytes[length + FRAME_HEADER_BYTES..].get(..header.body_bytes)
+        && crc_fast::crc32_iscsi(body) == header.body_checksum
+    {
+        length += FRAME_HEADER_BYTES + body.len();
+    }
+    length
+}

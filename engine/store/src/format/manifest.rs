@@ -97,6 +97,10 @@ pub(crate) enum Entry {
         owner: Arc<str>,
         items: Vec<OwnedItem>,
     },
+    /// A topic of this name has stopped awaiting the archive, or was deleted, and the archive may not know yet.
+    AwaitEnding {
+        name: Arc<str>,
+    },
 }
 
 /// Encodes a manifest, an entry at a time.

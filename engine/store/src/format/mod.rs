@@ -9,6 +9,7 @@
 //! one of those therefore cannot change what is on disk. Only plain values, such as ids, totals and
 //! sets of seqs, are used on both sides.
 
+mod archive;
 mod block;
 pub(crate) mod codec;
 mod config;
@@ -32,10 +33,17 @@ mod topic;
 mod trail;
 mod watches;
 
+pub(crate) use self::archive::{
+    CHAIN_FOLDER, CHAIN_HINT, ChainBase, ChainContents, DATA_FOLDER, LINK_HEADER_BYTES, LinkHeader,
+    LinkKind, PROBE, StoredArchiveUse, StoredMembership, data_object_name, decode_link,
+    decode_link_header, encode_link, link_name, link_number,
+};
 pub(crate) use self::block::{Block, BlockBuilder, Run, StampedRecord};
 pub(crate) use self::config::StoredConfig;
 pub(crate) use self::extent::{DATA_HEADER_BYTES, DATA_MAGIC, Index, Piece, Placement};
-pub(crate) use self::frame::{FRAME_HEADER_BYTES, FrameHeader, put_frame, seal_frames};
+pub(crate) use self::frame::{
+    FRAME_HEADER_BYTES, FrameHeader, put_frame, seal_frames, whole_frames,
+};
 pub(crate) use self::ids::{KeyHash, Position, StoreId, TopicId};
 pub(crate) use self::jobs::{
     GroupChange, StoredGroup, StoredJob, StoredLeaseHolder, StoredLossCount, StoredQueue,
@@ -45,7 +53,8 @@ pub(crate) use self::manifest::{
     BadManifest, Entry, ManifestDecoder, ManifestEncoder, ManifestHeader, seal_manifest,
 };
 pub(crate) use self::names::{
-    DATA_FILES, MANIFEST, MANIFEST_DRAFT, RESTORING, SEGMENTS, SYNC_MARKER,
+    DATA_FILES, DOWNLOAD_DRAFT, MANIFEST, MANIFEST_DRAFT, MEMBERSHIP, MEMBERSHIP_DRAFT, RESTORING,
+    SEGMENTS, SET_ASIDE, SYNC_MARKER,
 };
 pub(crate) use self::op::Op;
 pub(crate) use self::owners::OwnedItem;

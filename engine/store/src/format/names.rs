@@ -7,6 +7,13 @@ pub(crate) const MANIFEST_DRAFT: &str = "MANIFEST.draft";
 pub(crate) const SYNC_MARKER: &str = "SYNCED";
 /// While a file of this name is there, the directory holds only part of a backup.
 pub(crate) const RESTORING: &str = "RESTORING";
+/// Says which archives the volume has written to.
+pub(crate) const MEMBERSHIP: &str = "ARCHIVE";
+pub(crate) const MEMBERSHIP_DRAFT: &str = "ARCHIVE.draft";
+/// A data file is downloaded under this name, and then renamed.
+pub(crate) const DOWNLOAD_DRAFT: &str = "DOWNLOAD.draft";
+/// What a repair or a recovery from the archive has taken out of use has a name that starts so.
+pub(crate) const SET_ASIDE: &str = "set-aside";
 /// Each segment of the log is named for the position at which it starts.
 pub(crate) const SEGMENTS: Numbered = Numbered("log");
 pub(crate) const DATA_FILES: Numbered = Numbered("data");

@@ -144,6 +144,11 @@ pub(crate) enum Op<'a> {
         item: OwnedItem,
         owner: Arc<str>,
     },
+    /// After a failover: any topic that the store does not know may have issued seqs up to `through`.
+    HeadsUnknown {
+        through: Seq,
+        reason: StoredReason,
+    },
 }
 
 impl Op<'_> {

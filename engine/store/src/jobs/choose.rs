@@ -118,6 +118,7 @@ impl Store {
     ) -> Result<BegunClaim, QueueError> {
         let mut state = self.lock_after_eviction(pool.topic, now_ms);
         state.check_writable()?;
+        state.check_readable(pool.topic)?;
         let topic = state.pool(pool)?.0;
         let max = self.options.max_leases;
         let id = topic.id;

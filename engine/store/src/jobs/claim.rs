@@ -148,6 +148,11 @@ impl Store {
             let block = self.reader.block_with(chunks.holding(seq), seq).inspect_err(|error| {
                 failure.get_or_insert_with(|| error.clone());
             });
+            if let Err(StorageError::ArchiveUnavailable(_)) = block {
+                // Nothing is wrong with these jobs, so they keep their place.
+                chosen[at..].iter_mut().for_each(|chosen| chosen.outcome = Outcome::PutBack);
+                break;
+            }
             let first = at;
             for stamped in block.iter().flat_map(|block| block.records_above(seq.previous())) {
                 let Some(next) = chosen.get_mut(at) else { break };

@@ -136,8 +136,9 @@ impl Store {
         }
         let queue = state.catalog.get(id)?;
         let class = queue.config.durability;
-        let config =
+        let mut config =
             TopicConfig::of(if class == Durability::Fsync { class } else { Durability::Disk });
+        config.await_archive = queue.config.await_archive && state.archive.is_some();
         let removal =
             pool.finish_op(queue, SeqSet::of([dead.seq]), Totals::one(dead.job.size_bytes?), 1);
         let creator = Creator {

@@ -74,7 +74,11 @@ impl Store {
         let pool = pool.into();
         let now_ms = self.clock.now_ms();
         let mut state = self.lock_after_eviction(pool.topic, now_ms);
-        state.check_writable()?;
+        if let Settle::Ack = how {
+            state.check_changeable(pool.topic)?
+        } else {
+            state.check_writable()?
+        }
         let (topic, queue) = state.pool(pool)?;
         let mut held = BTreeMap::new();
         let mut skipped = Vec::new();
@@ -120,6 +124,10 @@ impl Store {
             if let (Settle::Ack, None) = (how, pool.group) {
                 state.maintenance.freed_bytes += freed.bytes;
             }
+        }
+        // An ack that changes nothing may repeat one that the archive does not have yet.
+        if matches!(how, Settle::Ack) && !seqs.is_empty() && state.awaits_archive(pool.topic) {
+            ticket = self.ticket_for(&mut state, pool.topic);
         }
         state.confirm_implied((id, pool), Some(node), now_ms)?;
         state.with_pool((id, pool), now_ms, |topic, queue| {

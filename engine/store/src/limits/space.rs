@@ -9,7 +9,7 @@ use topics_protocol::sharing::RESERVE_PART;
 
 use super::admission::Addition;
 use super::footprint::{Footprint, Resource};
-use crate::core::{Options, State, StorageError, Store};
+use crate::core::{Milestone, Options, State, StorageError, Store};
 use crate::format::Position;
 use crate::platform::Space;
 use crate::topic::AppendError;
@@ -88,6 +88,10 @@ impl Store {
     ) -> Result<(), StorageError> {
         let reserve = self.reserve_bytes(state);
         // A topic that was alone has left only the reserve, so a newcomer may have a part of that.
+        // A topic can be larger than its volume, when most of it is only in the archive.
+        let offloads = state.archive.as_ref().is_some_and(|archive| archive.offloads);
+        let own_bytes = own_bytes
+            .map(|own| own.min(state.volume.space.total_bytes / if offloads { 4 } else { 1 }));
         let left =
             own_bytes.map_or(reserve, |own| reserve - reserve / RESERVE_PART + own / RESERVE_PART);
         state.check_free(left + state.flush_needs_bytes() + (1 + FLUSH_GROWTH) * bytes)
@@ -120,9 +124,17 @@ impl Store {
         self.lacks_space_for(state, self.options.flush_bytes)
     }
 
-    /// For a write that found no space: it waits for a flush if that may make room.
+    /// For a write that found no space: it waits for a flush, or for offloading, if that may make room.
     pub(crate) fn flush_for_space(&self, state: &mut State, full: StorageError) -> AppendError {
         let worth_flushing = state.log.unflushed_bytes() > self.options.flush_bytes / 16;
+        let may_offload = state.archive.as_ref().is_some_and(|archive| {
+            archive.offloads && archive.has_files_to_offload && archive.failure.is_none()
+        });
+        if may_offload && !worth_flushing {
+            state.signals.upload.notify_one();
+            let flushed = self.ticket(Milestone::Offloads(self.progress.borrow().offloads + 1));
+            return AppendError::Backlog { flushed, max: self.max_backlog_bytes() };
+        }
         if !worth_flushing || state.maintenance.flush_error.is_some() {
             return full.into();
         }

@@ -12,4 +12,4 @@ pub(crate) use self::queue::{LogQueue, Urgency};
 pub(crate) use self::replay::{Replayed, replay_log};
 pub(crate) use self::salvage::salvage_log;
 pub(crate) use self::sync_marker::{read_sync_marker, write_sync_marker};
-pub(crate) use self::writer::LogWriter;
+pub(crate) use self::writer::{LogWriter, Segment};

@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::sync::Arc;
 
-use crate::core::{During, Loaded, Options, StorageError, list_extents};
-use crate::data::{DataReader, Extent};
-use crate::format::{MANIFEST, Position, RESTORING, SEGMENTS, StoreId};
+use crate::archive::Objects;
+use crate::core::{During, Loaded, Options, StorageError, list_extents, read_manifest};
+use crate::data::{ArchivedFile, DataReader, Extent};
+use crate::format::{MANIFEST, Position, RESTORING, SEGMENTS, StoreId, data_object_name};
 use crate::log::replay_log;
 use crate::platform::{Disk, DiskFile, View, Viewed, read_rest};
 
@@ -54,6 +55,31 @@ fn live_files(state: &[Part]) -> Result<BTreeSet<u64>, StorageError> {
 }
 
 impl Part {
+    /// Opens a data file on the volume, or else in the archive. It says whether it had to do the latter.
+    pub fn open(
+        &mut self,
+        disk: &dyn Disk,
+        archive: Option<&Arc<dyn Objects>>,
+    ) -> Result<bool, StorageError> {
+        let (file, is_archived): (Arc<dyn DiskFile>, _) =
+            match (disk.open(&self.name), archive.zip(self.stamp)) {
+                (Err(error), Some((objects, stamp))) if error.kind() == ErrorKind::NotFound => {
+                    let name = data_object_name(&self.name, stamp);
+                    (
+                        Arc::new(ArchivedFile {
+                            objects: objects.clone(),
+                            name,
+                            size_bytes: self.size_bytes,
+                        }),
+                        true,
+                    )
+                }
+                (opened, _) => (opened.during("open", &self.name)?, false),
+            };
+        self.file = Some(file);
+        Ok(is_archived)
+    }
+
     /// Reads what is in use of an open data file, and fails at any damage.
     pub fn check(&self) -> Result<(), StorageError> {
         let reader = DataReader::new(Arc::new(view([self])), 0);
@@ -68,14 +94,23 @@ impl Part {
 impl Image {
     /// Opens the data files that `hold` picks.
     pub fn take(disk: &dyn Disk, hold: impl Fn(&Part) -> bool) -> Result<Image, StorageError> {
+        Image::take_with_archive(disk, None, hold)
+    }
+
+    /// As [`Self::take`], for a directory whose data files may be only in this archive.
+    pub fn take_with_archive(
+        disk: &dyn Disk,
+        archive: Option<&Arc<dyn Objects>>,
+        hold: impl Fn(&Part) -> bool,
+    ) -> Result<Image, StorageError> {
         for _ in 1..ATTEMPTS {
-            match Image::try_take(disk, &hold, false) {
+            match Image::try_take(disk, archive, &hold, false) {
                 Err(StorageError::Io { cause, .. }) if cause.kind() == ErrorKind::NotFound => {}
                 taken => return taken,
             }
         }
         // No flush explains it, but a full volume gives up dead files that its manifest still lists.
-        Image::try_take(disk, hold, true)
+        Image::try_take(disk, archive, hold, true)
     }
 
     /// Fails if its log is damaged.
@@ -87,6 +122,7 @@ impl Image {
 
     fn try_take(
         disk: &dyn Disk,
+        archive: Option<&Arc<dyn Objects>>,
         hold: impl Fn(&Part) -> bool,
         skips_dead: bool,
     ) -> Result<Image, StorageError> {
@@ -106,8 +142,8 @@ impl Image {
             });
             Ok::<_, StorageError>(file)
         };
-        let (header, files) =
-            list_extents(&read_rest(&*add(MANIFEST.into())?, 0).during("read", MANIFEST)?)?;
+        let manifest = read_rest(&*add(MANIFEST.into())?, 0).during("read", MANIFEST)?;
+        let (header, files) = list_extents(&manifest)?;
         let names = disk.list().during("list", "the data directory")?;
         if names.iter().any(|name| name == RESTORING) {
             return Err(StorageError::Restoring);
@@ -119,6 +155,7 @@ impl Image {
             .chain([header.log_start.0])
             .try_for_each(|start| add(SEGMENTS.name(start)).map(drop))?;
         let mut data = Vec::new();
+        let mut uses_archive = false;
         let live = skips_dead.then(|| live_files(&state)).transpose()?;
         for extents in files {
             let Some(file) = extents.first().map(|extent| extent.file.clone()) else { continue };
@@ -128,8 +165,13 @@ impl Image {
             let name = file.name();
             let size_bytes = file.size_bytes();
             let stamp = Some(file.stamp);
-            let part = Part { name, size_bytes, stamp, file: None, extents };
-            data.push(Part { file: hold(&part).then(|| open(&part.name)).transpose()?, ..part });
+            let mut part = Part { name, size_bytes, stamp, file: None, extents };
+            uses_archive |= hold(&part) && part.open(disk, archive)?;
+            data.push(part);
+        }
+        if uses_archive && read_manifest(disk)? != manifest {
+            // A flush may have removed that file, which then need not be in the archive.
+            return Err(std::io::Error::from(ErrorKind::NotFound)).during("open", "a data file");
         }
         disk.sync().during("sync", "the data directory")?;
         Ok(Image { store: header.store.0, state, data, log_start: header.log_start })

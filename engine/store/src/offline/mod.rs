@@ -1,6 +1,7 @@
 //! Work on a directory itself, with no running [`Store`](crate::Store): checking, repairing,
 //! copying and restoring it.
 
+mod export;
 mod give_up;
 mod image;
 mod lenient;

@@ -8,12 +8,11 @@ use super::verify::{Report, Survey};
 use super::{Directory, Progress};
 use crate::core::{During, StorageError, Store};
 use crate::data::Packer;
-use crate::format::{DATA_FILES, Position, SEGMENTS, TopicId, Totals};
+use crate::format::{DATA_FILES, Position, SEGMENTS, SET_ASIDE, TopicId, Totals};
 use crate::log::{LogQueue, LogWriter, read_sync_marker};
 use crate::platform::{DiskFile, Viewed};
 use crate::topic::Topic;
 
-const SET_ASIDE: &str = "set-aside";
 const COPY_BYTES: u64 = 64 << 10;
 
 impl Directory {
@@ -21,7 +20,13 @@ impl Directory {
     /// left as it is.
     pub fn repair(&self, progress: Progress<'_>) -> Result<Report, StorageError> {
         let survey = self.survey_whole(progress)?;
-        if survey.report.findings.is_empty() { Ok(survey.report) } else { self.rebuild(survey) }
+        if survey.report.findings.is_empty() {
+            return Ok(survey.report);
+        } else if survey.report.archive_only_bytes > 0 {
+            let problem = "some of its records are only in its archive. Start the engine with that archive, which mends damage by itself";
+            return Err(StorageError::Refused(problem.into()));
+        }
+        self.rebuild(survey)
     }
 
     pub(crate) fn rebuild(&self, survey: Survey) -> Result<Report, StorageError> {

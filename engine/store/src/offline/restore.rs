@@ -5,31 +5,43 @@ use topics_protocol::{Reason, Seq};
 use super::verify::Report;
 use super::{Directory, Progress};
 use crate::core::{Catalog, During, LoggedAt, StorageError, initialize, random_id};
-use crate::format::{DATA_FILES, MANIFEST, Op, RESTORING, SEGMENTS, SYNC_MARKER, StoreId, TopicId};
-use crate::topic::seq_ceiling;
+use crate::format::{
+    DATA_FILES, MANIFEST, MEMBERSHIP, Op, RESTORING, SEGMENTS, SYNC_MARKER, StoreId, TopicId,
+};
+use crate::topic::{Topic, seq_ceiling};
 
-/// Moves the chosen topics, and every later one, above any seq that they could have issued by now.
+impl Catalog {
+    /// The ops that move the chosen topics, and every later one, above any seq that they could have issued by now.
+    pub fn jumps_past_unknown(
+        &self,
+        reason: Reason,
+        now_ms: u64,
+        is_unknown: impl Fn(&Topic) -> bool,
+    ) -> Result<Vec<Op<'static>>, StorageError> {
+        let floor = seq_ceiling(now_ms);
+        if floor <= self.deleted.unknown_heads.map_or(Seq::ZERO, |(head, _)| head) {
+            let problem = "the clock is behind that of the last restore, repair or failover, and new seqs are taken from it: set it first";
+            return Err(StorageError::Refused(problem.into()));
+        }
+        let jumps = self.topics().filter(|topic| is_unknown(topic)).map(|topic| {
+            let through =
+                floor.max(topic.may_have_reached(Some(floor))).max(topic.marks.head.next());
+            Op::Jump { topic: topic.id, through, reason: reason.into(), ts: now_ms }
+        });
+        Ok(jumps.chain([Op::HeadsUnknown { through: floor, reason: reason.into() }]).collect())
+    }
+}
+
+/// Applies [`Catalog::jumps_past_unknown`] to a catalog that is about to be written out whole.
 pub(crate) fn jump_past_unknown(
     catalog: &mut Catalog,
     reason: Reason,
     now_ms: u64,
     is_unknown: impl Fn(TopicId) -> bool,
 ) -> Result<(), StorageError> {
-    let topics = Vec::from_iter(catalog.topics());
-    let floor = seq_ceiling(now_ms);
-    let earlier = catalog.deleted.unknown_heads.map_or(Seq::ZERO, |(head, _)| head);
-    if floor <= earlier {
-        let problem = "the clock is behind that of the last restore or repair, and new seqs are taken from it: set it first";
-        return Err(StorageError::Refused(problem.into()));
-    }
-    let jumps = Vec::from_iter(topics.iter().filter(|topic| is_unknown(topic.id)).map(|topic| {
-        let through = floor.max(topic.may_have_reached(Some(floor))).max(topic.marks.head.next());
-        Op::Jump { topic: topic.id, through, reason: reason.into(), ts: now_ms }
-    }));
-    catalog.deleted.unknown_heads = Some((floor, reason));
-    jumps
-        .iter()
-        .try_for_each(|jump| catalog.apply(jump, LoggedAt::default()))
+    let ops = catalog.jumps_past_unknown(reason, now_ms, |topic| is_unknown(topic.id))?;
+    ops.iter()
+        .try_for_each(|op| catalog.apply(op, LoggedAt::default()))
         .map_err(StorageError::Refused)
 }
 
@@ -62,8 +74,9 @@ impl Directory {
             }
             self.disk.create(RESTORING).during("create", RESTORING)?;
         }
-        // One that outlived its store would say that the backup's shorter log had lost its end.
-        old.extend(names.into_iter().filter(|name| name == SYNC_MARKER));
+        // One that outlived its store would say that the backup's shorter log had lost its end,
+        // or that its missing files are in some archive.
+        old.extend(names.into_iter().filter(|name| name == SYNC_MARKER || name == MEMBERSHIP));
         old.iter().try_for_each(|name| self.disk.remove(name).during("remove", name))?;
         self.disk.sync().during("sync", "the data directory")
     }

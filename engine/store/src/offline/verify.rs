@@ -1,6 +1,7 @@
 //! Reading every byte of a directory that is in use, and reporting what is damaged.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Directory, Progress};
 use crate::core::{Loaded, StorageError};
@@ -24,6 +25,8 @@ pub struct Finding {
 pub struct Report {
     pub topics: u64,
     pub checked_bytes: u64,
+    /// What is only in the archive, and was not checked.
+    pub archive_only_bytes: u64,
     pub findings: Vec<Finding>,
     /// After a repair: the files that hold what it and earlier ones removed.
     pub set_aside: Vec<String>,
@@ -73,6 +76,10 @@ impl Directory {
         let reader = DataReader::new(self.disk.clone(), 0);
         let mut damaged = Vec::new();
         for (topic, extent) in extents {
+            if !extent.file.is_local.load(Relaxed) {
+                report.archive_only_bytes += extent.placement.size_bytes;
+                continue;
+            }
             let mut unreadable = Vec::new();
             reader.check(extent, |checked| unreadable.extend(checked.err()))?;
             report.findings.extend(unreadable.iter().map(|it| Finding {

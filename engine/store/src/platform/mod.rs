@@ -63,3 +63,10 @@ pub(crate) fn read_rest(file: &dyn DiskFile, offset: u64) -> io::Result<Vec<u8>>
 pub(crate) fn is_lost_sector(error: &io::Error) -> bool {
     error.raw_os_error() == Some(rustix::io::Errno::IO.raw_os_error())
 }
+
+/// Runs work that may take long, with an async runtime's other work moved off this thread.
+pub(crate) fn run_blocking<T>(disk: &dyn Disk, mut work: impl FnMut() -> T) -> T {
+    let mut outcome = None;
+    disk.at_length(&mut || outcome = Some(work()));
+    outcome.unwrap_or_else(work)
+}

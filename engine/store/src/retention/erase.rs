@@ -64,6 +64,8 @@ impl Store {
     /// in use, by extents that hold nothing deleted.
     fn files_to_erase(&self) -> Result<BTreeSet<u64>, StorageError> {
         let mut to_erase: BTreeSet<_> = DATA_FILES.among(&self.list()?).into_iter().collect();
+        // Some may be only in the archive.
+        to_erase.extend(self.files.lock().numbers());
         let mut clean_bytes = BTreeMap::new();
         self.for_each_topic_on_disk(|topic| {
             for extent in topic.history.extents().iter() {
@@ -80,10 +82,13 @@ impl Store {
         Ok(to_erase)
     }
 
-    /// Call it once no topic uses a doomed file. False while a reader still holds one.
+    /// Call it once no topic uses a file that is to be erased. False while a reader still holds one.
     pub(crate) fn finish_erasure(&self, erasure: &Erasure) -> Result<bool, StorageError> {
         if self.erasure_remains(erasure)? {
             self.flush()?;
+            // Even log that is still to be shipped goes. The archive gets the checkpoint in its place.
+            let flushed = self.lock().log.flushed;
+            self.remove_log_before(flushed.min(self.first_segment_from(erasure.through)?));
             // Whatever an earlier removal failed on.
             let known = self.files.lock().numbers();
             let strays = erasure.files_to_erase.difference(&known);
@@ -121,8 +126,15 @@ impl Store {
 
     fn erasure_remains(&self, erasure: &Erasure) -> Result<bool, StorageError> {
         let names = self.list()?;
-        Ok(SEGMENTS.among(&names).iter().any(|start| *start < erasure.through.0)
+        let known = self.files.lock().numbers();
+        Ok(!known.is_disjoint(&erasure.files_to_erase)
+            || SEGMENTS.among(&names).iter().any(|start| *start < erasure.through.0)
             || DATA_FILES.among(&names).iter().any(|file| erasure.files_to_erase.contains(file)))
+    }
+
+    fn first_segment_from(&self, position: Position) -> Result<Position, StorageError> {
+        let start = SEGMENTS.among(&self.list()?).into_iter().find(|start| *start >= position.0);
+        Ok(start.map_or(position, Position))
     }
 
     fn list(&self) -> Result<Vec<String>, StorageError> {

@@ -61,7 +61,7 @@ impl Store {
             drop(state);
             chosen.totals = chosen.totals - self.measure(&chosen.chunks, &already_gone)?;
         };
-        state.check_writable()?;
+        state.check_changeable(name)?;
 
         let Chosen { topic, seqs, totals, .. } = chosen;
         let before = state.catalog.get(topic).ok_or(ReadError::TopicNotFound)?;
@@ -72,7 +72,11 @@ impl Store {
         state.log_and_apply(&[Op::Remove { topic, head, seqs, left, ts }], Urgency::Now);
         state.maintenance.freed_bytes += totals.bytes;
         let after = state.catalog.get(topic).ok_or(ReadError::TopicNotFound)?.describe();
-        Ok(Removed { records: totals.records, state: after, ticket: self.sync_ticket(&mut state) })
+        Ok(Removed {
+            records: totals.records,
+            state: after,
+            ticket: self.ticket_for(&mut state, name),
+        })
     }
 
     fn choose(&self, name: &str, remove: &Remove) -> Result<Chosen, ReadError> {

@@ -149,6 +149,7 @@ impl Store {
         };
         state.check_free(0).map_err(|error| error.to_string())?;
         if records > 0 {
+            state.check_changeable(&router.config.dest).map_err(|error| error.to_string())?;
             let topic = state.catalog.get(router.dest).ok_or("its destination has gone")?;
             let addition = Addition { topic: Some(topic), config: &topic.config, batch: &batch };
             let fits =

@@ -9,7 +9,7 @@ use topics_protocol::Seq;
 use super::graph::Router;
 use crate::core::{Change, State, Store};
 use crate::format::TopicId;
-use crate::topic::Read;
+use crate::topic::{Read, Topic};
 
 const MAX_PASSES: usize = 8;
 
@@ -90,18 +90,26 @@ impl Store {
 
 impl State {
     fn waits_for(&mut self, stage: &Stage, target: &mut Option<Seq>) -> Option<Change> {
+        let is_stuck = self.is_archive_stuck();
+        let head_of = |topic: &Topic| {
+            if is_stuck && topic.config.await_archive {
+                topic.visible_head()
+            } else {
+                topic.marks.head
+            }
+        };
         let catalog = &mut self.catalog;
         match stage {
             Stage::Forwarded(name) => {
                 let router =
                     catalog.routers.get(name).filter(|it| !catalog.routers.is_waiting(it))?;
                 // Records that wait for a sync count, since they may be an earlier stage's copies.
-                let head = catalog.get(router.source)?.marks.head;
+                let head = head_of(catalog.get(router.source)?);
                 let behind = router.cursor < head.min(*target.get_or_insert(head));
                 behind.then(|| catalog.routers.progress.join())
             }
             Stage::Visible(id) => catalog.update(*id, |topic| {
-                let behind = topic.visible_head() < *target.get_or_insert(topic.marks.head);
+                let behind = topic.visible_head() < *target.get_or_insert(head_of(topic));
                 behind.then(|| topic.waiters.join())
             })?,
         }

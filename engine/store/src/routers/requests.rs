@@ -43,7 +43,7 @@ impl Store {
         match &old {
             Some(old) if !may_replace(&old.config) => return Err(RouterError::Forbidden),
             Some(old) if *old.config == route.config => {
-                return Ok((false, self.sync_ticket(&mut state)));
+                return Ok((false, self.ticket_for(&mut state, &route.config.source)));
             }
             Some(_) => {}
             None => (self.check_caller_share(&state, &route.creator, OfCallers::Routers, 1))
@@ -72,6 +72,7 @@ impl Store {
         let cursor = kept.map(|kept| kept.cursor).or(backfill_above).unwrap_or(head);
         let forwarded = old.as_ref().map_or(0, |old| old.forwarded);
         let name = name.into();
+        let source_name = config.source.clone();
         let config = Arc::new(config);
         let router = Router { name, config, source, dest, cursor, forwarded, paused: None };
         let owning =
@@ -80,7 +81,7 @@ impl Store {
             &Vec::from_iter([Op::Route(router.into())].into_iter().chain(owning)),
             Urgency::Now,
         );
-        Ok((old.is_none(), self.sync_ticket(&mut state)))
+        Ok((old.is_none(), self.ticket_for(&mut state, &source_name)))
     }
 
     /// Everything that could refuse the router, before either end is created.
@@ -124,13 +125,14 @@ impl Store {
     ) -> Result<(bool, Ticket), RouterError> {
         let mut state = self.lock();
         state.check_writable()?;
+        let source = state.catalog.routers.get(name).map(|router| router.config.source.clone());
         let allowed = state.catalog.routers.get(name).map(|router| may_delete(&router.config));
         match allowed {
             Some(true) => _ = state.log_and_apply(&[Op::Unroute { router: name }], Urgency::Now),
             Some(false) => return Err(RouterError::Forbidden),
             None => {}
         }
-        Ok((allowed.is_some(), self.sync_ticket(&mut state)))
+        Ok((allowed.is_some(), self.ticket_for(&mut state, &source.unwrap_or_default())))
     }
 
     pub fn router(&self, name: &str) -> Option<RouterState> {

@@ -4,10 +4,10 @@
 use topics_protocol::relay::Attempt;
 use topics_protocol::{Discard, Durability, Seq, TopicConfig};
 
-use super::error::AppendError;
+use super::error::{AppendError, ConfigureError};
 use super::receipts::Receipt;
 use super::state::Topic;
-use crate::core::{State, StateGuard, StorageError, Store, Ticket};
+use crate::core::{Milestone, State, StateGuard, StorageError, Store, Ticket};
 use crate::data::Fetched;
 use crate::format::{Batch, KeyHash, Op, StoredReceipt, TopicId, Totals};
 use crate::limits::{Addition, Creator, OfCallers, Resource, check_topic_caps};
@@ -98,6 +98,7 @@ impl Store {
         companion: Option<(Op<'_>, Urgency)>,
         now_ms: u64,
     ) -> Result<Appended, AppendError> {
+        state.check_readable(name)?;
         if let Some(attempt) = append.attempt
             && let Some(answer) = self.answer_from_receipt(state, name, attempt, append.creator)?
         {
@@ -106,12 +107,15 @@ impl Store {
         if now_ms < state.retired_until_ms {
             return Err(StorageError::Closed.into());
         }
-        state.check_writable()?;
+        state.check_changeable(name)?;
         let topic = state.catalog.named(name);
         let config = topic.map(|topic| &*topic.config).or(append.create_with);
         let config = config.ok_or(AppendError::TopicNotFound)?;
         if append.batch.totals.records == 0 {
             return Err(AppendError::Empty);
+        }
+        if config.await_archive && state.archive.is_none() {
+            return Err(ConfigureError::NoArchive.into());
         }
         let key = key.filter(|_| config.idempotency_window_ms > 0);
         if let Some(repeated) =
@@ -216,6 +220,10 @@ impl Store {
             };
         };
         let topic = state.catalog.get(topic);
+        // A failover could bring a deleted topic back, without this append.
+        let deleted_at = state.catalog.ending_awaits.get(name).filter(|_| state.archive.is_some());
+        let deletion =
+            deleted_at.map_or(Milestone::Synced(state.log.end), |at| Milestone::Archived(*at));
         Ok(Some(Appended {
             first_seq,
             last_seq,
@@ -223,7 +231,7 @@ impl Store {
             created,
             deduped: false,
             delivered: topic.is_some_and(Topic::is_events).then_some(0),
-            ticket: self.ticket_at(topic.map_or(Some(state.log.end), Topic::pending_until)),
+            ticket: self.ticket_at(topic.map_or(Some(deletion), Topic::pending_until)),
         }))
     }
 

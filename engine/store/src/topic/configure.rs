@@ -58,9 +58,12 @@ impl Store {
             // The count is too low, and the caller relies on it.
             return Err(error.into());
         }
-        state.check_writable()?;
+        state.check_changeable(name)?;
         let topic = state.catalog.named(name);
         self.check_config(&state, topic, &config, &creator)?;
+        if config.await_archive && !state.awaits_archive(name) {
+            state.check_may_begin_awaiting()?;
+        }
 
         if max_drop.is_some_and(|max_drop| would_drop.records > max_drop) {
             return Err(ConfigureError::DropsTooMuch(would_drop));
@@ -79,13 +82,18 @@ impl Store {
                 state = self.lock_after_eviction_in_turn(name, now_ms, &mut turn);
             }
         }
-        let mut ticket = self.sync_ticket(&mut state);
+        let mut ticket = self.ticket_for(&mut state, name);
         let durable = state.catalog.named(name).filter(|topic| !topic.is_ephemeral());
         if let Some(durable_at) =
             durable.map(|topic| topic.durable_at).filter(|at| *at > state.log.flushed)
         {
             state.request_flush();
-            ticket = self.ticket(Milestone::Flushed(durable_at.max(state.log.end)));
+            let flushed = durable_at.max(state.log.end);
+            ticket = self.ticket(if ticket.waits_for_archive() {
+                Milestone::FlushedAndArchived(flushed, state.log.end)
+            } else {
+                Milestone::Flushed(flushed)
+            });
         }
         Ok(Configured { created, would_drop, ticket })
     }
@@ -106,6 +114,7 @@ impl Store {
             _ if dead_letter.is_some_and(Topic::is_ephemeral) => {
                 Err(ConfigureError::EphemeralDeadLetter)
             }
+            _ if config.await_archive && state.archive.is_none() => Err(ConfigureError::NoArchive),
             None => self.check_new_topics(state, creator, 1),
             _ => Ok(()),
         }
@@ -124,7 +133,7 @@ impl Store {
     pub fn delete_topic(&self, name: &str, if_empty: bool) -> Result<Deleted, DeleteError> {
         let now_ms = self.clock.now_ms();
         let mut state = self.lock_after_eviction(name, now_ms);
-        state.check_writable()?;
+        state.check_changeable(name)?;
         let found =
             state.catalog.named(name).map(|topic| (topic.id, topic.marks, topic.is_events()));
         let routers = found.iter().flat_map(|(id, ..)| state.catalog.routers.touching(*id));
@@ -139,7 +148,7 @@ impl Store {
             state.maintenance.freed_bytes += bytes;
         }
         // Even "it was not there" waits: it may be the work of a delete that is not yet synced.
-        Ok(Deleted { deleted: found.is_some(), routers, ticket: self.sync_ticket(&mut state) })
+        Ok(Deleted { deleted: found.is_some(), routers, ticket: self.ticket_for(&mut state, name) })
     }
 }
 

@@ -71,6 +71,12 @@ impl DeletedTopics {
         self.add(name.into(), remains);
     }
 
+    /// `None` if that would lower the seq that new topics start above.
+    pub fn note_unknown_heads(&mut self, through: Seq, reason: Reason) -> Option<()> {
+        let is_higher = self.unknown_heads.is_none_or(|(earlier, _)| through > earlier);
+        is_higher.then(|| self.unknown_heads = Some((through, reason)))
+    }
+
     pub fn head_of(&self, name: &str) -> Option<Seq> {
         Some(self.by_age.get(self.by_name.get(name)?)?.1.head)
     }

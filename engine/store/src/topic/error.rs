@@ -64,6 +64,8 @@ pub enum ConfigureError {
     NotForEvents(&'static str),
     #[error("dead_letter names an ephemeral or events topic, which would not keep its records")]
     EphemeralDeadLetter,
+    #[error("await_archive needs an engine with an archive, and this one has none")]
+    NoArchive,
     #[error("the change would drop {} records, more than max_drop", .0.records)]
     DropsTooMuch(WouldDrop),
     #[error("the engine is at its max_topics of {max}")]
@@ -77,9 +79,9 @@ impl From<ConfigureError> for ApiError {
         let coded = |code| ApiError::new(code, error.to_string());
         match &error {
             ConfigureError::TypeChanged => coded(ErrorCode::TopicExistsIncompatible),
-            ConfigureError::NotForEvents(_) | ConfigureError::EphemeralDeadLetter => {
-                coded(ErrorCode::InvalidRequest)
-            }
+            ConfigureError::NotForEvents(_)
+            | ConfigureError::NoArchive
+            | ConfigureError::EphemeralDeadLetter => coded(ErrorCode::InvalidRequest),
             ConfigureError::DropsTooMuch(would_drop) => coded(ErrorCode::TopicExistsIncompatible)
                 .with_detail(json!({"would_drop": would_drop})),
             ConfigureError::TooManyTopics { max } => {

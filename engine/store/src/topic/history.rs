@@ -168,6 +168,11 @@ impl Chunks {
         extents.cloned().map(Chunk::Extent).chain(self.blocks.iter().cloned().map(Chunk::Block))
     }
 
+    /// The topic's extents that reach above `cursor`, beyond the range too. The store's lock must be free.
+    pub fn extents_above(&self, cursor: Seq) -> impl Iterator<Item = &Arc<Extent>> {
+        self.extents.above(cursor)
+    }
+
     /// The chunk that holds `seq`, which must be in the range.
     pub fn holding(&self, seq: Seq) -> Option<Chunk> {
         let extent = self.extents.first_above(seq.previous()).cloned().map(Chunk::Extent);

@@ -26,6 +26,9 @@ impl Catalog {
         at: LoggedAt,
         ts: u64,
     ) -> Option<()> {
+        if !config.await_archive {
+            self.note_ended_await(id, at);
+        }
         self.make_room_in(id, |topic| {
             // A longer window must not bring back keys that have already lapsed.
             topic.keys.expire(topic.config.idempotency_window_ms, ts);
@@ -44,9 +47,18 @@ impl Catalog {
         ts: u64,
     ) -> Option<()> {
         self.note_unerased(at.end, ts);
+        self.note_ended_await(id, at);
         let name = self.remove(id)?;
         self.deleted.add(name, remains);
         Some(())
+    }
+
+    fn note_ended_await(&mut self, id: TopicId, at: LoggedAt) {
+        if let Some(name) =
+            self.get(id).filter(|topic| topic.config.await_archive).map(|topic| topic.name.clone())
+        {
+            self.ending_awaits.insert(name, at.end);
+        }
     }
 }
 

@@ -12,6 +12,8 @@ use crate::format::{Block, Record, SeqSet, StampedRecord};
 /// A page that skips records by node gives up after this much, having moved the cursor.
 const MAX_SCANNED_RECORDS: u64 = 100_000;
 const MAX_SCANNED_BYTES: u64 = 32 << 20;
+/// Whoever reads a page of this size is likely to read on.
+const SEQUENTIAL_BYTES: u64 = 16 << 10;
 
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -99,6 +101,7 @@ impl Store {
     ) -> Result<Page, ReadError> {
         let now_ms = self.clock.now_ms();
         let mut state = self.lock_after_eviction(name, now_ms);
+        state.check_readable(name)?;
         let id = state.visible(name).ok_or(ReadError::TopicNotFound)?.id;
         let planned = state.catalog.update(id, |topic| plan(topic, read, now_ms));
         drop(state);
@@ -122,6 +125,13 @@ impl Store {
                 ended => failure = ended.err(),
             }
             break;
+        }
+        if let Some(unavailable @ StorageError::ArchiveUnavailable(_)) = failure {
+            return Err(unavailable);
+        }
+        if reader.scanned_bytes >= SEQUENTIAL_BYTES {
+            self.reader
+                .read_ahead(chunks.extents_above(reader.page.next_cursor), reader.page.next_cursor);
         }
         // A page that got anywhere is sent. The next one starts at the damage, and reports it.
         let stuck = reader.page.next_cursor == start && start < reader.through;

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking too")]
 
 mod against_model;
+mod archive;
 mod attempts;
 mod bounds;
 mod clock;

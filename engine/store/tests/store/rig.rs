@@ -63,7 +63,7 @@ pub struct Rig {
     pub disk: TestDisk,
     pub clock: Arc<TestClock>,
     pub options: Options,
-    pub store: Store,
+    pub store: Arc<Store>,
 }
 
 impl Rig {
@@ -82,13 +82,13 @@ impl Rig {
         let clock = Arc::new(TestClock::new());
         let store =
             Store::open(Arc::new(disk.clone()), clock.of_engine(), options.clone()).unwrap();
-        Rig { disk, clock, options, store }
+        Rig { disk, clock, options, store: store.into() }
     }
 
     /// Drops the store as SIGKILL would, and opens it again.
     pub fn reopen(&mut self) -> Result<(), StorageError> {
         let disk = Arc::new(self.disk.clone());
-        self.store = Store::open(disk, self.clock.of_engine(), self.options.clone())?;
+        self.store = Store::open(disk, self.clock.of_engine(), self.options.clone())?.into();
         Ok(())
     }
 

@@ -1,11 +1,13 @@
 //! A real S3 server, SeaweedFS, on loopback.
 
+use std::io::{Read, Write};
 use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
 use topics_testkit::until;
 
+use crate::archive::{Place, hand_over_and_fail_over};
 use crate::backups::{Vault, back_up_lose_and_restore};
 use crate::harness::{Engine, outcome};
 
@@ -50,19 +52,15 @@ fn start(directory: &TempDir) -> (Server, String) {
     );
 
     let endpoint = format!("http://127.0.0.1:{}", ports[0]);
-    let mut make_bucket = Command::new("curl");
-    make_bucket.args([
-        "-sf",
-        "--noproxy",
-        "*",
-        "-X",
-        "PUT",
-        "--aws-sigv4",
-        "aws:amz:us-east-1:s3",
-        "--user",
-    ]);
-    make_bucket.args([format!("{KEY}:{SECRET}"), format!("{endpoint}/backups")]);
-    until("the bucket", || outcome(&mut make_bucket).is_ok());
+    let put = |path: &str| {
+        let mut curl = Command::new("curl");
+        curl.args("-sf --noproxy * -X PUT --aws-sigv4 aws:amz:us-east-1:s3 --user".split(' '));
+        curl.args([format!("{KEY}:{SECRET}"), format!("{endpoint}/{path}")]);
+        curl
+    };
+    until("the bucket", || outcome(&mut put("backups")).is_ok());
+    // The first object waits for the server to make a volume.
+    until("a first object", || outcome(put("backups/first").args(["--data", "first"])).is_ok());
     (server, endpoint)
 }
 
@@ -91,4 +89,53 @@ fn a_backup_in_s3_restores_and_readers_past_it_are_told() {
     mounted.variables.push(("TOPICS_BACKUP_CREDENTIALS_DIR", files.path().display().to_string()));
     mounted.run(&Engine::start().directory, "backup").unwrap();
     assert_eq!(mounted.run(&TempDir::new().unwrap(), "restore --list").unwrap().lines().count(), 4);
+}
+
+#[test]
+#[ignore = "needs weed, from SeaweedFS, on the PATH"]
+fn an_archive_in_s3_is_handed_over_and_says_what_is_wrong_with_its_place() {
+    let directory = TempDir::new().unwrap();
+    let (_server, endpoint) = start(&directory);
+    let place = |bucket: &str, secret: &str| {
+        Place(vec![
+            ("TOPICS_ARCHIVE_URL", format!("s3://{bucket}/shop")),
+            ("AWS_ENDPOINT_URL", endpoint.clone()),
+            ("AWS_ACCESS_KEY_ID", KEY.into()),
+            ("AWS_SECRET_ACCESS_KEY", secret.into()),
+        ])
+    };
+    hand_over_and_fail_over(&place("backups", SECRET));
+    let said = place("backups", "wrong-secret").refusal(&[]);
+    assert!(said.contains("SignatureDoesNotMatch") && !said.contains("wrong-secret"), "{said}");
+}
+
+/// A server that gives every request the same answer.
+fn answering(status: &'static str, body: &'static str) -> Place {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let endpoint = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let _ = stream.read(&mut [0; 4096]);
+            let _ = write!(
+                stream,
+                "HTTP/1.1 {status}\r\nETag: x\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
+                body.len()
+            );
+            let _ = std::io::copy(&mut stream, &mut std::io::sink());
+        }
+    });
+    let keys = [("AWS_ACCESS_KEY_ID", KEY.into()), ("AWS_SECRET_ACCESS_KEY", SECRET.into())];
+    Place(
+        [[("TOPICS_ARCHIVE_URL", "s3://bucket".into()), ("AWS_ENDPOINT_URL", endpoint)], keys]
+            .concat(),
+    )
+}
+
+#[test]
+fn a_missing_bucket_and_a_server_without_conditional_writes_are_named() {
+    let missing = "<Error><Code>NoSuchBucket</Code><Message>It does not exist</Message><RequestId>7</RequestId></Error>";
+    let said = answering("404 Not Found", missing).refusal(&[]);
+    assert!(said.trim_end().ends_with("NoSuchBucket: It does not exist"), "{said}");
+    let said = answering("200 OK", "").refusal(&[]);
+    assert!(said.contains("s3://bucket") && said.contains("ignores the condition"), "{said}");
 }

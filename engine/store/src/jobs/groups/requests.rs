@@ -89,6 +89,7 @@ impl Store {
     ) -> Result<(bool, Ticket), GroupError> {
         let (mut state, cursor) = self.lock_at(name, start)?;
         let topic = state.log_for_groups(name)?;
+        state.check_changeable(name)?;
         let dead_letter = config.dead_letter.as_ref().and_then(|name| state.catalog.named(name));
         if dead_letter.is_some_and(Topic::is_ephemeral) {
             return Err(ConfigureError::EphemeralDeadLetter.into());
@@ -108,7 +109,7 @@ impl Store {
             }
             Some(false) => {}
         }
-        Ok((differs.is_none(), self.sync_ticket(&mut state)))
+        Ok((differs.is_none(), self.ticket_for(&mut state, name)))
     }
 
     /// Marks the group as seen, moves it up to `reader_cursor` if `commit`, and returns the cursor to read
@@ -140,6 +141,7 @@ impl Store {
         let origin = topic.marks.origin;
         if commit {
             check_issued(topic, reader_cursor)?;
+            state.check_changeable(name)?;
         }
         if is_new {
             let is_exact = reader_cursor > Seq::ZERO;
@@ -168,7 +170,7 @@ impl Store {
         } else {
             reader_cursor.max(see(&mut state))
         };
-        Ok((cursor, if waits { self.sync_ticket(&mut state) } else { Ticket::DUE }))
+        Ok((cursor, if waits { self.ticket_for(&mut state, name) } else { Ticket::DUE }))
     }
 
     /// Moves the cursor anywhere, and forgets what was pending.
@@ -176,23 +178,24 @@ impl Store {
         let (mut state, cursor) = self.lock_at(name, start)?;
         let topic = state.log_for_groups(name)?;
         topic.groups.get(group).ok_or_else(|| GroupError::NotFound(group.into()))?;
+        state.check_changeable(name)?;
         let id = topic.id;
         let cursor = check_issued(topic, cursor)?;
         state.change_group((id, group), GroupChange::Seek(cursor), Urgency::Now);
-        Ok(self.sync_ticket(&mut state))
+        Ok(self.ticket_for(&mut state, name))
     }
 
     /// Says whether there was one.
     pub fn delete_group(&self, name: &str, group: &str) -> Result<(bool, Ticket), GroupError> {
         let mut state = self.lock();
-        state.check_writable()?;
+        state.check_changeable(name)?;
         let topic = state.log_for_groups(name)?;
         let id = topic.id;
         let exists = topic.groups.get(group).is_some();
         if exists {
             state.change_group((id, group), GroupChange::Delete, Urgency::Now);
         }
-        Ok((exists, self.sync_ticket(&mut state)))
+        Ok((exists, self.ticket_for(&mut state, name)))
     }
 
     /// Synced in every class: a group that a crash forgot would start over without a tombstone.
@@ -232,6 +235,7 @@ impl Store {
         };
         let state = self.lock_after_eviction(name, self.clock.now_ms());
         state.check_writable()?;
+        state.check_readable(name)?;
         let topic = state.log_for_groups(name)?;
         let cursor = match given {
             // As for any reader from 0, a deleted topic of this name does not count.

@@ -1,0 +1,8 @@
+//! The archive, on a simulated machine and a simulated object store.
+
+mod bucket;
+mod cases;
+mod engine;
+mod format;
+mod promises;
+mod takeovers;
