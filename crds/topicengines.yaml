@@ -12,6 +12,12 @@ spec:
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
+    - jsonPath: .status.node
+      name: Node
+      type: string
+    - jsonPath: .status.archive.state
+      name: Archive
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
@@ -421,6 +427,49 @@ spec:
                         type: array
                     type: object
                 type: object
+              archive:
+                description: A continuous copy in an object store, from which the engine goes on when its node is drained or lost.
+                properties:
+                  failover:
+                    description: With Manual, a lost node waits for the annotation topics.dev/recover. The default is Automatic.
+                    enum:
+                    - Automatic
+                    - Manual
+                    type: string
+                  history:
+                    description: How far back a restore can go. The default is 24h.
+                    maxLength: 80
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'use whole numbers with units, largest first: 500ms, 90s, 1h30m, 7d, 2w'
+                      rule: self != '' && self.matches('^([0-9]{1,10}w)?([0-9]{1,10}d)?([0-9]{1,10}h)?([0-9]{1,10}m)?([0-9]{1,10}s)?([0-9]{1,10}ms)?$')
+                  offloadAfter:
+                    description: Older records leave the volume and are read from the archive. Younger ones do too when it fills.
+                    maxLength: 80
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'use whole numbers with units, largest first: 500ms, 90s, 1h30m, 7d, 2w'
+                      rule: self != '' && self.matches('^([0-9]{1,10}w)?([0-9]{1,10}d)?([0-9]{1,10}h)?([0-9]{1,10}m)?([0-9]{1,10}s)?([0-9]{1,10}ms)?$')
+                  secretName:
+                    description: A Secret whose keys are AWS_, GOOGLE_ or AZURE_ variables. Without it, the service account's identity is used.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  shipEvery:
+                    description: What an unplanned loss of the node may cost, from 50ms to 1h. The default is 1s.
+                    maxLength: 80
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'use whole numbers with units, largest first: 500ms, 90s, 1h30m, 7d, 2w'
+                      rule: self != '' && self.matches('^([0-9]{1,10}w)?([0-9]{1,10}d)?([0-9]{1,10}h)?([0-9]{1,10}m)?([0-9]{1,10}s)?([0-9]{1,10}ms)?$')
+                  url:
+                    description: Where it is kept, as s3://bucket/path, gs://bucket/path or az://container/path. Each engine needs its own.
+                    maxLength: 1024
+                    pattern: ^(s3|gs|az)://[^/@ ]+(/[^/]+)*/?$
+                    type: string
+                required:
+                - url
+                type: object
               backup:
                 description: Backups on a schedule.
                 properties:
@@ -435,14 +484,14 @@ spec:
                     pattern: ^(@[a-z]+|[^ ]+( +[^ ]+){4,5})$
                     type: string
                   secretName:
-                    description: A Secret whose keys are AWS_ variables, such as AWS_ACCESS_KEY_ID and AWS_ENDPOINT_URL.
+                    description: A Secret whose keys are AWS_, GOOGLE_ or AZURE_ variables, such as AWS_ACCESS_KEY_ID and AWS_ENDPOINT_URL.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
                   url:
-                    description: Where to, as s3://bucket/path.
+                    description: Where to, as s3://bucket/path, gs://bucket/path or az://container/path.
                     maxLength: 1024
-                    pattern: ^s3://[^/@ ]+(/[^/]+)*/?$
+                    pattern: ^(s3|gs|az)://[^/@ ]+(/[^/]+)*/?$
                     type: string
                 required:
                 - url
@@ -506,19 +555,28 @@ spec:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
+                  time:
+                    description: Restore the archive at that URL as it was then, such as 2027-01-05T09:30:00Z.
+                    format: date-time
+                    type: string
                   url:
-                    description: Where from, as s3://bucket/path.
+                    description: Where from, as s3://bucket/path, gs://bucket/path or az://container/path.
                     maxLength: 1024
-                    pattern: ^s3://[^/@ ]+(/[^/]+)*/?$
+                    pattern: ^(s3|gs|az)://[^/@ ]+(/[^/]+)*/?$
                     type: string
                 required:
                 - url
                 type: object
+              serviceAccountName:
+                description: The engine pod's service account, for a cloud's identity that belongs to it.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
               storage:
                 description: The volume.
                 properties:
                   className:
-                    description: The storage class. It cannot change once the claim is bound.
+                    description: The storage class. Once the volume holds records, a change needs an archive.
                     type: string
                   size:
                     description: The least size of the volume, such as 100Gi.
@@ -557,6 +615,79 @@ spec:
               observedGeneration: -1
             description: What the operator last saw, in the form that kstatus reads.
             properties:
+              archive:
+                description: The archive, as the engine last reported it.
+                properties:
+                  behindSince:
+                    description: 'While it is far behind: it lacks what was written since this time.'
+                    format: date-time
+                    type: string
+                  failure:
+                    description: Why it cannot be used.
+                    type: string
+                  holdsTheOnlyCopy:
+                    description: Whether records may be only in the archive, so that it cannot simply be removed or changed.
+                    type: boolean
+                  inForce:
+                    description: The settings that the engine runs with.
+                    properties:
+                      failover:
+                        description: With Manual, a lost node waits for the annotation topics.dev/recover. The default is Automatic.
+                        enum:
+                        - Automatic
+                        - Manual
+                        type: string
+                      history:
+                        description: How far back a restore can go. The default is 24h.
+                        maxLength: 80
+                        type: string
+                        x-kubernetes-validations:
+                        - message: 'use whole numbers with units, largest first: 500ms, 90s, 1h30m, 7d, 2w'
+                          rule: self != '' && self.matches('^([0-9]{1,10}w)?([0-9]{1,10}d)?([0-9]{1,10}h)?([0-9]{1,10}m)?([0-9]{1,10}s)?([0-9]{1,10}ms)?$')
+                      offloadAfter:
+                        description: Older records leave the volume and are read from the archive. Younger ones do too when it fills.
+                        maxLength: 80
+                        type: string
+                        x-kubernetes-validations:
+                        - message: 'use whole numbers with units, largest first: 500ms, 90s, 1h30m, 7d, 2w'
+                          rule: self != '' && self.matches('^([0-9]{1,10}w)?([0-9]{1,10}d)?([0-9]{1,10}h)?([0-9]{1,10}m)?([0-9]{1,10}s)?([0-9]{1,10}ms)?$')
+                      secretName:
+                        description: A Secret whose keys are AWS_, GOOGLE_ or AZURE_ variables. Without it, the service account's identity is used.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      shipEvery:
+                        description: What an unplanned loss of the node may cost, from 50ms to 1h. The default is 1s.
+                        maxLength: 80
+                        type: string
+                        x-kubernetes-validations:
+                        - message: 'use whole numbers with units, largest first: 500ms, 90s, 1h30m, 7d, 2w'
+                          rule: self != '' && self.matches('^([0-9]{1,10}w)?([0-9]{1,10}d)?([0-9]{1,10}h)?([0-9]{1,10}m)?([0-9]{1,10}s)?([0-9]{1,10}ms)?$')
+                      url:
+                        description: Where it is kept, as s3://bucket/path, gs://bucket/path or az://container/path. Each engine needs its own.
+                        maxLength: 1024
+                        pattern: ^(s3|gs|az)://[^/@ ]+(/[^/]+)*/?$
+                        type: string
+                    required:
+                    - url
+                    type: object
+                  isComplete:
+                    default: false
+                    description: Whether a successor could continue from it.
+                    type: boolean
+                  isRecalling:
+                    description: Whether those records are being brought back, since spec.archive has been removed or changed.
+                    type: boolean
+                  state:
+                    description: Current, Incomplete, FarBehind or Failing.
+                    type: string
+                required:
+                - inForce
+                - state
+                type: object
+              claim:
+                description: The claim that the engine runs on.
+                type: string
               conditions:
                 description: Ready, Reconciling and Stalled.
                 items:
@@ -586,22 +717,63 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              failoverTerm:
+                description: The term of the last failover. Changes from just before it may have been lost.
+                format: uint64
+                minimum: 0.0
+                type: integer
               isBackedUp:
                 description: Whether the engine has been seen to have a backup of that store.
                 type: boolean
               isMoving:
                 description: Whether that store never held a record, and is giving way to one in another storage class.
                 type: boolean
+              lastTakeover:
+                description: The last handover or failover.
+                properties:
+                  at:
+                    description: When the successor began to serve.
+                    format: date-time
+                    type: string
+                  cause:
+                    description: What set it off.
+                    type: string
+                  claim:
+                    description: The claim that took over.
+                    type: string
+                  kind:
+                    description: Handover if the old engine stopped cleanly, so that nothing was lost. Otherwise Failover.
+                    type: string
+                  term:
+                    description: A number that is new with each takeover.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                required:
+                - at
+                - cause
+                - claim
+                - kind
+                - term
+                type: object
               lostOrphans:
                 description: The orphans that were on the lost volume. Readers are told if one is declared again.
                 items:
                   type: string
                 type: array
+              node:
+                description: The node that the engine's pod is on.
+                type: string
               observedGeneration:
                 default: -1
                 description: The generation that the conditions describe; -1 until the operator has looked.
                 format: int64
                 type: integer
+              oldClaims:
+                description: The claims that were left behind by failovers. Each may hold records that were never shipped.
+                items:
+                  type: string
+                type: array
               openPrefixes:
                 description: The open prefixes that it serves. No other engine can take one of these.
                 items:
@@ -613,7 +785,7 @@ spec:
                   type: string
                 type: array
               recoveredAt:
-                description: When that store took the place of a lost one, or was restored. Topics made since then lost nothing.
+                description: When that store took the place of a lost one, was restored or failed over. Topics made since then lost nothing.
                 format: date-time
                 type: string
               storeId:
@@ -630,6 +802,8 @@ spec:
         x-kubernetes-validations:
         - message: metadata.name must be at most 40 lowercase letters, digits and dashes
           rule: self.metadata.name.matches('^[-a-z0-9]{1,40}$')
+        - message: spec.restoreFrom takes a time in an archive or a backup, not both
+          rule: '!has(self.spec.restoreFrom) || !has(self.spec.restoreFrom.time) || !has(self.spec.restoreFrom.backup)'
     served: true
     storage: true
     subresources:

@@ -85,6 +85,9 @@ spec:
                 maxItems: 100
                 nullable: true
                 type: array
+              awaitArchive:
+                description: Acknowledge and show a change only once the engine's archive has it, so that a lost node loses nothing. It needs fsync.
+                type: boolean
               deletionPolicy:
                 description: What deleting this object does to the records. The default is Retain.
                 enum:
@@ -405,6 +408,8 @@ spec:
           rule: '!has(self.spec.routes) || self.spec.routes.all(it, it.to != self.metadata.name)'
         - message: 'spec.type: events are not kept, so they take no durability, retention or routes; a reader who must catch up needs a log'
           rule: self.spec.type != 'events' || !has(self.spec.durability) && !has(self.spec.retention) && size(self.spec.?routes.orValue([])) == 0
+        - message: 'spec.awaitArchive: it needs a log or a queue with durability: fsync'
+          rule: '!self.spec.?awaitArchive.orValue(false) || self.spec.type != ''events'' && self.spec.?durability.orValue(''fsync'') == ''fsync'''
     served: true
     storage: true
     subresources:

@@ -45,6 +45,8 @@ engine:
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 1Gi}
+  # Lets every engine outlive its node. Each keeps its archive under <url>/<namespace>/<name>.
+  # archive: {url: "s3://bucket/topics", secretName: archive}
 
 sidecar:
   # Its requests, replies, streams and connections may hold 108 MiB together.

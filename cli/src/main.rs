@@ -67,6 +67,8 @@ enum Command {
     Orphans(orphans::Arguments),
     /// Back an engine up now, and wait for that
     Backup(backup::Arguments),
+    /// Hand an engine over to another node, through its archive
+    Move(move_engine::Arguments),
     /// Check the cluster, the installation, storage and sidecars
     Doctor(list::Everywhere),
     /// Run an engine on this machine, with the Topics in some manifests and no cluster
@@ -103,6 +105,7 @@ async fn run(Arguments { command, output, target }: Arguments) -> Result<Status>
         Command::Approve(it) => approve::run(it, place.await?.cluster()?, output).await,
         Command::Orphans(it) => orphans::run(it, &place.await?, output).await,
         Command::Backup(it) => backup::run(it, &place.await?, output).await,
+        Command::Move(it) => move_engine::run(it, place.await?.cluster()?, output).await,
         Command::Doctor(it) => doctor::run(it, place.await?.cluster()?, output).await,
         Command::Dev(it) => dev::run(*it).await.map(|()| Status::Done),
         Command::Completion { shell } => completion::script(shell),

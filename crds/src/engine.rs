@@ -1,16 +1,17 @@
-//! The TopicEngine resource: an engine's pod, its volume and its backups.
+//! The TopicEngine resource: an engine's pod, its volume, its archive and its backups.
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{Affinity, ResourceRequirements, Toleration};
-use kube::CustomResource;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Count, EngineStatus, Size};
+use crate::{ArchiveSpec, Count, EngineStatus, Size};
 
-const S3_URL: &str = "^s3://[^/@ ]+(/[^/]+)*/?$";
-const SECRET_NAME: &str = "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
+pub(crate) const OBJECTS_URL: &str = "^(s3|gs|az)://[^/@ ]+(/[^/]+)*/?$";
+pub(crate) const SECRET_NAME: &str = "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
 const NEEDS_A_COLON: &str =
     "each needs a colon, as in room:, so that it can cover no declared topic";
 
@@ -29,6 +30,12 @@ const NEEDS_A_COLON: &str =
 // The name becomes part of a Service's name, and of a label on the StatefulSet's pod.
 #[kube(validation = Rule::new("self.metadata.name.matches('^[-a-z0-9]{1,40}$')")
     .message("metadata.name must be at most 40 lowercase letters, digits and dashes"))]
+#[kube(validation = Rule::new("!has(self.spec.restoreFrom) || !has(self.spec.restoreFrom.time) || !has(self.spec.restoreFrom.backup)")
+    .message("spec.restoreFrom takes a time in an archive or a backup, not both"))]
+#[kube(printcolumn = r#"{"name": "Node", "type": "string", "jsonPath": ".status.node"}"#)]
+#[kube(
+    printcolumn = r#"{"name": "Archive", "type": "string", "jsonPath": ".status.archive.state"}"#
+)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct TopicEngineSpec {
@@ -56,6 +63,11 @@ pub struct TopicEngineSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub priority_class_name: Option<String>,
 
+    /// The engine pod's service account, for a cloud's identity that belongs to it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = SECRET_NAME))]
+    pub service_account_name: Option<String>,
+
     /// The engine's image.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
@@ -71,6 +83,10 @@ pub struct TopicEngineSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("enum" = ["Automatic", "Manual"]))]
     pub update_strategy: Option<UpdateStrategy>,
+
+    /// A continuous copy in an object store, from which the engine goes on when its node is drained or lost.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub archive: Option<ArchiveSpec>,
 
     /// Backups on a schedule.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -92,11 +108,11 @@ pub enum UpdateStrategy {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct BackupSpec {
-    /// Where to, as s3://bucket/path.
-    #[schemars(length(max = 1024), regex(pattern = S3_URL))]
+    /// Where to, as s3://bucket/path, gs://bucket/path or az://container/path.
+    #[schemars(length(max = 1024), regex(pattern = OBJECTS_URL))]
     pub url: String,
 
-    /// A Secret whose keys are AWS_ variables, such as AWS_ACCESS_KEY_ID and AWS_ENDPOINT_URL.
+    /// A Secret whose keys are AWS_, GOOGLE_ or AZURE_ variables, such as AWS_ACCESS_KEY_ID and AWS_ENDPOINT_URL.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = SECRET_NAME))]
     pub secret_name: Option<String>,
@@ -115,8 +131,8 @@ pub struct BackupSpec {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct RestoreSpec {
-    /// Where from, as s3://bucket/path.
-    #[schemars(length(max = 1024), regex(pattern = S3_URL))]
+    /// Where from, as s3://bucket/path, gs://bucket/path or az://container/path.
+    #[schemars(length(max = 1024), regex(pattern = OBJECTS_URL))]
     pub url: String,
 
     /// As for backup.
@@ -128,19 +144,39 @@ pub struct RestoreSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
     pub backup: Option<String>,
+
+    /// Restore the archive at that URL as it was then, such as 2027-01-05T09:30:00Z.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time: Option<Time>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct StorageSpec {
-    /// The storage class. It cannot change once the claim is bound.
+    /// The storage class. Once the volume holds records, a change needs an archive.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub class_name: Option<String>,
 
     /// The least size of the volume, such as 100Gi.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub size: Option<Size>,
+}
+
+impl TopicEngine {
+    /// Its spec, with what that leaves out filled in. Under a default archive, each engine has a folder of its own.
+    pub fn spec_with(&self, defaults: &TopicEngineSpec) -> TopicEngineSpec {
+        let mut defaults = defaults.clone();
+        if let Some(ArchiveSpec { url, .. }) = &mut defaults.archive {
+            *url = format!(
+                "{}/{}/{}",
+                url.trim_end_matches('/'),
+                self.namespace().unwrap_or_default(),
+                self.name_any()
+            );
+        }
+        self.spec.clone().or(defaults)
+    }
 }
 
 impl TopicEngineSpec {
@@ -160,6 +196,8 @@ impl TopicEngineSpec {
             image: self.image.or(defaults.image),
             open_prefixes: self.open_prefixes.or(defaults.open_prefixes),
             update_strategy: self.update_strategy.or(defaults.update_strategy),
+            service_account_name: self.service_account_name.or(defaults.service_account_name),
+            archive: self.archive.or(defaults.archive),
             backup: self.backup.or(defaults.backup),
             restore_from: self.restore_from,
         }

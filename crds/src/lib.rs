@@ -1,6 +1,7 @@
 //! The Kubernetes resources of topics, and the conversion from a spec to an engine's config.
 
 mod access;
+mod archive;
 mod definitions;
 mod engine;
 pub mod names;
@@ -12,6 +13,7 @@ mod topic;
 mod units;
 
 pub use access::AccessSpec;
+pub use archive::{ArchiveDetails, ArchiveSpec, Failover, MOVE, Takeover};
 pub use definitions::definitions;
 pub use engine::{
     BackupSpec, RestoreSpec, StorageSpec, TopicEngine, TopicEngineSpec, UpdateStrategy,

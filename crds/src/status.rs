@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::AccessSpec;
+use crate::{AccessSpec, ArchiveDetails, Takeover};
 
 /// What the operator last saw, in the form that kstatus reads.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -115,11 +115,35 @@ pub struct EngineDetails {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub store_id: Option<String>,
 
+    /// The node that the engine's pod is on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+
+    /// The claim that the engine runs on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim: Option<String>,
+
+    /// The archive, as the engine last reported it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub archive: Option<ArchiveDetails>,
+
+    /// The last handover or failover.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_takeover: Option<Takeover>,
+
+    /// The term of the last failover. Changes from just before it may have been lost.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failover_term: Option<u64>,
+
+    /// The claims that were left behind by failovers. Each may hold records that were never shipped.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub old_claims: Vec<String>,
+
     /// Whether the engine has been seen to have a backup of that store.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_backed_up: bool,
 
-    /// When that store took the place of a lost one, or was restored. Topics made since then lost nothing.
+    /// When that store took the place of a lost one, was restored or failed over. Topics made since then lost nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recovered_at: Option<Time>,
 
@@ -142,6 +166,14 @@ pub struct EngineDetails {
     /// What could cost data later, though the engine serves.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+}
+
+impl EngineDetails {
+    /// Names the store since it last lost anything. What was applied under another name may be missing.
+    pub fn unbroken_store(&self) -> Option<String> {
+        let id = self.store_id.as_ref()?;
+        Some(self.failover_term.map_or(id.clone(), |term| format!("{id}-{term}")))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

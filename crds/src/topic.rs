@@ -15,6 +15,7 @@ use crate::{AccessSpec, Count, GroupSpec, Period, RouteSpec, Size, TopicStatus, 
 /// The engine that the operator creates by itself.
 pub const DEFAULT_ENGINE: &str = "default";
 
+const AWAITS_ONLY_FSYNC: &str = "it needs a log or a queue with durability: fsync";
 const EVENTS_KEEP_NOTHING: &str = "events are not kept, so they take no durability, retention or routes; a reader who must catch up needs a log";
 
 /// The config of the topic with this object's name.
@@ -42,6 +43,7 @@ const EVENTS_KEEP_NOTHING: &str = "events are not kept, so they take no durabili
 #[kube(validation = Rule::new("!has(self.spec.groups) || self.spec.groups.all(it, !has(it.deadLetter) || it.deadLetter != self.metadata.name)").message("spec.groups[].deadLetter must name another topic"))]
 #[kube(validation = Rule::new("!has(self.spec.routes) || self.spec.routes.all(it, it.to != self.metadata.name)").message("spec.routes[].to must name another topic"))]
 #[kube(validation = Rule::new("self.spec.type != 'events' || !has(self.spec.durability) && !has(self.spec.retention) && size(self.spec.?routes.orValue([])) == 0").message(&*format!("spec.type: {EVENTS_KEEP_NOTHING}")))]
+#[kube(validation = Rule::new("!self.spec.?awaitArchive.orValue(false) || self.spec.type != 'events' && self.spec.?durability.orValue('fsync') == 'fsync'").message(&*format!("spec.awaitArchive: {AWAITS_ONLY_FSYNC}")))]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct TopicSpec {
@@ -53,6 +55,9 @@ pub struct TopicSpec {
     /// When a write is acknowledged. The default is fsync: after it is on the disk.
     #[schemars(with = "Option<String>", extend("enum" = ["ephemeral", "memory", "disk", "fsync"]))]
     pub durability: Option<Durability>,
+
+    /// Acknowledge and show a change only once the engine's archive has it, so that a lost node loses nothing. It needs fsync.
+    pub await_archive: Option<bool>,
 
     /// What is kept. With no limits, everything is.
     pub retention: Option<Retention>,
@@ -175,6 +180,12 @@ impl TopicSpec {
             self.retention.clone().unwrap_or_default();
         let mut config = TopicConfig::of(self.durability.unwrap_or(Durability::Fsync));
         config.kind = self.kind.unwrap_or_default();
+        config.await_archive = self.await_archive.unwrap_or(false);
+        if config.await_archive
+            && (config.durability != Durability::Fsync || config.kind == TopicType::Events)
+        {
+            return Err(at("spec.awaitArchive")(AWAITS_ONLY_FSYNC.into()));
+        }
         match (config.kind, &self.queue) {
             (TopicType::Queue, queue) => {
                 queue.clone().unwrap_or_default().fill(&mut config, name)?
@@ -291,6 +302,8 @@ mod tests {
         assert_eq!(convert("type: events").unwrap().unfit_for_events(), None);
         for (yaml, field) in [
             ("{type: events, durability: fsync}", "spec.type"),
+            ("{durability: disk, awaitArchive: true}", "spec.awaitArchive"),
+            ("{type: events, awaitArchive: true}", "spec.awaitArchive"),
             ("{type: events, routes: [{to: u}]}", "spec.type"),
             ("{type: queue, groups: [{name: g}]}", "spec.groups"),
             ("groups: [{name: g}, {name: g}]", "spec.groups[].name"),

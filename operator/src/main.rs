@@ -68,6 +68,7 @@ async fn run(settings: Settings) -> Result<()> {
         cluster: cluster.clone(),
         settings: settings.clone(),
         trust: trust.clone(),
+        nodes: Default::default(),
     });
     let topics = Arc::new(topic::Context { cluster, settings, trust, retention, access });
     let caches = watch::Sender::default();

@@ -179,6 +179,34 @@ tests:
           - exp_labels: {severity: warning, namespace: shop, pod: failing}
             exp_annotations: {summary: "The backup of shop/failing is 1h 10m 0s overdue.", runbook_url: "docs/monitoring.md#topicbackupstale"}
 
+  - name: a failover fires at once, and for a quarter of an hour
+    interval: 1m
+    input_series:
+      - {series: 'topics_failover_timestamp_seconds{namespace="shop", pod="topics-default-0"}', values: 0 0 100x30}
+    alert_rule_test:
+      - {alertname: TopicEngineFailedOver, eval_time: 1m, exp_alerts: []}
+      - alertname: TopicEngineFailedOver
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: shop, pod: topics-default-0}
+            exp_annotations: {summary: "Engine shop/topics-default-0 went on from its archive after losing its volume.", runbook_url: "docs/monitoring.md#topicenginefailedover"}
+      - {alertname: TopicEngineFailedOver, eval_time: 18m, exp_alerts: []}
+
+  - name: an archive that stays far behind fires, and one that ships seldom does not
+    interval: 1m
+    input_series:
+      - {series: 'topics_archive_lag_seconds{namespace="shop", pod="topics-default-0"}', values: 0+60x10}
+      - {series: 'topics_archive_ship_interval_seconds{namespace="shop", pod="topics-default-0"}', values: 1x10}
+      - {series: 'topics_archive_lag_seconds{namespace="shop", pod="topics-slow-0"}', values: 55x10}
+      - {series: 'topics_archive_ship_interval_seconds{namespace="shop", pod="topics-slow-0"}', values: 60x10}
+    alert_rule_test:
+      - {alertname: TopicArchiveLagging, eval_time: 2m, exp_alerts: []}
+      - alertname: TopicArchiveLagging
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop, pod: topics-default-0}
+            exp_annotations: {summary: "The archive of shop/topics-default-0 is 3m 0s behind.", runbook_url: "docs/monitoring.md#topicarchivelagging"}
+
   - name: damage fires at once
     interval: 1m
     input_series:

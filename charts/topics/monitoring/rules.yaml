@@ -91,6 +91,21 @@ groups:
           summary: "Engine {{ $labels.namespace }}/{{ $labels.pod }} started after a crash."
           runbook_url: docs/monitoring.md#topicengineuncleanrestart
 
+      - alert: TopicEngineFailedOver
+        expr: time() - max by (namespace, pod) (topics_failover_timestamp_seconds > 0) < 900
+        labels: {severity: critical}
+        annotations:
+          summary: "Engine {{ $labels.namespace }}/{{ $labels.pod }} went on from its archive after losing its volume."
+          runbook_url: docs/monitoring.md#topicenginefailedover
+
+      - alert: TopicArchiveLagging
+        expr: max by (namespace, pod) (topics_archive_lag_seconds >= 10 * topics_archive_ship_interval_seconds)
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The archive of {{ $labels.namespace }}/{{ $labels.pod }} is {{ $value | humanizeDuration }} behind."
+          runbook_url: docs/monitoring.md#topicarchivelagging
+
       - alert: TopicVolumeFilling
         expr: |
           max by (namespace, pod) (

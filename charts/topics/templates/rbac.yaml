@@ -8,8 +8,9 @@
 - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, create, patch, delete]}
-# Only a claim that holds no record is deleted, and its pod with it.
-- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, create, patch, delete]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, create, patch, delete]}
+# A claim is deleted only if it holds no record, or once a successor has them all.
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, create, patch, delete]}
 - {apiGroups: [""], resources: [pods], verbs: [get, delete]}
 # Kubernetes cannot limit create by name.
 - {apiGroups: [""], resources: [secrets, configmaps, serviceaccounts], verbs: [create]}
@@ -36,6 +37,9 @@ rules:
   - {apiGroups: [topics.dev], resources: [retentionpolicies/status], verbs: [patch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
+  # Whether an engine's node is drained or dead. A node's Lease is in kube-node-lease.
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [get]}
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], resourceNames: [topics.topics.dev], verbs: [get]}
   # The public keys of service account tokens.

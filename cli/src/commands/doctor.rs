@@ -142,8 +142,11 @@ async fn storage(cluster: &Cluster, everywhere: bool) -> Result<Findings> {
             cluster.client.clone(),
             &engine.namespace().unwrap_or_default(),
         );
+        let details = engine.status.clone().unwrap_or_default().details;
+        let has_copy =
+            details.archive.is_some() || details.is_backed_up || engine.spec.backup.is_some();
         let claim = claims
-            .get_opt(&names::of_engine(&engine.name_any()))
+            .get_opt(&details.claim.unwrap_or(names::of_engine(&engine.name_any())))
             .await
             .map_err(refusal)?
             .and_then(|it| it.spec);
@@ -166,11 +169,14 @@ async fn storage(cluster: &Cluster, everywhere: bool) -> Result<Findings> {
             findings.push((Grade::Failed, format!("TopicEngine {engine} has no volume{cause}")));
             continue;
         };
-        let spec = Api::<PersistentVolume>::all(cluster.client.clone())
+        let found = Api::<PersistentVolume>::all(cluster.client.clone())
             .get(&volume)
             .await
-            .map_err(refusal)?
-            .spec;
+            .map_err(refusal)?;
+        if let Some((_, node)) = names::only_node_of(&found).filter(|_| !has_copy) {
+            findings.push((Grade::Warning, format!("TopicEngine {engine} has neither an archive nor a backup, so its records go with node {node}; set spec.archive")));
+        }
+        let spec = found.spec;
         findings.push(match spec.and_then(|it| it.persistent_volume_reclaim_policy).unwrap_or_default().as_str() {
             "Retain" => (Grade::Ok, format!("TopicEngine {engine} is on class {class}, and its volume outlives its claim")),
             policy => (Grade::Warning, format!("TopicEngine {engine}: volume {volume} has the reclaim policy {policy}, so deleting the namespace destroys its data; set it to Retain")),

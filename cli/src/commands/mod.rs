@@ -4,6 +4,7 @@ pub mod approve;
 pub mod backup;
 pub mod doctor;
 pub mod list;
+pub mod move_engine;
 pub mod orphans;
 pub mod plan;
 pub mod publish;

@@ -1,35 +1,23 @@
 //! The messages that suggest deleting a claim. People follow them under pressure, so each is given
 //! only where following it cannot destroy what could have been kept. All of it is pure.
 
-use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PersistentVolume};
+use k8s_openapi::api::core::v1::PersistentVolume;
+use topics_crds::names::only_node_of;
 
 use crate::verdict::{Phase, Verdict};
 
-/// The last words of the labels by which Kubernetes and the local volume drivers name one node.
-const NODE_LABELS: [&str; 4] = ["hostname", "node", "nodename", "nodeid"];
-
-/// The one node that can use the volume. A zonal disk has a node affinity too, but outlives any node.
-fn only_node_of(volume: &PersistentVolume) -> Option<&str> {
-    let terms =
-        &volume.spec.as_ref()?.node_affinity.as_ref()?.required.as_ref()?.node_selector_terms;
-    let [NodeSelectorTerm { match_expressions, match_fields }] = &terms[..] else { return None };
-    let names_a_node = |rule: &&NodeSelectorRequirement| {
-        let last_word = rule.key.rsplit('/').next().unwrap_or_default().to_lowercase();
-        rule.operator == "In" && (rule.key == "metadata.name" || NODE_LABELS.contains(&&*last_word))
-    };
-    let rule = match_expressions.iter().chain(match_fields).flatten().find(names_a_node)?;
-    match rule.values.as_deref()? {
-        [node] => Some(node),
-        _ => None,
-    }
+/// A successor's claim has a dot and a number after its engine's name.
+fn pod_of(claim: &str) -> String {
+    format!("{}-0", claim.split('.').next().unwrap_or(claim))
 }
 
 /// For a pod that no node takes because of its volume's node affinity.
 pub fn for_unreachable_volume(claim: &str, volume: Option<&PersistentVolume>) -> String {
+    let pod = pod_of(claim);
     match volume.and_then(only_node_of) {
-        Some(node) => format!(
+        Some((_, node)) => format!(
             "Its volume is on node {node} alone. Only if that node has gone for good, with all that is \
-             not backed up, delete pvc/{claim} and pod/{claim}-0"
+             not backed up, delete pvc/{claim} and pod/{pod}"
         ),
         None => "Its records are safe on its volume: keep the claim, and add a node or make room where the \
                  volume can be attached, such as in its zone"
@@ -44,11 +32,12 @@ pub fn for_other_class(
     wanted_exists: bool,
     has_backups: bool,
 ) -> Verdict {
+    let pod = pod_of(claim);
     let advice = match (wanted_exists, has_backups) {
         (false, _) => "The class that is asked for does not exist; correct spec.storage.className".into(),
-        (true, false) => "A move goes through a backup, so set spec.backup first; or put spec.storage.className back".into(),
+        (true, false) => "Set spec.archive, and it moves by itself. Otherwise a move goes through a backup, so set spec.backup first; or put spec.storage.className back".into(),
         (true, true) => format!(
-            "To move, stop its writers, run kubectl topics backup, delete pvc/{claim} and pod/{claim}-0, \
+            "Set spec.archive, and it moves by itself. To move without one, stop its writers, run kubectl topics backup, delete pvc/{claim} and pod/{pod}, \
              and restore as the status will then say; or put spec.storage.className back"
         ),
     };

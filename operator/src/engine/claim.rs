@@ -36,6 +36,12 @@ impl Desired {
         })
     }
 
+    /// Whether the TopicEngine itself asks for a class other than this claim's.
+    pub fn is_other_class(&self, claim: &Claim) -> bool {
+        let class = claim.spec.as_ref().and_then(|it| it.storage_class_name.as_ref());
+        self.class_is_own && self.class.is_some() && self.class.as_ref() != class
+    }
+
     pub fn resources(&self) -> Value {
         let size = match self.bytes {
             bytes if bytes.is_multiple_of(1 << 20) => format!("{}Mi", bytes >> 20),
@@ -68,7 +74,7 @@ pub fn decide(claim: &Claim, wanted: &Desired) -> ClaimChange {
         ClaimChange::Replace
     } else if capacity.is_some() && requested.max(capacity) < Some(wanted.bytes) {
         ClaimChange::Grow
-    } else if class_differs && wanted.class_is_own {
+    } else if wanted.is_other_class(claim) {
         ClaimChange::ReportClass
     } else {
         ClaimChange::Keep

@@ -14,6 +14,9 @@ pub const VOLUME_LOST: &str = "VolumeLost";
 pub const MOVING: &str = "Moving";
 pub const RESTORING: &str = "Restoring";
 pub const RESTORE_FAILED: &str = "RestoreFailed";
+pub const HANDING_OVER: &str = "HandingOver";
+pub const FAILING_OVER: &str = "FailingOver";
+pub const AWAITING_ARCHIVE: &str = "AwaitingArchive";
 const IMAGE_UNAVAILABLE: &str = "ImageUnavailable";
 const CRASHING: &str = "Crashing";
 
@@ -22,9 +25,10 @@ const CRASHING: &str = "Crashing";
 pub fn is_down(status: &EngineStatus) -> bool {
     let of_pod = [STARTING, UNSCHEDULABLE, IMAGE_UNAVAILABLE, CRASHING];
     let of_volume = [CLASS_MISSING, CLAIM_UNBOUND, VOLUME_LOST, MOVING, RESTORING, RESTORE_FAILED];
-    status
-        .condition("Ready")
-        .is_none_or(|ready| of_pod.iter().chain(&of_volume).any(|it| *it == ready.reason))
+    let of_archive = [HANDING_OVER, FAILING_OVER, AWAITING_ARCHIVE];
+    status.condition("Ready").is_none_or(|ready| {
+        of_pod.iter().chain(&of_volume).chain(&of_archive).any(|it| *it == ready.reason)
+    })
 }
 
 /// Whether the pod is the one that the spec asks for.

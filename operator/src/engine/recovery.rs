@@ -1,24 +1,30 @@
 //! Whether the store on an engine's volume is the one that should be there. All of it is pure.
 
 use kube::ResourceExt;
-use topics_crds::{TopicEngine, TopicEngineSpec};
+use topics_crds::{ArchiveDetails, EngineDetails, TopicEngine, TopicEngineSpec};
+use topics_protocol::archive::TakeOver;
 use topics_protocol::volume::{Source, StartOrder, VolumeState};
 
 use super::health::VOLUME_LOST;
 use super::objects::{BACKUP_CREDENTIALS, RESTORE_CREDENTIALS};
 use crate::verdict::{Phase, Verdict};
 
-const RECOVER: &str = "topics.dev/recover";
+pub const RECOVER: &str = "topics.dev/recover";
 
 /// The store that the engine is known to have had.
 #[derive(Clone, Copy)]
 pub struct Known<'a> {
     pub id: &'a str,
+    /// The number of its last takeover. The annotation must name it, or one approval would stand for every later loss.
+    pub term: Option<u64>,
     /// It was never used, and has been given up.
     pub is_moving: bool,
     pub is_backed_up: bool,
+    pub archive: Option<&'a ArchiveDetails>,
     /// What the annotation says to do about this very store.
     pub recover: Option<&'a str>,
+    /// On what condition a blank volume continues it from its archive.
+    pub take_over: Option<TakeOver>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -31,12 +37,27 @@ pub enum Decision {
 }
 
 impl<'a> Known<'a> {
-    pub fn new(id: &'a str, is_moving: bool, engine: &'a TopicEngine) -> Self {
-        let recover = engine
-            .annotations()
-            .get(RECOVER)
-            .and_then(|it| it.trim().strip_prefix(id)?.strip_prefix(':'));
-        Known { id, is_moving, is_backed_up: false, recover }
+    pub fn of(engine: &'a TopicEngine, details: &'a EngineDetails) -> Option<Self> {
+        let mut known = Known {
+            id: details.store_id.as_ref()?,
+            term: details.last_takeover.as_ref().map(|it| it.term),
+            is_moving: details.is_moving,
+            is_backed_up: details.is_backed_up,
+            archive: details.archive.as_ref(),
+            recover: None,
+            take_over: None,
+        };
+        known.recover = choice_for(&known.token(), engine);
+        Some(known)
+    }
+
+    fn token(self) -> String {
+        self.term.map_or(self.id.into(), |term| format!("{}-{term}", self.id))
+    }
+
+    /// Whether a person has said how to go on without the volume.
+    pub fn is_approved(self) -> bool {
+        matches!(self.recover, Some("archive" | "restore" | "empty"))
     }
 
     pub fn may_start_anew(self) -> bool {
@@ -44,7 +65,7 @@ impl<'a> Known<'a> {
     }
 
     pub fn lost(self, cause: &str, spec: &TopicEngineSpec) -> Verdict {
-        let id = self.id;
+        let id = self.token();
         let give_up = format!("{id}:empty to give its records up");
         let choices = if spec.backup.is_none() && spec.restore_from.is_none() {
             format!(
@@ -55,11 +76,46 @@ impl<'a> Known<'a> {
         } else {
             format!("{give_up}. No backup of it was ever seen, but {id}:restore looks for one")
         };
+        let from_archive = spec.archive.as_ref().map_or(String::new(), |_| {
+let cost = match self.archive {
+Some(ArchiveDetails { is_complete: true, behind_since: Some(since), .. }) => format!("what was written since {}", since.0),
+Some(ArchiveDetails { is_complete: true, .. }) => "what was not yet shipped".into(),
+_ => "an unknown part, since it was not known to be whole".into(),
+};
+format!("{id}:archive to go on from the archive, which loses {cost} except on topics with awaitArchive; or to ")
+});
         let message = format!(
-            "{cause}, so nothing is served. Bring store {id} back, or set the annotation {RECOVER} to {choices}"
+            "{cause}, so nothing is served. Bring store {} back, or set the annotation {RECOVER} to {from_archive}{choices}",
+            self.id
         );
         Phase::Stalled.because(VOLUME_LOST, message)
     }
+}
+
+fn choice_for<'a>(token: &str, engine: &'a TopicEngine) -> Option<&'a str> {
+    engine.annotations().get(RECOVER)?.trim().strip_prefix(token)?.strip_prefix(':')
+}
+
+/// The value of the annotation by which a new engine continues a store that it finds in its archive. It
+/// names this very object, so that a copy of the manifest in another cluster takes nothing over.
+pub fn adoption(engine: &TopicEngine, store: &str) -> String {
+    format!(
+        "{store}@{}:archive",
+        engine.uid().unwrap_or_default().split('-').next().unwrap_or_default()
+    )
+}
+
+/// The store that the annotation tells a new engine to continue.
+pub fn store_to_adopt(engine: &TopicEngine) -> Option<&str> {
+    let given = engine.annotations().get(RECOVER)?.trim();
+    Some(given.split_once('@')?.0).filter(|store| adoption(engine, store) == given)
+}
+
+pub fn take_over_order(store: &str, condition: TakeOver) -> StartOrder {
+    let mut order = StartOrder::default();
+    order.replaces = Some(store.into());
+    order.take_over = Some(condition);
+    order
 }
 
 fn source(url: &str, backup: &str, credentials_dir: &str) -> Source {
@@ -72,31 +128,45 @@ fn source(url: &str, backup: &str, credentials_dir: &str) -> Source {
 
 pub fn decide(known: Option<Known<'_>>, spec: &TopicEngineSpec, volume: &VolumeState) -> Decision {
     match (&volume.store, known) {
-        (Some(found), Some(Known { id, recover, .. }))
+        (Some(found), Some(known @ Known { id, recover, .. }))
             if found != id && volume.replaces.as_deref() != Some(id) && recover != Some("keep") =>
         {
             let message = format!(
                 "the volume holds store {found} in place of {id}, so nothing is served. Bring that back, or \
-                 set the annotation {RECOVER} to {id}:keep; readers are then told of a gap only if this one was restored"
+                 set the annotation {RECOVER} to {}:keep; readers are then told of a gap only if this one was restored",
+                known.token()
             );
             return Decision::Stall(Phase::Stalled.because(VOLUME_LOST, message));
         }
         (Some(found), _) => return Decision::Adopt(found.clone()),
         (None, _) if !volume.is_blank => return Decision::Wait,
-        (None, Some(known)) if !known.may_start_anew() => {
-            return Decision::Stall(known.lost("the volume is blank", spec));
+        // A planned move loses nothing, whatever an annotation allows in case of a loss.
+        (None, Some(known))
+            if !known.may_start_anew()
+                || !known.is_moving && known.take_over == Some(TakeOver::Closed) =>
+        {
+            return match known.take_over {
+                Some(condition) => Decision::Order(take_over_order(known.id, condition)),
+                None => Decision::Stall(known.lost("the volume is blank", spec)),
+            };
         }
         (None, _) => {}
     }
     let mut order = StartOrder::default();
     order.replaces = known.map(|it| it.id.into());
     order.was_used = known.is_some_and(|it| !it.is_moving);
-    let given = spec
-        .restore_from
-        .iter()
-        .map(|it| source(&it.url, it.backup.as_deref().unwrap_or_default(), RESTORE_CREDENTIALS));
+    let given = spec.restore_from.iter().map(|it| {
+        let mut source =
+            source(&it.url, it.backup.as_deref().unwrap_or_default(), RESTORE_CREDENTIALS);
+        source.time_ms =
+            it.time.as_ref().map(|time| time.0.as_millisecond().try_into().unwrap_or(0));
+        source
+    });
+    let has_time = spec.restore_from.as_ref().is_some_and(|it| it.time.is_some());
     match known.filter(|it| !it.is_moving) {
         None => order.sources.extend(given),
+        // Whoever names a moment wants that one, and not the newest backup.
+        Some(Known { recover: Some("restore"), .. }) if has_time => order.sources.extend(given),
         Some(known @ Known { recover: Some("restore"), id, .. }) => {
             // Its own backups come first: `restoreFrom` may be left from when it was made.
             let own = spec.backup.iter().map(|it| source(&it.url, id, BACKUP_CREDENTIALS));
@@ -127,8 +197,9 @@ mod tests {
         let engine: TopicEngine =
             from_value(json!({"metadata": {"annotations": {RECOVER: recover}}, "spec": spec}))
                 .unwrap();
+        let details = known.map_or(json!({}), |(id, it)| json!({"storeId": id, "isMoving": it}));
         match decide(
-            known.map(|(id, it)| Known::new(id, it, &engine)),
+            Known::of(&engine, &from_value(details).unwrap()),
             &engine.spec,
             &from_value(volume).unwrap(),
         ) {
@@ -168,9 +239,29 @@ mod tests {
     }
 
     #[test]
+    fn an_approval_counts_for_one_loss_of_one_object() {
+        let engine = |uid, recover| {
+            from_value::<TopicEngine>(
+                json!({"metadata": {"uid": uid, "annotations": {RECOVER: recover}}, "spec": {}}),
+            )
+            .unwrap()
+        };
+        let takeover =
+            json!({"kind": "", "cause": "", "at": "2026-01-01T00:00:00Z", "term": 7, "claim": ""});
+        let details = from_value(json!({"storeId": "a", "lastTakeover": takeover})).unwrap();
+        let approves =
+            |recover| Known::of(&engine("1-0", recover), &details).unwrap().is_approved();
+        assert_eq!(["a:archive", "a-6:archive", "a-7:archive"].map(approves), [false, false, true]);
+        assert_eq!(store_to_adopt(&engine("1-0", "a@1:archive")), Some("a"));
+        assert_eq!(store_to_adopt(&engine("2-0", "a@1:archive")), None);
+    }
+
+    #[test]
     fn the_newest_backup_is_offered_only_when_there_is_one() {
         let offers = |is_backed_up, spec| {
-            let known = Known { id: "a", is_moving: false, is_backed_up, recover: None };
+            let engine = TopicEngine::new("default", TopicEngineSpec::default());
+            let details = from_value(json!({"storeId": "a", "isBackedUp": is_backed_up})).unwrap();
+            let known = Known::of(&engine, &details).unwrap();
             let message = known.lost("", &from_value(spec).unwrap()).message;
             (message.contains("a:restore"), message.contains("newest backup"))
         };

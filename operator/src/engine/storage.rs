@@ -7,15 +7,18 @@ use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 use topics_crds::{EngineDetails, TopicEngine, TopicEngineSpec};
+use topics_protocol::archive::{Failure, FailureKind, TakeOver};
 use topics_protocol::client::Client;
-use topics_protocol::volume::VolumeState;
+use topics_protocol::volume::{StartOrder, VolumeState};
 
 use super::advice;
 use super::claim::{self, ClaimChange, Desired};
 use super::health::{
-    CLAIM_UNBOUND, CLASS_MISSING, MOVING, RESTORE_FAILED, RESTORING, STARTING, UNSCHEDULABLE,
+    AWAITING_ARCHIVE, CLAIM_UNBOUND, CLASS_MISSING, MOVING, RESTORE_FAILED, RESTORING, STARTING,
+    UNSCHEDULABLE,
 };
-use super::recovery::{self, Decision, Known};
+use super::recovery::{self, Decision, Known, RECOVER};
+use super::succession::claims::Claims;
 use crate::cluster::Cluster;
 use crate::names;
 use crate::owned::{get_or_create, is_ours};
@@ -34,26 +37,27 @@ pub struct Storage<'a> {
 }
 
 impl<'a> Storage<'a> {
-    pub async fn find(
+    pub fn new(
         cluster: &'a Cluster,
         engine: &'a TopicEngine,
         client: &'a Client,
         details: &'a mut EngineDetails,
-    ) -> Step<Self> {
-        let namespace = engine.namespace().unwrap_or_default();
-        let name = names::of_engine(&engine.name_any());
-        if details.store_id.is_none() {
-            details.store_id = cluster.stores(&namespace).await?.remove(&engine.name_any());
+        claims: &Claims,
+    ) -> Self {
+        let api = cluster.api::<Claim>(&engine.namespace().unwrap_or_default());
+        Storage {
+            cluster,
+            engine,
+            client,
+            details,
+            api,
+            name: claims.current_name(),
+            claim: claims.current().cloned(),
         }
-        let api = cluster.api::<Claim>(&namespace);
-        let claim = api.get_opt(&name).await?;
-        Ok(Storage { cluster, engine, client, details, api, name, claim })
     }
 
     fn known(&self) -> Option<Known<'_>> {
-        let known =
-            Known::new(self.details.store_id.as_ref()?, self.details.is_moving, self.engine);
-        Some(Known { is_backed_up: self.details.is_backed_up, ..known })
+        Known::of(self.engine, self.details)
     }
 
     /// Brings the claim as near to `wanted` as is safe. It returns any trouble that remains and
@@ -75,8 +79,12 @@ impl<'a> Storage<'a> {
         let claim = match self.claim.take() {
             Some(claim) => claim,
             None => {
-                get_or_create(&self.api, &name, || Ok(wanted.claim(&self.engine.name_any())))
-                    .await?
+                get_or_create(&self.api, &name, || {
+                    let mut claim = wanted.claim(&self.engine.name_any());
+                    claim["metadata"]["name"] = name.clone().into();
+                    Ok(claim)
+                })
+                .await?
             }
         };
         self.claim = Some(claim.clone());
@@ -153,7 +161,7 @@ impl<'a> Storage<'a> {
             Preconditions { resource_version: claim.resource_version(), uid: claim.uid() };
         self.api.delete(&self.name, &DeleteParams::default().preconditions(preconditions)).await?;
         let pods = self.cluster.api::<Pod>(&claim.namespace().unwrap_or_default());
-        let pod = format!("{}-0", self.name);
+        let pod = names::of_engine(&self.engine.name_any()) + "-0";
         if with_pod && pods.get_opt(&pod).await?.is_some() {
             pods.delete(&pod, &DeleteParams::default()).await?;
         }
@@ -165,10 +173,25 @@ impl<'a> Storage<'a> {
         &mut self,
         spec: &TopicEngineSpec,
         volume: Option<&VolumeState>,
+        take_over: Option<TakeOver>,
     ) -> Step<()> {
         let Some(volume) = volume else { return Ok(()) };
-        match recovery::decide(self.known(), spec, volume) {
-            Decision::Wait => Ok(()),
+        let known = self.known().map(|known| Known { take_over, ..known });
+        let decision = match recovery::store_to_adopt(self.engine) {
+            Some(store) if known.is_none() && volume.is_blank => {
+                Decision::Order(recovery::take_over_order(store, TakeOver::Seize))
+            }
+            _ => recovery::decide(known, spec, volume),
+        };
+        let archive_failure = volume.archive.as_ref().and_then(|it| it.failure.as_ref());
+        match decision {
+            Decision::Wait => archive_failure.map_or(Ok(()), |failure| {
+                let message = format!(
+                    "the engine serves once its archive confirms that the volume is current: {}",
+                    failure.message
+                );
+                Err(Phase::Reconciling.because(AWAITING_ARCHIVE, message))
+            }),
             Decision::Stall(verdict) => Err(verdict),
             Decision::Adopt(id) => {
                 self.cluster
@@ -183,6 +206,10 @@ impl<'a> Storage<'a> {
                 let is_the_same = self.details.store_id.as_ref() == Some(&id);
                 self.details.is_backed_up =
                     volume.is_backed_up || is_the_same && self.details.is_backed_up;
+                if !is_the_same && volume.archive.as_ref().is_none_or(|it| it.term == 0) {
+                    self.details.last_takeover = None;
+                    self.details.failover_term = None;
+                }
                 if !is_the_same && volume.is_used {
                     self.details.recovered_at = Some(now_in_seconds());
                     self.details.lost_orphans = self.details.orphans.clone();
@@ -196,16 +223,52 @@ impl<'a> Storage<'a> {
                     self.client.put("/v0/volume", &order).await?;
                 }
                 Err(match volume.failure.as_ref().filter(|_| !is_new) {
+                    Some(words) if let Some(failure) = archive_failure => {
+                        self.explain_archive(words, failure, &order, spec)
+                    }
                     Some(failure) => Phase::Stalled.because(
                         RESTORE_FAILED,
                         format!("{failure}; it is tried again every 30 s"),
                     ),
+                    None if order.take_over.is_some() => {
+                        Phase::Reconciling.because(STARTING, "loading the store from its archive")
+                    }
                     None if order.sources.is_empty() => {
                         Phase::Reconciling.because(STARTING, "making an empty store")
                     }
                     None => Phase::Reconciling.because(RESTORING, "restoring a backup"),
                 })
             }
+        }
+    }
+
+    /// For a blank volume whose archive stands in the way of its order.
+    fn explain_archive(
+        &self,
+        words: &str,
+        failure: &Failure,
+        order: &StartOrder,
+        spec: &TopicEngineSpec,
+    ) -> Verdict {
+        match (self.known(), &failure.store) {
+            (Some(known), _) if failure.kind == FailureKind::NotClosed => {
+                known.lost("the volume is blank, and the last engine did not stop cleanly", spec)
+            }
+            (Some(known), _) if failure.kind == FailureKind::Behind => known.lost(
+                "the volume is blank, and another engine has continued the store in its archive",
+                spec,
+            ),
+            (None, Some(store)) => {
+                let advice = format!(
+                    "Give each engine a location of its own. Only if that store's engine is gone for good, set the annotation {RECOVER} to {} to continue it here",
+                    recovery::adoption(self.engine, store)
+                );
+                Phase::Stalled.because(AWAITING_ARCHIVE, format!("{words}. {advice}"))
+            }
+            _ if order.take_over.is_some() && failure.kind == FailureKind::Unreachable => {
+                Phase::Reconciling.because(AWAITING_ARCHIVE, words)
+            }
+            _ => Phase::Stalled.because(AWAITING_ARCHIVE, words),
         }
     }
 

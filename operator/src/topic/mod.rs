@@ -176,7 +176,7 @@ async fn plan_and_apply(
         .await
         .map_err(verdict_for_error)?;
     if matches!(applied, Applied::Already | Applied::Changed) {
-        details.store_id = engine.status.details.store_id.clone();
+        details.store_id = engine.status.details.unbroken_store();
         details.is_being_made = false;
     }
     if found.state.is_some() || !matches!(applied, Applied::TargetMissing(_)) {

@@ -1,12 +1,10 @@
 //! What a Topic needs of other Topics and other engines.
 
-use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::ResourceExt;
 use topics_crds::{Topic, TopicEngine, route_cycle};
 
 use super::context::Context;
-use crate::engine::is_down;
-use crate::names;
+use crate::engine::{Claims, is_down};
 use crate::seen::Seen;
 use crate::verdict::Step;
 use crate::verdict::{Phase, Verdict, reason};
@@ -24,17 +22,9 @@ pub async fn check_not_retained(
     let mut stores = context.cluster.stores(&namespace).await?;
     stores.remove(topic.spec.engine_name());
     for other in stores.keys() {
-        let claim = names::of_engine(other);
         let Some(engine) = engines.iter().find(|it| it.name_any() == *other) else {
-            if context
-                .cluster
-                .api::<PersistentVolumeClaim>(&namespace)
-                .get_metadata_opt(&claim)
-                .await?
-                .is_none()
-            {
-                continue;
-            }
+            let claims = Claims::find(&context.cluster, &namespace, other).await?;
+            let Some(claim) = claims.current().map(ResourceExt::name_any) else { continue };
             let message = format!(
                 "pvc/{claim} may hold a topic of this name; apply TopicEngine {other} again to see. Deleting the claim ends this too, but gives up every topic on it"
             );

@@ -8,7 +8,7 @@ use topics_crds::{EngineDetails, Topic};
 pub enum PriorStore {
     /// It has been applied in full on this store, so whatever is missing has been added since.
     Same,
-    /// It may have been on a store that was lost.
+    /// It may have been on a store that was lost, or on this one before a failover.
     Lost,
     /// It has never been anywhere.
     NeverApplied,
@@ -21,7 +21,7 @@ impl PriorStore {
         let is_older_than_the_store = engine.recovered_at > topic.creation_timestamp();
         let was_applied = before.retention.is_some() && !before.is_being_made;
         match before.store_id {
-            Some(_) if exists && before.store_id == engine.store_id => PriorStore::Same,
+            Some(_) if exists && before.store_id == engine.unbroken_store() => PriorStore::Same,
             Some(_) => PriorStore::Lost,
             // An older operator applied it, and noted no store.
             None if was_applied && exists && !is_older_than_the_store => PriorStore::Same,

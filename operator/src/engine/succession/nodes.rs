@@ -1,0 +1,121 @@
+//! Whether a node is there. Kubernetes takes most of a minute to call a dead one not ready, so the
+//! operator watches the node's Lease itself.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::ListParams;
+use kube::{Api, ResourceExt};
+use parking_lot::Mutex;
+
+use crate::cluster::Cluster;
+use crate::verdict::Step;
+
+const LEASES: &str = "kube-node-lease";
+const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+/// A kubelet renews its Lease after a quarter of the Lease's duration, which by default is every 10 s.
+const SILENT_AFTER_PART: f64 = 0.4;
+const DEFAULT_LEASE_SECONDS: i32 = 40;
+/// After a longer break in the operator's own looks, the API server may have been away for the kubelet too.
+const MAX_BREAK: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NodeState {
+    Usable,
+    Cordoned,
+    /// Its Lease looks old, and has not been watched for long enough to be sure.
+    Unsure,
+    /// With the words for why.
+    Gone(&'static str),
+}
+
+/// When a Lease was first and last seen with one renewal time. Only the operator's own clock is used.
+struct Sighting {
+    renewed: Option<MicroTime>,
+    first: Instant,
+    last: Instant,
+}
+
+#[derive(Default)]
+pub struct Nodes(Mutex<HashMap<String, Sighting>>);
+
+impl Nodes {
+    /// The node that a volume names by a label. The label's value is often not the node's name. It stands
+    /// in for the name of a node that has been deleted.
+    pub async fn name_of(&self, cluster: &Cluster, key: &str, value: &str) -> Step<String> {
+        if key == "metadata.name" {
+            return Ok(value.into());
+        }
+        let labelled = ListParams::default().labels(&format!("{key}={value}"));
+        let found = Api::<Node>::all(cluster.client.clone()).list_metadata(&labelled).await?;
+        Ok(found.items.first().map_or(value.into(), ResourceExt::name_any))
+    }
+
+    /// A node is found to be silent only by looking at it again and again.
+    pub async fn look(&self, cluster: &Cluster, name: &str) -> Step<NodeState> {
+        let nodes = Api::<Node>::all(cluster.client.clone());
+        let Some(node) = nodes.get_opt(name).await? else {
+            return Ok(NodeState::Gone("has been deleted"));
+        };
+        let spec = node.spec.unwrap_or_default();
+        if spec.taints.iter().flatten().any(|taint| taint.key == OUT_OF_SERVICE) {
+            return Ok(NodeState::Gone("is out of service"));
+        }
+        if let Some(lease) =
+            cluster.api::<Lease>(LEASES).get_opt(name).await?.and_then(|it| it.spec)
+        {
+            let duration = Duration::from_secs(
+                lease.lease_duration_seconds.unwrap_or(0).max(DEFAULT_LEASE_SECONDS) as u64,
+            );
+            // Kubernetes' own verdict spares a new leader the wait.
+            let conditions = node.status.and_then(|it| it.conditions).unwrap_or_default();
+            let is_given_up =
+                conditions.iter().any(|it| it.type_ == "Ready" && it.status == "Unknown");
+            let silent_after = duration.mul_f64(SILENT_AFTER_PART);
+            let age = lease
+                .renew_time
+                .as_ref()
+                .map(|renewed| Timestamp::now().duration_since(renewed.0).unsigned_abs());
+            if self.unchanged_for(name, lease.renew_time, Instant::now()) >= silent_after
+                || is_given_up
+            {
+                return Ok(NodeState::Gone("has stopped renewing its Lease"));
+            } else if age > Some(silent_after) && spec.unschedulable != Some(true) {
+                return Ok(NodeState::Unsure);
+            }
+        }
+        Ok(if spec.unschedulable == Some(true) { NodeState::Cordoned } else { NodeState::Usable })
+    }
+
+    fn unchanged_for(&self, name: &str, renewed: Option<MicroTime>, now: Instant) -> Duration {
+        let mut sightings = self.0.lock();
+        sightings.retain(|_, sighting| now - sighting.last <= MAX_BREAK);
+        let earlier = sightings.get(name).filter(|sighting| sighting.renewed == renewed);
+        let first = earlier.map_or(now, |sighting| sighting.first);
+        sightings.insert(name.into(), Sighting { renewed, first, last: now });
+        now - first
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn silence_counts_only_while_the_lease_is_watched_and_unchanged() {
+        let nodes = Nodes::default();
+        let start = Instant::now();
+        let look = |(second, renewed)| {
+            let renewed = Some(MicroTime(Timestamp::from_second(renewed).unwrap()));
+            nodes.unchanged_for("a", renewed, start + Duration::from_secs(second)).as_secs()
+        };
+        assert_eq!(
+            [(0, 1), (5, 1), (9, 2), (18, 2), (25, 2), (60, 2), (61, 2)].map(look),
+            [0, 5, 0, 9, 16, 0, 1]
+        );
+    }
+}
