@@ -38,7 +38,8 @@ pub fn run(words: &str) -> Result<String, String> {
 }
 
 pub fn cluster(command: &str) -> String {
-    let ended = Command::new(format!("{ROOT}/scripts/cluster")).arg(command).output().unwrap();
+    let ended =
+        Command::new(format!("{ROOT}/scripts/cluster")).args(command.split(' ')).output().unwrap();
     assert!(ended.status.success(), "{ended:?}");
     String::from_utf8(ended.stdout).unwrap()
 }
@@ -228,12 +229,7 @@ impl Namespace {
 
     /// Runs `work` in the network of a pod, where the sidecar's port is 4000 on loopback.
     pub fn in_pod<T: Send>(&self, pod: &str, work: impl FnOnce() -> T + Send) -> T {
-        let status = &self.get(&format!("pod/{pod}"))["status"]["containerStatuses"][0];
-        let id = status["containerID"].as_str().unwrap().replace("containerd://", "");
-        let tasks = inside(&["ctr", "task", "list"], "").unwrap();
-        let pid =
-            tasks.lines().find_map(|it| it.strip_prefix(&id)?.split_whitespace().next()).unwrap();
-        let network = File::open(format!("{}/proc/{pid}/ns/net", cluster("root").trim())).unwrap();
+        let network = File::open(format!("{}/ns/net", self.process_of(pod).1)).unwrap();
         let entered = || {
             move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
             work()
@@ -241,6 +237,27 @@ impl Namespace {
         std::thread::scope(|scope| {
             scope.spawn(entered).join().unwrap_or_else(|it| resume_unwind(it))
         })
+    }
+
+    /// The id of a pod's first container, and its process's folder under `/proc` as seen from here.
+    pub fn process_of(&self, pod: &str) -> (String, String) {
+        let pod = self.get(&format!("pod/{pod}"));
+        let id = pod["status"]["containerStatuses"][0]["containerID"]
+            .as_str()
+            .unwrap()
+            .replace("containerd://", "");
+        let mut root = cluster("root").trim().to_owned();
+        let tasks = match pod["spec"]["nodeName"].as_str().unwrap().strip_prefix("node-").unwrap() {
+            "1" => cluster("run ctr task list"),
+            worker => {
+                root += cluster(&format!("worker root {worker}")).trim();
+                cluster(&format!("worker run {worker} ctr task list"))
+            }
+        };
+        let pid =
+            tasks.lines().find_map(|it| it.strip_prefix(&id)?.split_whitespace().next()).unwrap();
+        let folder = format!("{root}/proc/{pid}");
+        (id, folder)
     }
 
     /// SIGKILL, and then waits until Kubernetes has started it again.

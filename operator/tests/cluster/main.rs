@@ -5,6 +5,7 @@
 mod access;
 mod alone;
 mod argo;
+mod bucket;
 mod command_line;
 mod credentials;
 mod deletion;
@@ -15,6 +16,7 @@ mod injection;
 mod install;
 mod main_job;
 mod monitoring;
+mod nodes;
 mod prometheus;
 mod readers;
 mod repair;

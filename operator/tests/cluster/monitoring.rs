@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 use topics_testkit::{eventually, until};
 
+use crate::bucket::Bucket;
 use crate::harness::{Namespace, api, app_pod, inside, one_record, resource, run};
 use crate::prometheus::{Prometheus, shipped};
 
@@ -102,15 +103,17 @@ fn check_dashboard_and_targets(shop: &Namespace, prometheus: &Prometheus) {
 }
 
 #[test]
-#[ignore = "needs the cluster, and prometheus on the PATH"]
+#[ignore = "needs the cluster, and prometheus and weed on the PATH"]
 fn a_group_that_stops_is_warned_of_then_reported_while_down_and_nothing_else_fires() {
     let shop = Namespace::new("alerts");
-    shop.kubectl("create secret generic s3 --from-literal AWS_ENDPOINT_URL=http://127.0.0.1:1");
-    shop.apply(resource(
-        "TopicEngine",
-        "default",
-        json!({"backup": {"url": "s3://b", "secretName": "s3", "schedule": "@yearly"}}),
-    ));
+    let bucket = Bucket::start(9);
+    bucket.add_credentials(&shop);
+    shop.kubectl(
+        "create secret generic nowhere --from-literal AWS_ENDPOINT_URL=http://127.0.0.1:1",
+    );
+    let backup = json!({"url": "s3://b", "secretName": "nowhere", "schedule": "@yearly"});
+    let archive = json!({"url": "s3://backups/alerts", "secretName": "s3"});
+    shop.apply(resource("TopicEngine", "default", json!({"backup": backup, "archive": archive})));
     // With a TTL, its one job has a time to loss.
     shop.apply_topic("jobs", json!({"type": "queue", "retention": {"capRecords": 1, "ttl": "7d"}}));
     let groups = json!([{"name": "fast"}, {"name": "slow"}]);

@@ -3,53 +3,8 @@
 use serde_json::{Value, json};
 use topics_testkit::until;
 
+use crate::bucket::Bucket;
 use crate::harness::{Namespace, api, app_pod, inside, one_record, resource, run};
-
-const S3: &str = "http://10.250.0.1:8333";
-
-/// SeaweedFS on the node, with the bucket `backups`. It holds the process's id.
-struct Bucket(String);
-
-impl Bucket {
-    fn start() -> Self {
-        let start = r#"cd "$(mktemp -d -p "$CLUSTER_STATE")" || exit
-            AWS_ACCESS_KEY_ID=key AWS_SECRET_ACCESS_KEY=secret weed server -dir=. -ip=10.250.0.1 -s3 -s3.port.iceberg=0 \
-              -filer.localSocket=filer.sock -s3.localSocket=s3.sock \
-              -master.telemetry=false -master.volumeSizeLimitMB=64 -volume.max=32 </dev/null >log 2>&1 & echo $!"#;
-        let bucket = Bucket(inside(&["sh", "-c", start], "").unwrap().trim().into());
-        until("the bucket", || Bucket::call("PUT", "").is_ok());
-        bucket
-    }
-
-    fn call(method: &str, query: &str) -> Result<String, String> {
-        run(&format!(
-            "curl -sf -X {method} --aws-sigv4 aws:amz:us-east-1:s3 --user key:secret {S3}/backups{query}"
-        ))
-    }
-
-    /// The newest of a store's whole backups.
-    fn newest(&self, store: &str) -> Option<String> {
-        let listed = Bucket::call("GET", "?list-type=2").unwrap();
-        let keys =
-            listed.split("<Key>").filter_map(|it| it.split_once("</Key>")?.0.strip_suffix(".json"));
-        keys.filter(|it| it.contains(store)).max().map(str::to_owned)
-    }
-}
-
-impl Drop for Bucket {
-    fn drop(&mut self) {
-        let _ = inside(&["sh", "-c", &format!("kill -KILL {}", self.0)], "");
-    }
-}
-
-fn add_credentials(shop: &Namespace) {
-    let entries =
-        format!("AWS_ACCESS_KEY_ID=key AWS_SECRET_ACCESS_KEY=secret AWS_ENDPOINT_URL={S3}");
-    shop.kubectl(&format!(
-        "create secret generic s3 --from-literal={}",
-        entries.replace(' ', " --from-literal=")
-    ));
-}
 
 fn store(shop: &Namespace) -> String {
     shop.get("topicengine/default")["status"]["storeId"].as_str().unwrap().into()
@@ -67,8 +22,8 @@ fn recover(shop: &Namespace, lost: &str, how: &str) {
 #[test]
 #[ignore = "needs the cluster, and weed on the PATH"]
 fn a_lost_volume_serves_nothing_until_it_is_restored_or_given_up_and_readers_are_told() {
-    let (bucket, shop) = (Bucket::start(), Namespace::new("lost"));
-    add_credentials(&shop);
+    let (bucket, shop) = (Bucket::start(0), Namespace::new("lost"));
+    bucket.add_credentials(&shop);
     let backup = json!({"url": "s3://backups/shop", "secretName": "s3", "schedule": "*/3 * * * * *", "keep": 2});
     shop.apply(resource("TopicEngine", "default", json!({"backup": backup})));
     shop.apply_topic("t", json!({}));
@@ -121,7 +76,7 @@ fn a_lost_volume_serves_nothing_until_it_is_restored_or_given_up_and_readers_are
     );
 
     let copy = Namespace::new("copy");
-    add_credentials(&copy);
+    bucket.add_credentials(&copy);
     let restore = |id: Option<&str>| {
         let from = json!({"url": "s3://backups/shop", "secretName": "s3", "backup": id.unwrap_or_default()});
         copy.apply(resource("TopicEngine", "default", json!({"restoreFrom": from})));

@@ -1,5 +1,6 @@
 //! These disturb the whole cluster, so `scripts/test` runs them one at a time, after the others.
 
+mod leader;
 mod release;
 mod trust;
 

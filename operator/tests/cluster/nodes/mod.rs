@@ -1,0 +1,251 @@
+//! An engine outlives its node. Each of these adds worker nodes, so `scripts/test` runs few at once.
+
+mod apps;
+pub mod site;
+
+use std::thread;
+use std::time::Duration;
+
+use serde_json::json;
+use topics_testkit::{eventually, until};
+
+use self::apps::{Ends, Producers};
+use self::site::{ENGINE, Site};
+use crate::bucket::Bucket;
+use crate::harness::{Namespace, app_pod, cluster, one_record, resource, run};
+use crate::prometheus::Prometheus;
+
+#[test]
+#[ignore = "needs the cluster, and weed on the PATH"]
+fn no_app_notices_two_drains_a_new_storage_class_or_a_move() {
+    let mut site = Site::start("drain", 1, 3, json!({}));
+    let mut spec = site.spec.take();
+    let account = site.with_apps(|producers| {
+        for _ in 0..2 {
+            assert!(site.takeover("Handover", || site.drain()).contains("is being drained"));
+            producers.until_more(0..3);
+        }
+        spec["storage"] = json!({"className": "other-nvme"});
+        let cause =
+            site.takeover("Handover", || site.shop.apply(resource("TopicEngine", "default", spec)));
+        assert!(cause.contains("other-nvme"), "{cause}");
+        producers.until_more(0..3);
+
+        let last = site.worker();
+        site.shop.kubectl("uncordon --selector pool=drain");
+        site.takeover("Handover", || _ = site.shop.expect("move", "", 0, "now runs on node"));
+        assert_ne!(site.worker(), last);
+        Vec::new()
+    });
+    account.assert_nobody_noticed();
+    until("the old claims to go", || site.claims() == ["topics-default.4"]);
+    assert!(site.shop.kubectl("get events").contains("HandedOver"));
+}
+
+#[test]
+#[ignore = "needs the cluster, and weed and prometheus on the PATH"]
+fn a_node_dies_with_its_volumes_and_only_what_was_not_awaited_has_a_gap() {
+    let site = Site::start("death", 2, 2, json!({}));
+    let account = site.with_apps(|_| {
+        let worker = site.worker();
+        let cause = site.takeover("Failover", || {
+            _ = ["kill", "wipe"].map(|verb| cluster(&format!("worker {verb} {worker}")))
+        });
+        assert!(cause.contains("stopped renewing its Lease"), "{cause}");
+        Vec::new()
+    });
+    assert_eq!(account.gaps, [1; 4]);
+    assert_eq!(site.status()["oldClaims"], json!(["topics-default"]));
+    assert!(site.shop.kubectl("get events").contains("FailedOver"));
+    let prometheus = Prometheus::start();
+    until("the alerts", || {
+        let fired = prometheus.fired(&site.shop.0);
+        ["TopicEngineFailedOver", "TopicGapTombstone plain"]
+            .iter()
+            .all(|alert| fired.iter().any(|it| it.starts_with(alert)))
+    });
+}
+
+/// Cuts the engine's node off while a producer on it keeps writing, and brings it back after the failover.
+fn cut_off(site: &Site, meanwhile: impl FnOnce(&dyn Fn(&str))) -> Vec<apps::Written> {
+    let worker = site.worker();
+    let name = format!("beside-{worker}");
+    let mut pod = app_pod(&name);
+    pod["spec"]["nodeName"] = format!("node-{worker}").into();
+    site.shop.start(pod);
+    let (engine, process) = site.shop.process_of("topics-default-0");
+    let signal = |name: &str| {
+        _ = cluster(&format!("worker run {worker} ctr task kill --signal {name} {engine}"))
+    };
+    let beside = &Producers::default();
+    thread::scope(|scope| {
+        let ends = Ends(beside);
+        let name = &name;
+        let writers = [0, 1].map(|topic| {
+            scope.spawn(move || site.shop.in_pod(name, || beside.produce(topic, name)))
+        });
+        beside.until_more(0..2);
+        cluster(&format!("worker cut {worker}"));
+        meanwhile(&signal);
+        cluster(&format!("worker mend {worker}"));
+        until("the old engine to end", || !std::path::Path::new(&process).exists());
+        beside.until_more(0..2);
+        drop(ends);
+        writers.map(|it| it.join().unwrap()).into()
+    })
+}
+
+#[test]
+#[ignore = "needs the cluster, and weed on the PATH"]
+fn an_engine_that_is_cut_off_acknowledges_nothing_that_is_then_missing() {
+    let site = Site::start("cut", 3, 2, json!({}));
+    let account = site.with_apps(|_| cut_off(&site, |_| _ = site.takeover("Failover", || {})));
+    assert_eq!(account.gaps, [1; 4]);
+}
+
+#[test]
+#[ignore = "needs the cluster, and weed on the PATH"]
+fn nor_does_one_that_was_frozen_for_longer_than_the_history() {
+    let site = Site::start("frozen", 4, 2, json!({"history": "2s"}));
+    let account = site.with_apps(|_| {
+        cut_off(&site, |signal| {
+            site.takeover("Failover", || signal("SIGSTOP"));
+            thread::sleep(Duration::from_secs(6));
+            signal("SIGCONT");
+        })
+    });
+    assert_eq!(account.gaps, [1; 4]);
+}
+
+#[test]
+#[ignore = "needs the cluster, and weed on the PATH"]
+fn an_outage_of_the_archive_stops_only_awaited_topics_and_a_death_during_one_waits_for_a_person() {
+    let site = Site::start("outage", 5, 2, json!({}));
+    let until_far_behind = || {
+        site.bucket.signal("STOP");
+        until("the budget", || {
+            !site.shop.get("pdb/topics-default").is_null()
+                && site.status()["archive"]["state"] == "FarBehind"
+        });
+    };
+    let seconds = std::env::var("OUTAGE_SECONDS").map_or(5, |it| it.parse().unwrap());
+    let account = site.with_apps(|producers| {
+        until_far_behind();
+        let refusal = site.shop.try_kubectl(
+            &format!("drain node-{} --timeout 2s --dry-run=server", site.worker()),
+            "",
+        );
+        assert!(refusal.unwrap_err().contains("disruption budget"));
+        assert!(site.status()["warnings"].to_string().contains("holds back a drain"));
+        thread::sleep(Duration::from_secs(seconds));
+        producers.until_more(1..3);
+        site.bucket.signal("CONT");
+        site.until_settled();
+        until("the budget to go", || site.shop.get("pdb/topics-default").is_null());
+        Vec::new()
+    });
+    let [paid, plain, jobs] = &account.written;
+    assert!(
+        !paid.errors.is_empty() && paid.errors.iter().all(|code| code == "archive_unavailable"),
+        "{:?}",
+        paid.errors
+    );
+    assert!(plain.errors.is_empty() && jobs.errors.is_empty() && account.gaps == [0; 4]);
+
+    until_far_behind();
+    let lost = site.shop.call("plain", Some(one_record())).unwrap()["first_seq"].take();
+    cluster(&format!("worker kill {}", site.worker()));
+    let message = site.shop.until(ENGINE, "Stalled", "VolumeLost");
+    assert!(message.contains("which loses what was written since 20"), "{message}");
+    site.bucket.signal("CONT");
+    let approval = message.split(' ').find(|word| word.ends_with(":archive")).unwrap();
+    site.takeover("Failover", || {
+        _ = site.shop.kubectl(&format!("annotate {ENGINE} topics.dev/recover={approval}"))
+    });
+    let read =
+        || site.shop.call("plain/diff", Some(json!({"from_seq": lost.as_u64().unwrap() - 1}))).ok();
+    assert_eq!(eventually("a read", read)["tombstone"]["gap_from"], lost);
+}
+
+#[test]
+#[ignore = "needs the cluster, and weed on the PATH"]
+fn a_location_that_cannot_be_used_says_why_and_another_engines_store_is_taken_only_on_purpose() {
+    let bucket = Bucket::start(6);
+    let [shop, staging] = ["archive", "staging"].map(Namespace::new);
+    let declare = |namespace: &Namespace, url: &str| {
+        namespace.apply(resource(
+            "TopicEngine",
+            "default",
+            json!({"archive": {"url": url, "secretName": "s3"}}),
+        ));
+    };
+    let until_it_says = |namespace: &Namespace, words: &str| {
+        eventually(words, || {
+            Some(namespace.until(ENGINE, "Stalled", "AwaitingArchive"))
+                .filter(|it| it.contains(words))
+        })
+    };
+    bucket.add_credentials(&staging);
+    declare(&shop, "s3://backups/shop");
+    until_it_says(&shop, "S3 needs credentials");
+    bucket.add_credentials(&shop);
+    shop.apply_topic("t", json!({"awaitArchive": true}));
+    shop.start(app_pod("app"));
+    shop.call("t", Some(one_record())).unwrap();
+
+    declare(&staging, "s3://backups/shop");
+    let store = shop.get(ENGINE)["status"]["storeId"].take();
+    let message = until_it_says(&staging, store.as_str().unwrap());
+    shop.call("t", Some(one_record())).unwrap();
+    let approval = message.split(' ').find(|word| word.ends_with(":archive")).unwrap();
+    staging.kubectl(&format!("annotate {ENGINE} topics.dev/recover={approval}"));
+    staging.apply_topic("t", json!({"awaitArchive": true}));
+    staging.start(app_pod("app"));
+    assert_eq!(staging.state("t")["count"], 2);
+    assert!(shop.until(ENGINE, "Stalled", "VolumeLost").contains("another engine has continued"));
+}
+
+#[test]
+#[ignore = "needs the cluster, and weed on the PATH"]
+fn offloaded_records_come_back_before_the_archive_goes_and_a_restore_picks_its_moment() {
+    let bucket = Bucket::start(7);
+    let [shop, copy] = ["offload", "moment"].map(Namespace::new);
+    bucket.add_credentials(&shop);
+    bucket.add_credentials(&copy);
+    let place = json!({"url": "s3://backups/shop", "secretName": "s3"});
+    let with = |field: &str, value: &str| {
+        let mut place = place.clone();
+        place[field] = value.into();
+        place
+    };
+    shop.apply(resource("TopicEngine", "default", json!({"archive": with("offloadAfter", "1s")})));
+    shop.apply_topic("t", json!({"awaitArchive": true}));
+    shop.start(app_pod("app"));
+    let append = || _ = shop.call("t", Some(one_record())).unwrap();
+    append();
+    thread::sleep(Duration::from_secs(1));
+    let moment = run("date -u +%FT%TZ").unwrap();
+    thread::sleep(Duration::from_secs(1));
+    append();
+    // A stop moves the records from the log into a data file.
+    shop.kubectl("delete pod topics-default-0");
+    append();
+    let has_data_files = || run(&format!("ls {}", shop.volume_path())).unwrap().contains(".data");
+    until("offloading", || !has_data_files());
+
+    copy.apply(resource(
+        "TopicEngine",
+        "default",
+        json!({"restoreFrom": with("time", moment.trim())}),
+    ));
+    copy.apply_topic("t", json!({}));
+    copy.start(app_pod("app"));
+    assert_eq!(copy.state("t")["count"], 1);
+
+    shop.apply_topic("t", json!({}));
+    shop.apply(resource("TopicEngine", "default", json!({})));
+    until("the archive to go", || shop.get(ENGINE)["status"]["archive"].is_null());
+    shop.until(ENGINE, "Ready", "Serving");
+    let read = eventually("a read", || shop.call("t/diff", Some(json!({}))).ok());
+    assert_eq!((read["records"].as_array().unwrap().len(), &read["tombstone"]), (3, &json!(null)));
+}

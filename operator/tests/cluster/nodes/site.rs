@@ -1,0 +1,107 @@
+//! An engine with an archive, on worker nodes of its own.
+
+use serde_json::{Value, json};
+use topics_testkit::{eventually, until};
+
+use super::apps::{Account, Producers, Written, run_during};
+use crate::bucket::Bucket;
+use crate::harness::{Namespace, app_pod, cluster, resource};
+
+pub const ENGINE: &str = "topicengine/default";
+
+pub struct Site {
+    pub shop: Namespace,
+    pub bucket: Bucket,
+    pub spec: Value,
+    workers: Vec<u16>,
+}
+
+impl Site {
+    /// Tests that run at once each give a number of their own, from 1 to 9. `archive` adds to the archive's spec.
+    pub fn start(purpose: &str, number: u16, workers: u16, mut archive: Value) -> Self {
+        let workers = Vec::from_iter(10 * number..10 * number + workers);
+        let bucket = std::thread::scope(|scope| {
+            for worker in &workers {
+                // An earlier run that failed has left its workers for a look.
+                scope.spawn(move || {
+                    ["remove", "add"]
+                        .map(|verb| cluster(&format!("worker {verb} {worker} {purpose}")))
+                });
+            }
+            Bucket::start(number)
+        });
+        let shop = Namespace::new(purpose);
+        bucket.add_credentials(&shop);
+        archive["url"] = "s3://backups/shop".into();
+        archive["secretName"] = "s3".into();
+        let spec = json!({"archive": archive, "nodeSelector": {"pool": purpose}, "tolerations": [{"key": "worker"}]});
+        shop.apply(resource("TopicEngine", "default", spec.clone()));
+        shop.apply(app_pod("app"));
+        let groups = json!([{"name": "reader"}, {"name": "workers"}]);
+        shop.apply_topic("paid", json!({"awaitArchive": true, "groups": [{"name": "reader"}]}));
+        shop.apply_topic("plain", json!({"groups": groups}));
+        shop.apply_topic("jobs", json!({"type": "queue"}));
+        shop.kubectl("wait --for condition=Ready pod/app --timeout 2m");
+        let site = Site { shop, bucket, spec, workers };
+        site.until_settled();
+        site
+    }
+
+    pub fn status(&self) -> Value {
+        self.shop.get(ENGINE)["status"].take()
+    }
+
+    /// The number of the engine's worker.
+    pub fn worker(&self) -> String {
+        eventually("a node", || Some(self.status()["node"].as_str()?.replace("node-", "")))
+    }
+
+    pub fn until_settled(&self) {
+        self.shop.until(ENGINE, "Ready", "Serving");
+        until("a current archive", || self.status()["archive"]["state"] == "Current");
+    }
+
+    /// Does something that ends in a takeover of this kind, and returns that takeover's cause.
+    pub fn takeover(&self, kind: &str, set_off: impl FnOnce()) -> String {
+        let before = self.status()["lastTakeover"].take();
+        set_off();
+        let takeover = eventually("the takeover", || {
+            Some(self.status()["lastTakeover"].take()).filter(|now| *now != before)
+        });
+        assert_eq!(takeover["kind"], kind, "{takeover}");
+        self.until_settled();
+        takeover["cause"].as_str().unwrap().into()
+    }
+
+    pub fn drain(&self) {
+        self.shop.kubectl(&format!("drain node-{} --timeout 2m", self.worker()));
+    }
+
+    pub fn claims(&self) -> Vec<String> {
+        self.shop
+            .kubectl("get pvc -o name")
+            .lines()
+            .map(|it| it.replace("persistentvolumeclaim/", ""))
+            .collect()
+    }
+
+    pub(super) fn with_apps(
+        &self,
+        trouble: impl FnOnce(&Producers) -> Vec<Written> + Send,
+    ) -> Account {
+        let account = self.shop.in_pod("app", || run_during(trouble));
+        println!("{}: the longest pause was {:.1?}", self.shop.0, account.longest_pause());
+        account
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{:#}", self.status());
+            return;
+        }
+        self.shop.kubectl(&format!("delete {ENGINE} --cascade=foreground --wait=false"));
+        self.workers.iter().for_each(|worker| _ = cluster(&format!("worker remove {worker}")));
+    }
+}
