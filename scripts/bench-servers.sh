@@ -14,7 +14,7 @@ prepare() {
   scripts/build
   cargo build --quiet --release --locked -p topics-bench
   WORK=$(mktemp -d -p "${BENCH_DIR:-/var/tmp}")
-  trap 'stop_server KILL; rm -rf "$WORK"' EXIT
+  trap 'stop_server KILL; s3_stop; rm -rf "$WORK"' EXIT
   taskset -cp 1 $$ >/dev/null
   echo "$(sed -n 's/^model name.*: //p' /proc/cpuinfo | sed -n 1p), $(nproc --all) cores," \
     "$(df --output=fstype "$WORK" | sed -n 2p); $("$TARGET_DIR/static/topics-engine" --version)," \

@@ -1,6 +1,7 @@
 //! The loads of `scripts/bench` that wrk and valkey-benchmark cannot make. Each takes a port on
 //! loopback and some numbers, checks the replies, and prints its figures on one line.
 
+mod archive;
 mod jetstream;
 mod latency;
 mod neighbour;
@@ -23,6 +24,10 @@ fn main() -> Result<()> {
         }
         ("fill", &[port, records]) => latency::fill(port, &record, records, 1000)?,
         ("fill", &[port, records, tags]) => latency::fill(port, &record, records, tags)?,
+        ("delay", &[port, target, ms]) => archive::delay(port, target, ms)?,
+        ("lag", &[port, rate, seconds]) => archive::lag(port, &record, rate, seconds)?,
+        ("write", &[port, records]) => archive::write(port, &record, records)?,
+        ("read", &[port, records]) => archive::read(port, &record, records)?,
         ("neighbour", &[port]) => neighbour::appends(port, &record)?,
         ("queue", &[port, seconds]) => queues::topics(port, &record, seconds)?,
         ("valkey-queue", &[port, seconds]) => queues::valkey(port, &record, seconds)?,
