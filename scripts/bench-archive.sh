@@ -27,18 +27,23 @@ s3_stop() {
 new_archive() { export TOPICS_ARCHIVE_URL=s3://bench/$((++ARCHIVES)); }
 
 archived_appends() {
+  local failed
   new_archive
   topics_fresh disk
   unset TOPICS_ARCHIVE_URL
+  until_serving archive_is_complete
+  # The server is slow to take its first objects.
+  failed=$(metric topics_archive_failed_requests_total)
   append_script "$2"
   run_wrk "$3" '?return_seqs=false'
   RESULT=$(awk "BEGIN {print $RATE * $2}")
-  [ "$(metric topics_archive_complete)" = 1 ] || die "the archive is not in use"
+  [ "$(metric topics_archive_failed_requests_total)" = "$failed" ] || die "requests to the archive failed"
   stop_server KILL
 }
 
 archive_row() { printf '| %s | %s |\n' "$@"; }
 archive_writes() { curl -sSf "http://127.0.0.1:$(cat "$WORK/port")/v0/metrics" | grep -E '^topics_archive_requests_total.*(put|delete)'; }
+archive_is_complete() { [ "$(metric topics_archive_complete)" = 1 ]; }
 archive_has_all() { [ "$(metric topics_archive_lag_bytes)" = 0 ]; }
 
 archive_lag_and_awaiting() {

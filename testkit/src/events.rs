@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
@@ -11,6 +11,8 @@ pub struct Events {
     /// The status line and the headers, in lower case.
     pub head: String,
     pub heartbeats: u64,
+    /// How long it waits for an event while only heartbeats come.
+    pub patience: Duration,
     connection: BufReader<TcpStream>,
 }
 
@@ -31,8 +33,12 @@ impl Events {
         connection.set_read_timeout(Some(crate::PATIENCE)).unwrap();
         // Version 1.0 gets the body without chunks.
         write!(connection, "GET {path} HTTP/1.0\r\nLast-Event-ID: {last_id}\r\n\r\n").unwrap();
-        let mut events =
-            Events { head: String::new(), heartbeats: 0, connection: BufReader::new(connection) };
+        let mut events = Events {
+            head: String::new(),
+            heartbeats: 0,
+            patience: crate::PATIENCE,
+            connection: BufReader::new(connection),
+        };
         events.head = events.paragraph().join("\n").to_lowercase();
         assert!(events.head.contains(" 200 "), "{}", events.head);
         events
@@ -60,7 +66,7 @@ impl Iterator for Events {
     /// The next event, passing over comments and settings.
     fn next(&mut self) -> Option<Event> {
         let started = Instant::now();
-        while started.elapsed() < crate::PATIENCE {
+        while started.elapsed() < self.patience {
             let lines = Some(self.paragraph()).filter(|lines| !lines.is_empty())?;
             let field =
                 |name| lines.iter().find_map(|line| Some(line.strip_prefix(name)?.to_owned()));

@@ -48,6 +48,8 @@ fn data_files(engine: &Engine) -> usize {
 /// A handover, then a failover, and then the return of both old engines.
 pub fn hand_over_and_fail_over(place: &Place) {
     let mut first = place.start(&[]);
+    // A server that has only just started is slow to take its first objects.
+    until("a complete archive", || first.metric("topics_archive_complete") == Some(1.0));
     first.put("paid", awaited());
     first.put("quick", json!({"durability": "disk"}));
     first.append("paid", [1]);
@@ -61,7 +63,7 @@ pub fn hand_over_and_fail_over(place: &Place) {
     let keyed = json!({"records": [{"data": 2}], "idempotency_key": "k"});
     second.write("paid", keyed.clone());
     second.write("quick", records([3]));
-    until("its volume to be filled", || data_files(&second) == 1);
+
     second.kill();
     second.process.wait();
 

@@ -120,7 +120,10 @@ impl Producers {
 
 fn watch(topic: &str) -> Seen {
     let mut seen = Seen::default();
-    for event in Events::open(4000, &format!("/v0/topics/{topic}/watch")) {
+    let mut events = Events::open(4000, &format!("/v0/topics/{topic}/watch"));
+    // An outage may be as long as the test likes. The wait for the last record has a limit.
+    events.patience = Duration::MAX;
+    for event in events {
         match &*event.name {
             "record" => seen.note_records(&event.data["records"]),
             "tombstone" => seen.note_gap(&event.data),

@@ -59,8 +59,7 @@ fn start(directory: &TempDir) -> (Server, String) {
         curl
     };
     until("the bucket", || outcome(&mut put("backups")).is_ok());
-    // The first object waits for the server to make a volume.
-    until("a first object", || outcome(put("backups/first").args(["--data", "first"])).is_ok());
+
     (server, endpoint)
 }
 
@@ -110,7 +109,7 @@ fn an_archive_in_s3_is_handed_over_and_says_what_is_wrong_with_its_place() {
 }
 
 /// A server that gives every request the same answer.
-fn answering(status: &'static str, body: &'static str) -> Place {
+fn answering(scheme: &str, status: &'static str, body: &'static str) -> Place {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let endpoint = format!("http://{}", listener.local_addr().unwrap());
     std::thread::spawn(move || {
@@ -124,18 +123,32 @@ fn answering(status: &'static str, body: &'static str) -> Place {
             let _ = std::io::copy(&mut stream, &mut std::io::sink());
         }
     });
-    let keys = [("AWS_ACCESS_KEY_ID", KEY.into()), ("AWS_SECRET_ACCESS_KEY", SECRET.into())];
-    Place(
-        [[("TOPICS_ARCHIVE_URL", "s3://bucket".into()), ("AWS_ENDPOINT_URL", endpoint)], keys]
-            .concat(),
-    )
+    let mut variables = vec![("TOPICS_ARCHIVE_URL", format!("{scheme}://bucket"))];
+    variables.extend(
+        ["AWS_ENDPOINT_URL", "GOOGLE_BASE_URL", "AZURE_STORAGE_ENDPOINT"]
+            .map(|name| (name, endpoint.clone())),
+    );
+    let credentials = [
+        "AWS_ACCESS_KEY_ID",
+        "AWS_SECRET_ACCESS_KEY",
+        "GOOGLE_BEARER_TOKEN",
+        "AZURE_STORAGE_ACCOUNT_NAME",
+        "AZURE_STORAGE_ACCOUNT_KEY",
+    ];
+    variables.extend(credentials.map(|name| (name, "test".into())));
+    Place(variables)
 }
 
 #[test]
 fn a_missing_bucket_and_a_server_without_conditional_writes_are_named() {
     let missing = "<Error><Code>NoSuchBucket</Code><Message>It does not exist</Message><RequestId>7</RequestId></Error>";
-    let said = answering("404 Not Found", missing).refusal(&[]);
-    assert!(said.trim_end().ends_with("NoSuchBucket: It does not exist"), "{said}");
-    let said = answering("200 OK", "").refusal(&[]);
-    assert!(said.contains("s3://bucket") && said.contains("ignores the condition"), "{said}");
+    for scheme in ["s3", "gs", "az"] {
+        let said = answering(scheme, "404 Not Found", missing).refusal(&[]);
+        assert!(said.trim_end().ends_with("NoSuchBucket: It does not exist"), "{said}");
+        let said = answering(scheme, "200 OK", "").refusal(&[]);
+        assert!(
+            said.contains(&format!("{scheme}://bucket")) && said.contains("ignores the condition"),
+            "{said}"
+        );
+    }
 }
