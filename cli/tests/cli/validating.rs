@@ -101,6 +101,22 @@ fn every_problem_is_reported_once_with_its_file_and_field() {
             ),
             "spec.backup.schedule",
         ),
+        (
+            object(
+                "TopicEngine",
+                "fast",
+                json!({"archive": {"url": "gs://b", "shipEvery": "1ms"}}),
+            ),
+            "spec.archive.shipEvery",
+        ),
+        (
+            object(
+                "TopicEngine",
+                "both",
+                json!({"restoreFrom": {"url": "s3://b", "backup": "a", "time": "2027-01-05T09:30:00Z"}}),
+            ),
+            "not both",
+        ),
         (object("TopicEngine", "url", json!({"backup": {"url": "/tmp"}})), "spec.backup.url"),
         (
             object("TopicEngine", "typo", json!({"resources": {"limit": {}}})),
