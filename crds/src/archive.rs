@@ -9,6 +9,8 @@ use crate::engine::{OBJECTS_URL, SECRET_NAME};
 
 /// A new value of this annotation on a TopicEngine hands the engine over to another node.
 pub const MOVE: &str = "topics.dev/move";
+/// With `false`, a TopicEngine does without the archive that the chart gives every engine.
+pub const DEFAULT_ARCHIVE: &str = "topics.dev/default-archive";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

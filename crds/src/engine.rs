@@ -8,7 +8,7 @@ use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ArchiveSpec, Count, EngineStatus, Size};
+use crate::{ArchiveSpec, Count, DEFAULT_ARCHIVE, EngineStatus, Size};
 
 pub(crate) const OBJECTS_URL: &str = "^(s3|gs|az)://[^/@ ]+(/[^/]+)*/?$";
 pub(crate) const SECRET_NAME: &str = "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
@@ -167,6 +167,9 @@ impl TopicEngine {
     /// Its spec, with what that leaves out filled in. Under a default archive, each engine has a folder of its own.
     pub fn spec_with(&self, defaults: &TopicEngineSpec) -> TopicEngineSpec {
         let mut defaults = defaults.clone();
+        defaults
+            .archive
+            .take_if(|_| self.annotations().get(DEFAULT_ARCHIVE).is_some_and(|it| it == "false"));
         if let Some(ArchiveSpec { url, .. }) = &mut defaults.archive {
             *url = format!(
                 "{}/{}/{}",
@@ -218,5 +221,26 @@ impl TopicEngineSpec {
     pub fn check_open_prefixes(&self) -> Result<(), String> {
         let has_colons = self.open_prefixes.iter().flatten().all(|prefix| prefix.contains(':'));
         if has_colons { Ok(()) } else { Err(format!("openPrefixes: {NEEDS_A_COLON}")) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_default_archive_gives_each_engine_a_folder_unless_it_has_its_own_or_declines() {
+        let defaults = from_value(json!({"archive": {"url": "s3://all/topics/"}})).unwrap();
+        let url = |annotations, spec| {
+            let metadata = json!({"namespace": "shop", "name": "big", "annotations": annotations});
+            let engine: TopicEngine =
+                from_value(json!({"metadata": metadata, "spec": spec})).unwrap();
+            engine.spec_with(&defaults).archive.map(|archive| archive.url)
+        };
+        assert_eq!(url(json!({}), json!({})).unwrap(), "s3://all/topics/shop/big");
+        assert_eq!(url(json!({}), json!({"archive": {"url": "gs://own"}})).unwrap(), "gs://own");
+        assert_eq!(url(json!({DEFAULT_ARCHIVE: "false"}), json!({})), None);
     }
 }

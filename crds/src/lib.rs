@@ -13,7 +13,7 @@ mod topic;
 mod units;
 
 pub use access::AccessSpec;
-pub use archive::{ArchiveDetails, ArchiveSpec, Failover, MOVE, Takeover};
+pub use archive::{ArchiveDetails, ArchiveSpec, DEFAULT_ARCHIVE, Failover, MOVE, Takeover};
 pub use definitions::definitions;
 pub use engine::{
     BackupSpec, RestoreSpec, StorageSpec, TopicEngine, TopicEngineSpec, UpdateStrategy,

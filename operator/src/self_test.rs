@@ -52,7 +52,10 @@ impl SelfTest {
         let topics = Api::<Topic>::default_namespaced(client.clone());
         let object = |spec| Ok(json!({"metadata": {"name": NAME}, "spec": spec}));
         get_or_create::<TopicEngine>(&Api::default_namespaced(client.clone()), NAME, || {
-            object(json!({"storage": {"size": "1Gi"}}))
+            // An archive would outlive the test, and the next one would find another store there.
+            let metadata =
+                json!({"name": NAME, "annotations": {topics_crds::DEFAULT_ARCHIVE: "false"}});
+            Ok(json!({"metadata": metadata, "spec": {"storage": {"size": "1Gi"}}}))
         })
         .await
         .map_err(Verdict::into_error)?;
