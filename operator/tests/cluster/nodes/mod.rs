@@ -249,3 +249,33 @@ fn offloaded_records_come_back_before_the_archive_goes_and_a_restore_picks_its_m
     let read = eventually("a read", || shop.call("t/diff", Some(json!({}))).ok());
     assert_eq!((read["records"].as_array().unwrap().len(), &read["tombstone"]), (3, &json!(null)));
 }
+
+#[test]
+#[ignore = "needs the cluster, and weed on the PATH"]
+fn a_running_engine_gets_an_archive_goes_back_when_it_cannot_move_and_outlives_a_wiped_drive() {
+    let bucket = Bucket::start(10);
+    let shop = Namespace::with_records("wiped", &[("t", json!({}))]);
+    bucket.add_credentials(&shop);
+    shop.apply(resource(
+        "TopicEngine",
+        "default",
+        json!({"archive": {"url": "s3://backups/shop", "secretName": "s3"}}),
+    ));
+    shop.apply_topic("t", json!({"awaitArchive": true}));
+    let append =
+        || eventually("an append", || shop.call("t", Some(one_record())).ok())["first_seq"].take();
+    assert_eq!(append(), 2);
+
+    // It tolerates no worker, so there is nowhere to go.
+    until("a current archive", || shop.get(ENGINE)["status"]["archive"]["state"] == "Current");
+    shop.expect("move", "", 1, "went back to its volume");
+    assert_eq!(append(), 3);
+    until("one claim", || shop.kubectl("get pvc -o name").lines().count() == 1);
+
+    until("a current archive", || shop.get(ENGINE)["status"]["archive"]["state"] == "Current");
+    run(&format!("find {} -mindepth 1 -delete", shop.volume_path())).unwrap();
+    shop.kill_engine();
+    until("the failover", || shop.get(ENGINE)["status"]["lastTakeover"]["kind"] == "Failover");
+    assert_eq!(append(), 4);
+    assert_eq!(shop.call("t/diff", Some(json!({}))).unwrap()["tombstone"], json!(null));
+}
