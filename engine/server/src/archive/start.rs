@@ -106,8 +106,8 @@ impl Archive {
 
     /// Returns once the store may be served, and fails if another volume has continued it.
     ///
-    /// An engine that only restarted serves even while its archive is away. One whose machine has
-    /// restarted too may be a node that came back or a snapshot, so it waits until it knows.
+    /// An engine that restarts during an outage of its archive serves. It waits until it knows if the archive
+    /// has its clean stop, or if its machine has restarted too, since it may then have been replaced.
     pub async fn join(&self, archiver: &Archiver, is_same_boot: bool) -> Result<()> {
         let may_go_on =
             archiver.may_serve_before_joining() && (is_same_boot || !archiver.was_in_use());

@@ -202,7 +202,7 @@ impl Archiver {
     pub async fn close(&self) -> Result<(), ArchiveError> {
         let end = self.store.lock().log.end;
         self.join().await?;
-        while self.with_state(|archive| !archive.has_caught_up || archive.archived < end) {
+        while !self.status().is_complete || self.with_state(|archive| archive.archived < end) {
             if !self.ship_log().await? && !self.ship_checkpoint().await? {
                 return Err(ArchiveError::Incomplete);
             }

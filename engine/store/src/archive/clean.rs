@@ -33,7 +33,12 @@ impl Archiver {
         let present = BTreeSet::from_iter(files.iter().map(|file| file.name.clone()));
         let needed_links = tip.contents.base.map_or(0..0, |base| base.first_link..tip.number + 1);
         let lacks_links = needed_links.into_iter().any(|number| !links.contains_key(&number));
-        let lacks_files = uploads.present.iter().flatten().any(|name| !present.contains(name));
+        // An earlier engine's cleaner may only now have deleted a file that nothing needs.
+        let gone = uploads
+            .present
+            .as_mut()
+            .map(|known| Vec::from_iter(known.extract_if(.., |name| !present.contains(name))));
+        let lacks_files = gone.iter().flatten().any(|name| uploads.in_checkpoint.contains(name));
         if lacks_links || lacks_files {
             tracing::error!("objects have gone from the archive; shipping them again");
             *uploads = Uploads::default();

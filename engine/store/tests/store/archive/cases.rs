@@ -320,3 +320,24 @@ fn during_an_outage_a_router_into_an_awaited_topic_pauses_and_one_out_of_it_hold
     engine.ship();
     assert_eq!(counts(&engine, "paid"), (16, vec![]));
 }
+
+#[test]
+fn a_stop_ships_lost_objects_again_before_it_calls_itself_clean() {
+    let engine = filled(|_| {});
+    engine.node.bucket.server().objects.retain(|name, _| !name.starts_with("data/"));
+    block_on(engine.archiver.clean()).unwrap();
+    engine.stop();
+    let new = engine.node.other(1).take_over(TakeOver::Closed).unwrap();
+    assert_eq!(counts(&new, "paid"), (10, vec![]));
+}
+
+#[test]
+fn the_late_delete_of_a_file_that_nothing_needs_is_no_loss() {
+    let old = filled(|_| {});
+    let stray = "data/stray".to_owned();
+    old.node.bucket.server().objects.insert(stray.clone(), ("x".into(), u64::MAX / 2));
+    let engine = old.node.start();
+    engine.node.bucket.server().objects.remove(&stray);
+    block_on(engine.archiver.clean()).unwrap();
+    assert!(engine.archiver.status().is_complete);
+}
