@@ -165,6 +165,11 @@ fn doctor_passes_a_sound_namespace_and_names_a_doomed_volume_and_pods_with_no_si
         "orders",
         json!({"access": [{"serviceAccount": "default", "allow": ["read"]}]}),
     );
+    shop.expect("doctor", "", 0, "has neither an archive nor a backup");
+    let backup = json!({"url": "s3://b", "schedule": "@yearly"});
+    shop.apply(resource("TopicEngine", "default", json!({"backup": backup})));
+    shop.until("topicengine/default", "Ready", "Serving");
+    shop.until("topic/orders", "Ready", "Applied");
     assert!(
         shop.expect("doctor", "", 0, "gets the sidecar").lines().all(|it| it.starts_with("ok"))
     );
