@@ -36,10 +36,11 @@ pub enum ErrorCode {
     ShuttingDown,
     EngineUnavailable,
     StorageFull,
-    ArchiveUnavailable,
+    // The numbers keep `Internal` at its released value, though serde needs it to come last.
+    ArchiveUnavailable = 25,
     /// Also what a client makes of a code that is newer than it is.
     #[serde(other)]
-    Internal,
+    Internal = 24,
 }
 
 impl ErrorCode {
