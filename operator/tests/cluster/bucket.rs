@@ -21,7 +21,7 @@ impl Bucket {
         );
         let start = format!(
             r#"cd "$(mktemp -d -p "$CLUSTER_STATE")" || exit
-            AWS_ACCESS_KEY_ID=key AWS_SECRET_ACCESS_KEY=secret weed server -dir=. -ip=10.250.0.1 -s3 -s3.port.iceberg=0 {ports} \
+            AWS_ACCESS_KEY_ID=key AWS_SECRET_ACCESS_KEY=secret setsid weed server -dir=. -ip=10.250.0.1 -s3 -s3.port.iceberg=0 {ports} \
               -filer.localSocket=filer.sock -s3.localSocket=s3.sock \
               -master.telemetry=false -master.volumeSizeLimitMB=64 -volume.max=32 </dev/null >log 2>&1 & echo $!"#
         );

@@ -123,6 +123,8 @@ fn an_outage_of_the_archive_stops_only_awaited_topics_and_a_death_during_one_wai
     let site = Site::start("outage", 5, 2, json!({}));
     let until_far_behind = || {
         site.bucket.signal("STOP");
+        // An idle engine never falls behind.
+        site.shop.call("plain", Some(json!({"records": [{"data": "first unshipped"}]}))).unwrap();
         until("the budget", || {
             !site.shop.get("pdb/topics-default").is_null()
                 && site.status()["archive"]["state"] == "FarBehind"
@@ -150,6 +152,10 @@ fn an_outage_of_the_archive_stops_only_awaited_topics_and_a_death_during_one_wai
         "{:?}",
         paid.errors
     );
+    assert!(
+        paid.longest_pause > Duration::from_secs(seconds),
+        "it acknowledged something meanwhile"
+    );
     assert!(plain.errors.is_empty() && jobs.errors.is_empty() && account.gaps == [0; 4]);
 
     until_far_behind();
@@ -164,7 +170,9 @@ fn an_outage_of_the_archive_stops_only_awaited_topics_and_a_death_during_one_wai
     });
     let read =
         || site.shop.call("plain/diff", Some(json!({"from_seq": lost.as_u64().unwrap() - 1}))).ok();
-    assert_eq!(eventually("a read", read)["tombstone"]["gap_from"], lost);
+    let page = eventually("a read", read);
+    // A shipment that the frozen server had already been sent may have arrived after all.
+    assert!(page["tombstone"]["gap_from"] == lost || page["records"][0]["$seq"] == lost, "{page}");
 }
 
 #[test]
