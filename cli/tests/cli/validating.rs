@@ -73,6 +73,7 @@ fn a_manifest_is_read_as_kubectl_would_read_it() {
 #[test]
 fn every_problem_is_reported_once_with_its_file_and_field() {
     let topic = |name, spec| object("Topic", name, spec);
+    let engine = |name, spec| object("TopicEngine", name, spec);
     let cases = [
         (topic("unit", json!({"retention": {"ttl": "7 days"}})), "spec.retention.ttl"),
         (
@@ -94,32 +95,23 @@ fn every_problem_is_reported_once_with_its_file_and_field() {
         ),
         (topic("a", json!({"routes": [{"to": "b"}]})), "a -> b -> a is a cycle"),
         (
-            object(
-                "TopicEngine",
-                "cron",
-                json!({"backup": {"url": "s3://b", "schedule": "61 * * * *"}}),
-            ),
+            engine("cron", json!({"backup": {"url": "s3://b", "schedule": "61 * * * *"}})),
             "spec.backup.schedule",
         ),
         (
-            object(
-                "TopicEngine",
-                "fast",
-                json!({"archive": {"url": "gs://b", "shipEvery": "1ms"}}),
-            ),
+            engine("fast", json!({"archive": {"url": "gs://b", "shipEvery": "1ms"}})),
             "spec.archive.shipEvery",
         ),
         (
-            object(
-                "TopicEngine",
+            engine(
                 "both",
                 json!({"restoreFrom": {"url": "s3://b", "backup": "a", "time": "2027-01-05T09:30:00Z"}}),
             ),
             "not both",
         ),
-        (object("TopicEngine", "url", json!({"backup": {"url": "/tmp"}})), "spec.backup.url"),
+        (engine("url", json!({"backup": {"url": "/tmp"}})), "spec.backup.url"),
         (
-            object("TopicEngine", "typo", json!({"resources": {"limit": {}}})),
+            engine("typo", json!({"resources": {"limit": {}}})),
             "unknown field \"spec.resources.limit\"",
         ),
         (
