@@ -217,6 +217,11 @@ impl TopicEngineSpec {
         next.map(drop).map_err(|error| format!("spec.backup.schedule: {error}"))
     }
 
+    /// As [`ArchiveSpec::check`], if there is an archive.
+    pub fn check_archive(&self) -> Result<(), String> {
+        self.archive.as_ref().map_or(Ok(()), ArchiveSpec::check)
+    }
+
     /// The schema checks this too, but not for the chart's values.
     pub fn check_open_prefixes(&self) -> Result<(), String> {
         let has_colons = self.open_prefixes.iter().flatten().all(|prefix| prefix.contains(':'));

@@ -7,6 +7,7 @@ use crate::names::MANAGER;
 use crate::seen::Seen;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::api::storage::v1::StorageClass;
 use kube::api::ListParams;
 use kube::runtime::events::{Event, EventType, Recorder};
 use kube::{Api, Client, Resource};
@@ -83,6 +84,10 @@ impl Cluster {
             }
         }
         Ok(all)
+    }
+
+    pub async fn has_storage_class(&self, name: &str) -> kube::Result<bool> {
+        Ok(Api::<StorageClass>::all(self.client.clone()).get_metadata_opt(name).await?.is_some())
     }
 
     /// Events only inform, so a failure to write one fails nothing.

@@ -59,7 +59,7 @@ pub struct Settings {
 
 fn engine_defaults(text: &str) -> Result<TopicEngineSpec, String> {
     let spec: TopicEngineSpec = json(text).map_err(|error| error.to_string())?;
-    spec.archive.as_ref().map_or(Ok(()), |archive| archive.check())?;
+    spec.check_archive()?;
     spec.check_open_prefixes().map(|()| spec)
 }
 

@@ -133,7 +133,7 @@ fn check_engine(name: &str, spec: &TopicEngineSpec) -> Result<(), String> {
     }
     let size = spec.storage.as_ref().and_then(|it| it.size.as_ref());
     size.map(|it| it.to_bytes()).transpose().map_err(|it| format!("spec.storage.size: {it}"))?;
-    spec.archive.as_ref().map_or(Ok(()), |archive| archive.check())?;
+    spec.check_archive()?;
     if spec.restore_from.as_ref().is_some_and(|it| it.time.is_some() && it.backup.is_some()) {
         return Err("spec.restoreFrom takes a time in an archive or a backup, not both".into());
     }

@@ -25,7 +25,7 @@ use kube::runtime::events::EventType;
 use kube::runtime::{Controller, watcher};
 use tokio::sync::watch;
 use tokio::time::timeout;
-use topics_crds::{ArchiveSpec, EngineDetails, TopicEngine, TopicEngineSpec};
+use topics_crds::{EngineDetails, TopicEngine, TopicEngineSpec};
 use topics_protocol::volume::VolumeState;
 
 pub use self::context::Context;
@@ -178,8 +178,7 @@ fn checked_spec(
     context: &Context,
 ) -> Step<(TopicEngineSpec, claim::Desired)> {
     let spec = engine.spec_with(&context.settings.engine_defaults);
-    let checked =
-        spec.check_schedule().and(spec.archive.as_ref().map_or(Ok(()), ArchiveSpec::check));
+    let checked = spec.check_schedule().and(spec.check_archive());
     let wanted = checked.and_then(|()| claim::Desired::of(engine, &spec));
     Ok((spec, wanted.map_err(|problem| Phase::Stalled.because(reason::INVALID_SPEC, problem))?))
 }

@@ -2,7 +2,6 @@
 
 use axum::http::Method;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim as Claim, Pod};
-use k8s_openapi::api::storage::v1::StorageClass;
 use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use kube::{Api, ResourceExt};
 use serde_json::json;
@@ -109,7 +108,10 @@ impl<'a> Storage<'a> {
             ClaimChange::Replace => self.delete(&claim, false).await?,
             ClaimChange::ReportClass => {
                 let class = claim.spec.and_then(|it| it.storage_class_name).unwrap_or_default();
-                let exists = self.class_exists(wanted.class.as_deref().unwrap_or_default()).await?;
+                let exists = self
+                    .cluster
+                    .has_storage_class(wanted.class.as_deref().unwrap_or_default())
+                    .await?;
                 return Ok(Some(advice::for_other_class(
                     &name,
                     &class,
@@ -122,11 +124,6 @@ impl<'a> Storage<'a> {
             ClaimChange::Keep => {}
         }
         Ok(None)
-    }
-
-    async fn class_exists(&self, class: &str) -> Step<bool> {
-        let classes = Api::<StorageClass>::all(self.cluster.client.clone());
-        Ok(classes.get_metadata_opt(class).await?.is_some())
     }
 
     async fn grow(&self, wanted: &Desired) -> Step<Option<Verdict>> {
@@ -294,7 +291,7 @@ impl<'a> Storage<'a> {
         }
         Ok(match spec.storage_class_name.filter(|it| !it.is_empty()) {
             None => Phase::Stalled.because(CLASS_MISSING, "the cluster has no default storage class; set spec.storage.className"),
-            Some(class) if !self.class_exists(&class).await? => {
+            Some(class) if !self.cluster.has_storage_class(&class).await? => {
                 Phase::Stalled.because(CLASS_MISSING, format!("there is no storage class {class:?}; create it, or change spec.storage.className"))
             }
             Some(class) => Phase::Reconciling.because(CLAIM_UNBOUND, format!("claim {name} has no volume of class {class:?} yet; {}", verdict.message)),

@@ -10,7 +10,6 @@ mod nodes;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim as Claim, Pod};
-use k8s_openapi::api::storage::v1::StorageClass;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{DeleteParams, Preconditions};
 use kube::runtime::events::EventType;
@@ -264,10 +263,7 @@ impl Succession<'_> {
         else {
             return Ok(None);
         };
-        let exists = Api::<StorageClass>::all(self.cluster.client.clone())
-            .get_metadata_opt(class)
-            .await?
-            .is_some();
+        let exists = self.cluster.has_storage_class(class).await?;
         Ok(exists.then(|| (format!("the storage class is now {class}"), None)))
     }
 
