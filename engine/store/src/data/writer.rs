@@ -13,7 +13,7 @@ use crate::topic::LiveFilter;
 
 const BUFFER_BYTES: usize = 256 << 10;
 /// A sync of the log waits at the drive behind any other, so a large file is synced in steps.
-const SYNC_STEP_BYTES: u64 = 4 << 20;
+const SYNC_STEP_BYTES: u64 = 1 << 20;
 
 /// Writes extents into one new data file.
 pub(crate) struct DataWriter {
