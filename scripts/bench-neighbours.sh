@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# The part of scripts/bench that puts one topic in trouble, and times appends to another. It has no
-# peer: the yardstick is the first row, in which nothing else happens.
+# The part of scripts/bench that puts one topic in trouble, and times appends to another. The yardsticks
+# are the first row, in which nothing else happens, and the syncs of a plain file on the same drive.
 
 engine_call() { curl -sS --fail "http://127.0.0.1:$(cat "$WORK/port")/v0/$1" "${@:2}"; }
 
@@ -15,7 +15,7 @@ beside() {
   sleep 0.2
   touch "$WORK/stop"
   wait $writer
-  awk -v label="$1" -v took=$((SECONDS - began)) '{printf "| %s | %d s | %.1fk | %.0f ms |\n", label, took, $1 / 1000, $2}' "$WORK/result"
+  awk -v label="$1" -v took=$((SECONDS - began)) '{printf "| %s | %d s | %.1fk | %.0f ms | %.0f ms |\n", label, took, $1 / 1000, $2, $3}' "$WORK/result"
 }
 
 # lower_cap RECORDS [QUERY]
@@ -53,23 +53,27 @@ at_cap() {
   topics_call "" --json "$(batch_body 1)" >/dev/null
 }
 
+# trouble_beside CLASS MILLIONS
+trouble_beside() {
+  local class=$1 millions=$2
+  topics_fresh disk && load fill $((millions * 1000000)) 200 >/dev/null
+  engine_call topics/neighbour -X PUT --json "{\"durability\":\"$class\",\"cap_records\":1000}" >/dev/null
+  sync -f "$WORK"
+  beside "Nothing, with $millions million records (\`$class\`)" sleep 2
+  beside "Three routers backfill 5 million" backfill $(((millions - 5) * 1000000))
+  beside "A delete of one of 200 tags" delete_tag
+  beside "Then a dry run of a lower cap" lower_cap $((millions * 995000)) '?dry_run=true'
+  stop_server TERM && topics_start
+  beside "The lower cap itself, after a restart" lower_cap $((millions * 995000))
+  [ "$(topics_count)" = 1000 ] || die "the cap does not hold"
+  stop_server KILL
+}
+
 bench_neighbours() {
   local millions class state
-  printf '\n| Meanwhile, on another topic | It takes | Appends a second | Slowest append |\n|---|---|---|---|\n'
+  printf '\n| Meanwhile, on another topic | It takes | Appends a second | Slowest append | Slowest sync of a plain file |\n|---|---|---|---|---|\n'
   for millions in 10 40; do
-    topics_fresh disk && load fill $((millions * 1000000)) 200 >/dev/null
-    for class in fsync disk; do
-      engine_call topics/neighbour -X PUT --json "{\"durability\":\"$class\",\"cap_records\":1000}" >/dev/null
-      sync -f "$WORK"
-      beside "Nothing, with $millions million records (\`$class\`)" sleep 2
-      beside "Three routers backfill 5 million (\`$class\`)" backfill $(((millions - 5) * 1000000))
-    done
-    beside "A delete of one of 200 tags" delete_tag
-    beside "Then a dry run of a lower cap" lower_cap $((millions * 995000)) '?dry_run=true'
-    stop_server TERM && topics_start
-    beside "The lower cap itself, after a restart" lower_cap $((millions * 995000))
-    [ "$(topics_count)" = 1000 ] || die "the cap does not hold"
-    stop_server KILL
+    for class in fsync disk; do trouble_beside $class $millions; done
   done
   for state in sound damaged; do
     at_cap $state
