@@ -23,8 +23,8 @@ pub(super) fn connect(container: &str, access: Access<'_>) -> Result<MicrosoftAz
         "Azure needs credentials: set AZURE_STORAGE_ACCOUNT_KEY or AZURE_STORAGE_SAS_KEY, or the variables of an identity"
     );
     check_header_value("AZURE_STORAGE_TOKEN", value(Key::Token))?;
-    let options =
-        access.client_options(is_plain_http("AZURE_STORAGE_ENDPOINT", value(Key::Endpoint))?)?;
+    let is_plain = is_plain_http("AZURE_STORAGE_ENDPOINT", value(Key::Endpoint))?;
+    let options = access.client_options(is_plain, |key| value(Key::Client(key)))?;
     Ok(builder
         .with_container_name(container)
         .with_client_options(options)

@@ -13,7 +13,8 @@ pub(super) fn connect(bucket: &str, access: Access<'_>) -> Result<GoogleCloudSto
     }
     check_header_value("GOOGLE_BEARER_TOKEN", builder.get_config_value(&Key::BearerToken))?;
     let is_plain = is_plain_http("GOOGLE_BASE_URL", builder.get_config_value(&Key::BaseUrl))?;
-    let options = access.client_options(is_plain)?;
+    let options =
+        access.client_options(is_plain, |key| builder.get_config_value(&Key::Client(key)))?;
     Ok(builder
         .with_bucket_name(bucket)
         .with_client_options(options)

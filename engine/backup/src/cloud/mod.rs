@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use object_store::prefix::PrefixStore;
-use object_store::{Certificate, ClientOptions, ObjectStore, RetryConfig};
+use object_store::{Certificate, ClientConfigKey, ClientOptions, ObjectStore, RetryConfig};
 
 /// As a variable it names a file. Among credentials it is that file. All three clouds use it.
 const CA_BUNDLE: &str = "AWS_CA_BUNDLE";
@@ -73,13 +73,27 @@ impl Access<'_> {
         Ok(settings)
     }
 
-    fn client_options(self, allows_http: bool) -> Result<ClientOptions> {
+    /// These take the place of the client's own options, so those of `given` that count are carried over.
+    fn client_options(
+        self,
+        allows_http: bool,
+        given: impl Fn(ClientConfigKey) -> Option<String>,
+    ) -> Result<ClientOptions> {
         let bundle = self.credentials.map(|it| it.join(CA_BUNDLE)).filter(|it| it.exists());
         let bundle = bundle.or(std::env::var_os(CA_BUNDLE).map(PathBuf::from));
-        let options = ClientOptions::new()
+        let mut options = ClientOptions::new()
             .with_allow_http(allows_http)
             .with_timeout_disabled()
             .with_read_timeout(STALL_TIMEOUT);
+        for key in [
+            ClientConfigKey::ProxyUrl,
+            ClientConfigKey::ProxyCaCertificate,
+            ClientConfigKey::ProxyExcludes,
+        ] {
+            if let Some(value) = given(key).filter(|value| !value.is_empty()) {
+                options = options.with_config(key, value);
+            }
+        }
         trusting_roots(options, bundle)
     }
 

@@ -17,8 +17,12 @@ pub(super) fn connect(bucket: &str, access: Access<'_>) -> Result<AmazonS3> {
     for endpoint in [Key::Endpoint, Key::S3Endpoint].map(|key| builder.get_config_value(&key)) {
         is_plain |= is_plain_http("AWS_ENDPOINT_URL", endpoint)?;
     }
+    let options =
+        access.client_options(is_plain, |key| builder.get_config_value(&Key::Client(key)))?;
     Ok(builder
-        .with_client_options(access.client_options(is_plain)?)
+        // Objects are deleted one at a time anyway, and some servers have no bulk delete.
+        .with_disable_bulk_delete(true)
+        .with_client_options(options)
         .with_retry(access.retries())
         .build()?)
 }

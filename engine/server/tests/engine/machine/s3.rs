@@ -1,7 +1,7 @@
 //! A real S3 server, SeaweedFS, on loopback.
 
 use std::io::{Read, Write};
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
@@ -106,6 +106,54 @@ fn an_archive_in_s3_is_handed_over_and_says_what_is_wrong_with_its_place() {
     hand_over_and_fail_over(&place("backups", SECRET));
     let said = place("backups", "wrong-secret").refusal(&[]);
     assert!(said.contains("SignatureDoesNotMatch") && !said.contains("wrong-secret"), "{said}");
+}
+
+/// A proxy in front of the server at `endpoint`. It refuses bulk deletes, as some servers do.
+fn proxy_to(endpoint: &str) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let server = endpoint.replace("http://", "");
+    let pass_on = move |mut client: TcpStream| -> std::io::Result<()> {
+        let mut upstream = TcpStream::connect(&server)?;
+        let mut replies = (upstream.try_clone()?, client.try_clone()?);
+        std::thread::spawn(move || std::io::copy(&mut replies.0, &mut replies.1));
+        let mut buffer = vec![0; 64 << 10];
+        while let length @ 1.. = client.read(&mut buffer)? {
+            if String::from_utf8_lossy(&buffer[..length]).contains("?delete") {
+                return client.write_all(b"HTTP/1.1 405 Not Allowed\r\nContent-Length: 0\r\n\r\n");
+            }
+            upstream.write_all(&buffer[..length])?;
+        }
+        Ok(())
+    };
+    std::thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            let pass_on = pass_on.clone();
+            std::thread::spawn(move || pass_on(client));
+        }
+    });
+    url
+}
+
+#[test]
+#[ignore = "needs weed, from SeaweedFS, on the PATH"]
+fn backups_are_taken_and_pruned_through_a_proxy_and_with_no_bulk_delete() {
+    let directory = TempDir::new().unwrap();
+    let (_server, endpoint) = start(&directory);
+    let vault = Vault {
+        url: "s3://backups/shop".into(),
+        variables: vec![
+            // Nothing listens there, so only the proxy can have answered.
+            ("AWS_ENDPOINT_URL", "http://127.0.0.1:1".into()),
+            ("AWS_PROXY_URL", proxy_to(&endpoint)),
+            ("AWS_ACCESS_KEY_ID", KEY.into()),
+            ("AWS_SECRET_ACCESS_KEY", SECRET.into()),
+        ],
+    };
+    let engine = Engine::start();
+    vault.run(&engine.directory, "backup").unwrap();
+    assert!(vault.run(&engine.directory, "backup --keep 1").unwrap().contains("Pruned 1"));
+    assert_eq!(vault.run(&TempDir::new().unwrap(), "restore --list").unwrap().lines().count(), 1);
 }
 
 /// A server that gives every request the same answer.
