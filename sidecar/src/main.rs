@@ -16,12 +16,14 @@ mod socket;
 mod streams;
 mod work;
 
+use std::net::{Ipv4Addr, TcpStream};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Parser;
+use futures::future::join_all;
 use topics_service::{Server, Stop, announce_port, bind, serve};
 
 use crate::budget::Memory;
@@ -42,6 +44,12 @@ struct Sidecar {
 
 fn main() -> ExitCode {
     let settings = Settings::parse();
+    if let Some(port) = settings.probe {
+        let connected = TcpStream::connect((Ipv4Addr::LOCALHOST, port));
+        return topics_service::exit_code(
+            connected.map(drop).context("the sidecar does not listen yet"),
+        );
+    }
     topics_service::init_logging();
     // Other threads only look up host names, which the kubelet's stop must not have to wait for.
     let runtime =
@@ -65,7 +73,12 @@ async fn run(settings: Settings) -> Result<()> {
         stop: stop.clone(),
     });
     let listener = bind("127.0.0.1", settings.port).await?;
-    // Opened second, so that a passing probe means the API is listening. It never asks an engine.
+    let address = listener.local_addr()?;
+    // Some programs take `localhost` to be this one only. A pod may have no IPv6, and then they do not.
+    let on_ipv6 = bind("::1", address.port())
+        .await
+        .inspect_err(|error| tracing::info!(%error, "serving IPv4 only"));
+    // Opened last, so that a passing probe means the API is listening. It never asks an engine.
     if let Some(port) = settings.health_port {
         tokio::spawn(serve(
             bind("::", port).await?,
@@ -73,7 +86,6 @@ async fn run(settings: Settings) -> Result<()> {
             stop.clone(),
         ));
     }
-    let address = listener.local_addr()?;
     if let Some(path) = &settings.port_file {
         announce_port(address, path)?;
     }
@@ -81,6 +93,7 @@ async fn run(settings: Settings) -> Result<()> {
     let mut server = Server::new(routes::router(sidecar.clone()), stop);
     server.admit = Some(sidecar.memory.admit());
     server.leaves_bodies_waiting = true;
-    server.serve(listener).await;
+    let listeners = [listener].into_iter().chain(on_ipv6);
+    join_all(listeners.map(|listener| server.clone().serve(listener))).await;
     Ok(())
 }

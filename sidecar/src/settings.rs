@@ -6,12 +6,12 @@ use anyhow::{Result, ensure};
 use axum::http::Uri;
 use clap::{Parser, value_parser};
 
-/// Serves the topics API on 127.0.0.1, for the other containers of a pod.
+/// Serves the topics API on 127.0.0.1 and ::1, for the other containers of a pod.
 #[derive(Parser)]
 #[command(version)]
 pub struct Settings {
     /// An engine, as http[s]://host:port; may be repeated. New topics are made on the first
-    #[arg(long, value_parser = base_url, required_unless_present = "namespace")]
+    #[arg(long, value_parser = base_url, required_unless_present_any = ["namespace", "probe"])]
     pub engine: Vec<Uri>,
 
     /// File with the key to present to those; without it, callers' own keys are passed on
@@ -37,6 +37,10 @@ pub struct Settings {
     /// A port on every address that serves /healthz and /metrics, and nothing else
     #[arg(long)]
     pub health_port: Option<u16>,
+
+    /// Serve nothing: only check that a sidecar listens on this port, as a pod's startup probe
+    #[arg(long, value_name = "PORT", exclusive = true)]
+    pub probe: Option<u16>,
 
     /// How long a request waits for an engine that is down
     #[arg(long, default_value_t = 30_000, value_parser = value_parser!(u64).range(..=300_000))]

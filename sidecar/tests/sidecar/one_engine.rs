@@ -4,6 +4,8 @@ use std::{fs, thread};
 
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
+use std::process::Command;
+
 use serde_json::json;
 use tempfile::TempDir;
 use topics_testkit::{Call, Events, Process, Socket, until};
@@ -141,4 +143,28 @@ fn large_appends_on_one_http2_connection_take_turns_in_the_buffer() {
     for reply in runtime.block_on(async { futures::future::join_all((0..40).map(append)).await }) {
         assert_eq!(reply.unwrap().status(), 200);
     }
+}
+
+#[test]
+fn it_serves_both_loopback_addresses_and_its_probe_passes_only_while_it_listens() {
+    let engine = Engine::holding(&["t"]);
+    let mut app = sidecar(&["--engine", &engine.url()]);
+    let port = app.port();
+    let probe = || {
+        Command::new(env!("CARGO_BIN_EXE_topics-sidecar"))
+            .arg(format!("--probe={port}"))
+            .output()
+            .unwrap()
+            .status
+            .success()
+    };
+    assert!(probe());
+    let has_ipv6 = std::net::TcpListener::bind("[::1]:0").is_ok();
+    let get = Command::new("curl")
+        .args(["-sf", "--noproxy", "*", &format!("http://[::1]:{port}/v0/topics/t")])
+        .output()
+        .unwrap();
+    assert_eq!(get.status.success(), has_ipv6, "{get:?}");
+    app.stop();
+    assert!(!probe());
 }

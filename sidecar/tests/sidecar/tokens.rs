@@ -1,11 +1,12 @@
 //! Who an engine takes a caller to be.
 
-use std::fs;
+use std::time::Duration;
+use std::{fs, thread};
 
 use serde_json::json;
 use topics_testkit::{Authority, SigningKey, until};
 
-use crate::harness::append;
+use crate::harness::{append, record};
 use crate::namespace::{Namespace, rule};
 
 fn shop() -> Namespace {
@@ -90,6 +91,19 @@ fn new_signing_keys_tokens_and_certificates_are_taken_up_with_no_restart() {
     shop.engines[0].crash();
     shop.engines[0].start_again();
     assert_eq!(app.call("GET /v0/topics/t").ok()["count"], 1);
+}
+
+#[test]
+fn a_token_with_a_new_key_waits_for_that_key() {
+    let mut shop = shop();
+    shop.key = SigningKey::generate("second");
+    shop.policy["signing_keys"] = json!([shop.key.public()]);
+    let write = shop.directly("POST /v0/topics/t").key(&shop.token("shop:app")).json(record(1));
+    let writing = thread::spawn(|| write.ok());
+    // A refusal would have come by now. If the request is not even there yet, it passes all the same.
+    thread::sleep(Duration::from_secs(1));
+    shop.deliver(0);
+    assert_eq!(writing.join().unwrap()["first_seq"], 1);
 }
 
 #[test]

@@ -49,3 +49,40 @@ fn an_engine_on_a_blank_volume_serves_nobody_until_an_order_has_been_carried_out
     shop.as_operator(0, "DELETE /v0/policy").ok();
     app.call("GET /v0/topics/t").fails(503, "engine_unavailable");
 }
+
+#[test]
+fn the_operator_is_told_which_topic_is_damaged_and_who_holds_each_limit() {
+    let mut shop = Namespace::new("shop", &[json!({"topics": {"sound": [], "hurt": []}})]);
+    for (topic, data) in [("sound", "other".to_owned()), ("hurt", "needle".repeat(100))] {
+        shop.as_operator(0, &format!("POST /v0/topics/{topic}"))
+            .json(json!({"records": [{"data": data}]}))
+            .ok();
+    }
+    shop.engines[0].stop();
+    shop.engines[0].start_again();
+    // Then only a read can find it, since the scrub rests for a minute.
+    until("the scrub", || {
+        !shop
+            .as_operator(0, "GET /v0/metrics")
+            .send()
+            .text
+            .contains("topics_scrub_timestamp_seconds 0\n")
+    });
+    let state = || shop.as_operator(0, "GET /v0/volume").ok();
+    assert_eq!(state()["damaged_topics"], json!([]));
+
+    let files =
+        std::fs::read_dir(shop.engines[0].directory.path()).unwrap().map(|it| it.unwrap().path());
+    for path in files.filter(|path| path.extension().is_some_and(|it| it == "data")) {
+        let mut bytes = std::fs::read(&path).unwrap();
+        let Some(at) = bytes.windows(6).position(|it| it == b"needle") else { continue };
+        bytes[at] ^= 1;
+        std::fs::write(path, bytes).unwrap();
+    }
+    shop.as_operator(0, "POST /v0/topics/hurt/diff").json(json!({})).fails(500, "corrupt");
+    assert_eq!(state()["damaged_topics"], json!(["hurt"]));
+    let limits = state()["limits"].take();
+    let total =
+        limits.as_array().unwrap().iter().find(|it| it["limit"] == "max_total_bytes").unwrap();
+    assert_eq!(total["holder"], r#"topic "hurt""#);
+}
