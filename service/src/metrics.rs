@@ -1,9 +1,10 @@
 //! Prometheus text, from figures that are read at each scrape.
 
-use prometheus::TextEncoder;
+use prometheus::core::Metric as _;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
+use prometheus::{HistogramOpts, TextEncoder};
 
-pub use prometheus::TEXT_FORMAT;
+pub use prometheus::{Histogram, TEXT_FORMAT};
 
 pub type Sample = (Vec<LabelPair>, f64);
 
@@ -20,6 +21,16 @@ pub fn label(name: &str, value: &str) -> LabelPair {
     pair.set_name(name.to_owned());
     pair.set_value(value.to_owned());
     pair
+}
+
+/// A histogram of seconds, from a write that waits for nothing to one that waits for an archive.
+pub fn durations() -> prometheus::Result<Histogram> {
+    let bounds = [
+        0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5,
+        10.0,
+    ];
+    // It gets its real name when it is added to a scrape.
+    Histogram::with_opts(HistogramOpts::new("durations", "Durations.").buckets(bounds.into()))
 }
 
 /// The text so far.
@@ -56,12 +67,37 @@ impl Families {
             }
             metric
         };
+        let kind = if is_counter { MetricType::COUNTER } else { MetricType::GAUGE };
+        self.add_family(name, help, kind, samples.into_iter().map(metric));
+    }
+
+    pub fn add_histograms<'a>(
+        &mut self,
+        name: &str,
+        help: &str,
+        histograms: impl Iterator<Item = (Vec<LabelPair>, &'a Histogram)>,
+    ) {
+        let metrics = histograms.map(|(labels, histogram)| {
+            let mut metric = histogram.metric();
+            metric.set_label(labels);
+            metric
+        });
+        self.add_family(name, help, MetricType::HISTOGRAM, metrics);
+    }
+
+    fn add_family(
+        &mut self,
+        name: &str,
+        help: &str,
+        kind: MetricType,
+        metrics: impl Iterator<Item = Metric>,
+    ) {
         let mut family = MetricFamily::default();
         family.set_name(name.to_owned());
         family.set_help(help.to_owned());
-        family.set_field_type(if is_counter { MetricType::COUNTER } else { MetricType::GAUGE });
+        family.set_field_type(kind);
 
-        let mut metrics = samples.into_iter().map(metric).peekable();
+        let mut metrics = metrics.peekable();
         let mut repeated_lines = 0;
         while let (Some(_), Ok(text)) = (metrics.peek(), &mut self.0) {
             family.set_metric(metrics.by_ref().take(SAMPLES_PER_PIECE).collect());

@@ -11,6 +11,7 @@ mod error;
 mod group;
 mod name;
 mod object;
+mod origin;
 pub mod policy;
 mod queue;
 mod read;
@@ -31,6 +32,7 @@ pub use error::{ApiError, ErrorCode, ErrorEnvelope, excerpt};
 pub use group::{CommitRequest, GroupConfig, GroupRequest, GroupState, PendingJob, SeekRequest};
 pub use name::{NAME_PATTERN, ROUTER_NAME_PATTERN, check_name, check_router_name};
 pub use object::Object;
+pub use origin::parse_origin;
 pub use queue::{
     CancelRequest, ClaimRequest, DrainRequest, LEASE_RANGE_MS, LeaseId, QueueLoss, QueueState,
     SettleRequest,

@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::archive::{ArchiveState, TakeOver};
+use crate::sharing::Usage;
 
 /// The reply to `GET /v0/volume`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -29,6 +30,14 @@ pub struct VolumeState {
     pub ephemeral_cap_bytes: u64,
     pub max_ephemeral_bytes: u64,
     pub backup_has_failed: bool,
+    /// Why the last backup failed, if it did.
+    pub backup_failure: Option<String>,
+    /// When the newest whole backup of this store was taken.
+    pub last_backup_ts: Option<u64>,
+    /// The first 20 topics in which a read or the scrub has met damage.
+    pub damaged_topics: Vec<String>,
+    /// Each limit that topics or callers share, and the volume as `volume_bytes`.
+    pub limits: Vec<LimitUse>,
     /// Whether it knows of a whole backup of this store.
     pub is_backed_up: bool,
     /// Absent if the engine has no archive.
@@ -37,6 +46,26 @@ pub struct VolumeState {
     /// The claim that the engine was told it runs on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub claim: Option<String>,
+}
+
+/// How much of one limit is in use.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct LimitUse {
+    pub limit: String,
+    /// Zero if the limit is lifted.
+    pub max: u64,
+    pub used: u64,
+    /// Who holds most of it, in words.
+    pub holder: Option<String>,
+}
+
+impl From<Usage> for LimitUse {
+    fn from(Usage { limit, max, used, largest }: Usage) -> Self {
+        let holder = largest.map(|(holder, _)| holder.to_string());
+        LimitUse { limit: limit.into(), max, used, holder }
+    }
 }
 
 /// The body of `PUT /v0/volume`.

@@ -43,6 +43,10 @@ impl Counted {
         self.check(self.open.all.load(Relaxed) - 1, alike)
     }
 
+    pub fn is_long_poll(&self) -> bool {
+        self.is_long_poll
+    }
+
     fn check(&self, others: u64, alike: u64) -> Result<(), ApiError> {
         let Counted { limit, max, .. } = *self;
         if max == 0 || sharing::room(max, others, alike) > 0 {

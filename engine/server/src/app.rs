@@ -47,7 +47,11 @@ pub(crate) struct App {
     pub connections: Budget,
     pub windows: Windows,
     pub workers: Workers,
+    pub on_created_by_write: OnceLock<TopicHook>,
 }
+
+/// Is given a topic's name.
+pub(crate) type TopicHook = Box<dyn Fn(&str) + Send + Sync>;
 
 impl App {
     pub fn new(
@@ -55,8 +59,8 @@ impl App {
         access: Access,
         archive: Option<Arc<Archive>>,
         stop: Stop,
-    ) -> Self {
-        App {
+    ) -> anyhow::Result<Self> {
+        Ok(App {
             bodies: Bodies::new(settings.body_budget_bytes()),
             pieces: Budget::new("max_stream_bytes", settings.stream_budget_bytes()),
             socket_buffers: Budget::new("max_socket_buffer_bytes", settings.stream_budget_bytes()),
@@ -77,11 +81,12 @@ impl App {
             started_ts: clock::now_ms(),
             is_unclean_start: AtomicBool::default(),
             scraping: Mutex::default(),
-            responses: Responses::default(),
+            responses: Responses::new()?,
             volume: Volume::default(),
             windows: Windows::default(),
             workers: Workers::default(),
-        }
+            on_created_by_write: OnceLock::new(),
+        })
     }
 
     /// Every limit that callers or topics share.

@@ -105,8 +105,9 @@ impl Backups {
         }
     }
 
-    pub fn has_failed(&self) -> bool {
-        self.state.borrow().last.as_ref().is_some_and(|run| run.failure.is_some())
+    /// Why the last one failed, if it did.
+    pub fn failure(&self) -> Option<String> {
+        self.state.borrow().last.as_ref()?.failure.clone()
     }
 
     pub fn ask(&self) -> BackupState {

@@ -57,7 +57,7 @@ impl Engine {
         if let Some(path) = &settings.port_file {
             announce_port(address, path)?;
         }
-        let app = Arc::new(App::new(settings, access, archive, stop));
+        let app = Arc::new(App::new(settings, access, archive, stop)?);
         Ok(Engine { app, disk, address, listener, tls, metrics_listener, is_same_boot })
     }
 
@@ -67,6 +67,16 @@ impl Engine {
 
     pub fn needs_key(&self) -> bool {
         self.app.access.is_checked()
+    }
+
+    /// Whether a write may create the topic that it names.
+    pub fn lets_writes_create(&self) -> bool {
+        !self.app.settings.declared_only
+    }
+
+    /// Has `hook` called with the name of each topic that a write creates. Only the first hook counts.
+    pub fn on_created_by_write(&self, hook: impl Fn(&str) + Send + Sync + 'static) {
+        self.app.on_created_by_write.get_or_init(|| Box::new(hook));
     }
 
     /// Serves until SIGTERM or SIGINT. `prepare` gets the recovered store before any request does.

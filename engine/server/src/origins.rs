@@ -2,20 +2,19 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use axum::http::HeaderValue;
 use axum::http::header::{HOST, ORIGIN, RETRY_AFTER};
 use axum::http::request::Parts;
-use axum::http::{HeaderValue, Uri};
-use topics_protocol::{ApiError, ErrorCode, excerpt};
+use topics_protocol::{ApiError, ErrorCode, excerpt, parse_origin};
 use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, CorsLayer};
 
 #[derive(Clone)]
 pub(crate) struct Origins(Vec<String>);
 
 impl Origins {
-    pub fn parse(list: &str) -> Result<Origins> {
+    pub fn parse(list: &str) -> Result<Origins, String> {
         let entries = list.split(',').map(str::trim).filter(|entry| !entry.is_empty());
-        entries.map(as_browsers_send_it).collect::<Result<_>>().map(Origins)
+        entries.map(parse_origin).collect::<Result<_, _>>().map(Origins)
     }
 
     fn allow(&self, origin: &HeaderValue) -> bool {
@@ -47,18 +46,6 @@ impl Origins {
             .max_age(Duration::from_secs(600));
         Some(layer)
     }
-}
-
-fn as_browsers_send_it(entry: &str) -> Result<String> {
-    let origin = entry.trim_end_matches('/').to_ascii_lowercase();
-    let is_origin =
-        |uri: Uri| uri.scheme().is_some() && uri.path_and_query().is_none_or(|it| it == "/");
-    ensure!(
-        origin == "*" || !origin.contains('*') && origin.parse().is_ok_and(is_origin),
-        "{entry:?} is not * or an origin such as https://app.example"
-    );
-    let default_port = if origin.starts_with("https:") { ":443" } else { ":80" };
-    Ok(origin.strip_suffix(default_port).unwrap_or(&origin).to_owned())
 }
 
 #[cfg(test)]

@@ -59,6 +59,24 @@ impl Access {
         self.identify(header, request.extensions.get::<Certified>().is_some(), token)
     }
 
+    /// As [`Self::authenticate`], but a token whose signing key is new first waits for the operator to bring that key.
+    pub async fn authenticate_patiently(
+        &self,
+        request: &Parts,
+        token: Option<&str>,
+    ) -> Result<Arc<Grant>, ApiError> {
+        let outcome = self.authenticate(request, token);
+        if let (Err(_), Some(policy)) = (&outcome, &self.policy)
+            && let Some(secret) =
+                secret_in(request.headers.get(AUTHORIZATION).map(|value| value.as_bytes()), token)
+        {
+            // Boxed, so that every other request's future stays small.
+            Box::pin(policy.await_key_of(secret)).await?;
+            return self.authenticate(request, token);
+        }
+        outcome
+    }
+
     pub fn identify(
         &self,
         header: Option<&[u8]>,
@@ -70,10 +88,7 @@ impl Access {
         } else if is_certified {
             return Ok(self.operator.clone());
         }
-        let header = header.and_then(|value| str::from_utf8(value).ok());
-        let bearer = header.and_then(|header| header.split_once(' '));
-        let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let Some(secret) = bearer.map(|(_, secret)| secret).or(token).map(str::trim) else {
+        let Some(secret) = secret_in(header, token) else {
             return Err(unauthorized(match self.policy {
                 Some(_) => {
                     "call through the sidecar, or send a service account's token as Authorization: Bearer <token>"
@@ -88,6 +103,13 @@ impl Access {
             (None, None) => Err(unauthorized("the key is not known")),
         }
     }
+}
+
+fn secret_in<'a>(header: Option<&'a [u8]>, token: Option<&'a str>) -> Option<&'a str> {
+    let header = header.and_then(|value| str::from_utf8(value).ok());
+    let bearer = header.and_then(|header| header.split_once(' '));
+    let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    bearer.map(|(_, secret)| secret).or(token).map(str::trim)
 }
 
 fn unauthorized(message: impl Into<String>) -> ApiError {

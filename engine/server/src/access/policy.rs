@@ -7,8 +7,8 @@ use std::{fs, io};
 
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
-use tokio::sync::watch;
-use tokio::time::Instant;
+use tokio::sync::{Semaphore, watch};
+use tokio::time::{Instant, timeout_at};
 use topics_protocol::policy::{ADMIN_ACCOUNT, Policy, VIEWER_ACCOUNT, digest};
 use topics_protocol::{ApiError, ErrorCode};
 
@@ -18,6 +18,9 @@ use super::{Grant, Rights};
 use crate::files;
 
 const FILE: &str = "POLICY";
+/// The operator reads the cluster's signing keys every 5 s, so this covers two reads and a delivery.
+const NEW_KEY_WAIT: Duration = Duration::from_secs(12);
+const MAX_WAITING_FOR_A_KEY: usize = 1024;
 
 pub(crate) struct PolicyFile {
     directory: PathBuf,
@@ -25,6 +28,7 @@ pub(crate) struct PolicyFile {
     stored: Mutex<Option<String>>,
     current: watch::Sender<Arc<Policy>>,
     tokens: Mutex<Option<Arc<Tokens>>>,
+    waiting_for_a_key: Semaphore,
 }
 
 impl PolicyFile {
@@ -35,6 +39,7 @@ impl PolicyFile {
             stored: Default::default(),
             current: Default::default(),
             tokens: Default::default(),
+            waiting_for_a_key: Semaphore::new(MAX_WAITING_FOR_A_KEY),
         };
         let loaded = fs::read(directory.join(FILE)).and_then(|bytes| {
             file.enforce(serde_json::from_slice(&bytes)?);
@@ -94,6 +99,24 @@ impl PolicyFile {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             removed => removed,
         }
+    }
+
+    /// Waits while the token's signing key may be on its way. The time counts from the first token that
+    /// named the key, so those of another cluster are soon refused at once.
+    pub(super) async fn await_key_of(&self, token: &str) -> Result<(), ApiError> {
+        let missed_since = || self.tokens.lock().as_ref()?.key_is_missed_since(token);
+        let mut changes = self.current.subscribe();
+        let deadline = missed_since().map(|since| since + NEW_KEY_WAIT);
+        let Some(deadline) = deadline.filter(|deadline| *deadline > Instant::now()) else {
+            return Ok(());
+        };
+        let busy = |_| {
+            ApiError::new(ErrorCode::NotReady, "the engine is waiting for the token's signing key")
+                .at_the_door()
+        };
+        let _place = self.waiting_for_a_key.try_acquire().map_err(busy)?;
+        while timeout_at(deadline, changes.changed()).await.is_ok() && missed_since().is_some() {}
+        Ok(())
     }
 
     pub(super) fn authenticate(&self, token: &str, hash: [u8; 32]) -> Result<Arc<Grant>, ApiError> {

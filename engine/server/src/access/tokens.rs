@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::jwk::Jwk;
-use jsonwebtoken::{AlgorithmFamily, DecodingKey, Validation, decode, decode_header};
+use jsonwebtoken::{AlgorithmFamily, DecodingKey, Header, Validation, decode, decode_header};
 use quick_cache::sync::Cache;
 use serde::Deserialize;
+use tokio::time::Instant;
 use topics_protocol::ApiError;
 use topics_protocol::policy::{Policy, audience};
 
@@ -15,6 +16,7 @@ use crate::clock;
 
 /// A signature takes longer to check than an append takes, so the outcome is kept.
 const CACHED_TOKENS: usize = 8192;
+const MAX_UNKNOWN_KEYS: usize = 64;
 const MAX_TOKEN_BYTES: usize = 8 << 10;
 /// How far this node's clock may be behind the API server's. Expiry has no such allowance.
 const SKEW_SECONDS: u64 = 60;
@@ -24,6 +26,8 @@ pub(super) struct Tokens {
     keys: Vec<(Option<String>, DecodingKey)>,
     /// By the token's hash, with its expiry.
     checked: Cache<[u8; 32], (Arc<Grant>, u64)>,
+    /// When a token first named each key that is not among `keys`.
+    unknown_keys: Cache<String, Instant>,
 }
 
 #[derive(Deserialize)]
@@ -46,7 +50,12 @@ impl Tokens {
         if keys.len() < policy.signing_keys.len() {
             tracing::warn!("some of the cluster's signing keys are of a kind that cannot be used");
         }
-        Tokens { audience: audience(&policy.namespace), keys, checked: Cache::new(CACHED_TOKENS) }
+        Tokens {
+            audience: audience(&policy.namespace),
+            keys,
+            checked: Cache::new(CACHED_TOKENS),
+            unknown_keys: Cache::new(MAX_UNKNOWN_KEYS),
+        }
     }
 
     /// `grant` is given the namespace and the name of a service account that is new here, and the
@@ -71,11 +80,17 @@ impl Tokens {
         if now_seconds < expiry { Ok(grant) } else { Err(refuse("has expired")) }
     }
 
+    /// If the token names a signing key that is not known: since when tokens have named it.
+    pub fn key_is_missed_since(&self, token: &str) -> Option<Instant> {
+        let id = header_of(token)?
+            .kid
+            .filter(|id| self.keys.iter().all(|(known, _)| known.as_ref() != Some(id)))?;
+        self.unknown_keys.get_or_insert_with(&id, || Ok::<_, ()>(Instant::now())).ok()
+    }
+
     fn verify(&self, token: &str) -> Result<Claims, ApiError> {
-        let header = Some(token)
-            .filter(|it| it.len() <= MAX_TOKEN_BYTES)
-            .and_then(|it| decode_header(it).ok());
-        let header = header.ok_or_else(|| refuse("is neither a known key nor a JSON Web Token"))?;
+        let header = header_of(token)
+            .ok_or_else(|| refuse("is neither a known key nor a JSON Web Token"))?;
         let unsigned = || refuse("is not signed by this cluster");
         let (_, key) = self.keys.iter().find(|(id, _)| *id == header.kid).ok_or_else(unsigned)?;
         let mut validation = Validation::new(header.alg);
@@ -93,6 +108,10 @@ impl Tokens {
             }
         })
     }
+}
+
+fn header_of(token: &str) -> Option<Header> {
+    Some(token).filter(|it| it.len() <= MAX_TOKEN_BYTES).and_then(|it| decode_header(it).ok())
 }
 
 fn refuse(problem: &str) -> ApiError {

@@ -47,6 +47,9 @@ pub enum Command {
 
     /// Print a stopped engine's records, as JSON Lines
     Export(Export),
+
+    /// Delete the files that repairs have set aside in a stopped engine's directory
+    DeleteSetAside(Place),
 }
 
 impl Command {
@@ -80,6 +83,15 @@ impl Command {
                 if report.findings.is_empty() {
                     say!("There is nothing to repair.");
                 }
+            }
+            Command::DeleteSetAside(place) => {
+                let deleted = place
+                    .existing()?
+                    .open()?
+                    .delete_set_aside()
+                    .with_context(|| place.cannot("clean"))?;
+                deleted.iter().for_each(|name| say!("Deleted {name}"));
+                say!("Nothing is set aside now.");
             }
             Command::Backup { place, url, credentials, keep } => {
                 let disk = OsDisk::open_for_backup(&place.existing()?.data_dir)

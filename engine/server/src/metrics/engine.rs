@@ -36,13 +36,18 @@ pub(super) fn process(families: &mut Families, app: &App) {
         "How far the machine's clock is ahead of the engine's, during a step that is being ignored.",
         [(Vec::new(), clock::shared().step_ms() as f64 / 1000.0)],
     );
-    let responses = app.responses.0.iter().map(|counter| counter.load(Relaxed)).enumerate();
+    let responses = app.responses.by_status.iter().map(|counter| counter.load(Relaxed)).enumerate();
     families.add(
         "topics_http_responses_total",
         "Responses of the API, by status code.",
         responses
             .filter(|(_, count)| *count > 0)
             .map(|(code, count)| (vec![label("code", &code.to_string())], count as f64)),
+    );
+    families.add_histograms(
+        "topics_http_request_duration_seconds",
+        "How long the engine took over requests, less those with wait_ms.",
+        app.responses.durations().map(|(kind, histogram)| (vec![label("kind", kind)], histogram)),
     );
     let mut time = |name, help, ts| families.add(name, help, [(Vec::new(), seconds(ts))]);
     time(
@@ -58,7 +63,7 @@ pub(super) fn process(families: &mut Families, app: &App) {
             taken_ms,
         );
         let due_ts = match taken_ms {
-            0 if app.backups.has_failed() => Some(app.started_ts),
+            0 if app.backups.failure().is_some() => Some(app.started_ts),
             0 => app.settings.backup.due_after(app.started_ts),
             _ => app.settings.backup.due_after(taken_ms),
         };

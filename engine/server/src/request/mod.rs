@@ -36,6 +36,7 @@ use crate::admission::Counted;
 use crate::app::App;
 use crate::caller::Caller;
 use crate::reply::Reply;
+use crate::responses::RequestKind;
 
 /// One request of a caller.
 pub(crate) struct Call {
@@ -58,7 +59,7 @@ impl FromRequest<Arc<App>> for Call {
     type Rejection = Failure;
 
     async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Failure> {
-        Call::admit(request, app, None)
+        Call::admit(request, app, None).await
     }
 }
 
@@ -73,8 +74,9 @@ impl FromRequest<Arc<App>> for Streaming {
             form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
         let token = query.find(|(name, _)| name == "token").map(|(_, token)| token.into_owned());
         let headers = request.headers().clone();
-        let call =
-            Call::admit(request, app, token.as_deref()).map_err(|it| it.for_stream(&headers))?;
+        let call = Call::admit(request, app, token.as_deref())
+            .await
+            .map_err(|it| it.for_stream(&headers))?;
         // A browser opens these without asking first, whatever page it is on.
         app.settings
             .allowed_origins
@@ -87,14 +89,24 @@ impl FromRequest<Arc<App>> for Streaming {
 impl Drop for Call {
     fn drop(&mut self) {
         discard(&self.head.headers, std::mem::take(&mut self.body));
+        if !self.in_flight.is_long_poll() {
+            self.app
+                .responses
+                .time(RequestKind::of(&self.head.method, self.head.uri.path()), self.started);
+        }
     }
 }
 
 impl Call {
-    fn admit(request: Request, app: &Arc<App>, token: Option<&str>) -> Result<Self, Failure> {
+    async fn admit(request: Request, app: &Arc<App>, token: Option<&str>) -> Result<Self, Failure> {
         let started = Instant::now();
         let (head, body) = request.into_parts();
-        match app.access.authenticate(&head, token).and_then(|grant| Caller::admit(app, grant)) {
+        match app
+            .access
+            .authenticate_patiently(&head, token)
+            .await
+            .and_then(|grant| Caller::admit(app, grant))
+        {
             Ok((caller, in_flight)) => Ok(Call { caller, head, body, started, in_flight }),
             Err(error) => {
                 discard(&head.headers, body);

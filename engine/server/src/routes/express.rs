@@ -18,6 +18,7 @@ use crate::app::App;
 use crate::caller::Caller;
 use crate::reply::Reply;
 use crate::request::{JsonBody, Transport};
+use crate::responses::RequestKind;
 
 #[derive(Clone)]
 pub(crate) struct Appends(pub Arc<App>);
@@ -85,6 +86,7 @@ impl Express for Appends {
             Ok(Answer::Json)
         };
         let answer = outcome.await.unwrap_or_else(|failure| Answer::Other(failure.into_response()));
+        self.0.responses.time(RequestKind::Append, *started);
         self.0.responses.count(match &answer {
             Answer::Json => StatusCode::OK,
             Answer::Other(response) => response.status(),

@@ -88,7 +88,7 @@ async fn document(State(app): State<Arc<App>>, head: Parts) -> Outcome {
 }
 
 async fn metrics(State(app): State<Arc<App>>, head: Parts) -> Outcome {
-    let grant = app.access.authenticate(&head, None)?;
+    let grant = app.access.authenticate_patiently(&head, None).await?;
     grant.require_somewhere(Scope::Read)?;
     scrape(&app, |topic| grant.allows(Scope::Read, topic)).await
 }

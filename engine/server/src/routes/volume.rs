@@ -21,6 +21,7 @@ use crate::reply::{Outcome, Reply};
 use crate::request::read_body;
 
 const MAX_ORPHANS: usize = 100;
+const MAX_DAMAGED_TOPICS: usize = 20;
 /// Long enough for the operator to delete the claim and the pod.
 const RETIRED_MS: u64 = 60_000;
 
@@ -71,8 +72,12 @@ fn describe(app: &App, store: &Store, is_orphan: impl Fn(&str) -> bool, state: &
     state.is_used = store.is_used();
     state.replaces = crate::volume::replaces(&app.settings.data_dir);
     state.max_ephemeral_bytes = app.settings.store_options().ephemeral_bytes;
-    state.backup_has_failed = app.backups.has_failed();
-    state.is_backed_up = app.backups.last_taken_ms.load(Relaxed) > 0;
+    state.backup_failure = app.backups.failure();
+    state.backup_has_failed = state.backup_failure.is_some();
+    state.last_backup_ts = Some(app.backups.last_taken_ms.load(Relaxed)).filter(|ts| *ts > 0);
+    state.is_backed_up = state.last_backup_ts.is_some();
+    state.damaged_topics = store.damaged_topics(MAX_DAMAGED_TOPICS);
+    state.limits = app.usages().into_iter().map(Into::into).collect();
     for name in store.names("", None, usize::MAX, |_| true) {
         if state.orphans.len() < MAX_ORPHANS && is_orphan(&name) {
             state.orphans.push(name.to_string());

@@ -86,6 +86,11 @@ async fn append_with_retry(
                 continue;
             }
         }
+        if outcome.as_ref().is_ok_and(|appended| appended.created)
+            && let Some(hook) = caller.app.on_created_by_write.get()
+        {
+            hook(topic);
+        }
         return outcome.map_err(|error| caller.with_holder(error));
     }
 }

@@ -51,6 +51,12 @@ fn a_bad_block_is_named_by_a_read_the_scrub_and_verify_and_repaired_into_a_gap()
 
     engine.process.stop();
     assert!(run(&engine, "repair").unwrap().contains("Erasure does not reach"));
+    assert!(run(&engine, "delete-set-aside").unwrap().contains("Deleted set-aside-"));
+    assert!(
+        files_in(engine.directory.path())
+            .iter()
+            .all(|it| !it.to_string_lossy().contains("set-aside"))
+    );
     run(&engine, "verify").unwrap();
     engine.start_again();
     let (records, tombstones) = engine.read_all("t");
@@ -60,7 +66,7 @@ fn a_bad_block_is_named_by_a_read_the_scrub_and_verify_and_repaired_into_a_gap()
 #[test]
 fn a_path_that_is_no_data_directory_is_refused_and_left_alone() {
     let empty = TempDir::new().unwrap();
-    for words in ["verify", "repair", "backup --url unused"] {
+    for words in ["verify", "repair", "delete-set-aside", "backup --url unused"] {
         assert!(outcome(&mut command(&empty, words)).unwrap_err().contains("not a data directory"));
     }
     assert!(files_in(empty.path()).is_empty());

@@ -109,3 +109,21 @@ fn a_scrape_is_bounded_and_shows_whatever_is_in_trouble() {
     }
     assert!(engine.metric(r#"topics_last_refusal_timestamp_seconds{topic="full"}"#) > Some(0.0));
 }
+
+#[test]
+fn each_request_is_timed_once_under_its_kind_unless_it_asked_to_wait() {
+    let engine = Engine::start();
+    engine.append("t", [1]);
+    engine.post("t", records([2])).http2().ok();
+    engine.diff("t", json!({}));
+    engine.diff("t", json!({"from_seq": 2, "wait_ms": 20}));
+    engine.post("t/claim", json!({"group": "g", "node": "n"})).ok();
+    engine.post("t/ack", json!({"group": "g", "node": "n", "seqs": [1]})).ok();
+    let figure =
+        |series: String| engine.metric(&format!("topics_http_request_duration_seconds_{series}"));
+    for (kind, count) in [("append", 2.0), ("read", 1.0), ("claim", 1.0), ("settle", 1.0)] {
+        assert_eq!(figure(format!(r#"count{{kind="{kind}"}}"#)), Some(count), "{kind}");
+        assert_eq!(figure(format!(r#"bucket{{kind="{kind}",le="+Inf"}}"#)), Some(count), "{kind}");
+        assert!(figure(format!(r#"sum{{kind="{kind}"}}"#)) > Some(0.0));
+    }
+}

@@ -31,6 +31,19 @@ impl DataReader {
 
     /// Reads a piece from wherever there is a sound copy of it.
     pub fn read(&self, extent: &Extent, span: Span, piece: Piece) -> Result<Bytes, StorageError> {
+        let read = self.read_any_copy(extent, span, piece);
+        if let Err(StorageError::Corrupt { .. }) = read {
+            self.note_damage(extent);
+        }
+        read
+    }
+
+    fn read_any_copy(
+        &self,
+        extent: &Extent,
+        span: Span,
+        piece: Piece,
+    ) -> Result<Bytes, StorageError> {
         let Some(objects) = self.archive.get() else { return self.read_local(extent, span, piece) };
         let file = &extent.file;
         let local_damage =

@@ -1,6 +1,7 @@
 //! An extent as the running store knows it: the file that it is in, and where.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 
@@ -14,11 +15,18 @@ pub(crate) struct Extent {
     pub placement: Placement,
     /// What its live records added up to when they were last all read.
     live: Mutex<Totals>,
+    /// Whether a read has met damage in it, since the scrub last found it sound.
+    pub is_damaged: AtomicBool,
 }
 
 impl Extent {
     pub fn new(file: Arc<DataFile>, placement: Placement) -> Self {
-        Extent { file, placement, live: Mutex::new(placement.span.totals) }
+        Extent {
+            file,
+            placement,
+            live: Mutex::new(placement.span.totals),
+            is_damaged: false.into(),
+        }
     }
 
     /// What its `records` live ones add up to, if that is known. No record comes back to life, so

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::ErrorKind;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
@@ -102,6 +102,8 @@ pub(crate) struct DataReader {
     cache: Cache<CacheKey, Cached, BySize>,
     pub archive: OnceLock<Arc<dyn Objects>>,
     pub healed_pieces: AtomicU64,
+    /// Until then, no extent needs to be looked at to say which are damaged.
+    pub has_met_damage: AtomicBool,
 }
 
 fn key(extent: &Extent, piece: Piece) -> CacheKey {
@@ -116,7 +118,13 @@ impl DataReader {
             cache: Cache::with_weighter(expected_entries, cache_bytes, BySize),
             archive: OnceLock::new(),
             healed_pieces: 0.into(),
+            has_met_damage: false.into(),
         }
+    }
+
+    pub fn note_damage(&self, extent: &Extent) {
+        extent.is_damaged.store(true, Relaxed);
+        self.has_met_damage.store(true, Relaxed);
     }
 
     pub fn fetch(&self, part: &ExtentPart) -> Cached {

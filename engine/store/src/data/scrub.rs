@@ -53,15 +53,29 @@ impl Store {
             let was_known = scrub.damaged.extract_if(.., |it| it.ptr_eq(&weak)).count() > 0;
             match (checked, damage) {
                 (_, Some(damage)) => {
+                    self.reader.note_damage(&extent);
                     scrub.damaged.push(weak);
                     if !was_known {
                         tracing::error!(error = %damage.error, "the scrub found damage; see topics-engine repair");
                     }
                 }
                 (Err(error), None) => tracing::warn!(%error, "the scrub could not read an extent"),
-                (Ok(()), None) => {}
+                (Ok(()), None) => extent.is_damaged.store(false, Relaxed),
             }
         }
+    }
+
+    /// The first `max` topics in which a read or the scrub has met damage that is still there.
+    pub fn damaged_topics(&self, max: usize) -> Vec<String> {
+        let mut names = Vec::new();
+        if self.reader.has_met_damage.load(Relaxed) {
+            self.for_each_topic_on_disk(|topic| {
+                if names.len() < max && topic.history.extents().iter().any(|it| it.is_damaged.load(Relaxed)) {
+                    names.push(topic.name.to_string());
+                }
+            });
+        }
+        names
     }
 
     fn next_to_scrub(&self, rate: u64) -> Option<Arc<Extent>> {

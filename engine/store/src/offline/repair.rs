@@ -86,11 +86,22 @@ impl Directory {
         packer.install()?;
         changed.into_iter().try_for_each(|id| store.recount(id))?;
         // An interrupted repair may have left some too.
-        let names = self.disk.list().during("list", "the data directory")?.into_iter();
-        report.set_aside = BTreeSet::from_iter(names.filter(|name| name.starts_with(SET_ASIDE)))
-            .into_iter()
-            .collect();
+        report.set_aside = self.files_set_aside()?;
         store.flush().map(|()| report)
+    }
+
+    fn files_set_aside(&self) -> Result<Vec<String>, StorageError> {
+        let mut names = self.disk.list().during("list", "the data directory")?;
+        names.retain(|name| name.starts_with(SET_ASIDE));
+        names.sort();
+        Ok(names)
+    }
+
+    /// Deletes the files that repairs have set aside, and returns their names.
+    pub fn delete_set_aside(&self) -> Result<Vec<String>, StorageError> {
+        let names = self.files_set_aside()?;
+        names.iter().try_for_each(|name| self.disk.remove(name).during("remove", name))?;
+        self.disk.sync().during("sync", "the data directory").map(|()| names)
     }
 
     /// Copies a part of a file to one of its own.
