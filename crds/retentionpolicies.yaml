@@ -21,13 +21,13 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - jsonPath: .status.conditions[0].reason
       name: Reason
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
-    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+    - jsonPath: .status.conditions[0].message
       name: Message
       priority: 1
       type: string
@@ -159,7 +159,7 @@ spec:
             description: What the operator last saw, in the form that kstatus reads.
             properties:
               conditions:
-                description: Ready, Reconciling and Stalled.
+                description: Ready, Reconciling and Stalled. A paused object has no Ready.
                 items:
                   properties:
                     lastTransitionTime:

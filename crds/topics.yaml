@@ -24,13 +24,13 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - jsonPath: .status.conditions[0].reason
       name: Reason
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
-    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+    - jsonPath: .status.conditions[0].message
       name: Message
       priority: 1
       type: string
@@ -151,6 +151,13 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              idempotencyWindow:
+                description: How long an idempotency key is remembered, such as 10m. The default is 2m, and 0s turns keys off.
+                maxLength: 80
+                type: string
+                x-kubernetes-validations:
+                - message: 'use whole numbers with units, largest first: 500ms, 90s, 1h30m, 7d, 2w'
+                  rule: self != '' && self.matches('^([0-9]{1,10}w)?([0-9]{1,10}d)?([0-9]{1,10}h)?([0-9]{1,10}m)?([0-9]{1,10}s)?([0-9]{1,10}ms)?$')
               queue:
                 description: How jobs are leased. Only for type queue.
                 properties:
@@ -287,7 +294,7 @@ spec:
                 description: Stands for the labels and retention that the Topic had when it was last applied in full.
                 type: string
               conditions:
-                description: Ready, Reconciling and Stalled.
+                description: Ready, Reconciling and Stalled. A paused object has no Ready.
                 items:
                   properties:
                     lastTransitionTime:

@@ -6,12 +6,17 @@ use serde_json::{Value, json};
 use crate::{RetentionPolicy, Topic, TopicEngine};
 
 /// Fields whose types are Kubernetes' own. Their inner descriptions would be most of the file.
-const BORROWED: [&str; 6] = [
+const BORROWED: [&str; 11] = [
     "/properties/spec/properties/namespaceSelector",
     "/properties/spec/properties/topicSelector",
     "/properties/spec/properties/affinity",
     "/properties/spec/properties/resources",
     "/properties/spec/properties/tolerations",
+    "/properties/spec/properties/podSecurityContext",
+    "/properties/spec/properties/imagePullSecrets",
+    "/properties/spec/properties/env",
+    "/properties/status/properties/fittedResources/properties/asked",
+    "/properties/status/properties/fittedResources/properties/given",
     "/properties/status/properties/conditions",
 ];
 const IMMUTABLE: [&str; 2] =
@@ -26,11 +31,13 @@ pub fn definitions() -> Vec<Value> {
 fn complete(mut definition: Value) -> Value {
     let version = &mut definition["spec"]["versions"][0];
     let ready = |field| format!(".status.conditions[?(@.type==\"Ready\")].{field}");
+    // The first condition is Ready, unless the object is paused.
+    let summary = |field| format!(".status.conditions[0].{field}");
     let shared_columns = [
         json!({"name": "Ready", "type": "string", "jsonPath": ready("status")}),
-        json!({"name": "Reason", "type": "string", "jsonPath": ready("reason")}),
+        json!({"name": "Reason", "type": "string", "jsonPath": summary("reason")}),
         json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}),
-        json!({"name": "Message", "type": "string", "jsonPath": ready("message"), "priority": 1}),
+        json!({"name": "Message", "type": "string", "jsonPath": summary("message"), "priority": 1}),
     ];
     let own_columns = version["additionalPrinterColumns"].as_array().cloned().unwrap_or_default();
     version["additionalPrinterColumns"] = own_columns.into_iter().chain(shared_columns).collect();

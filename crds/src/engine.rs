@@ -2,16 +2,43 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{Affinity, ResourceRequirements, Toleration};
+use k8s_openapi::api::core::v1::{
+    Affinity, EnvVar, LocalObjectReference, PodSecurityContext, ResourceRequirements, Toleration,
+};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ArchiveSpec, Count, DEFAULT_ARCHIVE, EngineStatus, Size};
+use crate::{ArchiveSpec, Count, DEFAULT_ARCHIVE, EngineLimits, EngineStatus, Size, names};
 
 pub(crate) const OBJECTS_URL: &str = "^(s3|gs|az)://[^/@ ]+(/[^/]+)*/?$";
 pub(crate) const SECRET_NAME: &str = "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
+const ORIGIN: &str = "^([*]|[a-zA-Z][-a-zA-Z0-9+.]*://[^/*, ]+/?)$";
+/// The variables that the operator sets, or that would keep it from the engine, by how they begin.
+const RESERVED_VARIABLES: [&str; 14] = [
+    "TOPICS_ALLOWED_ORIGINS",
+    "TOPICS_ARCHIVE_",
+    "TOPICS_BACKUP_",
+    "TOPICS_CLAIM",
+    "TOPICS_DATA_DIR",
+    "TOPICS_HOST",
+    "TOPICS_MAX_",
+    "TOPICS_MEMORY_BYTES",
+    "TOPICS_METRICS_PORT",
+    "TOPICS_OPERATOR_",
+    "TOPICS_PORT",
+    "TOPICS_PROBE_AUTH",
+    "TOPICS_TAKE_OVER",
+    "TOPICS_TLS_",
+];
+/// The labels by which the operator finds an engine's pod, and the one that would give it a sidecar.
+const RESERVED_LABELS: [&str; 4] = [
+    "app.kubernetes.io/name",
+    "app.kubernetes.io/managed-by",
+    names::ENGINE_LABEL,
+    names::INJECT_LABEL,
+];
 const NEEDS_A_COLON: &str =
     "each needs a colon, as in room:, so that it can cover no declared topic";
 
@@ -67,6 +94,36 @@ pub struct TopicEngineSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = SECRET_NAME))]
     pub service_account_name: Option<String>,
+
+    /// More labels for the engine's pod. They are merged with the chart's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_labels: Option<BTreeMap<String, String>>,
+
+    /// More annotations for the engine's pod. They are merged with the chart's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_annotations: Option<BTreeMap<String, String>>,
+
+    /// The engine pod's security context. An fsGroup is added unless it has one, or is empty.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_security_context: Option<PodSecurityContext>,
+
+    /// The Secrets that the engine's image is pulled with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image_pull_secrets: Option<Vec<LocalObjectReference>>,
+
+    /// More variables for the engine, such as HTTPS_PROXY or TOPICS_LOG. They are merged with the chart's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 100), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub env: Option<Vec<EnvVar>>,
+
+    /// The web pages that may call from a browser, such as https://app.example, or * for all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 100), inner(length(max = 300), regex(pattern = ORIGIN)))]
+    pub allowed_origins: Option<Vec<String>>,
+
+    /// The limits on requests, and on what topics and callers share. They are merged with the chart's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limits: Option<EngineLimits>,
 
     /// The engine's image.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -203,6 +260,43 @@ impl TopicEngineSpec {
             archive: self.archive.or(defaults.archive),
             backup: self.backup.or(defaults.backup),
             restore_from: self.restore_from,
+            pod_labels: merge(self.pod_labels, defaults.pod_labels, merge_maps),
+            pod_annotations: merge(self.pod_annotations, defaults.pod_annotations, merge_maps),
+            pod_security_context: self.pod_security_context.or(defaults.pod_security_context),
+            image_pull_secrets: self.image_pull_secrets.or(defaults.image_pull_secrets),
+            env: merge(self.env, defaults.env, merge_variables),
+            allowed_origins: self.allowed_origins.or(defaults.allowed_origins),
+            limits: merge(self.limits, defaults.limits, EngineLimits::or),
+        }
+    }
+
+    /// Finds what the schema cannot, and an engine would refuse to start with. A bad edit must not stop one that runs.
+    pub fn check(&self) -> Result<(), String> {
+        self.check_schedule()?;
+        self.check_archive()?;
+        self.check_pod()
+    }
+
+    /// The part of [`Self::check`] that is about limits, origins, variables and labels.
+    pub fn check_pod(&self) -> Result<(), String> {
+        self.limits.as_ref().map(EngineLimits::variables).transpose()?;
+        for origin in self.allowed_origins.iter().flatten() {
+            topics_protocol::parse_origin(origin)
+                .map_err(|problem| format!("spec.allowedOrigins: {problem}"))?;
+        }
+        for EnvVar { name, .. } in self.env.iter().flatten() {
+            if RESERVED_VARIABLES.iter().any(|start| name.starts_with(start)) {
+                return Err(format!(
+                    "spec.env: {name} is the operator's to set; use the spec's own field for it, such as limits"
+                ));
+            }
+        }
+        match RESERVED_LABELS
+            .iter()
+            .find(|label| self.pod_labels.iter().any(|all| all.contains_key(**label)))
+        {
+            Some(label) => Err(format!("spec.podLabels: {label} is the operator's to set")),
+            None => Ok(()),
         }
     }
 
@@ -229,11 +323,75 @@ impl TopicEngineSpec {
     }
 }
 
+fn merge<T>(own: Option<T>, default: Option<T>, both: impl FnOnce(T, T) -> T) -> Option<T> {
+    match (own, default) {
+        (Some(own), Some(default)) => Some(both(own, default)),
+        (own, default) => own.or(default),
+    }
+}
+
+fn merge_maps(
+    own: BTreeMap<String, String>,
+    defaults: BTreeMap<String, String>,
+) -> BTreeMap<String, String> {
+    defaults.into_iter().chain(own).collect()
+}
+
+/// The defaults come first, so that the engine's own can refer to them.
+fn merge_variables(own: Vec<EnvVar>, mut defaults: Vec<EnvVar>) -> Vec<EnvVar> {
+    defaults.retain(|default| own.iter().all(|variable| variable.name != default.name));
+    [defaults, own].concat()
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::{from_value, json};
 
     use super::*;
+
+    #[test]
+    fn labels_variables_and_limits_are_merged_with_the_defaults() {
+        let spec = |word: &str, limit: &str| -> TopicEngineSpec {
+            let env = json!([{"name": "both", "value": word}, {"name": word}]);
+            let limits = json!({"maxTopics": word.len(), limit: 5});
+            from_value(json!({"podLabels": {"both": word, word: ""}, "env": env, "limits": limits}))
+                .unwrap()
+        };
+        let merged = spec("own", "maxTagBytes").or(spec("chart", "maxGroups"));
+        assert_eq!(json!(merged.pod_labels), json!({"both": "own", "own": "", "chart": ""}));
+        assert_eq!(
+            json!(merged.env),
+            json!([{"name": "chart"}, {"name": "both", "value": "own"}, {"name": "own"}])
+        );
+        assert_eq!(
+            json!(merged.limits.unwrap().variables().unwrap()),
+            json!([
+                ["TOPICS_MAX_TAG_BYTES", 5],
+                ["TOPICS_MAX_TOPICS", 3],
+                ["TOPICS_MAX_GROUPS", 5]
+            ])
+        );
+    }
+
+    #[test]
+    fn what_would_stop_an_engine_is_refused_by_field() {
+        for (spec, start) in [
+            (
+                json!({"limits": {"maxRecordBytes": 0}}),
+                "spec.limits.maxRecordBytes: it must be from 1",
+            ),
+            (json!({"limits": {"maxBodyBytes": "2Gi"}}), "spec.limits.maxBodyBytes"),
+            (json!({"allowedOrigins": ["app.example"]}), "spec.allowedOrigins"),
+            (
+                json!({"env": [{"name": "TOPICS_DATA_DIR", "value": "/tmp"}]}),
+                "spec.env: TOPICS_DATA_DIR",
+            ),
+            (json!({"podLabels": {"topics.dev/inject": "true"}}), "spec.podLabels"),
+        ] {
+            let problem = from_value::<TopicEngineSpec>(spec).unwrap().check().unwrap_err();
+            assert!(problem.starts_with(start), "{problem}");
+        }
+    }
 
     #[test]
     fn a_default_archive_gives_each_engine_a_folder_unless_it_has_its_own_or_declines() {

@@ -4,11 +4,14 @@ mod access;
 mod archive;
 mod definitions;
 mod engine;
+mod engine_limits;
 pub mod names;
 pub mod pricing;
 mod readers;
+mod recovery;
 mod retention;
 mod status;
+mod task;
 mod topic;
 mod units;
 
@@ -18,15 +21,18 @@ pub use definitions::definitions;
 pub use engine::{
     BackupSpec, RestoreSpec, StorageSpec, TopicEngine, TopicEngineSpec, UpdateStrategy,
 };
+pub use engine_limits::EngineLimits;
 pub use readers::{GroupSpec, GroupStart, ROUTE_PREFIX, RouteSpec, route_cycle};
+pub use recovery::RECOVER;
 pub use retention::{
     APPROVE, Limit, Limits, RetentionPolicy, RetentionPolicySpec, Terms, approval_token, approves,
     govern, is_stricter,
 };
 pub use status::{
-    EngineDetails, EngineStatus, Hold, InForce, PolicyDetails, PolicyStatus, RetentionInForce,
-    Status, TopicDetails, TopicStatus,
+    EngineDetails, EngineStatus, FittedResources, Hold, InForce, PolicyDetails, PolicyStatus,
+    RetentionInForce, Status, TopicDetails, TopicStatus,
 };
+pub use task::{TASK, Task, TaskDetails, TaskOutcome};
 pub use topic::{
     DEFAULT_ENGINE, Declaration, DeletionPolicy, QueueSpec, Retention, SpecError, Topic, TopicSpec,
 };

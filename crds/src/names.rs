@@ -4,6 +4,8 @@ use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, Pers
 
 pub const ENGINE_LABEL: &str = "topics.dev/engine";
 pub const INJECT_LABEL: &str = "topics.dev/inject";
+/// With the value `true`, the operator leaves a Topic or a TopicEngine alone.
+pub const PAUSED: &str = "topics.dev/paused";
 pub const SIDECAR: &str = "topics-sidecar";
 pub const ENGINE_PORT: u16 = 4000;
 /// The ConfigMap with the authority's certificate, wherever there are engines or sidecars.

@@ -1,10 +1,11 @@
 //! The statuses that the operator writes.
 
+use k8s_openapi::api::core::v1::ResourceRequirements;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{AccessSpec, ArchiveDetails, Takeover};
+use crate::{AccessSpec, ArchiveDetails, Takeover, TaskDetails};
 
 /// What the operator last saw, in the form that kstatus reads.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -15,7 +16,7 @@ pub struct Status<Details> {
     #[serde(default = "unobserved")]
     pub observed_generation: i64,
 
-    /// Ready, Reconciling and Stalled.
+    /// Ready, Reconciling and Stalled. A paused object has no Ready.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -31,6 +32,11 @@ fn unobserved() -> i64 {
 impl<Details> Status<Details> {
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == kind)
+    }
+
+    /// The condition whose reason and message say how the object stands: Ready, unless it is paused.
+    pub fn summary(&self) -> Option<&Condition> {
+        self.condition("Ready").or(self.conditions.first())
     }
 
     pub fn is(&self, kind: &str) -> bool {
@@ -143,6 +149,14 @@ pub struct EngineDetails {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_backed_up: bool,
 
+    /// When the newest whole backup of that store was taken.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_backup_at: Option<Time>,
+
+    /// A store that is not its own, which the engine has found on its volume or in its archive.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub found_store: Option<String>,
+
     /// When that store took the place of a lost one, was restored or failed over. Topics made since then lost nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recovered_at: Option<Time>,
@@ -163,9 +177,30 @@ pub struct EngineDetails {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub open_prefixes: Vec<String>,
 
+    /// The first 20 topics in which a read or the scrub has met damage.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub damaged_topics: Vec<String>,
+
+    /// The pod's resources, if the namespace's LimitRanges or quotas refused those of the spec.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fitted_resources: Option<FittedResources>,
+
+    /// The last verify or repair.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<TaskDetails>,
+
     /// What could cost data later, though the engine serves.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct FittedResources {
+    /// What the spec asked for. When that changes, they are fitted anew.
+    pub asked: ResourceRequirements,
+    /// What the pod has.
+    pub given: ResourceRequirements,
 }
 
 impl EngineDetails {

@@ -62,6 +62,9 @@ pub struct TopicSpec {
     /// What is kept. With no limits, everything is.
     pub retention: Option<Retention>,
 
+    /// How long an idempotency key is remembered, such as 10m. The default is 2m, and 0s turns keys off.
+    pub idempotency_window: Option<Period>,
+
     /// How jobs are leased. Only for type queue.
     pub queue: Option<QueueSpec>,
 
@@ -166,6 +169,20 @@ impl TopicSpec {
         Ok(Declaration { config, groups, routers: readers::routers(name, self.routes())? })
     }
 
+    /// What is valid, but does not do what it seems to.
+    pub fn warnings(&self) -> Vec<String> {
+        let of_queue =
+            self.queue.iter().map(|it| ("spec.queue".into(), it.max_deliveries, &it.dead_letter));
+        let groups = self.groups.iter().flatten();
+        let of_groups =
+            groups.map(|it| (format!("group {}", it.name), it.max_deliveries, &it.dead_letter));
+        of_queue
+            .chain(of_groups)
+            .filter(|(_, max, dead_letter)| max.is_some_and(|max| max.0 > 0) && dead_letter.is_none())
+            .map(|(owner, ..)| format!("{owner} has maxDeliveries and no deadLetter, so a job that keeps failing is delivered for ever"))
+            .collect()
+    }
+
     pub fn routes(&self) -> &[RouteSpec] {
         self.routes.as_deref().unwrap_or_default()
     }
@@ -209,6 +226,9 @@ impl TopicSpec {
             .map_or(Ok(0), |size| size.to_bytes())
             .map_err(at("spec.retention.capBytes"))?;
         config.discard = discard.unwrap_or(config.discard);
+        if let Some(window) = &self.idempotency_window {
+            config.idempotency_window_ms = window.to_ms().map_err(at("spec.idempotencyWindow"))?;
+        }
         Ok(config)
     }
 }
@@ -257,9 +277,10 @@ mod tests {
 
     #[test]
     fn every_field_reaches_the_config() {
-        let yaml = "{durability: disk, retention: {ttl: 1m, capRecords: 1e+06, capBytes: 1Ki, discard: reject}}";
+        let yaml = "{durability: disk, idempotencyWindow: 1h, retention: {ttl: 1m, capRecords: 1e+06, capBytes: 1Ki, discard: reject}}";
         let mut expected = TopicConfig::of(Durability::Disk);
         expected.ttl_ms = 60_000;
+        expected.idempotency_window_ms = 3_600_000;
         expected.cap_records = 1_000_000;
         expected.cap_bytes = 1024;
         expected.discard = Discard::Reject;
@@ -313,6 +334,14 @@ mod tests {
         ] {
             assert_eq!(declare(yaml).unwrap_err().field, field, "{yaml}");
         }
+    }
+
+    #[test]
+    fn a_limit_on_deliveries_with_no_dead_letter_is_warned_of() {
+        let warnings = |yaml| serde_yaml::from_str::<TopicSpec>(yaml).unwrap().warnings();
+        assert!(warnings("queue: {maxDeliveries: 3}")[0].starts_with("spec.queue has"));
+        let groups = "groups: [{name: a, maxDeliveries: 3, deadLetter: d}, {name: b, maxDeliveries: 0}, {name: c, maxDeliveries: 1}]";
+        assert!(matches!(&warnings(groups)[..], [only] if only.starts_with("group c has")));
     }
 
     #[test]

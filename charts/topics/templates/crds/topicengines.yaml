@@ -24,13 +24,13 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - jsonPath: .status.conditions[0].reason
       name: Reason
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
-    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+    - jsonPath: .status.conditions[0].message
       name: Message
       priority: 1
       type: string
@@ -430,6 +430,14 @@ spec:
                         type: array
                     type: object
                 type: object
+              allowedOrigins:
+                description: The web pages that may call from a browser, such as https://app.example, or * for all.
+                items:
+                  maxLength: 300
+                  pattern: ^([*]|[a-zA-Z][-a-zA-Z0-9+.]*://[^/*, ]+/?)$
+                  type: string
+                maxItems: 100
+                type: array
               archive:
                 description: A continuous copy in an object store, from which the engine goes on when its node is drained or lost.
                 properties:
@@ -499,9 +507,178 @@ spec:
                 required:
                 - url
                 type: object
+              env:
+                description: More variables for the engine, such as HTTPS_PROXY or TOPICS_LOG. They are merged with the chart's.
+                items:
+                  properties:
+                    name:
+                      type: string
+                    value:
+                      type: string
+                    valueFrom:
+                      properties:
+                        configMapKeyRef:
+                          properties:
+                            key:
+                              type: string
+                            name:
+                              type: string
+                            optional:
+                              type: boolean
+                          required:
+                          - key
+                          - name
+                          type: object
+                        fieldRef:
+                          properties:
+                            apiVersion:
+                              type: string
+                            fieldPath:
+                              type: string
+                          required:
+                          - fieldPath
+                          type: object
+                        resourceFieldRef:
+                          properties:
+                            containerName:
+                              type: string
+                            divisor:
+                              x-kubernetes-int-or-string: true
+                            resource:
+                              type: string
+                          required:
+                          - resource
+                          type: object
+                        secretKeyRef:
+                          properties:
+                            key:
+                              type: string
+                            name:
+                              type: string
+                            optional:
+                              type: boolean
+                          required:
+                          - key
+                          - name
+                          type: object
+                      type: object
+                  required:
+                  - name
+                  type: object
+                maxItems: 100
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               image:
                 description: The engine's image.
                 type: string
+              imagePullSecrets:
+                description: The Secrets that the engine's image is pulled with.
+                items:
+                  properties:
+                    name:
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
+              limits:
+                description: The limits on requests, and on what topics and callers share. They are merged with the chart's.
+                properties:
+                  maxBatchRecords:
+                    description: The most records in one write. The default is 10000.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  maxBodyBytes:
+                    description: The largest request body. The default is 64Mi, and it is never more than 3/64 of the memory limit.
+                    maxLength: 32
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: use bytes or a quantity below 1Ei, such as 500M or 10Gi (m means a thousandth)
+                      rule: 'type(self) == int ? self >= 0 && self < 1152921504606846976 : self.matches(''^[0-9]+(([.][0-9]+)?([KMGTP]i|[kMGTP]|[eE][+]?[0-9][0-9]?))?$'') && quantity(self).isLessThan(quantity(''1Ei''))'
+                  maxGroups:
+                    description: The most groups, over all topics; 0 lifts the limit. The default is as for topics.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  maxInflightPerKey:
+                    description: The most requests that one pod has open; 0 lifts the limit. The default is 1000.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  maxMetaBytes:
+                    description: The largest meta. The default is 16Ki.
+                    maxLength: 32
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: use bytes or a quantity below 1Ei, such as 500M or 10Gi (m means a thousandth)
+                      rule: 'type(self) == int ? self >= 0 && self < 1152921504606846976 : self.matches(''^[0-9]+(([.][0-9]+)?([KMGTP]i|[kMGTP]|[eE][+]?[0-9][0-9]?))?$'') && quantity(self).isLessThan(quantity(''1Ei''))'
+                  maxNodeBytes:
+                    description: The longest node. The default is 128.
+                    maxLength: 32
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: use bytes or a quantity below 1Ei, such as 500M or 10Gi (m means a thousandth)
+                      rule: 'type(self) == int ? self >= 0 && self < 1152921504606846976 : self.matches(''^[0-9]+(([.][0-9]+)?([KMGTP]i|[kMGTP]|[eE][+]?[0-9][0-9]?))?$'') && quantity(self).isLessThan(quantity(''1Ei''))'
+                  maxRecordBytes:
+                    description: The largest record, counting data and meta. The default is 1Mi.
+                    maxLength: 32
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: use bytes or a quantity below 1Ei, such as 500M or 10Gi (m means a thousandth)
+                      rule: 'type(self) == int ? self >= 0 && self < 1152921504606846976 : self.matches(''^[0-9]+(([.][0-9]+)?([KMGTP]i|[kMGTP]|[eE][+]?[0-9][0-9]?))?$'') && quantity(self).isLessThan(quantity(''1Ei''))'
+                  maxRouters:
+                    description: The most routers; 0 lifts the limit. The default is 10000.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  maxScraped:
+                    description: The most topics, and the most groups, in a scrape. The default is 10000.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  maxSseConnections:
+                    description: The most open streams and WebSockets; 0 lifts the limit. The default is 10000, or fewer with little memory.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  maxSseConnectionsPerKey:
+                    description: The most streams and WebSockets that one pod has open; 0 lifts the limit. The default is 1000.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  maxTagBytes:
+                    description: The longest tag. The default is 256.
+                    maxLength: 32
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: use bytes or a quantity below 1Ei, such as 500M or 10Gi (m means a thousandth)
+                      rule: 'type(self) == int ? self >= 0 && self < 1152921504606846976 : self.matches(''^[0-9]+(([.][0-9]+)?([KMGTP]i|[kMGTP]|[eE][+]?[0-9][0-9]?))?$'') && quantity(self).isLessThan(quantity(''1Ei''))'
+                  maxTopics:
+                    description: The most topics; 0 lifts the limit. The default is 100000, or fewer with little memory.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  maxTotalBytes:
+                    description: The most data and meta, over all topics. The default is 0, which is no limit.
+                    maxLength: 32
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: use bytes or a quantity below 1Ei, such as 500M or 10Gi (m means a thousandth)
+                      rule: 'type(self) == int ? self >= 0 && self < 1152921504606846976 : self.matches(''^[0-9]+(([.][0-9]+)?([KMGTP]i|[kMGTP]|[eE][+]?[0-9][0-9]?))?$'') && quantity(self).isLessThan(quantity(''1Ei''))'
+                  maxWatchSessions:
+                    description: The most watch sessions; 0 lifts the limit. The default is 10000.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  maxWatchTopics:
+                    description: The most topics in one watch, or on one WebSocket. The default is 256.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                type: object
               nodeSelector:
                 additionalProperties:
                   type: string
@@ -520,6 +697,94 @@ spec:
                 x-kubernetes-validations:
                 - message: each needs a colon, as in room:, so that it can cover no declared topic
                   rule: self.all(it, it.contains(':'))
+              podAnnotations:
+                additionalProperties:
+                  type: string
+                description: More annotations for the engine's pod. They are merged with the chart's.
+                type: object
+              podLabels:
+                additionalProperties:
+                  type: string
+                description: More labels for the engine's pod. They are merged with the chart's.
+                type: object
+              podSecurityContext:
+                description: The engine pod's security context. An fsGroup is added unless it has one, or is empty.
+                properties:
+                  appArmorProfile:
+                    properties:
+                      localhostProfile:
+                        type: string
+                      type:
+                        type: string
+                    required:
+                    - type
+                    type: object
+                  fsGroup:
+                    format: int64
+                    type: integer
+                  fsGroupChangePolicy:
+                    type: string
+                  runAsGroup:
+                    format: int64
+                    type: integer
+                  runAsNonRoot:
+                    type: boolean
+                  runAsUser:
+                    format: int64
+                    type: integer
+                  seLinuxChangePolicy:
+                    type: string
+                  seLinuxOptions:
+                    properties:
+                      level:
+                        type: string
+                      role:
+                        type: string
+                      type:
+                        type: string
+                      user:
+                        type: string
+                    type: object
+                  seccompProfile:
+                    properties:
+                      localhostProfile:
+                        type: string
+                      type:
+                        type: string
+                    required:
+                    - type
+                    type: object
+                  supplementalGroups:
+                    items:
+                      format: int64
+                      type: integer
+                    type: array
+                  supplementalGroupsPolicy:
+                    type: string
+                  sysctls:
+                    items:
+                      properties:
+                        name:
+                          type: string
+                        value:
+                          type: string
+                      required:
+                      - name
+                      - value
+                      type: object
+                    type: array
+                  windowsOptions:
+                    properties:
+                      gmsaCredentialSpec:
+                        type: string
+                      gmsaCredentialSpecName:
+                        type: string
+                      hostProcess:
+                        type: boolean
+                      runAsUserName:
+                        type: string
+                    type: object
+                type: object
               priorityClassName:
                 description: The engine pod's priority class.
                 type: string
@@ -692,7 +957,7 @@ spec:
                 description: The claim that the engine runs on.
                 type: string
               conditions:
-                description: Ready, Reconciling and Stalled.
+                description: Ready, Reconciling and Stalled. A paused object has no Ready.
                 items:
                   properties:
                     lastTransitionTime:
@@ -720,17 +985,82 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              damagedTopics:
+                description: The first 20 topics in which a read or the scrub has met damage.
+                items:
+                  type: string
+                type: array
               failoverTerm:
                 description: The term of the last failover. Changes from just before it may have been lost.
                 format: uint64
                 minimum: 0.0
                 type: integer
+              fittedResources:
+                description: The pod's resources, if the namespace's LimitRanges or quotas refused those of the spec.
+                properties:
+                  asked:
+                    description: What the spec asked for. When that changes, they are fitted anew.
+                    properties:
+                      claims:
+                        items:
+                          properties:
+                            name:
+                              type: string
+                            request:
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        type: object
+                    type: object
+                  given:
+                    description: What the pod has.
+                    properties:
+                      claims:
+                        items:
+                          properties:
+                            name:
+                              type: string
+                            request:
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        type: object
+                    type: object
+                required:
+                - asked
+                - given
+                type: object
+              foundStore:
+                description: A store that is not its own, which the engine has found on its volume or in its archive.
+                type: string
               isBackedUp:
                 description: Whether the engine has been seen to have a backup of that store.
                 type: boolean
               isMoving:
                 description: Whether that store never held a record, and is giving way to one in another storage class.
                 type: boolean
+              lastBackupAt:
+                description: When the newest whole backup of that store was taken.
+                format: date-time
+                type: string
               lastTakeover:
                 description: The last handover or failover.
                 properties:
@@ -794,6 +1124,32 @@ spec:
               storeId:
                 description: The id of the store on the volume. A volume without it is taken for lost.
                 type: string
+              task:
+                description: The last verify or repair.
+                properties:
+                  outcome:
+                    description: Absent while it runs. A verify that finds damage has Failed.
+                    enum:
+                    - Succeeded
+                    - Failed
+                    - Cancelled
+                    type: string
+                  output:
+                    description: The last 100 lines that it printed or, while it runs, the last one.
+                    items:
+                      type: string
+                    type: array
+                  request:
+                    description: The value of the annotation topics.dev/task that asked for it.
+                    type: string
+                  startedAt:
+                    description: When the operator took it up.
+                    format: date-time
+                    type: string
+                required:
+                - request
+                - startedAt
+                type: object
               warnings:
                 description: What could cost data later, though the engine serves.
                 items:
