@@ -49,7 +49,7 @@ engine:
   # archive: {url: "s3://bucket/topics", secretName: archive}
 
 sidecar:
-  # Its requests, replies, streams and connections may hold 108 MiB together.
+  # They are fitted to each pod and its namespace. Requests, replies, streams and connections may hold 108 MiB together.
   resources:
     requests: {cpu: 10m, memory: 16Mi}
     limits: {memory: 128Mi}
@@ -57,6 +57,8 @@ sidecar:
 operator:
   # One leads, and all serve the webhooks.
   replicas: 2
+  # The port of the webhooks in the operator's pods. A private GKE cluster's control plane reaches only this one and 443.
+  webhookPort: 10250
   # How long each step of a CA rotation waits for the kubelets to refresh mounted certificates.
   caOverlap: 1h
   resources:

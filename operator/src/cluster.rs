@@ -6,11 +6,11 @@ use std::sync::Arc;
 use crate::names::MANAGER;
 use crate::seen::Seen;
 use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::api::core::v1::{Namespace, Pod};
 use k8s_openapi::api::storage::v1::StorageClass;
-use kube::api::ListParams;
+use kube::api::{DeleteParams, ListParams, Preconditions};
 use kube::runtime::events::{Event, EventType, Recorder};
-use kube::{Api, Client, Resource};
+use kube::{Api, Client, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -88,6 +88,20 @@ impl Cluster {
 
     pub async fn has_storage_class(&self, name: &str) -> kube::Result<bool> {
         Ok(Api::<StorageClass>::all(self.client.clone()).get_metadata_opt(name).await?.is_some())
+    }
+
+    /// Deletes that very pod, and not a later one of its name.
+    pub async fn delete_pod(&self, pod: &Pod, how: DeleteParams) -> kube::Result<()> {
+        let how = how.preconditions(Preconditions { uid: pod.uid(), resource_version: None });
+        match self
+            .api::<Pod>(&pod.namespace().unwrap_or_default())
+            .delete(&pod.name_any(), &how)
+            .await
+        {
+            // Someone else has got there first.
+            Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
+            deleted => deleted.map(drop),
+        }
     }
 
     /// Events only inform, so a failure to write one fails nothing.

@@ -13,6 +13,7 @@ mod retention;
 mod seen;
 mod self_test;
 mod settings;
+mod sizing;
 mod status;
 mod stores;
 mod topic;
@@ -64,12 +65,7 @@ async fn run(settings: Settings) -> Result<()> {
     let trust = Arc::new(Trust::load(cluster.clone(), settings.clone()).await?);
     let retention = Arc::new(Retention::new(cluster.clone()));
     let access = Arc::new(AccessPolicies::new(cluster.clone(), settings.clone(), trust.clone()));
-    let engines = Arc::new(engine::Context {
-        cluster: cluster.clone(),
-        settings: settings.clone(),
-        trust: trust.clone(),
-        nodes: Default::default(),
-    });
+    let engines = Arc::new(engine::Context::new(cluster.clone(), settings.clone(), trust.clone()));
     let topics = Arc::new(topic::Context { cluster, settings, trust, retention, access });
     let caches = watch::Sender::default();
 

@@ -21,12 +21,11 @@ pub fn engine_labels(engine: &str) -> BTreeMap<&'static str, &str> {
         .into()
 }
 
-/// Meets the `restricted` Pod Security level, whatever the pod around it says.
+/// Meets the `restricted` Pod Security level, whatever the pod around it says. It names no user: the
+/// images have one, and OpenShift refuses any but its own choice.
 pub fn container_security() -> Value {
     json!({
         "runAsNonRoot": true,
-        "runAsUser": USER_ID,
-        "runAsGroup": USER_ID,
         "allowPrivilegeEscalation": false,
         "readOnlyRootFilesystem": true,
         "capabilities": {"drop": ["ALL"]},

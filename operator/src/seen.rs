@@ -9,6 +9,7 @@ use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, json};
 
+use crate::names::PAUSED;
 use crate::verdict::{Phase, Step, reason};
 
 /// An object, less any field of its spec that cannot be read.
@@ -42,8 +43,6 @@ impl<K: Resource> Seen<K> {
             .is_some_and(|it| it == "true")
     }
 }
-
-const PAUSED: &str = "topics.dev/paused";
 
 impl<K> Deref for Seen<K> {
     type Target = K;

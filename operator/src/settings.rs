@@ -60,6 +60,7 @@ pub struct Settings {
 fn engine_defaults(text: &str) -> Result<TopicEngineSpec, String> {
     let spec: TopicEngineSpec = json(text).map_err(|error| error.to_string())?;
     spec.check_archive()?;
+    spec.check_pod()?;
     spec.check_open_prefixes().map(|()| spec)
 }
 

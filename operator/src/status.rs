@@ -27,12 +27,17 @@ fn next_status<D: Default>(
     verdict: &Verdict,
     now: Timestamp,
 ) -> Status<D> {
-    let condition = |phase: Phase| {
+    // Flux, and all else that reads a status as kstatus does, would wait for ever on `Ready: False`.
+    let phases = match verdict.phase {
+        Phase::Paused => &[Phase::Reconciling, Phase::Stalled][..],
+        _ => &[Phase::Ready, Phase::Reconciling, Phase::Stalled],
+    };
+    let condition = |&phase: &Phase| {
         let type_ = format!("{phase:?}");
         let holds = phase == verdict.phase;
         let status = if holds { "True" } else { "False" };
         let unchanged = before.condition(&type_).filter(|before| before.status == status);
-        let explained = holds || phase == Phase::Ready;
+        let explained = holds || phase == phases[0];
         Condition {
             last_transition_time: unchanged.map_or(Time(now), |it| it.last_transition_time.clone()),
             message: if explained { verdict.message.clone() } else { String::new() },
@@ -44,7 +49,7 @@ fn next_status<D: Default>(
     };
     let mut status = Status::default();
     status.observed_generation = generation;
-    status.conditions = [Phase::Ready, Phase::Reconciling, Phase::Stalled].map(condition).into();
+    status.conditions = phases.iter().map(condition).collect();
     status
 }
 
@@ -80,7 +85,7 @@ impl Cluster {
                 }
                 patched => patched?,
             };
-            let reason_before = before.condition("Ready").map(|ready| &ready.reason);
+            let reason_before = before.summary().map(|summary| &summary.reason);
             if reason_before != Some(&verdict.reason) || before.observed_generation != generation {
                 let stalled = verdict.phase == Phase::Stalled;
                 let kind = if stalled { EventType::Warning } else { EventType::Normal };
@@ -106,5 +111,21 @@ mod tests {
         assert!(ready.is("Ready") && !ready.is("Reconciling") && !ready.is("Stalled"));
         let times = ready.conditions.iter().map(|it| it.last_transition_time.0.as_second());
         assert_eq!(Vec::from_iter(times), [3, 3, 1]);
+    }
+
+    #[test]
+    fn a_paused_object_has_nothing_to_wait_for_and_says_why() {
+        let paused = next_status(
+            &Status::<()>::default(),
+            1,
+            &Phase::Paused.because("Paused", "why"),
+            Timestamp::now(),
+        );
+        assert!(
+            paused.condition("Ready").is_none()
+                && !paused.is("Reconciling")
+                && !paused.is("Stalled")
+        );
+        assert_eq!(paused.summary().unwrap().message, "why");
     }
 }

@@ -17,7 +17,7 @@ local function health(resource)
       message = condition.message
     end
     if condition.reason == "Paused" then
-      return {status = "Suspended", message = message}
+      return {status = "Suspended", message = condition.message}
     elseif condition.status == "True" and condition.type == "Ready" then
       return {status = "Healthy", message = message}
     elseif condition.status == "True" and condition.type == "Stalled" then

@@ -21,6 +21,19 @@ labels:
 namespace: {{ .Release.Namespace | quote }}
 {{- end }}
 
+{{- define "topics.webhookMetadata" -}}
+{{ include "topics.metadata" . }}
+annotations:
+  # Otherwise AKS edits each namespaceSelector, and the next upgrade is refused as a conflict.
+  admissions.enforcer/disabled: "true"
+{{- end }}
+
+{{/* The API server is in no mesh, and a proxy would keep a test's pod from ending. */}}
+{{- define "topics.noMeshLabels" -}}
+sidecar.istio.io/inject: "false"
+istio.io/dataplane-mode: none
+{{- end }}
+
 {{/* Takes the root context and a component. */}}
 {{- define "topics.image" -}}
 {{- $root := first . -}}

@@ -1,4 +1,5 @@
 {{- $engine := merge (deepCopy .Values.engine) (dict "image" (include "topics.image" (list . "engine"))) }}
+{{- $port := .Values.operator.webhookPort | default 10250 | int }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -12,7 +13,8 @@ spec:
     metadata:
       labels:
         {{- include "topics.selector" . | nindent 8 }}
-      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "9090"}
+        {{- include "topics.noMeshLabels" . | nindent 8 }}
+      annotations: {linkerd.io/inject: disabled, prometheus.io/scrape: "true", prometheus.io/port: "9090"}
     spec:
       serviceAccountName: {{ include "topics.name" . }}
       enableServiceLinks: false
@@ -37,6 +39,7 @@ spec:
             - {{ printf "--engine-defaults=%s" (toJson $engine) | quote }}
             - {{ printf "--sidecar-image=%s" (include "topics.image" (list . "sidecar")) | quote }}
             - {{ printf "--sidecar-resources=%s" (toJson (.Values.sidecar.resources | default dict)) | quote }}
+            - --port={{ $port }}
             - --ca-overlap={{ .Values.operator.caOverlap }}
             {{- with .Values.watchNamespaces }}
             - --watch-namespaces={{ join "," . }}
@@ -50,7 +53,7 @@ spec:
           env:
             - {name: TOPICS_LOG, value: {{ .Values.operator.logLevel | quote }}}
           ports:
-            - {name: webhook, containerPort: 8443}
+            - {name: webhook, containerPort: {{ $port }}}
             - {name: metrics, containerPort: 9090}
           readinessProbe:
             httpGet: {path: /readyz, port: webhook, scheme: HTTPS}

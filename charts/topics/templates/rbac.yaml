@@ -11,7 +11,10 @@
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, create, patch, delete]}
 # A claim is deleted only if it holds no record, or once a successor has them all.
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, create, patch, delete]}
-- {apiGroups: [""], resources: [pods], verbs: [get, delete]}
+# It creates the pod of a verify or a repair, and tries an engine's pod as a dry run to learn why it is refused.
+- {apiGroups: [""], resources: [pods], verbs: [get, create, delete]}
+- {apiGroups: [""], resources: [pods/log], resourceNames: [topics-task], verbs: [get]}
+- {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list]}
 # Kubernetes cannot limit create by name.
 - {apiGroups: [""], resources: [secrets, configmaps, serviceaccounts], verbs: [create]}
 - {apiGroups: [""], resources: [secrets], resourceNames: [topics-tls], verbs: [get, list, patch]}

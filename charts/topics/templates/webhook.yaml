@@ -11,7 +11,7 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
-  {{- include "topics.metadata" . | nindent 2 }}
+  {{- include "topics.webhookMetadata" . | nindent 2 }}
 webhooks:
   - name: inject.topics.dev
     {{- include "topics.webhook" (list . "/inject") | nindent 4 }}
@@ -31,7 +31,7 @@ webhooks:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
-  {{- include "topics.metadata" . | nindent 2 }}
+  {{- include "topics.webhookMetadata" . | nindent 2 }}
 webhooks:
   - name: warn.topics.dev
     {{- include "topics.webhook" (list . "/warn") | nindent 4 }}

@@ -12,7 +12,8 @@ use topics_crds::{TopicEngine, TopicEngineSpec};
 use topics_protocol::policy::{ADMIN_ACCOUNT, VIEWER_ACCOUNT};
 
 use super::context::Context;
-use super::objects::{self, Seat};
+use super::objects;
+use super::pod::digest;
 use crate::cluster::Object;
 use crate::names::{self, DIRECTORY, MANAGER};
 use crate::owned::{check_ours, get_or_create, is_ours};
@@ -21,7 +22,8 @@ use crate::verdict::Step;
 pub async fn apply_all(
     engine: &TopicEngine,
     spec: &TopicEngineSpec,
-    seat: &Seat<'_>,
+    template: &Value,
+    is_stopped: bool,
     context: &Context,
 ) -> Step<StatefulSet> {
     let namespace = &engine.namespace().unwrap_or_default();
@@ -41,7 +43,7 @@ pub async fn apply_all(
     .await?;
     apply::<Service>(context, engine, DIRECTORY, objects::directory()).await?;
     apply::<Service>(context, engine, name, objects::service(engine)).await?;
-    apply(context, engine, name, objects::stateful_set(engine, spec, seat)).await
+    apply(context, engine, name, objects::stateful_set(engine, spec, template, is_stopped)).await
 }
 
 /// Applies `wanted` unless the object already matches it, so that nothing is written at rest.
@@ -53,19 +55,34 @@ async fn apply<K: Object>(
 ) -> Step<K> {
     let api = context.cluster.api::<K>(&engine.namespace().unwrap_or_default());
     let live = api.get_opt(name).await?;
+    let outcome = |object: &K| digest(&json!([wanted, declared_part(object)]).to_string());
     if let Some(live) = &live {
         check_ours(live)?;
-        if objects::contains(&json!(live), &wanted) {
+        if objects::contains(&json!(live), &wanted)
+            || context.admitted.get(&live.uid()) == Some(outcome(live))
+        {
             return Ok(live.clone());
         }
     }
     let applied =
         api.patch(name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(&wanted)).await?;
-    if live.is_some_and(|live| objects::contains(&json!(live.meta()), &wanted["metadata"])) {
+    if !objects::contains(&json!(applied), &wanted) {
+        context.admitted.insert(applied.uid(), outcome(&applied));
+    }
+    let was_edited = |live: K| {
+        objects::contains(&json!(live.meta()), &wanted["metadata"])
+            && declared_part(&live) != declared_part(&applied)
+    };
+    if live.is_some_and(was_edited) {
         let note = format!("{} {name} had been edited, and was put back", K::kind(&()));
         context.cluster.event(engine, EventType::Warning, "DriftRepaired", &note).await;
     }
     Ok(applied)
+}
+
+/// All of an object that an apply sets.
+fn declared_part(object: &impl Object) -> Value {
+    json!([object.labels(), object.annotations(), object.owner_references(), json!(object)["spec"]])
 }
 
 pub async fn hold_drains(context: &Context, engine: &TopicEngine, holds: bool) -> Step<()> {

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use quick_cache::sync::Cache;
+
 use super::succession::Nodes;
 use crate::cluster::Cluster;
 use crate::settings::Settings;
@@ -12,4 +14,20 @@ pub struct Context {
     pub settings: Arc<Settings>,
     pub trust: Arc<Trust>,
     pub nodes: Nodes,
+    /// By uid, a digest of each object that a cluster's policy altered as it was applied, as by rewriting
+    /// an image. While the object stays like that, applying it again would only be altered again.
+    pub admitted: Cache<Option<String>, String>,
+}
+
+impl Context {
+    pub fn new(cluster: Cluster, settings: Arc<Settings>, trust: Arc<Trust>) -> Self {
+        const MAX_ADMITTED: usize = 10_000;
+        Context {
+            cluster,
+            settings,
+            trust,
+            nodes: Nodes::default(),
+            admitted: Cache::new(MAX_ADMITTED),
+        }
+    }
 }

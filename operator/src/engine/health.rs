@@ -4,6 +4,7 @@ use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use topics_crds::{EngineStatus, TopicEngineSpec, UpdateStrategy};
 
+use super::pod::CONTAINER;
 use crate::verdict::{Phase, Verdict};
 
 pub const STARTING: &str = "Starting";
@@ -17,16 +18,18 @@ pub const RESTORE_FAILED: &str = "RestoreFailed";
 pub const HANDING_OVER: &str = "HandingOver";
 pub const FAILING_OVER: &str = "FailingOver";
 pub const AWAITING_ARCHIVE: &str = "AwaitingArchive";
+pub const POD_REFUSED: &str = "PodRefused";
+pub const RUNNING_TASK: &str = "RunningTask";
 const IMAGE_UNAVAILABLE: &str = "ImageUnavailable";
 const CRASHING: &str = "Crashing";
 
 /// Whether no pod is serving. With any other trouble, such as a refused edit or a claim that cannot
 /// grow, the old pod may well be.
 pub fn is_down(status: &EngineStatus) -> bool {
-    let of_pod = [STARTING, UNSCHEDULABLE, IMAGE_UNAVAILABLE, CRASHING];
+    let of_pod = [STARTING, UNSCHEDULABLE, IMAGE_UNAVAILABLE, CRASHING, POD_REFUSED, RUNNING_TASK];
     let of_volume = [CLASS_MISSING, CLAIM_UNBOUND, VOLUME_LOST, MOVING, RESTORING, RESTORE_FAILED];
     let of_archive = [HANDING_OVER, FAILING_OVER, AWAITING_ARCHIVE];
-    status.condition("Ready").is_none_or(|ready| {
+    status.summary().is_none_or(|ready| {
         of_pod.iter().chain(&of_volume).chain(&of_archive).any(|it| *it == ready.reason)
     })
 }
@@ -45,16 +48,19 @@ pub fn is_up(set: &StatefulSet, spec: &TopicEngineSpec) -> bool {
 }
 
 pub fn why_down(name: &str, pod: Option<&Pod>) -> Verdict {
-    let Some(pod) = pod else {
-        let message =
-            format!("waiting for a pod; if none comes, see kubectl describe statefulset {name}");
-        return Phase::Reconciling.because(STARTING, message);
+    let message = match pod {
+        Some(_) => format!("pod {name}-0 is not ready yet"),
+        None => {
+            format!("waiting for a pod; if none comes, see kubectl describe statefulset {name}")
+        }
     };
-    let status = pod.status.as_ref();
-    let trouble = status.and_then(|status| unschedulable(name, status).or_else(|| failing(status)));
-    trouble.unwrap_or_else(|| {
-        Phase::Reconciling.because(STARTING, format!("pod {name}-0 is not ready yet"))
-    })
+    trouble_of(name, pod).unwrap_or_else(|| Phase::Reconciling.because(STARTING, message))
+}
+
+/// What keeps a pod on this claim from running, if Kubernetes says.
+pub fn trouble_of(claim: &str, pod: Option<&Pod>) -> Option<Verdict> {
+    let status = pod?.status.as_ref()?;
+    unschedulable(claim, status).or_else(|| failing(status))
 }
 
 /// Not a stall: a volume or a node may be on its way.
@@ -67,12 +73,20 @@ fn unschedulable(name: &str, status: &PodStatus) -> Option<Verdict> {
 }
 
 fn failing(status: &PodStatus) -> Option<Verdict> {
-    let container = status.container_statuses.as_ref()?.first()?;
+    let container = status.container_statuses.iter().flatten().find(|it| it.name == CONTAINER)?;
     let waiting = container.state.as_ref()?.waiting.as_ref()?;
     match waiting.reason.as_deref()? {
         "ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull" => Some(
             Phase::Stalled.because(IMAGE_UNAVAILABLE, format!("cannot pull {}", container.image)),
         ),
+        // As for a variable from a Secret that is missing.
+        "CreateContainerConfigError" => {
+            let cause = waiting.message.as_deref().unwrap_or_default();
+            Some(
+                Phase::Stalled
+                    .because(POD_REFUSED, format!("the node cannot start the engine: {cause}")),
+            )
+        }
         "CrashLoopBackOff" => {
             let ended = container.last_state.as_ref()?.terminated.as_ref()?;
             let last_line = ended.message.as_deref().and_then(|log| log.lines().last());
@@ -104,6 +118,7 @@ mod tests {
     #[test]
     fn a_crash_loop_stalls_with_the_engines_last_words() {
         let container = json!({
+            "name": "engine",
             "state": {"waiting": {"reason": "CrashLoopBackOff"}},
             "lastState": {"terminated": {"exitCode": 1, "message": "INFO\nerror: MANIFEST is corrupt\n"}},
         });

@@ -1,22 +1,19 @@
 //! Whether the store on an engine's volume is the one that should be there. All of it is pure.
 
 use kube::ResourceExt;
-use topics_crds::{ArchiveDetails, EngineDetails, TopicEngine, TopicEngineSpec};
+use topics_crds::{ArchiveDetails, EngineDetails, RECOVER, TopicEngine, TopicEngineSpec};
 use topics_protocol::archive::TakeOver;
 use topics_protocol::volume::{Source, StartOrder, VolumeState};
 
 use super::health::VOLUME_LOST;
-use super::objects::{BACKUP_CREDENTIALS, RESTORE_CREDENTIALS};
+use super::pod::{BACKUP_CREDENTIALS, RESTORE_CREDENTIALS};
 use crate::verdict::{Phase, Verdict};
-
-pub const RECOVER: &str = "topics.dev/recover";
 
 /// The store that the engine is known to have had.
 #[derive(Clone, Copy)]
 pub struct Known<'a> {
     pub id: &'a str,
-    /// The number of its last takeover. The annotation must name it, or one approval would stand for every later loss.
-    pub term: Option<u64>,
+    pub details: &'a EngineDetails,
     /// It was never used, and has been given up.
     pub is_moving: bool,
     pub is_backed_up: bool,
@@ -40,7 +37,7 @@ impl<'a> Known<'a> {
     pub fn of(engine: &'a TopicEngine, details: &'a EngineDetails) -> Option<Self> {
         let mut known = Known {
             id: details.store_id.as_ref()?,
-            term: details.last_takeover.as_ref().map(|it| it.term),
+            details,
             is_moving: details.is_moving,
             is_backed_up: details.is_backed_up,
             archive: details.archive.as_ref(),
@@ -52,7 +49,7 @@ impl<'a> Known<'a> {
     }
 
     fn token(self) -> String {
-        self.term.map_or(self.id.into(), |term| format!("{}-{term}", self.id))
+        self.details.recovery_token().unwrap_or_default()
     }
 
     /// Whether a person has said how to go on without the volume.
@@ -85,7 +82,7 @@ _ => "an unknown part, since it was not known to be whole".into(),
 format!("{id}:archive to go on from the archive, which loses {cost} except on topics with awaitArchive; or to ")
 });
         let message = format!(
-            "{cause}, so nothing is served. Bring store {} back, or set the annotation {RECOVER} to {from_archive}{choices}",
+            "{cause}, so nothing is served. Bring store {} back, or set the annotation {RECOVER} to {from_archive}{choices}. kubectl topics recover shows what each costs",
             self.id
         );
         Phase::Stalled.because(VOLUME_LOST, message)
@@ -96,13 +93,9 @@ fn choice_for<'a>(token: &str, engine: &'a TopicEngine) -> Option<&'a str> {
     engine.annotations().get(RECOVER)?.trim().strip_prefix(token)?.strip_prefix(':')
 }
 
-/// The value of the annotation by which a new engine continues a store that it finds in its archive. It
-/// names this very object, so that a copy of the manifest in another cluster takes nothing over.
+/// The value of the annotation by which a new engine continues a store that it finds in its archive.
 pub fn adoption(engine: &TopicEngine, store: &str) -> String {
-    format!(
-        "{store}@{}:archive",
-        engine.uid().unwrap_or_default().split('-').next().unwrap_or_default()
-    )
+    format!("{}:archive", engine.adoption_token(store))
 }
 
 /// The store that the annotation tells a new engine to continue.

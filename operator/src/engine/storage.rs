@@ -2,10 +2,12 @@
 
 use axum::http::Method;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim as Claim, Pod};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
 use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use kube::{Api, ResourceExt};
 use serde_json::json;
-use topics_crds::{EngineDetails, TopicEngine, TopicEngineSpec};
+use topics_crds::{EngineDetails, RECOVER, TopicEngine, TopicEngineSpec};
 use topics_protocol::archive::{Failure, FailureKind, TakeOver};
 use topics_protocol::client::Client;
 use topics_protocol::volume::{StartOrder, VolumeState};
@@ -16,7 +18,7 @@ use super::health::{
     AWAITING_ARCHIVE, CLAIM_UNBOUND, CLASS_MISSING, MOVING, RESTORE_FAILED, RESTORING, STARTING,
     UNSCHEDULABLE,
 };
-use super::recovery::{self, Decision, Known, RECOVER};
+use super::recovery::{self, Decision, Known};
 use super::succession::claims::Claims;
 use crate::cluster::Cluster;
 use crate::names;
@@ -29,7 +31,7 @@ pub struct Storage<'a> {
     cluster: &'a Cluster,
     engine: &'a TopicEngine,
     client: &'a Client,
-    details: &'a mut EngineDetails,
+    pub details: &'a mut EngineDetails,
     api: Api<Claim>,
     name: String,
     pub claim: Option<Claim>,
@@ -181,6 +183,11 @@ impl<'a> Storage<'a> {
             _ => recovery::decide(known, spec, volume),
         };
         let archive_failure = volume.archive.as_ref().and_then(|it| it.failure.as_ref());
+        self.details.found_store = match decision {
+            Decision::Adopt(_) => None,
+            _ => volume.store.clone().or(archive_failure.and_then(|it| it.store.clone())),
+        }
+        .filter(|found| Some(found) != self.details.store_id.as_ref());
         match decision {
             Decision::Wait => archive_failure.map_or(Ok(()), |failure| {
                 let message = format!(
@@ -190,30 +197,7 @@ impl<'a> Storage<'a> {
                 Err(Phase::Reconciling.because(AWAITING_ARCHIVE, message))
             }),
             Decision::Stall(verdict) => Err(verdict),
-            Decision::Adopt(id) => {
-                self.cluster
-                    .record_store(
-                        &self.engine.namespace().unwrap_or_default(),
-                        &self.engine.name_any(),
-                        &id,
-                    )
-                    .await?;
-                self.details.is_moving &=
-                    !volume.is_used && self.details.store_id.as_ref() == Some(&id);
-                let is_the_same = self.details.store_id.as_ref() == Some(&id);
-                self.details.is_backed_up =
-                    volume.is_backed_up || is_the_same && self.details.is_backed_up;
-                if !is_the_same && volume.archive.as_ref().is_none_or(|it| it.term == 0) {
-                    self.details.last_takeover = None;
-                    self.details.failover_term = None;
-                }
-                if !is_the_same && volume.is_used {
-                    self.details.recovered_at = Some(now_in_seconds());
-                    self.details.lost_orphans = self.details.orphans.clone();
-                }
-                self.details.store_id = Some(id);
-                Ok(())
-            }
+            Decision::Adopt(id) => self.adopt(id, volume).await,
             Decision::Order(order) => {
                 let is_new = volume.order.as_ref() != Some(&order);
                 if is_new {
@@ -237,6 +221,34 @@ impl<'a> Storage<'a> {
                 })
             }
         }
+    }
+
+    /// Notes that this is the engine's store.
+    async fn adopt(&mut self, id: String, volume: &VolumeState) -> Step<()> {
+        self.cluster
+            .record_store(
+                &self.engine.namespace().unwrap_or_default(),
+                &self.engine.name_any(),
+                &id,
+            )
+            .await?;
+        self.details.is_moving &= !volume.is_used && self.details.store_id.as_ref() == Some(&id);
+        let is_the_same = self.details.store_id.as_ref() == Some(&id);
+        self.details.is_backed_up = volume.is_backed_up || is_the_same && self.details.is_backed_up;
+        let taken =
+            volume.last_backup_ts.and_then(|ts| Timestamp::from_second(ts as i64 / 1000).ok());
+        self.details.last_backup_at =
+            taken.map(Time).or(self.details.last_backup_at.take().filter(|_| is_the_same));
+        if !is_the_same && volume.archive.as_ref().is_none_or(|it| it.term == 0) {
+            self.details.last_takeover = None;
+            self.details.failover_term = None;
+        }
+        if !is_the_same && volume.is_used {
+            self.details.recovered_at = Some(now_in_seconds());
+            self.details.lost_orphans = self.details.orphans.clone();
+        }
+        self.details.store_id = Some(id);
+        Ok(())
     }
 
     /// For a blank volume whose archive stands in the way of its order.

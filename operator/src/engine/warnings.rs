@@ -5,11 +5,19 @@ use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim as Clai
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use topics_crds::Size;
-use topics_protocol::volume::VolumeState;
+use topics_protocol::volume::{LimitUse, VolumeState};
 
 use super::health;
 use crate::cluster::Cluster;
 use crate::verdict::Step;
+
+const MAX_CAUSE_BYTES: usize = 500;
+/// The same as the alert on the volume, and before a shared volume begins to refuse.
+const WARN_FROM_PERCENT: u128 = 85;
+const CLEAR_BELOW_PERCENT: u128 = 80;
+/// These are full for a moment in any burst, and empty again by themselves.
+const PASSING_LIMITS: [&str; 4] =
+    ["max_unflushed_bytes", "max_inflight_body_bytes", "max_stream_bytes", "max_event_bytes"];
 
 pub async fn gather(
     cluster: &Cluster,
@@ -69,12 +77,51 @@ fn of_volume(volume: &VolumeState, capacity: Option<u64>) -> Vec<String> {
         let room = size(volume.max_ephemeral_bytes);
         warnings.push(format!("the ephemeral topics' capBytes add up to {caps}, and the memory limit leaves them {room}: raise it"));
     }
+    if volume.backup_has_failed {
+        let cause = volume.backup_failure.as_deref().unwrap_or("the engine's log says why");
+        warnings.push(format!(
+            "the last backup failed: {}",
+            &cause[..cause.floor_char_boundary(MAX_CAUSE_BYTES)]
+        ));
+    }
+    let advice = match volume.archive {
+        Some(_) => {
+            "the archive has no sound copy either, so remove spec.archive and run kubectl topics repair"
+        }
+        None => "see kubectl topics verify, and then repair",
+    };
     warnings.extend(
-        volume
-            .backup_has_failed
-            .then(|| "the last backup failed; the engine's log says why".into()),
+        volume.damaged_topics.iter().map(|topic| {
+            format!("topic {topic:?} has damaged records that cannot be read; {advice}")
+        }),
     );
     warnings
+}
+
+/// `before` is the last warnings. One that was given stays until there is clearly room again, so that it
+/// does not come and go.
+pub fn of_limits(limits: &[LimitUse], before: &[String]) -> Vec<String> {
+    let warning = |LimitUse { limit, max, used, holder, .. }: &LimitUse| {
+        let (start, advice) = match limit.as_str() {
+            "volume_bytes" => {
+                ("the volume is nearly full".into(), "raise spec.storage.size, or lower retention")
+            }
+            _ => (
+                format!("the limit {limit} is nearly used up"),
+                "raise it, in spec.limits or with the memory limit, or use less",
+            ),
+        };
+        let percent = if before.iter().any(|it| it.starts_with(&start)) {
+            CLEAR_BELOW_PERCENT
+        } else {
+            WARN_FROM_PERCENT
+        };
+        let holder =
+            holder.as_ref().map(|holder| format!(", and {holder} holds most")).unwrap_or_default();
+        let is_near = *max > 0 && u128::from(*used) * 100 >= u128::from(*max) * percent;
+        is_near.then(|| format!("{start}{holder}; {advice}"))
+    };
+    limits.iter().filter(|it| !PASSING_LIMITS.contains(&&*it.limit)).filter_map(warning).collect()
 }
 
 #[cfg(test)]
@@ -89,6 +136,25 @@ mod tests {
             unfinished_growth(&json!({"spec": spec, "status": status})).is_some()
         };
         assert_eq!([None, Some("1Gi"), Some("2Gi")].map(warns), [false, true, false]);
+    }
+
+    #[test]
+    fn a_limit_that_is_nearly_used_up_is_warned_of_until_there_is_clearly_room() {
+        let warnings = |limit: &str, max: u64, used: u64, before: &[String]| {
+            let usage = json!({"limit": limit, "max": max, "used": used, "holder": "topic \"t\""});
+            of_limits(&[serde_json::from_value(usage).unwrap()], before)
+        };
+        let full = warnings("volume_bytes", 100, 85, &[]);
+        assert!(full[0].starts_with("the volume is nearly full, and topic \"t\" holds most"));
+        assert_eq!(warnings("volume_bytes", 100, 80, &full), full);
+        for none in [
+            warnings("volume_bytes", 100, 79, &full),
+            warnings("max_leases", 100, 84, &full),
+            warnings("max_topics", 0, 5, &[]),
+            warnings("max_unflushed_bytes", 1, 1, &[]),
+        ] {
+            assert_eq!(none, [] as [String; 0]);
+        }
     }
 
     #[test]

@@ -49,7 +49,7 @@ impl HostEngine<'_> {
 
     fn not_ready(&self) -> Verdict {
         let phase = if self.status.is("Stalled") { Phase::Stalled } else { Phase::Reconciling };
-        let cause = self.status.condition("Ready").map_or("starting", |ready| &ready.message);
+        let cause = self.status.summary().map_or("starting", |ready| &ready.message);
         phase.because(ENGINE_NOT_READY, format!("TopicEngine {}: {cause}", self.name))
     }
 }

@@ -140,7 +140,9 @@ async fn converge(
         return Err(Phase::Reconciling.because("AccessPending", message));
     }
     neighbours::check_targets(topic, context).await?;
-    Ok(Ready { reason: "Applied", message: format!("in force on engine {name}") })
+    let warnings =
+        String::from_iter(topic.spec.warnings().iter().take(3).map(|it| format!("; {it}")));
+    Ok(Ready { reason: "Applied", message: format!("in force on engine {name}{warnings}") })
 }
 
 /// Applies all of the Topic that is not held.

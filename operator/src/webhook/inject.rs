@@ -1,91 +1,83 @@
 //! From a pod to the JSON patch that gives it the sidecar.
 
-use std::collections::BTreeSet;
-
 use anyhow::{Context as _, Result, ensure};
-use k8s_openapi::api::core::v1::{Container, Pod};
-use kube::ResourceExt;
+use k8s_openapi::api::core::v1::{Container, Pod, PodSpec, ResourceRequirements};
 use serde_json::{Value, json};
 use topics_protocol::policy::audience;
 
-use crate::names::{self, CA_CONFIG_MAP, CA_FILE, DIRECTORY, SIDECAR};
+use super::annotations::{self, HEALTH_PORT, PORT_ANNOTATION};
+use super::variables;
+use crate::names::{self, CA_CONFIG_MAP, CA_FILE, DIRECTORY, SIDECAR, USER_ID};
 use crate::settings::Settings;
+use crate::sizing::quantity::{BYTE, Kind, MIB};
+use crate::sizing::{self, Rules};
 
 const VOLUME: &str = "topics-identity";
 const MOUNT_PATH: &str = "/var/run/secrets/topics.dev";
 const CA_PATH: &str = "/var/run/topics-ca";
-const URL_VARIABLE: &str = "TOPICS_URL";
-const PORT_ANNOTATION: &str = "topics.dev/port";
-const NAMESPACES_ANNOTATION: &str = "topics.dev/namespaces";
-const MAX_NAMESPACES: usize = 16;
 /// The kubelet renews a token at 80% of this, so the API server can be away for 12 minutes at least.
 const TOKEN_SECONDS: u32 = 3600;
-const DEFAULT_PORT: u16 = 4000;
-const HEALTH_PORT: u16 = 14000;
+const MESH_PROXIES: [&str; 2] = ["istio-proxy", "linkerd-proxy"];
+/// These set up or check a mesh's redirection of traffic.
+const MESH_SETUP: [&str; 4] =
+    ["istio-init", "istio-validation", "linkerd-init", "linkerd-network-validator"];
+/// The memory limit that leaves room for the sidecar's default buffers.
+const FULL_MEMORY: u64 = 128 * MIB;
 
 /// An error is the reason to refuse the pod. A pod that has it all gets an empty patch.
-pub fn patch(pod: &Pod, namespace: &str, settings: &Settings) -> Result<Vec<Value>> {
+pub fn patch(pod: &Pod, namespace: &str, settings: &Settings, rules: &Rules) -> Result<Vec<Value>> {
     let spec = pod.spec.as_ref().context("the pod has no spec")?;
     ensure!(
         spec.host_network != Some(true),
         "a hostNetwork pod cannot have the topics sidecar: its localhost is the whole node's"
     );
-    let port = port(pod)?;
-    let namespaces = namespaces(pod, namespace)?;
+    let port = annotations::port(pod)?;
+    let namespaces = annotations::namespaces(pod, namespace)?;
     let init = spec.init_containers.as_deref().unwrap_or_default();
-    let url = json!({"name": URL_VARIABLE, "value": format!("http://127.0.0.1:{port}")});
 
     let mut patch = Vec::new();
     for (list, containers) in [("initContainers", init), ("containers", &spec.containers)] {
-        for (at, container) in containers.iter().enumerate().filter(|(_, it)| it.name != SIDECAR) {
+        let of_app =
+            containers.iter().enumerate().filter(|(_, it)| it.name != SIDECAR && !is_of_a_mesh(it));
+        for (at, container) in of_app {
             check_ports(container, port)?;
-            let variables = container.env.as_deref().unwrap_or_default();
-            if !variables.iter().any(|variable| variable.name == URL_VARIABLE) {
-                // First, so that the container's own variables can refer to it.
-                patch.push(prepend(&format!("/spec/{list}/{at}/env"), variables, url.clone()));
-            }
+            patch.extend(variables::patch(container, &format!("/spec/{list}/{at}/env"), port));
         }
     }
     // Last, because it moves the init containers that the operations above count on.
     if !init.iter().any(|container| container.name == SIDECAR) {
         // Two volumes, since the kubelet renews no token in one whose ConfigMap has gone.
         let authority = json!({"name": CA_CONFIG_MAP, "configMap": {"name": CA_CONFIG_MAP}});
-        patch.push(prepend(
+        patch.push(insert(
             "/spec/volumes",
             spec.volumes.as_deref().unwrap_or_default(),
+            0,
             authority,
         ));
         patch.push(json!({"op": "add", "path": "/spec/volumes/0", "value": volume(&namespaces)}));
-        let sidecar = sidecar(&namespaces, port, settings);
-        patch.push(prepend("/spec/initContainers", init, sidecar));
+
+        let cpu = annotations::amounts(pod, Kind::Cpu)?;
+        let memory = annotations::amounts(pod, Kind::Memory)?;
+        let asked = |kind| if kind == Kind::Cpu { cpu } else { memory };
+        let resources = sizing::for_sidecar(spec, &settings.sidecar_resources, asked, rules);
+        let arguments = arguments(&namespaces, port, annotations::wait_ms(pod)?, &resources);
+        let sidecar = sidecar(spec, &settings.sidecar_image, &arguments, &resources);
+        patch.push(insert("/spec/initContainers", init, place_among(init), sidecar));
     }
     Ok(patch)
 }
 
-fn port(pod: &Pod) -> Result<u16> {
-    let Some(text) = pod.annotations().get(PORT_ANNOTATION) else { return Ok(DEFAULT_PORT) };
-    let port = text.trim().parse().ok().filter(|port| *port >= 1024 && *port != HEALTH_PORT);
-    port.with_context(|| {
-        format!("annotation {PORT_ANNOTATION} must be a port from 1024 to 65535 other than {HEALTH_PORT}")
-    })
+fn is_of_a_mesh(container: &Container) -> bool {
+    MESH_PROXIES.iter().chain(&MESH_SETUP).any(|name| *name == container.name)
 }
 
-pub fn is_namespace(name: &str) -> bool {
-    let allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
-    (1..=63).contains(&name.len()) && name.bytes().all(allowed) && name.trim_matches('-') == name
-}
-
-fn namespaces<'a>(pod: &'a Pod, own: &'a str) -> Result<Vec<&'a str>> {
-    let list = pod.annotations().get(NAMESPACES_ANNOTATION).map_or(own, String::as_str);
-    let mut seen = BTreeSet::new();
-    let names = Vec::from_iter(
-        list.split(',').map(str::trim).filter(|it| !it.is_empty() && seen.insert(*it)),
-    );
-    ensure!(
-        (1..=MAX_NAMESPACES).contains(&names.len()) && names.iter().all(|it| is_namespace(it)),
-        "annotation {NAMESPACES_ANNOTATION} must be 1 to {MAX_NAMESPACES} namespaces, with commas between them"
-    );
-    Ok(names)
+/// Ahead of the app's init containers, but behind a mesh's proxy, which the sidecar reaches engines
+/// through. A mesh that is injected later puts its proxy first by itself.
+fn place_among(init: &[Container]) -> usize {
+    match init.iter().position(|container| MESH_PROXIES.contains(&&*container.name)) {
+        Some(proxy) => proxy + 1,
+        None => init.iter().take_while(|container| is_of_a_mesh(container)).count(),
+    }
 }
 
 /// A token for each namespace, so that one's engine cannot use it on another's, or on Kubernetes.
@@ -110,36 +102,63 @@ fn check_ports(container: &Container, api_port: u16) -> Result<()> {
     Ok(())
 }
 
-fn prepend<T>(path: &str, existing: &[T], value: Value) -> Value {
+fn insert<T>(path: &str, existing: &[T], at: usize, value: Value) -> Value {
     match existing {
         [] => json!({"op": "add", "path": path, "value": [value]}),
-        _ => json!({"op": "add", "path": format!("{path}/0"), "value": value}),
+        _ => json!({"op": "add", "path": format!("{path}/{at}"), "value": value}),
     }
 }
 
-/// A native sidecar: it listens before any other container starts, and stops after the last.
-fn sidecar(namespaces: &[&str], port: u16, settings: &Settings) -> Value {
+fn arguments(
+    namespaces: &[&str],
+    port: u16,
+    wait_ms: Option<u64>,
+    resources: &ResourceRequirements,
+) -> Vec<String> {
     let place = |namespace: &&str| {
         format!("--namespace={}={MOUNT_PATH}/{namespace}", names::service_url(namespace, DIRECTORY))
     };
-    let rest = [
+    let mut arguments = Vec::from_iter(namespaces.iter().map(place));
+    arguments.extend([
         format!("--ca-file={CA_PATH}/{CA_FILE}"),
         format!("--port={port}"),
         format!("--health-port={HEALTH_PORT}"),
-    ];
+    ]);
+    arguments.extend(wait_ms.map(|ms| format!("--wait-ms={ms}")));
+    // With less memory it must refuse sooner, or it would be killed.
+    let small_limit = Kind::Memory.among(&resources.limits).filter(|limit| *limit < FULL_MEMORY);
+    arguments
+        .extend(small_limit.map(|limit| format!("--buffer-bytes={}", (limit / 2).max(MIB) / BYTE)));
+    arguments
+}
+
+/// A native sidecar: it listens before the app's containers start, and stops after the last.
+fn sidecar(
+    pod: &PodSpec,
+    image: &str,
+    arguments: &[String],
+    resources: &ResourceRequirements,
+) -> Value {
+    let mut security = names::container_security();
+    // It runs as the pod's user, or else as the image's, but never as root.
+    if pod.security_context.as_ref().is_some_and(|it| it.run_as_user == Some(0)) {
+        security["runAsUser"] = USER_ID.into();
+    }
     json!({
         "name": SIDECAR,
-        "image": settings.sidecar_image,
+        "image": image,
         "restartPolicy": "Always",
-        "args": Vec::from_iter(namespaces.iter().map(place).chain(rest)),
+        "args": arguments,
         "ports": [{"name": "topics-metrics", "containerPort": HEALTH_PORT}],
+        // Not over the network: a mesh would send that to its proxy, which may start only after this has passed.
         "startupProbe": {
-            "httpGet": {"path": "/healthz", "port": HEALTH_PORT},
+            "exec": {"command": ["/topics-sidecar", format!("--probe={HEALTH_PORT}")]},
             "periodSeconds": 1,
+            "timeoutSeconds": 10,
             "failureThreshold": 60,
         },
-        "resources": settings.sidecar_resources,
-        "securityContext": names::container_security(),
+        "resources": resources,
+        "securityContext": security,
         "volumeMounts": [{"name": VOLUME, "mountPath": MOUNT_PATH, "readOnly": true}, {"name": CA_CONFIG_MAP, "mountPath": CA_PATH, "readOnly": true}],
     })
 }
@@ -152,12 +171,50 @@ mod tests {
 
     fn patch_of(pod: &Value) -> Result<Vec<Value>> {
         let flags = ["", "--namespace=n", "--name=n", "--engine-defaults={}", "--sidecar-image=i"];
-        patch(&serde_json::from_value(pod.clone()).unwrap(), "shop", &Settings::parse_from(flags))
+        patch(
+            &serde_json::from_value(pod.clone()).unwrap(),
+            "shop",
+            &Settings::parse_from(flags),
+            &Rules::default(),
+        )
+    }
+
+    fn injected(mut pod: Value) -> Value {
+        let operations: json_patch::Patch =
+            serde_json::from_value(patch_of(&pod).unwrap().into()).unwrap();
+        json_patch::patch(&mut pod, &operations).unwrap();
+        pod
+    }
+
+    #[test]
+    fn the_sidecar_starts_after_a_meshs_proxy_and_before_the_apps_init_containers() {
+        for (names, place) in [
+            (&["istio-validation", "istio-proxy", "setup"][..], 2),
+            (&["linkerd-init", "linkerd-proxy"], 2),
+            (&["istio-validation", "setup"], 1),
+            (&["setup", "linkerd-init"], 0),
+        ] {
+            let init = Value::from_iter(names.iter().map(|name| json!({"name": name})));
+            let pod = injected(json!({"spec": {"initContainers": init}}));
+            assert_eq!(pod["spec"]["initContainers"][place]["name"], SIDECAR, "{names:?}");
+        }
+    }
+
+    #[test]
+    fn the_sidecar_is_given_a_user_only_where_it_would_be_root() {
+        let user = |of_pod: Option<u32>| {
+            let mut pod = injected(json!({"spec": {"securityContext": {"runAsUser": of_pod}}}));
+            pod["spec"]["initContainers"][0]["securityContext"]["runAsUser"].take()
+        };
+        assert_eq!(
+            [None, Some(1000), Some(0)].map(user),
+            [Value::Null, Value::Null, json!(USER_ID)]
+        );
     }
 
     #[test]
     fn the_sidecar_goes_first_every_container_gets_the_url_and_twice_adds_nothing() {
-        let mut pod = json!({
+        let pod = injected(json!({
             "metadata": {"annotations": {"topics.dev/port": "4100", "topics.dev/namespaces": " bank, shop,bank,"}},
             "spec": {
                 "initContainers": [{"name": "setup"}],
@@ -166,10 +223,7 @@ mod tests {
                     {"name": "own", "env": [{"name": "TOPICS_URL", "value": "kept"}]},
                 ],
             },
-        });
-        let operations: json_patch::Patch =
-            serde_json::from_value(patch_of(&pod).unwrap().into()).unwrap();
-        json_patch::patch(&mut pod, &operations).unwrap();
+        }));
 
         let init = &pod["spec"]["initContainers"];
         let containers = &pod["spec"]["containers"];
@@ -197,6 +251,10 @@ mod tests {
             (annotated("topics.dev/port", "http"), "topics.dev/port"),
             (annotated("topics.dev/namespaces", "a.other.svc:1/"), "topics.dev/namespaces"),
             (annotated("topics.dev/namespaces", ""), "topics.dev/namespaces"),
+            (annotated("topics.dev/wait", "30"), "topics.dev/wait"),
+            (annotated("topics.dev/wait", "6m"), "at most 5m"),
+            (annotated("topics.dev/cpu-limit", "fast"), "topics.dev/cpu-limit"),
+            (annotated("topics.dev/memory-limit", "128m"), "at least 16Mi"),
             (listening, "uses port 4000"),
         ] {
             assert!(patch_of(&pod).unwrap_err().to_string().contains(cause), "{cause}");

@@ -1,6 +1,8 @@
 //! The admission webhooks: one adds the sidecar to labelled pods, and one warns of held changes.
 
+mod annotations;
 mod inject;
+mod variables;
 mod warn;
 
 use std::sync::Arc;
@@ -14,6 +16,7 @@ use kube::api::DynamicObject;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
 use topics_service::{Server, Stop, bind, with_fallbacks};
 
+use crate::sizing::Rules;
 use crate::topic::Context;
 use crate::verdict::Verdict;
 
@@ -56,8 +59,13 @@ async fn admit(context: &Context, request: &AdmissionRequest<Pod>) -> Result<Adm
     let (Some(pod), Some(namespace)) = (&request.object, &request.namespace) else {
         return Ok(response);
     };
-    ensure!(inject::is_namespace(namespace), "the request names no namespace");
-    let patch = inject::patch(pod, namespace, &context.settings)?;
+    ensure!(annotations::is_namespace(namespace), "the request names no namespace");
+    // Kubernetes enforces them either way, so a pod is not refused for want of them.
+    let rules = Rules::read(&context.cluster, namespace).await.unwrap_or_else(|error| {
+        tracing::warn!(namespace, %error, "cannot read the LimitRanges and ResourceQuotas");
+        Rules::default()
+    });
+    let patch = inject::patch(pod, namespace, &context.settings, &rules)?;
     if !request.dry_run {
         // The pod mounts it, and may be in a namespace that has no Topic.
         context.trust.publish_authority(namespace).await.map_err(Verdict::into_error)?;

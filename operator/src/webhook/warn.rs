@@ -47,6 +47,11 @@ pub async fn review(
     if !is_whole {
         warnings.push("not all that this would destroy could be worked out; see the status once it is applied".into());
     }
+    if request.kind.kind == "Topic"
+        && let Ok(topic) = from_value::<Topic>(json!(request.object))
+    {
+        warnings.extend(topic.spec.warnings().into_iter().take(MAX_WARNINGS));
+    }
     if request.options.as_ref().is_some_and(|it| it.0["fieldManager"] == pricing::PLANNER) {
         warnings.insert(0, summary.into());
     }

@@ -42,7 +42,9 @@ metadata:
   namespace: {{ quote $namespace }}
   labels:
     topics.dev/inject: "true"
+    {{- include "topics.noMeshLabels" . | nindent 4 }}
   annotations:
+    linkerd.io/inject: disabled
     {{- include "topics.testHook" . | nindent 4 }}
     helm.sh/hook-weight: "1"
 spec:

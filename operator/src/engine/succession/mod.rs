@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim as Claim, Pod};
 use k8s_openapi::jiff::Timestamp;
-use kube::api::{DeleteParams, Preconditions};
+use kube::api::DeleteParams;
 use kube::runtime::events::EventType;
 use kube::{Api, ResourceExt};
 use serde_json::json;
@@ -29,6 +29,7 @@ use self::nodes::NodeState;
 pub use self::nodes::Nodes;
 use super::claim::Desired;
 use super::health::{self, FAILING_OVER, HANDING_OVER, UNSCHEDULABLE};
+use super::pod::claim_of;
 use super::recovery::Known;
 use crate::cluster::Cluster;
 use crate::status::now_in_seconds;
@@ -70,11 +71,6 @@ fn failure_kind(volume: &VolumeState) -> Option<FailureKind> {
 
 fn volume_name(claim: &Claim) -> Option<&str> {
     claim.spec.as_ref()?.volume_name.as_deref().filter(|name| !name.is_empty())
-}
-
-fn claim_of(pod: &Pod) -> Option<&str> {
-    let mut volumes = pod.spec.as_ref()?.volumes.iter().flatten();
-    volumes.find_map(|volume| Some(volume.persistent_volume_claim.as_ref()?.claim_name.as_str()))
 }
 
 impl Succession<'_> {
@@ -404,8 +400,7 @@ impl Succession<'_> {
         let Some(pod) = self.pod.filter(|pod| claim_of(pod) != Some(&claims.current_name())) else {
             return Ok(());
         };
-        let mut how = DeleteParams::default()
-            .preconditions(Preconditions { uid: pod.uid(), resource_version: None });
+        let mut how = DeleteParams::default();
         match pod.spec.as_ref().and_then(|it| it.node_name.as_ref()) {
             // No kubelet will ever confirm its end. If it still runs, the archive's fence stops it.
             Some(node)
@@ -416,15 +411,6 @@ impl Succession<'_> {
             _ if pod.metadata.deletion_timestamp.is_some() => return Ok(()),
             _ => {}
         }
-        match self
-            .cluster
-            .api::<Pod>(&pod.namespace().unwrap_or_default())
-            .delete(&pod.name_any(), &how)
-            .await
-        {
-            // The StatefulSet has got there first.
-            Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
-            deleted => Ok(deleted.map(drop)?),
-        }
+        Ok(self.cluster.delete_pod(pod, how).await?)
     }
 }
