@@ -55,6 +55,8 @@ enum Command {
     Purge(purge::Arguments),
     /// Move a group's cursor
     Seek(seek::Arguments),
+    /// Forget a group, with its cursor
+    DeleteGroup(delete_group::Arguments),
     /// Move dead letters back to the queues that they came from
     Redrive(redrive::Arguments),
     /// Check manifests, with no cluster
@@ -68,7 +70,13 @@ enum Command {
     /// Back an engine up now, and wait for that
     Backup(backup::Arguments),
     /// Hand an engine over to another node, through its archive
-    Move(move_engine::Arguments),
+    Move(engine_object::EngineName),
+    /// Stop an engine, check every byte that it stores, and start it again
+    Verify(repair::Verify),
+    /// Stop an engine, turn what it cannot read into gaps, and start it again
+    Repair(repair::Repair),
+    /// Show what each way on from a lost volume costs, and choose one
+    Recover(recover::Arguments),
     /// Check the cluster, the installation, storage and sidecars
     Doctor(list::Everywhere),
     /// Run an engine on this machine, with the Topics in some manifests and no cluster
@@ -99,6 +107,7 @@ async fn run(Arguments { command, output, target }: Arguments) -> Result<Status>
         Command::Publish(it) => publish::run(it, &place.await?, output).await,
         Command::Purge(it) => purge::run(it, &place.await?, output).await,
         Command::Seek(it) => seek::run(it, &place.await?, output).await,
+        Command::DeleteGroup(it) => delete_group::run(it, &place.await?, output).await,
         Command::Redrive(it) => redrive::run(it, &place.await?, output).await,
         Command::Validate(it) => validate::run(&it, target.namespace.as_deref(), output),
         Command::Plan(it) => plan::run(&it, place.await?.cluster()?, output).await,
@@ -106,6 +115,9 @@ async fn run(Arguments { command, output, target }: Arguments) -> Result<Status>
         Command::Orphans(it) => orphans::run(it, &place.await?, output).await,
         Command::Backup(it) => backup::run(it, &place.await?, output).await,
         Command::Move(it) => move_engine::run(it, place.await?.cluster()?, output).await,
+        Command::Verify(it) => repair::verify(it, place.await?.cluster()?, output).await,
+        Command::Repair(it) => repair::repair(it, place.await?.cluster()?, output).await,
+        Command::Recover(it) => recover::run(it, place.await?.cluster()?, output).await,
         Command::Doctor(it) => doctor::run(it, place.await?.cluster()?, output).await,
         Command::Dev(it) => dev::run(*it).await.map(|()| Status::Done),
         Command::Completion { shell } => completion::script(shell),

@@ -199,7 +199,7 @@ fn unready<D, K: Resource<DynamicType = ()>>(
 ) -> Option<(Grade, String)> {
     let what = format!("{} {}", K::kind(&()), title(object));
     let status = status.filter(|it| Some(it.observed_generation) == object.meta().generation);
-    let Some((status, ready)) = status.and_then(|it| Some((it, it.condition("Ready")?))) else {
+    let Some((status, ready)) = status.and_then(|it| Some((it, it.summary()?))) else {
         return Some((
             Grade::Failed,
             format!("{what} has a change that the operator has not seen"),
@@ -235,9 +235,22 @@ async fn resources(cluster: &Cluster, everywhere: bool) -> Result<Findings> {
         let what = format!("TopicEngine {}", title(engine));
         let warnings = engine.status.iter().flat_map(|it| &it.details.warnings);
         findings.extend(warnings.map(|it| (Grade::Warning, format!("{what}: {it}"))));
+        let damaged = engine.status.iter().flat_map(|it| &it.details.damaged_topics);
+        findings.extend(damaged.map(|topic| {
+            (Grade::Failed, format!("{what}: reads of topic {topic:?} fail until it is repaired"))
+        }));
         findings.extend(unready(engine, engine.status.as_ref()));
     }
-    findings.extend(topics.iter().filter_map(|it| unready(it, it.status.as_ref())));
+    for topic in &topics {
+        findings.extend(unready(topic, topic.status.as_ref()));
+        findings.extend(
+            topic
+                .spec
+                .warnings()
+                .iter()
+                .map(|it| (Grade::Warning, format!("Topic {}: {it}", title(topic)))),
+        );
+    }
     Ok(or_ok(
         findings,
         format!("every TopicEngine ({}) and Topic ({}) is ready", engines.len(), topics.len()),

@@ -1,9 +1,9 @@
 //! Each run of dead letters is appended to its queue, and only then deleted. So an interruption
 //! loses none, and the run's idempotency key keeps a prompt second try from doubling it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::de::IgnoredAny;
 use serde_json::json;
 use serde_json::value::{RawValue, to_raw_value};
@@ -28,6 +28,18 @@ pub struct Arguments {
     #[arg(long, value_name = "TOPIC", value_parser = human::parse_name)]
     from: Option<String>,
 
+    /// Only those with this tag
+    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    tag: Option<String>,
+
+    /// Only those whose tag starts with this
+    #[arg(long, value_name = "PREFIX", conflicts_with = "tag", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    tag_prefix: Option<String>,
+
+    /// Only those at these seqs of the dead letter topic, as tail shows them; with commas, or repeated
+    #[arg(long = "seq", value_name = "SEQ", value_delimiter = ',')]
+    seqs: Vec<u64>,
+
     /// Only the oldest so many
     #[arg(long, value_name = "COUNT")]
     limit: Option<u64>,
@@ -38,6 +50,17 @@ pub struct Arguments {
 
     #[command(flatten)]
     consent: Consent,
+}
+
+impl Arguments {
+    fn selects(&self, seq: Seq, tag: Option<&str>) -> bool {
+        (self.seqs.is_empty() || self.seqs.contains(&seq.0))
+            && self.tag.as_deref().is_none_or(|wanted| tag == Some(wanted))
+            && self
+                .tag_prefix
+                .as_deref()
+                .is_none_or(|prefix| tag.is_some_and(|tag| tag.starts_with(prefix)))
+    }
 }
 
 struct Letter {
@@ -62,34 +85,15 @@ pub async fn run(arguments: Arguments, place: &Place, output: Output) -> Result<
     let engine = place.holder(&arguments.topic, Role::Admin).await?;
     let state = engine.state(&arguments.topic).await?;
     let label = engine.label(&arguments.topic);
-    let cursor = state.earliest_seq.previous();
+    let seqs = || arguments.seqs.iter().copied().map(Seq);
+    let cursor =
+        seqs().min().map_or(state.earliest_seq, |first| first.max(state.earliest_seq)).previous();
+    let through = seqs().max().map_or(state.head_seq, |last| last.min(state.head_seq));
     let left = arguments.limit.unwrap_or(u64::MAX);
-    let letters = || Letters {
-        arguments: &arguments,
-        engine: &engine,
-        cursor,
-        through: state.head_seq,
-        left,
-        of_groups: 0,
-    };
+    let letters =
+        || Letters { arguments: &arguments, engine: &engine, cursor, through, left, of_groups: 0 };
 
-    let mut first_pass = letters();
-    let mut counts = BTreeMap::<String, u64>::new();
-    let mut sizes = BTreeMap::<String, u64>::new();
-    while let Some(page) = first_pass.next().await? {
-        for Letter { target, record, .. } in page {
-            let Some(target) = target else { continue };
-            *sizes.entry(target.clone()).or_default() +=
-                (record.data.get().len() + record.meta.map_or(0, |it| it.get().len())) as u64;
-            *counts.entry(target).or_default() += 1;
-        }
-    }
-    if first_pass.of_groups > 0 {
-        let count = human::count(first_pass.of_groups, "dead letter");
-        output::note(format!(
-            "Leaving {count} of groups, since every group of their log would get them again. --to sends them anyway."
-        ));
-    }
+    let Tally { counts, sizes } = tally(letters(), &label).await?;
     let mut targets = BTreeMap::new();
     for name in counts.keys() {
         let holder = place.holder(name, Role::Admin).await?;
@@ -127,6 +131,37 @@ pub async fn run(arguments: Arguments, place: &Place, output: Output) -> Result<
         &json!({"moved": moved}),
         format!("{label}: moved {}", human::count(moved, "dead letter")),
     )
+}
+
+/// How many letters would move to each target, and how many bytes.
+struct Tally {
+    counts: BTreeMap<String, u64>,
+    sizes: BTreeMap<String, u64>,
+}
+
+async fn tally(mut letters: Letters<'_>, label: &str) -> Result<Tally> {
+    let mut counts = BTreeMap::<String, u64>::new();
+    let mut unmatched = BTreeSet::from_iter(letters.arguments.seqs.iter().copied().map(Seq));
+    let mut sizes = BTreeMap::<String, u64>::new();
+    while let Some(page) = letters.next().await? {
+        for Letter { seq, target, record, .. } in page {
+            let Some(target) = target else { continue };
+            unmatched.remove(&seq);
+            *sizes.entry(target.clone()).or_default() +=
+                (record.data.get().len() + record.meta.map_or(0, |it| it.get().len())) as u64;
+            *counts.entry(target).or_default() += 1;
+        }
+    }
+    if letters.of_groups > 0 {
+        let count = human::count(letters.of_groups, "dead letter");
+        output::note(format!(
+            "Leaving {count} of groups, since every group of their log would get them again. --to sends them anyway."
+        ));
+    }
+    if let Some(seq) = unmatched.first().filter(|_| letters.left > 0) {
+        bail!("{label} has no dead letter to move at seq {seq}, so none was moved");
+    }
+    Ok(Tally { counts, sizes })
 }
 
 /// As in "2 dead letters to a and 1 dead letter to b".
@@ -190,7 +225,7 @@ impl Letters<'_> {
         if self.cursor >= self.through || self.left == 0 {
             return Ok(None);
         }
-        let request = json!({"from_seq": self.cursor, "to_seq": self.through, "limit": self.left.min(100), "max_batch_bytes": 256 << 10});
+        let request = json!({"from_seq": self.cursor, "to_seq": self.through, "limit": 100, "max_batch_bytes": 256 << 10});
         let page =
             patiently(async || self.engine.read(&self.arguments.topic, request.clone()).await)
                 .await?;
@@ -205,8 +240,11 @@ impl Letters<'_> {
             .get("$dead_letter_from")
             .and_then(|it| serde_json::from_str::<String>(it.get()).ok());
         let Arguments { to, from, .. } = self.arguments;
+        let is_wanted = self.left > 0 && self.arguments.selects(seq, tag.as_deref());
         let mut target = origin.filter(|it| {
-            human::parse_name(it).is_ok() && from.as_ref().is_none_or(|from| from == it)
+            is_wanted
+                && human::parse_name(it).is_ok()
+                && from.as_ref().is_none_or(|from| from == it)
         });
         if target.is_some() && to.is_some() {
             target.clone_from(to);

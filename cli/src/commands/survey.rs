@@ -86,11 +86,11 @@ impl<'a> Survey<'a> {
         for ((namespace, _, name), topic) in
             declared.iter().filter(|(key, _)| self.only.is_none_or(|it| it == key.2))
         {
-            let ready = topic.status.as_ref().and_then(|it| it.condition("Ready"));
+            let ready = topic.status.as_ref().and_then(|it| it.summary());
             let why = ready.map_or("the operator has not seen it".into(), |it| {
                 format!("{}: {}", it.reason, it.message)
             });
-            if ready.is_none_or(|it| it.status != "True") {
+            if !topic.status.as_ref().is_some_and(|it| it.is("Ready")) {
                 seen.failures.push(anyhow!("Topic {namespace}/{name} is not being served: {why}"));
             }
         }
@@ -145,7 +145,7 @@ impl<'a> Survey<'a> {
 
 fn status(engine: &Engine, name: &str, topic: Option<&Topic>) -> (String, String) {
     let alone = |status: &str| (status.to_owned(), String::new());
-    match topic.map(|it| it.status.as_ref()?.condition("Ready")) {
+    match topic.map(|it| it.status.as_ref()?.summary()) {
         Some(Some(ready)) if ready.status == "True" => alone("Ready"),
         Some(Some(ready)) => (ready.reason.clone(), ready.message.clone()),
         Some(None) => alone("New"),

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use serde_json::json;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 use topics_protocol::{Seq, Tombstone, TopicType};
 
 use crate::human;
@@ -87,6 +87,20 @@ fn describe(Tombstone { gap_from, gap_to, reason, missed_estimate, .. }: Tombsto
     format!("gap: seqs {gap_from} to {gap_to} are lost ({}): {records}", reason.as_str())
 }
 
+/// Where a dead letter came from.
+fn origin(record: &Record) -> Option<String> {
+    let meta: Value = serde_json::from_str(record.meta.as_ref()?.get()).ok()?;
+    // Any writer can set these, so one that is no name must not pass for more of the line.
+    let field = |name: &str| {
+        meta[format!("$dead_letter_{name}")].as_str().filter(|it| human::parse_name(it).is_ok())
+    };
+    let more = [("group", "group"), ("seq", "src_seq"), ("deliveries", "deliveries")];
+    let more = String::from_iter(
+        more.iter().filter_map(|(label, name)| Some(format!(" {label}={}", field(name)?))),
+    );
+    Some(format!("  from={}{more}", field("from")?))
+}
+
 fn lines(record: &Record, output: Output) -> Result<Vec<String>> {
     Ok(match output.0 {
         Some(Format::Json) => vec![serde_json::to_string(record)?],
@@ -102,10 +116,11 @@ fn lines(record: &Record, output: Output) -> Result<Vec<String>> {
         None => {
             let tag = record.tag.as_ref().map(|tag| format!("  tag={}", json!(tag)));
             vec![format!(
-                "{}  {}{}  {}",
+                "{}  {}{}{}  {}",
                 record.seq,
                 human::time(record.ts),
                 tag.unwrap_or_default(),
+                origin(record).unwrap_or_default(),
                 record.data
             )]
         }

@@ -32,8 +32,15 @@ pub fn run(files: &Files, namespace: Option<&str>, output: Output) -> Result<Sta
     let open = Vec::from_iter(open.map(|it| format!("{}/{}", it.namespace, it.name)));
     let count = manifests.objects.len() as u64;
     let problems = &manifests.problems;
+    let warnings = Vec::from_iter(manifests.objects.iter().flat_map(|object| {
+        object
+            .warnings
+            .iter()
+            .map(|warning| format!("{}: {}: {warning}", object.origin, object.title()))
+    }));
     if output.0.is_none() {
         problems.iter().for_each(|problem| output::note(format!("error: {problem}")));
+        warnings.iter().for_each(|warning| output::note(format!("warning: {warning}")));
         if problems.is_empty() && !open.is_empty() {
             output::note(describe_open(&open));
         }
@@ -47,7 +54,7 @@ pub fn run(files: &Files, namespace: Option<&str>, output: Output) -> Result<Sta
     let verdict =
         problems.is_empty().then(|| format!("{}: valid{aside}", human::count(count, "object")));
     output.show(
-        &json!({"valid": problems.is_empty(), "problems": problems, "skipped": skipped, "open": open}),
+        &json!({"valid": problems.is_empty(), "problems": problems, "warnings": warnings, "skipped": skipped, "open": open}),
         || Vec::from_iter(verdict),
     )?;
     Ok(Status::failed_if(!problems.is_empty()))

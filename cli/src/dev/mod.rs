@@ -15,6 +15,9 @@ use topics_store::Store;
 
 use self::apply::{Declared, apply};
 use crate::manifests::{self, Files, Manifests, Spec};
+use crate::output;
+
+const CREATES_TOPICS: &str = "\nA write to any other name creates that topic. To get 404 as in a cluster, add --declared-only.\n";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -39,7 +42,14 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     manifests.check_references(false);
     let Manifests { objects, mut skipped, .. } = manifests.or_fail()?;
     let mut topics = Vec::new();
+    let mut open_prefixes = Vec::new();
     for object in objects {
+        object
+            .warnings
+            .iter()
+            .for_each(|it| output::note(format!("warning: {}: {it}", object.title())));
+        let prefixes = object.value["spec"]["openPrefixes"].as_array().into_iter().flatten();
+        open_prefixes.extend(prefixes.filter_map(|prefix| prefix.as_str().map(str::to_owned)));
         match object.spec {
             Spec::Topic(declaration, _) => topics.push(Declared {
                 name: object.name,
@@ -53,11 +63,17 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let engine = Engine::bind(arguments.settings).await?;
     let address = engine.address();
     let needs_key = engine.needs_key();
+    let advice = if engine.lets_writes_create() { CREATES_TOPICS } else { "" };
+    engine.on_created_by_write(move |topic| {
+        if !open_prefixes.iter().any(|prefix| topic.starts_with(prefix)) {
+            tracing::warn!(topic, "a write created a topic that no manifest declares. A cluster would give 404, as dev does with --declared-only");
+        }
+    });
     let prepare = |store: &Store| {
         apply(store, &topics)?;
         // A closed pipe is no reason to stop serving.
-        let _ =
-            std::io::stdout().write_all(welcome(&topics, &skipped, address, needs_key).as_bytes());
+        let _ = std::io::stdout()
+            .write_all((welcome(&topics, &skipped, address, needs_key) + advice).as_bytes());
         Ok(())
     };
     engine.run(prepare).await

@@ -25,6 +25,8 @@ pub struct Object {
     pub value: Value,
     /// Whether it has `access:` with nothing after it. `value` has an empty list there.
     pub has_null_access: bool,
+    /// What is valid, but does not do what it seems to.
+    pub warnings: Vec<String>,
 }
 
 pub enum Spec {
@@ -66,9 +68,11 @@ impl Object {
             "{namespace:?} cannot be a namespace"
         );
         check_labels(&value["metadata"]["labels"])?;
+        let mut warnings = Vec::new();
         let spec = match &*kind {
             "Topic" => {
                 let spec: TopicSpec = typed(&value)?;
+                warnings = spec.warnings();
                 Spec::Topic(spec.declare(&name)?.into(), spec.engine_name().into())
             }
             "TopicEngine" => check_engine(&name, &typed(&value)?)
@@ -85,7 +89,15 @@ impl Object {
         };
         value.as_object_mut().map(|fields| fields.remove("status"));
         schemas.check(&kind, &value)?;
-        Ok(Object { origin: origin.into(), namespace, name, spec, value, has_null_access })
+        Ok(Object {
+            origin: origin.into(),
+            namespace,
+            name,
+            spec,
+            value,
+            has_null_access,
+            warnings,
+        })
     }
 }
 
@@ -133,11 +145,11 @@ fn check_engine(name: &str, spec: &TopicEngineSpec) -> Result<(), String> {
     }
     let size = spec.storage.as_ref().and_then(|it| it.size.as_ref());
     size.map(|it| it.to_bytes()).transpose().map_err(|it| format!("spec.storage.size: {it}"))?;
-    spec.check_archive()?;
+    spec.check()?;
     if spec.restore_from.as_ref().is_some_and(|it| it.time.is_some() && it.backup.is_some()) {
         return Err("spec.restoreFrom takes a time in an archive or a backup, not both".into());
     }
-    spec.check_schedule().and(spec.check_open_prefixes().map_err(|it| format!("spec.{it}")))
+    spec.check_open_prefixes().map_err(|it| format!("spec.{it}"))
 }
 
 /// The spec, if every field of the object is known and of its type.

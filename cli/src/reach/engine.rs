@@ -156,7 +156,7 @@ impl Engine {
         match (error, &*self.way) {
             (ClientError::Api(error), _) => error.into(),
             (ClientError::Transport { cause, .. }, Way::Pod(pod)) => {
-                let ready = pod.object.status.as_ref().and_then(|it| it.condition("Ready"));
+                let ready = pod.object.status.as_ref().and_then(|it| it.summary());
                 let status = ready
                     .filter(|it| it.status != "True")
                     .map(|it| format!("; it is {}: {}", it.reason, it.message));

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod engine;
+mod port_forward;
 mod tunnel;
 
 use std::path::PathBuf;

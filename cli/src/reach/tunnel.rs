@@ -1,17 +1,17 @@
 //! Connections to an engine: direct, or each through a port-forward of its own.
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::Result;
 use http::Uri;
 use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
 use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
-use kube::client::UpgradeConnectionError::ProtocolSwitch;
 use tokio::io::{AsyncRead, AsyncWrite};
-use topics_crds::names::ENGINE_PORT;
 use tower::util::BoxCloneSyncService;
 use tower::{ServiceExt, service_fn};
+
+use super::port_forward;
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -50,16 +50,7 @@ pub fn to_pod(pods: Api<Pod>, pod: String, authority: &[u8]) -> Result<Connector
     let dial = move |_| {
         let pods = pods.clone();
         let pod = pod.clone();
-        async move {
-            let mut forwarder =
-                pods.portforward(&pod, &[ENGINE_PORT]).await.map_err(|error| match error {
-                    kube::Error::UpgradeConnection(ProtocolSwitch(status)) => {
-                        anyhow!("a port-forward to pod {pod} got {status}")
-                    }
-                    other => super::refusal(other),
-                })?;
-            forwarder.take_stream(ENGINE_PORT).map(boxed).context("the port-forward has no stream")
-        }
+        async move { port_forward::open(&pods, &pod).await.map(boxed) }
     };
     trusting(Some(authority), Dialer::new(service_fn(dial)))
 }

@@ -48,6 +48,20 @@ fn seek_moves_a_group_that_exists_and_says_where_it_was() {
     assert_eq!(local.get("t/groups")["groups"].as_array().unwrap().len(), 1);
 }
 
+#[test]
+fn a_group_is_deleted_only_if_it_exists_and_after_a_yes() {
+    let local = Local::start(&[]);
+    local.append("t", 1..=9);
+    local.post("t/groups/g/commit", json!({"seq": 7}));
+    local.cli("delete-group t typo --yes").fails("typo");
+    local.cli_with("delete-group t g", "n\n").fails("at seq 7 with a lag of 2");
+    assert_eq!(
+        local.cli_with("delete-group t g", "y\n").ok(),
+        "deleted group g of t; its cursor was 7\n"
+    );
+    assert_eq!(local.get("t/groups")["groups"], json!([]));
+}
+
 /// Fails every job of a queue or a group once.
 fn bury(local: &Local, topic: &str, group: Option<&str>, count: u64) {
     let (claim, before) = (
@@ -113,6 +127,23 @@ fn redrive_returns_each_job_as_it_was_and_leaves_what_is_not_for_a_queue() {
 
     local.cli("redrive dead --to b -y").ok();
     assert_eq!([local.data("b"), local.data("dead")], [json!([1, 2, 888]), json!([777])]);
+}
+
+#[test]
+fn tail_shows_where_dead_letters_came_from_and_redrive_picks_them_by_tag_or_seq() {
+    let queue = json!({"type": "queue", "max_deliveries": 1, "dead_letter": "dead"});
+    let local = Local::with(&[("dead", json!({})), ("jobs", queue)]);
+    let tags = ["a:1", "b", "a:2", "b", "c", "c", "c"];
+    local.post("jobs", json!({"records": Vec::from_iter((1..).zip(tags).map(|(data, tag)| json!({"data": data, "tag": tag})))}));
+    bury(&local, "jobs", None, 7);
+    let shown = local.cli("tail dead --last 1").ok();
+    assert!(shown.ends_with("  tag=\"c\"  from=jobs seq=7 deliveries=1  7\n"), "{shown}");
+
+    local.cli("redrive dead --tag b --limit 1 -y").ok();
+    local.cli("redrive dead --seq 5,2 -y").fails("no dead letter to move at seq 2");
+    local.cli("redrive dead --seq 7 --seq 5 -y").ok();
+    local.cli("redrive dead --tag-prefix a: -y").ok();
+    assert_eq!([local.data("jobs"), local.data("dead")], [json!([2, 5, 7, 1, 3]), json!([4, 6])]);
 }
 
 #[test]

@@ -159,3 +159,55 @@ fn a_bad_manifest_names_file_and_cause_and_touches_no_data() {
     assert!(dev(&empty, empty.path()).refusal().contains("there is no"));
     assert!(dev(&empty, Path::new("absent")).refusal().contains("cannot read \"absent\""));
 }
+
+#[test]
+fn a_write_that_a_cluster_would_refuse_is_warned_of_with_the_flag_that_refuses_it_here() {
+    let scratch = TempDir::new().unwrap();
+    let engine = "apiVersion: topics.dev/v1alpha1\nkind: TopicEngine\nmetadata: {name: default}\nspec: {openPrefixes: ['room:']}";
+    let process = dev_with(&scratch, format!("{TOPIC}---\n{engine}")).ready();
+    assert!(process.output().contains("add --declared-only"));
+    for topic in ["orders", "room:1", "ordrs", "ordrs", "last"] {
+        process
+            .call(&format!("POST /v0/topics/{topic}"))
+            .json(json!({"records": [{"data": 1}]}))
+            .send();
+    }
+    topics_testkit::until("the last warning", || process.output().contains("\"last\""));
+    let output = process.output();
+    let warnings = Vec::from_iter(output.lines().filter(|line| line.contains("would give 404")));
+    assert!(warnings.len() == 2 && warnings[0].contains("ordrs"), "{output}");
+}
+
+#[test]
+fn the_engine_starts_with_every_limit_that_a_topic_engine_may_set() {
+    let definition = topics_crds::definitions()
+        .into_iter()
+        .find(|it| it["spec"]["names"]["kind"] == "TopicEngine")
+        .unwrap();
+    let schema =
+        &definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
+    let fields = schema["properties"]["limits"]["properties"].as_object().unwrap();
+    let engine =
+        <topics_engine::Settings as clap::Args>::augment_args(clap::Command::new("engine"));
+    for (field, value) in fields.keys().flat_map(|field| {
+        [0u64, 1, 1000, 1001, 1024, 1025, 1 << 16, 1_000_000, 1 << 30, 1 << 31]
+            .map(|value| (field, value))
+    }) {
+        let limits = |value| {
+            serde_json::from_value::<topics_crds::EngineLimits>(json!({field: value}))
+                .unwrap()
+                .variables()
+        };
+        let variable = limits(1).unwrap().remove(0).0;
+        let setting = engine
+            .get_arguments()
+            .find(|it| it.get_env().is_some_and(|it| *it == *variable))
+            .unwrap();
+        let flag = format!("--{}={value}", setting.get_long().unwrap());
+        assert_eq!(
+            engine.clone().try_get_matches_from(["engine", &flag]).is_ok(),
+            limits(value).is_ok(),
+            "{flag}"
+        );
+    }
+}

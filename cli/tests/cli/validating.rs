@@ -150,3 +150,18 @@ fn a_null_list_of_grants_is_a_problem_and_a_missing_one_is_noted() {
     );
     assert_eq!(ran.ok(), "2 objects: valid\n");
 }
+
+#[test]
+fn a_limit_on_deliveries_with_no_dead_letter_is_valid_and_warned_of() {
+    let ran = validate(
+        &[object("Topic", "jobs", json!({"type": "queue", "queue": {"maxDeliveries": 3}}))],
+        "",
+    );
+    assert!(
+        ran.code == 0
+            && ran.err.contains("Topic jobs: spec.queue has maxDeliveries and no deadLetter"),
+        "{ran:?}"
+    );
+    validate(&[object("TopicEngine", "default", json!({"limits": {"maxTagBytes": "1Mi"}}))], "")
+        .fails("spec.limits.maxTagBytes");
+}
