@@ -12,6 +12,7 @@ use crate::sizing::quantity::{self, Amounts, Kind, MIB};
 pub const PORT_ANNOTATION: &str = "topics.dev/port";
 const NAMESPACES_ANNOTATION: &str = "topics.dev/namespaces";
 const WAIT_ANNOTATION: &str = "topics.dev/wait";
+const NO_PROXY_ANNOTATION: &str = "topics.dev/edit-no-proxy";
 const MAX_NAMESPACES: usize = 16;
 /// The sidecar would refuse to start with more.
 const MAX_WAIT_MS: u64 = 300_000;
@@ -50,6 +51,14 @@ pub fn wait_ms(pod: &Pod) -> Result<Option<u64>> {
     wait_ms.map(Some).with_context(|| {
         format!("annotation {WAIT_ANNOTATION} must be a period of at most 5m, such as 90s")
     })
+}
+
+pub fn may_edit_no_proxy(pod: &Pod) -> Result<bool> {
+    let Some(text) = pod.annotations().get(NO_PROXY_ANNOTATION) else { return Ok(true) };
+    text.trim()
+        .parse()
+        .ok()
+        .with_context(|| format!("annotation {NO_PROXY_ANNOTATION} must be true or false"))
 }
 
 /// From `topics.dev/cpu-request` and the three like it.

@@ -41,7 +41,13 @@ pub fn patch(pod: &Pod, namespace: &str, settings: &Settings, rules: &Rules) -> 
             containers.iter().enumerate().filter(|(_, it)| it.name != SIDECAR && !is_of_a_mesh(it));
         for (at, container) in of_app {
             check_ports(container, port)?;
-            patch.extend(variables::patch(container, &format!("/spec/{list}/{at}/env"), port));
+            let path = format!("/spec/{list}/{at}/env");
+            patch.extend(variables::patch(
+                container,
+                &path,
+                port,
+                annotations::may_edit_no_proxy(pod)?,
+            ));
         }
     }
     // Last, because it moves the init containers that the operations above count on.

@@ -1,6 +1,6 @@
 //! The variables by which an app's container finds the sidecar, and goes round a proxy to reach it.
 
-use k8s_openapi::api::core::v1::{Container, EnvVar};
+use k8s_openapi::api::core::v1::{Container, EnvFromSource, EnvVar};
 use serde_json::{Value, json};
 
 const URL_VARIABLE: &str = "TOPICS_URL";
@@ -9,12 +9,12 @@ const LOOPBACK: &str = "127.0.0.1";
 const NO_PROXY: [&str; 2] = ["no_proxy", "NO_PROXY"];
 
 /// The operations on the list of variables at `path`. A container that has it all needs none.
-pub fn patch(container: &Container, path: &str, port: u16) -> Vec<Value> {
+pub fn patch(container: &Container, path: &str, port: u16, may_edit_no_proxy: bool) -> Vec<Value> {
     let variables = container.env.as_deref().unwrap_or_default();
     let mut patch = Vec::from_iter(
         variables.is_empty().then(|| json!({"op": "add", "path": path, "value": []})),
     );
-    if may_use_a_proxy(container) {
+    if may_edit_no_proxy && may_use_a_proxy(container) {
         patch.extend(exempt_loopback(container, path));
     }
     if !variables.iter().any(|variable| variable.name == URL_VARIABLE) {
@@ -52,8 +52,29 @@ fn with_loopback(list: &str) -> String {
     }
 }
 
-/// Keeps every host that is exempt already. Kubernetes fills `$(NAME)` in from the variables before it and
-/// from `envFrom`, and leaves it as it is if there is none, which then names no host.
+/// The variable that stands for what a container's `name` would have been without us.
+fn given(name: &str) -> String {
+    format!("TOPICS_GIVEN_{name}")
+}
+
+/// Defines [`given`] as what `envFrom` brings for `name`. A reference to `name` itself would stay as it is
+/// where there is none, and some clients refuse such a list. So a harmless host comes first, and each
+/// source that has the key takes its place.
+fn copy_from_sources(container: &Container, name: &str) -> Vec<Value> {
+    let copy = |source: &EnvFromSource| {
+        let key = name.strip_prefix(source.prefix.as_deref().unwrap_or_default())?;
+        let (kind, object) = match (&source.config_map_ref, &source.secret_ref) {
+            (Some(config_map), _) => ("configMapKeyRef", &config_map.name),
+            (None, secret) => ("secretKeyRef", &secret.as_ref()?.name),
+        };
+        let reference = json!({"name": object, "key": key, "optional": true});
+        Some(json!({"name": given(name), "valueFrom": {kind: reference}}))
+    };
+    let copies = container.env_from.iter().flatten().filter_map(copy);
+    [json!({"name": given(name), "value": "localhost"})].into_iter().chain(copies).collect()
+}
+
+/// Keeps every host that is exempt already. Kubernetes fills `$(NAME)` in from the variables before it.
 fn exempt_loopback(container: &Container, path: &str) -> Vec<Value> {
     let variables = container.env.as_deref().unwrap_or_default();
     let mut patch = Vec::new();
@@ -64,7 +85,7 @@ fn exempt_loopback(container: &Container, path: &str) -> Vec<Value> {
     {
         let mut list = with_loopback(variable.value.as_deref().unwrap_or_default());
         if variable.value_from.is_some() {
-            let given = format!("TOPICS_GIVEN_{}", variable.name);
+            let given = given(&variable.name);
             list = with_loopback(&format!("$({given})"));
             patch.push(
                 json!({"op": "replace", "path": format!("{path}/{at}/name"), "value": given}),
@@ -75,21 +96,20 @@ fn exempt_loopback(container: &Container, path: &str) -> Vec<Value> {
         }
         list_that_is_set.get_or_insert(list);
     }
+    let missing = NO_PROXY.into_iter().filter(|name| variables.iter().all(|it| it.name != *name));
+    let missing = Vec::from_iter(missing);
     // A spelling that was not set must say what the other does, since it may now be read in its place.
-    let list = match list_that_is_set {
-        Some(list) => list,
-        None if has_unseen_variables(container) => with_loopback("$(no_proxy),$(NO_PROXY)"),
-        None => with_loopback(""),
-    };
-    for name in NO_PROXY.into_iter().filter(|name| variables.iter().all(|it| it.name != *name)) {
-        let own = format!("$({name})");
-        let needs_own = has_unseen_variables(container) && list != "*" && !list.contains(&own);
-        patch.push(add(
-            format!("{path}/-"),
-            name,
-            &if needs_own { format!("{own},{list}") } else { list.clone() },
-        ));
+    let mut list = list_that_is_set.unwrap_or_else(|| with_loopback(""));
+    if has_unseen_variables(container) && list != "*" {
+        for name in &missing {
+            let copies = copy_from_sources(container, name).into_iter();
+            patch.extend(
+                copies.map(|copy| json!({"op": "add", "path": format!("{path}/-"), "value": copy})),
+            );
+            list += &format!(",$({})", given(name));
+        }
     }
+    patch.extend(missing.iter().map(|name| add(format!("{path}/-"), name, &list)));
     patch
 }
 
@@ -102,7 +122,7 @@ mod tests {
     /// The container's variables after the patch, which must add nothing a second time.
     fn patched(mut container: Value) -> Vec<String> {
         let patch_of =
-            |container: &Value| patch(&from_value(container.clone()).unwrap(), "/env", 4000);
+            |container: &Value| patch(&from_value(container.clone()).unwrap(), "/env", 4000, true);
         let operations: json_patch::Patch = from_value(patch_of(&container).into()).unwrap();
         json_patch::patch(&mut container, &operations).unwrap();
         assert_eq!(patch_of(&container), [] as [Value; 0]);
@@ -143,9 +163,12 @@ mod tests {
             ]
         );
         let unseen = patched(json!({"envFrom": [{"configMapRef": {"name": "c"}}]}));
+        let list = "127.0.0.1,localhost,$(TOPICS_GIVEN_no_proxy),$(TOPICS_GIVEN_NO_PROXY)";
+        let copies = NO_PROXY
+            .map(|name| ["localhost", ""].map(|value| format!("TOPICS_GIVEN_{name}={value}")));
         assert_eq!(
             unseen,
-            NO_PROXY.map(|name| format!("{name}=$(no_proxy),$(NO_PROXY),127.0.0.1,localhost"))
+            [copies.concat(), NO_PROXY.map(|name| format!("{name}={list}")).into()].concat()
         );
     }
 }
