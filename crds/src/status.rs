@@ -185,6 +185,10 @@ pub struct EngineDetails {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fitted_resources: Option<FittedResources>,
 
+    /// Since when Kubernetes has refused the engine's pod.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod_refused_since: Option<Time>,
+
     /// The last verify or repair.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task: Option<TaskDetails>,

@@ -62,9 +62,7 @@ async fn run(
     let engine = engine.within(cluster);
     let name = &engine.name;
     let before = engine.status().await?;
-    if let Some(why) = task.refusal(before.details.archive.is_some()) {
-        bail!("{why}");
-    }
+
     if let Some(other) = before.details.task.as_ref().filter(|it| it.outcome.is_none()) {
         bail!(
             "TopicEngine {name} is busy with {}; to cancel that, remove its annotation {TASK}",
@@ -72,7 +70,7 @@ async fn run(
         );
     }
     consent.ask(&format!(
-        "Stop TopicEngine {}/{name} to {purpose}? Its apps get 503 meanwhile, and its ephemeral topics are emptied.",
+        "Stop TopicEngine {}/{name} to {purpose}? Its apps get 503 meanwhile, its ephemeral topics are emptied, and any change or upgrade that waits for a restart takes effect.",
         cluster.namespace
     ))?;
 
@@ -115,6 +113,9 @@ async fn until_ended(engine: &EngineObject, request: &str) -> Result<TaskDetails
         let status = patiently(async || engine.status().await).await?;
         match status.details.task.as_ref().filter(|task| task.request == request) {
             Some(task) if task.outcome.is_some() => return Ok(task.clone()),
+            Some(_) if status.is("Paused") => {
+                bail!("the engine was paused, and stays stopped until that is undone")
+            }
             Some(task) => {
                 progress.show(task.output.last().map_or("stopping the engine", String::as_str))
             }

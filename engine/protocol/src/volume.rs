@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::archive::{ArchiveState, TakeOver};
 use crate::sharing::Usage;
 
+pub const MAX_DAMAGED_TOPICS: usize = 20;
+
 /// The reply to `GET /v0/volume`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -36,6 +38,8 @@ pub struct VolumeState {
     pub last_backup_ts: Option<u64>,
     /// The first 20 topics in which a read or the scrub has met damage.
     pub damaged_topics: Vec<String>,
+    /// Whether the scrub has read all data since the engine started, so that this list is whole.
+    pub has_scrubbed_all: bool,
     /// Each limit that topics or callers share, and the volume as `volume_bytes`.
     pub limits: Vec<LimitUse>,
     /// Whether it knows of a whole backup of this store.

@@ -32,9 +32,12 @@ pub async fn converge(
     context: &Context,
     details: &mut EngineDetails,
 ) -> Step<Ready> {
-    engine.check()?;
     let Context { cluster, nodes, .. } = context;
-    let (mut spec, wanted) = checked_spec(engine, context)?;
+    let checked = engine.check().and_then(|()| checked_spec(engine, context));
+    if checked.as_ref().is_err_and(|verdict| verdict.reason == reason::INVALID_SPEC) {
+        task::abandon(cluster, nodes, engine, details).await?;
+    }
+    let (mut spec, wanted) = checked?;
     let client = context.trust.engine(&engine.namespace().unwrap_or_default(), &engine.name_any());
     let Found { volume, pod, mut claims } = find(engine, context, details).await?;
     follow_archive(engine, &mut spec, volume.as_ref(), details);
@@ -122,6 +125,7 @@ impl Settled<'_> {
         let template = pod_template(cluster, engine, spec, claims).await?;
         let site = task::Site {
             cluster,
+            nodes: &context.nodes,
             engine,
             template: &template,
             claim: &claims.current_name(),
@@ -169,8 +173,8 @@ impl Settled<'_> {
             warnings::gather(cluster, storage.claim.as_ref(), set, volume, &taken).await?;
         warnings.extend(guard_volume(engine, context, succession, claims, details).await?);
         warnings.extend(warnings::of_limits(&volume.limits, &details.warnings));
+        warnings.extend(warnings::of_damage(volume, details));
         details.warnings = warnings;
-        details.damaged_topics = volume.damaged_topics.clone();
         details.orphans = volume.orphans.clone();
         details.open_prefixes = served;
         Ok(())
@@ -217,6 +221,7 @@ async fn find(engine: &TopicEngine, context: &Context, details: &mut EngineDetai
         .api::<Pod>(&namespace)
         .get_opt(&format!("{}-0", names::of_engine(&name)))
         .await?;
+    details.pod_refused_since.take_if(|_| pod.is_some());
     details.node = pod.as_ref().and_then(|pod| pod.spec.as_ref()?.node_name.clone());
     if details.store_id.is_none() {
         details.store_id = context.cluster.stores(&namespace).await?.remove(&name);

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{Pod, ResourceRequirements};
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use kube::runtime::events::EventType;
@@ -13,7 +13,11 @@ use super::health::{POD_REFUSED, STARTING};
 use super::pod::CONTAINER;
 use crate::cluster::Cluster;
 use crate::sizing::{self, Rules};
+use crate::status::now_in_seconds;
 use crate::verdict::{Phase, Step, Verdict};
+
+/// For a moment after a restart, a quota still counts the last pod. That is no reason to fit the next.
+const QUOTA_SETTLES_IN: SignedDuration = SignedDuration::from_secs(10);
 
 /// Puts in the spec the resources that were fitted for it, if any were. They are fitted only when a pod
 /// is refused, so that a new quota restarts no engine.
@@ -54,13 +58,8 @@ pub async fn check_admission(
     details: &mut EngineDetails,
 ) -> Step<()> {
     let namespace = engine.namespace().unwrap_or_default();
-    let was_refused = engine
-        .status
-        .as_ref()
-        .and_then(|it| it.summary())
-        .is_some_and(|it| it.reason == POD_REFUSED);
     let Some(words) = refusal(cluster, set, None).await? else {
-        if was_refused {
+        if details.pod_refused_since.take().is_some() {
             // After many refusals the StatefulSet waits for minutes, unless something about it changes.
             let patch = json!({"metadata": {"annotations": {"topics.dev/retried-at": Timestamp::now().to_string()}}});
             cluster
@@ -70,29 +69,34 @@ pub async fn check_admission(
         }
         return Ok(());
     };
-    // For a moment after a restart, a quota still counts the last pod. That is no reason to fit again.
-    if was_refused || details.fitted_resources.is_none() {
-        let mut fitted = FittedResources::default();
-        fitted.asked = details
-            .fitted_resources
-            .as_ref()
-            .map(|it| it.asked.clone())
-            .or(spec.resources.clone())
-            .unwrap_or_default();
-        let rules = Rules::read(cluster, &namespace).await?;
-        fitted.given = sizing::for_engine(&fitted.asked, engine.spec.resources.is_some(), &rules);
-        if Some(&fitted.given) != spec.resources.as_ref()
-            && refusal(cluster, set, Some(&fitted.given)).await?.is_none()
-        {
-            let note = format!(
-                "the pod gets the resources {}, since the namespace refused it: {words}",
-                json!(fitted.given)
-            );
-            cluster.event(engine, EventType::Normal, "ResourcesFitted", &note).await;
-            details.fitted_resources = Some(fitted);
-            return Err(Phase::Reconciling
-                .because(STARTING, "fitting the pod's resources to the namespace"));
-        }
+    let since = details.pod_refused_since.get_or_insert_with(now_in_seconds).0;
+    if words.contains("exceeded quota") && Timestamp::now().duration_since(since) < QUOTA_SETTLES_IN
+    {
+        return Err(
+            Phase::Reconciling.because(STARTING, format!("waiting for room in a quota: {words}"))
+        );
+    }
+    let mut fitted = FittedResources::default();
+    fitted.asked = details
+        .fitted_resources
+        .as_ref()
+        .map(|it| it.asked.clone())
+        .or(spec.resources.clone())
+        .unwrap_or_default();
+    let rules = Rules::read(cluster, &namespace).await?;
+    fitted.given = sizing::for_engine(&fitted.asked, engine.spec.resources.is_some(), &rules);
+    if Some(&fitted.given) != spec.resources.as_ref()
+        && refusal(cluster, set, Some(&fitted.given)).await?.is_none()
+    {
+        let note = format!(
+            "the pod gets the resources {}, since the namespace refused it: {words}",
+            json!(fitted.given)
+        );
+        cluster.event(engine, EventType::Normal, "ResourcesFitted", &note).await;
+        details.fitted_resources = Some(fitted);
+        return Err(
+            Phase::Reconciling.because(STARTING, "fitting the pod's resources to the namespace")
+        );
     }
     Err(Phase::Stalled
         .because(POD_REFUSED, format!("Kubernetes refuses the engine's pod: {words}")))

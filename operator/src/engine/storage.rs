@@ -71,6 +71,10 @@ impl<'a> Storage<'a> {
     ) -> Step<Option<Verdict>> {
         let name = self.name.clone();
         let is_lost = self.claim.as_ref().is_some_and(|it| json!(it.status)["phase"] == "Lost");
+        if self.known().is_some() && (is_lost || self.claim.is_none()) {
+            // Whatever was on the volume has gone with it.
+            self.details.found_store = None;
+        }
         if let Some(known) =
             self.known().filter(|it| (is_lost || self.claim.is_none()) && !it.may_start_anew())
         {
@@ -183,9 +187,12 @@ impl<'a> Storage<'a> {
             _ => recovery::decide(known, spec, volume),
         };
         let archive_failure = volume.archive.as_ref().and_then(|it| it.failure.as_ref());
+        let in_archive = archive_failure
+            .filter(|_| self.details.store_id.is_none())
+            .and_then(|it| it.store.clone());
         self.details.found_store = match decision {
             Decision::Adopt(_) => None,
-            _ => volume.store.clone().or(archive_failure.and_then(|it| it.store.clone())),
+            _ => volume.store.clone().or(in_archive),
         }
         .filter(|found| Some(found) != self.details.store_id.as_ref());
         match decision {

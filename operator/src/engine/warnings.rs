@@ -4,8 +4,8 @@ use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim as Claim};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
-use topics_crds::Size;
-use topics_protocol::volume::{LimitUse, VolumeState};
+use topics_crds::{EngineDetails, Size, Task, TaskDetails, TaskOutcome};
+use topics_protocol::volume::{LimitUse, MAX_DAMAGED_TOPICS, VolumeState};
 
 use super::health;
 use crate::cluster::Cluster;
@@ -84,17 +84,35 @@ fn of_volume(volume: &VolumeState, capacity: Option<u64>) -> Vec<String> {
             &cause[..cause.floor_char_boundary(MAX_CAUSE_BYTES)]
         ));
     }
+    warnings
+}
+
+/// An engine forgets what damage it has met when it restarts. So what the status knew stands until the
+/// engine has read all of its data again, or a verify or a repair has succeeded.
+pub fn of_damage(volume: &VolumeState, details: &mut EngineDetails) -> Vec<String> {
+    let known = &mut details.damaged_topics;
+    known.retain(|topic| !volume.has_scrubbed_all && !volume.damaged_topics.contains(topic));
+    known.extend(volume.damaged_topics.iter().cloned());
+    known.sort();
+    known.truncate(MAX_DAMAGED_TOPICS);
     let advice = match volume.archive {
         Some(_) => {
             "the archive has no sound copy either, so remove spec.archive and run kubectl topics repair"
         }
         None => "see kubectl topics verify, and then repair",
     };
-    warnings.extend(
-        volume.damaged_topics.iter().map(|topic| {
-            format!("topic {topic:?} has damaged records that cannot be read; {advice}")
-        }),
-    );
+    let warning =
+        |topic| format!("topic {topic:?} has damaged records that cannot be read; {advice}");
+    let mut warnings = Vec::from_iter(known.iter().map(warning));
+    let has_failed = |task: &TaskDetails| {
+        Task::of(&task.request) == Some(Task::Verify) && task.outcome == Some(TaskOutcome::Failed)
+    };
+    if warnings.is_empty()
+        && !volume.has_scrubbed_all
+        && details.task.as_ref().is_some_and(has_failed)
+    {
+        warnings.push("the last verify failed; status.task says why".into());
+    }
     warnings
 }
 
@@ -155,6 +173,17 @@ mod tests {
         ] {
             assert_eq!(none, [] as [String; 0]);
         }
+    }
+
+    #[test]
+    fn damage_is_remembered_through_a_restart_until_the_scrub_has_been_round() {
+        let mut details = EngineDetails::default();
+        let mut count =
+            |volume| of_damage(&serde_json::from_value(volume).unwrap(), &mut details).len();
+        assert_eq!(count(json!({"damaged_topics": ["t"]})), 1);
+        assert_eq!(count(json!({})), 1);
+        assert_eq!(count(json!({"damaged_topics": ["t"], "has_scrubbed_all": true})), 1);
+        assert_eq!(count(json!({"has_scrubbed_all": true})), 0);
     }
 
     #[test]

@@ -111,7 +111,8 @@ pub fn for_sidecar(
         };
         match class {
             _ if is_asked => {
-                wish.amounts.request = asked.request.or(usual.request);
+                wish.amounts.request =
+                    asked.request.or(usual.request.filter(|_| class != Class::Shared));
                 let derived = if wish.is_guaranteed {
                     asked.request
                 } else {
@@ -205,7 +206,8 @@ mod tests {
             (app("1 - - 1Gi"), "", "10m - 16Mi 128Mi"),
             (app("1 1000m 1Gi 1024Mi"), "", "250m 250m 128Mi 128Mi"),
             (app(""), "", ""),
-            (shared, "", ""),
+            (shared.clone(), "", ""),
+            (shared, "- - - 256Mi", "- - 0 256Mi"),
             (app("1 1 1Gi 1Gi"), "50m - - 256Mi", "50m 50m 256Mi 256Mi"),
             (app("1 1 1Gi 1Gi"), "50m 100m", "50m 100m 128Mi 128Mi"),
             (app("1 - - 1Gi"), "- 5m 200Mi", "5m 5m 200Mi 200Mi"),

@@ -1117,6 +1117,10 @@ spec:
                 items:
                   type: string
                 type: array
+              podRefusedSince:
+                description: Since when Kubernetes has refused the engine's pod.
+                format: date-time
+                type: string
               recoveredAt:
                 description: When that store took the place of a lost one, was restored or failed over. Topics made since then lost nothing.
                 format: date-time

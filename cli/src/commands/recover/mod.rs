@@ -17,7 +17,11 @@ use crate::reach::{Cluster, patiently};
 
 /// A large restore takes longer, and goes on without us.
 const PATIENCE: Duration = Duration::from_secs(600);
-const VOLUME_LOST: &str = "VolumeLost";
+/// The reasons of an engine that waits for a choice.
+const LOST: [&str; 2] = ["VolumeLost", "RestoreFailed"];
+/// Those of one that is down, and whose volume may yet turn out to be lost.
+const MAYBE_LOST: [&str; 5] =
+    ["Starting", "Unschedulable", "ClaimUnbound", "FailingOver", "AwaitingArchive"];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -64,7 +68,13 @@ pub async fn run(
         return Ok(Status::Done);
     };
     // The annotation would wait there, and approve a later loss that nobody has looked at.
+    let reason = status.summary().map_or("", |it| &it.reason);
+    let waits_for_it = status.details.found_store.is_some() || LOST.contains(&reason);
     ensure!(!status.is("Ready"), "the engine serves, so there is nothing to recover");
+    ensure!(
+        waits_for_it || MAYBE_LOST.contains(&reason),
+        "the engine's trouble is not a lost volume, so there is nothing to recover"
+    );
     let choice = offered.iter().find(|it| it.choice == way);
     let choice = choice.with_context(|| {
         format!("{} is not open to this engine; leave --choose out to see what is", way.word())
@@ -74,8 +84,7 @@ pub async fn run(
     engine.ask(RECOVER, &choice.annotation).await?;
 
     let annotated = format!("set the annotation {RECOVER}: {}", choice.annotation);
-    let waits_for_it = status.details.found_store.is_some()
-        || status.summary().is_some_and(|it| [VOLUME_LOST, "RestoreFailed"].contains(&&*it.reason));
+
     if !waits_for_it {
         let line = format!(
             "{annotated}. It counts once the volume is found to be lost, and until you remove it: see docs/operating.md"

@@ -21,7 +21,6 @@ use crate::reply::{Outcome, Reply};
 use crate::request::read_body;
 
 const MAX_ORPHANS: usize = 100;
-const MAX_DAMAGED_TOPICS: usize = 20;
 /// Long enough for the operator to delete the claim and the pod.
 const RETIRED_MS: u64 = 60_000;
 
@@ -76,7 +75,8 @@ fn describe(app: &App, store: &Store, is_orphan: impl Fn(&str) -> bool, state: &
     state.backup_has_failed = state.backup_failure.is_some();
     state.last_backup_ts = Some(app.backups.last_taken_ms.load(Relaxed)).filter(|ts| *ts > 0);
     state.is_backed_up = state.last_backup_ts.is_some();
-    state.damaged_topics = store.damaged_topics(MAX_DAMAGED_TOPICS);
+    state.damaged_topics = store.damaged_topics(topics_protocol::volume::MAX_DAMAGED_TOPICS);
+    state.has_scrubbed_all = store.has_scrubbed_all();
     state.limits = app.usages().into_iter().map(Into::into).collect();
     for name in store.names("", None, usize::MAX, |_| true) {
         if state.orphans.len() < MAX_ORPHANS && is_orphan(&name) {

@@ -65,12 +65,19 @@ impl Store {
         }
     }
 
+    /// Whether a pass has ended since the store was opened.
+    pub fn has_scrubbed_all(&self) -> bool {
+        self.scrubbing.lock().finished_ms > 0
+    }
+
     /// The first `max` topics in which a read or the scrub has met damage that is still there.
     pub fn damaged_topics(&self, max: usize) -> Vec<String> {
         let mut names = Vec::new();
         if self.reader.has_met_damage.load(Relaxed) {
             self.for_each_topic_on_disk(|topic| {
-                if names.len() < max && topic.history.extents().iter().any(|it| it.is_damaged.load(Relaxed)) {
+                if names.len() < max
+                    && topic.history.extents().iter().any(|it| it.is_damaged.load(Relaxed))
+                {
                     names.push(topic.name.to_string());
                 }
             });

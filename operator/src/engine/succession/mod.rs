@@ -11,7 +11,6 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim as Claim, Pod};
 use k8s_openapi::jiff::Timestamp;
-use kube::api::DeleteParams;
 use kube::runtime::events::EventType;
 use kube::{Api, ResourceExt};
 use serde_json::json;
@@ -400,17 +399,6 @@ impl Succession<'_> {
         let Some(pod) = self.pod.filter(|pod| claim_of(pod) != Some(&claims.current_name())) else {
             return Ok(());
         };
-        let mut how = DeleteParams::default();
-        match pod.spec.as_ref().and_then(|it| it.node_name.as_ref()) {
-            // No kubelet will ever confirm its end. If it still runs, the archive's fence stops it.
-            Some(node)
-                if matches!(self.nodes.look(self.cluster, node).await?, NodeState::Gone(_)) =>
-            {
-                how = how.grace_period(0)
-            }
-            _ if pod.metadata.deletion_timestamp.is_some() => return Ok(()),
-            _ => {}
-        }
-        Ok(self.cluster.delete_pod(pod, how).await?)
+        self.nodes.remove_pod(self.cluster, pod).await
     }
 }

@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
-use kube::api::ListParams;
+use kube::api::{DeleteParams, ListParams};
 use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 
@@ -44,6 +44,20 @@ struct Sighting {
 pub struct Nodes(Mutex<HashMap<String, Sighting>>);
 
 impl Nodes {
+    /// Deletes a pod, unless that is under way and will end.
+    pub async fn remove_pod(&self, cluster: &Cluster, pod: &Pod) -> Step<()> {
+        let mut how = DeleteParams::default();
+        match pod.spec.as_ref().and_then(|it| it.node_name.as_ref()) {
+            // No kubelet will ever confirm its end. If an engine still runs there, the archive's fence stops it.
+            Some(node) if matches!(self.look(cluster, node).await?, NodeState::Gone(_)) => {
+                how = how.grace_period(0)
+            }
+            _ if pod.metadata.deletion_timestamp.is_some() => return Ok(()),
+            _ => {}
+        }
+        Ok(cluster.delete_pod(pod, how).await?)
+    }
+
     /// The node that a volume names by a label. The label's value is often not the node's name. It stands
     /// in for the name of a node that has been deleted.
     pub async fn name_of(&self, cluster: &Cluster, key: &str, value: &str) -> Step<String> {
