@@ -1,6 +1,6 @@
 # Three images, each one static binary and nothing else:
 #
-#   docker build --target engine -t REGISTRY/topics-engine:0.2.0 .     (and operator, sidecar)
+#   docker build --platform linux/amd64 --target engine -t REGISTRY/topics-engine:0.2.0 .     (and operator, sidecar)
 #
 # To use binaries built elsewhere, add --build-context binaries=DIRECTORY.
 

@@ -35,9 +35,10 @@ jobs:
     needs: settings
     strategy:
       matrix:
+        # The oldest runners, since kubectl-topics needs a glibc as new as the one that it was built with.
         include:
-          - {arch: amd64, runner: ubuntu-24.04}
-          - {arch: arm64, runner: ubuntu-24.04-arm}
+          - {arch: amd64, runner: ubuntu-22.04}
+          - {arch: arm64, runner: ubuntu-22.04-arm}
     runs-on: ${{ matrix.runner }}
     permissions:
       contents: read
