@@ -63,3 +63,8 @@ wait_for() {
     sleep 0.2
   done
 }
+
+# wait_for_webhook KUBECTL: a ready pod is not yet a reachable webhook, since the Service's route to it comes a moment later.
+wait_for_webhook() {
+  wait_for 60 "the webhook" "$1" run probe --image busybox --labels topics.dev/inject=true --dry-run=server
+}

@@ -15,7 +15,7 @@ fn pod_of(shop: &Namespace, account: &str) -> Value {
 
 #[test]
 #[ignore = "needs the cluster"]
-fn the_engine_takes_only_the_clusters_live_tokens_and_gives_them_only_their_grants() {
+fn locally_the_engine_takes_only_the_clusters_live_tokens_and_gives_them_only_their_grants() {
     let shop = Namespace::new("tokens");
     shop.apply(resource("TopicEngine", "default", json!({"openPrefixes": ["room:"]})));
     shop.apply_topic(
@@ -74,7 +74,7 @@ fn the_engine_takes_only_the_clusters_live_tokens_and_gives_them_only_their_gran
 
 #[test]
 #[ignore = "needs the cluster"]
-fn a_grant_to_another_namespace_comes_and_goes_with_its_manifest_on_open_streams_too() {
+fn locally_a_grant_to_another_namespace_comes_and_goes_with_its_manifest_on_open_streams_too() {
     let (shop, bank) = (Namespace::new("granting"), Namespace::new("granted"));
     let granted =
         json!({"access": [{"serviceAccount": "reports", "namespace": bank.0, "allow": ["read"]}]});

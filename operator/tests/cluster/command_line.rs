@@ -13,9 +13,9 @@ fn kubeconfig(shop: &Namespace, role: &str) -> NamedTempFile {
     shop.kubectl(&format!("create rolebinding {account} --clusterrole topics-cli-{role} --serviceaccount {}:{account}", shop.0));
     let (path, token) = (file.path().display(), shop.kubectl(&format!("create token {account}")));
     let script = format!(
-        "cp $KUBECONFIG {path}; export KUBECONFIG={path}
+        "kubectl config view --minify --flatten >{path}; export KUBECONFIG={path}
         kubectl config set-credentials person --token {token}
-        kubectl config set-context person --cluster kubernetes --user person"
+        kubectl config set-context person --cluster \"$(kubectl config get-clusters | tail -n 1)\" --user person"
     );
     inside(&["sh", "-ec", &script], "").unwrap();
     file
@@ -38,6 +38,12 @@ fn kubernetes_decides_who_may_look_and_who_may_change() {
     until("the open prefix", || shop.topics(&format!("{admin} publish room:1 1"), "").0 == 0);
     shop.expect(&format!("{admin} publish ordrs 1"), "", 1, "there is no topic ordrs");
     shop.expect(&format!("{admin} seek orders billing --from-seq 4990"), "", 0, "its lag is 10");
+    shop.expect(
+        &format!("{admin} delete-group orders billing --yes"),
+        "",
+        1,
+        "remove it from spec.groups",
+    );
     shop.expect(&format!("{admin} backup"), "", 1, "spec.backup");
 
     assert_eq!(
@@ -71,6 +77,9 @@ fn kubernetes_decides_who_may_look_and_who_may_change() {
     shop.until("topicengine/down", "Stalled", "ImageUnavailable");
     shop.apply(resource("Topic", "waiting", json!({"engine": "absent"})));
     let said = shop.expect("list", "", 1, "ImageUnavailable");
+    // What the node and the API server say of a port-forward reaches the person.
+    assert!(said.contains("connection refused"), "{said}");
+    shop.expect(&format!("{viewer} list"), "", 1, "pods/portforward");
     assert!(said.contains("orders") && said.contains("/waiting is not being served"), "{said}");
     assert!(
         shop.topics("groups -A", "")
@@ -165,14 +174,16 @@ fn doctor_passes_a_sound_namespace_and_names_a_doomed_volume_and_pods_with_no_si
         "orders",
         json!({"access": [{"serviceAccount": "default", "allow": ["read"]}]}),
     );
+    shop.set_reclaim_policy("Retain");
     shop.expect("doctor", "", 0, "has neither an archive nor a backup");
     let backup = json!({"url": "s3://b", "schedule": "@yearly"});
     shop.apply(resource("TopicEngine", "default", json!({"backup": backup})));
     shop.until("topicengine/default", "Ready", "Serving");
     shop.until("topic/orders", "Ready", "Applied");
-    assert!(
-        shop.expect("doctor", "", 0, "gets the sidecar").lines().all(|it| it.starts_with("ok"))
-    );
+    // A test cluster's volumes share a disk, which may well be nearly full.
+    let is_sound =
+        |line: &str| line.starts_with("ok") || line.contains("the volume is nearly full");
+    assert!(shop.expect("doctor", "", 0, "gets the sidecar").lines().all(is_sound));
 
     for name in ["late", "unlabelled"] {
         let mut pod = app_pod(name);
@@ -181,16 +192,9 @@ fn doctor_passes_a_sound_namespace_and_names_a_doomed_volume_and_pods_with_no_si
         shop.apply(pod);
     }
     shop.kubectl("label pod/late topics.dev/inject=true");
-    let volume = shop.get("pvc/topics-default")["spec"]["volumeName"].take();
-    let set_policy = |policy| {
-        shop.kubectl(&format!(
-            r#"patch pv/{} -p {{"spec":{{"persistentVolumeReclaimPolicy":"{policy}"}}}}"#,
-            volume.as_str().unwrap()
-        ))
-    };
-    set_policy("Delete");
+    shop.set_reclaim_policy("Delete");
     let said = shop.expect("doctor", "", 1, "reclaim policy Delete");
-    set_policy("Retain");
+    shop.set_reclaim_policy("Retain");
     assert!(
         said.contains("/late has no sidecar") && said.contains("/unlabelled has no sidecar"),
         "{said}"

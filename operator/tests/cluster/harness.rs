@@ -1,4 +1,4 @@
-//! Reaches the local cluster, and gives each test a namespace of its own.
+//! Reaches the cluster, and gives each test a namespace of its own.
 
 use std::fs::File;
 use std::io::Write;
@@ -14,11 +14,33 @@ use topics_testkit::{Call, eventually, until};
 
 pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
-/// Runs a command inside the cluster's namespaces. Returns its output, or its errors if it fails.
+/// Set by `scripts/test-cluster`. Without it, the tests use the local cluster of `scripts/cluster`.
+fn kubeconfig() -> Option<String> {
+    std::env::var("TEST_KUBECONFIG").ok()
+}
+
+#[track_caller]
+fn require_local_cluster() {
+    assert!(
+        kubeconfig().is_none(),
+        "this needs the local cluster, so the test's name must start with locally_"
+    );
+}
+
+/// A class that has volumes to give.
+pub fn storage_class() -> String {
+    std::env::var("TEST_STORAGE_CLASS").unwrap_or("local-nvme".into())
+}
+
+/// Runs a command where kubectl and helm reach the cluster. Returns its output, or its errors if it fails.
 pub fn inside(command: &[&str], input: &str) -> Result<String, String> {
-    let mut child = Command::new(format!("{ROOT}/scripts/cluster"))
+    let [program, way_in] = match kubeconfig() {
+        Some(path) => ["env".into(), format!("KUBECONFIG={path}")],
+        None => [format!("{ROOT}/scripts/cluster"), "run".into()],
+    };
+    let mut child = Command::new(program)
         .current_dir(ROOT)
-        .arg("run")
+        .arg(way_in)
         .args(command)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -38,6 +60,7 @@ pub fn run(words: &str) -> Result<String, String> {
 }
 
 pub fn cluster(command: &str) -> String {
+    require_local_cluster();
     let ended =
         Command::new(format!("{ROOT}/scripts/cluster")).args(command.split(' ')).output().unwrap();
     assert!(ended.status.success(), "{ended:?}");
@@ -58,8 +81,9 @@ pub fn resource(kind: &str, name: &str, spec: Value) -> Value {
 }
 
 pub fn container(name: &str, script: &str) -> Value {
+    let image = std::env::var("TEST_BUSYBOX").unwrap_or("localhost/busybox:test".into());
     let security = json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}});
-    json!({"name": name, "image": "localhost/busybox:test", "command": ["sh", "-c", script], "securityContext": security})
+    json!({"name": name, "image": image, "command": ["sh", "-c", script], "securityContext": security})
 }
 
 /// A labelled pod that does nothing until told to.
@@ -118,11 +142,39 @@ impl Namespace {
         inside(&["sh", "-c", &command], &manifest.to_string()).unwrap()
     }
 
+    /// The start of a shell's line that runs `kubectl topics` here.
+    pub fn topics_command(&self) -> String {
+        let test = std::env::current_exe().unwrap();
+        format!(
+            "PATH={}:$PATH kubectl topics -n {}",
+            test.ancestors().nth(2).unwrap().display(),
+            self.0
+        )
+    }
+
+    /// The default engine's warnings, as one text.
+    pub fn warnings(&self) -> String {
+        self.get("topicengine/default")["status"]["warnings"].to_string()
+    }
+
+    /// Has the operator look at the default engine now, and not within half a minute.
+    pub fn nudge(&self) {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis();
+        self.kubectl(&format!("annotate --overwrite topicengine/default look={now}"));
+    }
+
+    /// Sets the reclaim policy of the default engine's volume, and returns the volume's name.
+    pub fn set_reclaim_policy(&self, policy: &str) -> String {
+        let volume = self.kubectl("get pvc/topics-default -o jsonpath={.spec.volumeName}");
+        self.kubectl(&format!(
+            r#"patch pv/{volume} -p {{"spec":{{"persistentVolumeReclaimPolicy":"{policy}"}}}}"#
+        ));
+        volume
+    }
+
     /// Runs `kubectl topics` here. Returns its exit code, and all that it printed.
     pub fn topics(&self, words: &str, input: &str) -> (u8, String) {
-        let test = std::env::current_exe().unwrap();
-        let built = test.ancestors().nth(2).unwrap().display();
-        let line = format!("PATH={built}:$PATH kubectl topics -n {} {words} 2>&1; echo $?", self.0);
+        let line = format!("{} {words} 2>&1; echo $?", self.topics_command());
         let said = inside(&["sh", "-c", &line], input).unwrap();
         let (said, code) = said.trim_end().rsplit_once('\n').unwrap_or(("", said.trim_end()));
         assert!(!said.contains("unknown command"), "build it first: cargo build -p topics-cli");
@@ -144,6 +196,7 @@ impl Namespace {
 
     /// Where the engine's volume is on the node.
     pub fn volume_path(&self) -> String {
+        require_local_cluster();
         let name = self.kubectl("get pvc/topics-default -o jsonpath={.spec.volumeName}");
         self.kubectl(&format!("get pv/{name} -o jsonpath={{.spec.local.path}}"))
     }
@@ -214,7 +267,7 @@ impl Namespace {
         eventually("the engine to answer", || self.call(topic, None).ok())
     }
 
-    /// Calls the default engine from the node, round the sidecar, and returns the status code.
+    /// Calls the default engine round the sidecar, and returns the status code.
     pub fn call_engine(&self, method: &str, path: &str, extra: &[&str]) -> String {
         let (host, service) =
             (format!("topics-default.{}.svc:4000", self.0), self.get("service/topics-default"));
@@ -224,7 +277,16 @@ impl Namespace {
         let authority = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&authority, self.secret("topics-tls", "ca.crt")).unwrap();
         let trusting = [authority.path().to_str().unwrap()];
-        inside(&[&curl[..], &trusting, &target, extra].concat(), "").unwrap_or_default()
+        // Only the local cluster's addresses can be reached from here.
+        let forward = format!(
+            r#"coproc {{ exec kubectl -n {} port-forward pod/topics-default-0 :4000; }}
+            trap 'kill $COPROC_PID' EXIT
+            read -r _ _ address _ <&"${{COPROC[0]}}" && "$@" --noproxy '*' --connect-to "::$address""#,
+            self.0
+        );
+        let way_in =
+            if kubeconfig().is_some() { vec!["bash", "-c", &forward, "-"] } else { Vec::new() };
+        inside(&[&way_in[..], &curl, &trusting, &target, extra].concat(), "").unwrap_or_default()
     }
 
     /// Runs `work` in the network of a pod, where the sidecar's port is 4000 on loopback.
@@ -262,11 +324,17 @@ impl Namespace {
 
     /// SIGKILL, and then waits until Kubernetes has started it again.
     pub fn kill_engine(&self) {
+        self.signal_engine("SIGKILL");
+    }
+
+    /// Waits until Kubernetes has started it again.
+    pub fn signal_engine(&self, signal: &str) {
+        require_local_cluster();
         let status = || self.get("pod/topics-default-0")["status"]["containerStatuses"][0].clone();
         let before =
             eventually("a running engine", || Some(status()).filter(|it| it["ready"] == true));
         let id = before["containerID"].as_str().unwrap().replace("containerd://", "");
-        inside(&["ctr", "task", "kill", "--signal", "SIGKILL", &id], "").unwrap();
+        inside(&["ctr", "task", "kill", "--signal", signal, &id], "").unwrap();
         until("the restart", || {
             status()["restartCount"].as_u64() > before["restartCount"].as_u64()
         });
@@ -280,6 +348,7 @@ impl Namespace {
 
     /// Each write that the operator has asked for here, events aside, from the audit log.
     pub fn operator_writes(&self) -> Vec<String> {
+        require_local_cluster();
         let log = inside(&["sh", "-c", "cat \"$CLUSTER_STATE/log/audit.log\""], "").unwrap();
         let entries = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
         let ours = entries.filter(|entry| {

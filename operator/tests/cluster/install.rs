@@ -23,7 +23,7 @@ fn the_definitions_are_kept_templates_that_can_be_left_out() {
 
 #[test]
 #[ignore = "needs the cluster"]
-fn the_images_run_as_a_user_other_than_root() {
+fn locally_the_images_run_as_a_user_other_than_root() {
     for component in ["engine", "operator", "sidecar"] {
         let script = format!(
             r#"archive=${{CARGO_TARGET_DIR:-target}}/images/{component}.tar
@@ -70,6 +70,14 @@ fn the_chart_renders_the_same_twice_and_refuses_a_mistyped_value() {
         Ok(&first) == render("networkPolicy.enabled=true").as_ref() && !first.contains("caBundle:")
     );
     assert!(!first.contains("PodDisruptionBudget"));
+    for (chart, port) in
+        [(first.clone(), 10250), (render("operator.webhookPort=8443").unwrap(), 8443)]
+    {
+        assert!(
+            chart.contains(&format!("--port={port}\n"))
+                && chart.contains(&format!("containerPort: {port}}}"))
+        );
+    }
     for (value, field) in [
         ("engine.storage.class=x", "class"),
         ("engine.storage.size=10GB", "size"),

@@ -1,5 +1,8 @@
 //! The whole product on a real cluster. These need what `scripts/demo` leaves running, so they are
 //! ignored until `scripts/test` asks for them. Each works in a new namespace.
+//!
+//! `scripts/test-cluster` runs them on any cluster, less `alone`, `nodes`, and those whose names start
+//! with `locally_`, which reach into the local cluster's node or need its feature gates.
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking too")]
 
 mod access;
@@ -17,9 +20,12 @@ mod install;
 mod main_job;
 mod monitoring;
 mod nodes;
+mod platforms;
 mod prometheus;
 mod readers;
 mod repair;
 mod restarts;
+mod settings;
+mod sizing;
 mod topics;
 mod volumes;

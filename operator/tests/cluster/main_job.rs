@@ -36,7 +36,7 @@ fn until_more_writes(shop: &Namespace) {
 
 #[test]
 #[ignore = "needs the cluster"]
-fn acknowledged_records_survive_the_engine_pod_and_an_overflow_is_an_exact_gap() {
+fn locally_acknowledged_records_survive_the_engine_pod_and_an_overflow_is_an_exact_gap() {
     let shop = Namespace::new("main-job");
     shop.apply_topic("orders", json!({"durability": "fsync", "retention": {"capRecords": CAP}}));
     assert_eq!(shop.get("pvc/topics-default")["spec"]["storageClassName"], "local-nvme");

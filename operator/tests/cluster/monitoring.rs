@@ -104,7 +104,7 @@ fn check_dashboard_and_targets(shop: &Namespace, prometheus: &Prometheus) {
 
 #[test]
 #[ignore = "needs the cluster, and prometheus and weed on the PATH"]
-fn a_group_that_stops_is_warned_of_then_reported_while_down_and_nothing_else_fires() {
+fn locally_a_group_that_stops_is_warned_of_then_reported_while_down_and_nothing_else_fires() {
     let shop = Namespace::new("alerts");
     let bucket = Bucket::start(9);
     bucket.add_credentials(&shop);

@@ -1,44 +1,56 @@
-//! The manual's steps for damaged data, run as they are written.
+//! Finding damage, and `kubectl topics verify` and `repair`.
 
 use serde_json::json;
+use topics_testkit::until;
 
 use crate::harness::{Namespace, inside, run};
 
-const MANUAL: &str = include_str!("../../../docs/operating.md");
+#[test]
+#[ignore = "needs the cluster"]
+fn locally_a_damaged_block_is_named_by_the_status_and_doctor_and_repaired_into_a_tombstone() {
+    let shop = Namespace::with_records("repair", &[("t", json!({}))]);
+    let path = shop.volume_path();
+    // The stop also moves the record from the log to a data file.
+    assert!(shop.expect("verify --yes", "", 0, "Sound: 1 topic,").contains("serves again"));
+    let damage = format!("LC_ALL=C sed -i s/kept/lost/ {path}/*.data");
+    inside(&["sh", "-c", &damage], "").unwrap();
+    assert!(shop.expect("verify --yes", "", 1, "topic t: ").contains("kubectl topics repair"));
+    until("the warning", || {
+        shop.nudge();
+        shop.warnings().contains("has damaged records")
+    });
+    shop.expect("doctor", "", 1, r#"reads of topic "t" fail"#);
 
-fn between<'a>(text: &'a str, start: &str, end: &str) -> &'a str {
-    text.split_once(start).unwrap().1.split_once(end).unwrap().0
-}
+    shop.expect("repair --yes", "", 0, "seqs 1 to 1");
+    assert_eq!(shop.state("t")["count"], 0);
+    let gap = shop.call("t/diff", Some(json!({"from_seq": 0}))).unwrap()["tombstone"].take();
+    assert_eq!((&gap["gap_to"], &gap["reason"]), (&json!(1), &json!("corrupt")));
+    assert!(!shop.warnings().contains("damaged"));
 
-/// Runs the command in the table's row for `purpose`, and returns what it printed.
-fn follow(shop: &Namespace, purpose: &str) -> String {
-    let section = MANUAL.split_once("## Damaged data").unwrap().1;
-    let function = between(section, "```sh", "```");
-    let command = between(between(section, &format!("| {purpose}"), "\n"), "`", "`");
-    let script =
-        format!("kubectl() {{ command kubectl -n {} \"$@\"; }}{function}{command}", shop.0);
-    inside(&["timeout", "2m", "sh", "-ec", &script], "").unwrap()
+    let holds_the_bytes = || run(&format!("ls {path}")).unwrap().contains("set-aside-");
+    assert!(holds_the_bytes());
+    shop.expect("repair --delete-set-aside --yes", "", 0, "Deleted set-aside-");
+    assert!(!holds_the_bytes());
 }
 
 #[test]
 #[ignore = "needs the cluster"]
-fn the_manuals_repair_turns_a_damaged_block_into_a_tombstone() {
-    let shop = Namespace::with_records("repair", &[("t", json!({}))]);
-    let path = shop.volume_path();
-    // The stop also moves the record from the log to a data file.
-    assert!(follow(&shop, "See").contains("Sound: 1 topic,"));
-    assert_eq!(shop.state("t")["count"], 1);
-    let damage = format!("LC_ALL=C sed -i s/kept/lost/ {path}/*.data");
-    inside(&["sh", "-c", &damage], "").unwrap();
-
-    assert!(follow(&shop, "Repair").contains("seqs 1 to 1"));
-    assert_eq!(shop.state("t")["count"], 0);
-    let gap = shop.call("t/diff", Some(json!({"from_seq": 0}))).unwrap()["tombstone"].take();
-    assert_eq!((&gap["gap_to"], &gap["reason"]), (&json!(1), &json!("corrupt")));
-
-    let holds_the_bytes = || run(&format!("ls {path}")).unwrap().contains("set-aside-");
-    assert!(holds_the_bytes());
-    follow(&shop, "Delete");
-    assert!(!holds_the_bytes());
-    shop.until("topicengine/default", "Ready", "Serving");
+fn the_engine_runs_again_when_a_verify_is_interrupted_or_its_command_is_killed() {
+    let shop = Namespace::with_records("interrupted", &[("t", json!({}))]);
+    shop.expect("verify", "n\n", 1, "nothing was done");
+    for (signal, outcome) in [("TERM", "Cancelled"), ("KILL", "Succeeded")] {
+        let script = format!(
+            "{} verify --yes &
+            kubectl -n {} wait --for jsonpath={{.spec.replicas}}=0 statefulset/topics-default --timeout 1m
+            kill -{signal} $!; wait",
+            shop.topics_command(),
+            shop.0
+        );
+        inside(&["sh", "-ec", &script], "").unwrap();
+        until("its end", || {
+            shop.get("topicengine/default")["status"]["task"]["outcome"] == outcome
+        });
+        shop.until("topicengine/default", "Ready", "Serving");
+        assert!(shop.get("pod/topics-task").is_null() && shop.state("t")["count"] == 1);
+    }
 }

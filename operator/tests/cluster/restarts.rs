@@ -8,7 +8,7 @@ use crate::harness::{Namespace, api, app_pod, one_record, resource};
 
 #[test]
 #[ignore = "needs the cluster"]
-fn apps_see_nothing_when_the_engine_pod_is_deleted_and_killed_ten_times() {
+fn locally_apps_see_nothing_when_the_engine_pod_is_deleted_and_killed_ten_times() {
     let shop = Namespace::new("restarts");
     shop.apply_topic("log", json!({}));
     shop.apply_topic("jobs", json!({"type": "queue"}));
@@ -25,7 +25,7 @@ fn apps_see_nothing_when_the_engine_pod_is_deleted_and_killed_ten_times() {
 
 #[test]
 #[ignore = "needs the cluster"]
-fn two_engines_look_like_one_and_one_that_stays_down_takes_only_its_own_topics() {
+fn locally_two_engines_look_like_one_and_one_that_stays_down_takes_only_its_own_topics() {
     let shop = Namespace::new("two");
     shop.apply(resource("TopicEngine", "big", json!({})));
     shop.apply(resource("Topic", "b", json!({"engine": "big"})));

@@ -8,7 +8,7 @@ use crate::harness::{Namespace, app_pod, inside, resource};
 
 #[test]
 #[ignore = "needs the cluster"]
-fn the_running_topic_follows_its_manifest_without_a_restart() {
+fn locally_the_running_topic_follows_its_manifest_without_a_restart() {
     let shop = Namespace::new("edits");
     // The pod comes first, before there is any Topic or engine.
     shop.start(app_pod("app"));
@@ -38,6 +38,11 @@ fn the_running_topic_follows_its_manifest_without_a_restart() {
     shop.apply_topic("paused", json!({}));
     shop.kubectl("annotate topic/paused topics.dev/paused=true");
     until("the pause", || health(&shop.get("topic/paused")) == "Suspended");
+    // As kstatus reads it, which Flux waits on: nothing is in progress, and nothing is unready.
+    let conditions =
+        shop.kubectl("get topic/paused -o jsonpath={.status.conditions[*]['type','status']}");
+    assert_eq!(conditions, "Reconciling Stalled False False");
+    assert!(shop.kubectl("get topic/paused").contains("Paused"));
     assert_eq!(shop.configure_as_operator("paused", json!({"ttl_ms": 5})), "200");
 
     // Waiting for the repair also lets a whole resync pass, in which nothing else may be written.

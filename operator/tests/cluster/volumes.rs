@@ -11,17 +11,23 @@ fn store(shop: &Namespace) -> String {
 }
 
 fn recover(shop: &Namespace, lost: &str, how: &str) {
-    shop.kubectl(&format!(
-        "annotate --overwrite topicengine/default topics.dev/recover={lost}:{how}"
-    ));
-    shop.until("topicengine/default", "Ready", "Serving");
+    shop.expect(&format!("recover --choose {how}"), "n\n", 1, "Loses ");
+    assert!(
+        !shop.get("topicengine/default")["metadata"].to_string().contains(&format!("{lost}:{how}"))
+    );
+    shop.expect(
+        &format!("recover --choose {how}"),
+        "y\n",
+        0,
+        &format!("{lost}:{how}, and TopicEngine default serves"),
+    );
     shop.until("topic/t", "Ready", "Applied");
     assert_ne!(store(shop), lost);
 }
 
 #[test]
 #[ignore = "needs the cluster, and weed on the PATH"]
-fn a_lost_volume_serves_nothing_until_it_is_restored_or_given_up_and_readers_are_told() {
+fn locally_a_lost_volume_serves_nothing_until_it_is_restored_or_given_up_and_readers_are_told() {
     let (bucket, shop) = (Bucket::start(0), Namespace::new("lost"));
     bucket.add_credentials(&shop);
     let backup = json!({"url": "s3://backups/shop", "secretName": "s3", "schedule": "*/3 * * * * *", "keep": 2});
@@ -37,6 +43,11 @@ fn a_lost_volume_serves_nothing_until_it_is_restored_or_given_up_and_readers_are
         let before = bucket.newest(&first);
         until("a backup", || bucket.newest(&first) > before);
     }
+    shop.nudge();
+    until("the status to know of it", || {
+        shop.get("topicengine/default")["status"]["lastBackupAt"].is_string()
+    });
+    shop.expect("recover --choose empty --yes", "", 1, "nothing to recover");
     let (path, cursor) = (shop.volume_path(), write());
     run(&format!("find {path} -mindepth 1 -delete")).unwrap();
     shop.kill_engine();
@@ -48,6 +59,7 @@ fn a_lost_volume_serves_nothing_until_it_is_restored_or_given_up_and_readers_are
     shop.until("topic/t", "Stalled", "EngineNotReady");
     shop.in_pod("app", || api("GET /v0/ready").fails(503, "engine_unavailable"));
     assert_eq!(shop.call_with(&shop.token("default"), "GET", "/v0/topics/t"), "503");
+    shop.expect("recover", "", 0, "Loses what was written to t since 20");
     recover(&shop, &first, "restore");
     assert_eq!(
         (&read(&json!(0))["records"][0]["data"], &read(&cursor)["tombstone"]["reason"]),
@@ -59,7 +71,7 @@ fn a_lost_volume_serves_nothing_until_it_is_restored_or_given_up_and_readers_are
     until("the new store's backup", || bucket.newest(&second).is_some());
     assert!(bucket.newest(&first).is_some(), "the lost store's backups were pruned");
     shop.kubectl("delete pvc/topics-default --wait=false");
-    shop.kubectl("annotate topicengine/default look=now");
+    shop.nudge();
     shop.until("topicengine/default", "Stalled", "ClaimDeleted");
     // Nor does deleting the TopicEngine make the loss unknown: the Topic has it made again.
     shop.kubectl("delete topicengine/default");
@@ -110,7 +122,7 @@ END"#
 
 #[test]
 #[ignore = "needs the cluster"]
-fn an_unused_claim_moves_to_a_class_named_later_and_one_that_cannot_grow_blocks_nothing() {
+fn locally_an_unused_claim_moves_to_a_class_named_later_and_one_that_cannot_grow_blocks_nothing() {
     let shop = Namespace::new("fixed");
     let sized = |size| {
         shop.apply(resource(
@@ -138,7 +150,7 @@ fn an_unused_claim_moves_to_a_class_named_later_and_one_that_cannot_grow_blocks_
     shop.call("u", Some(one_record())).unwrap();
     sized("1Gi");
     shop.until("topicengine/default", "Ready", "Serving");
-    let warnings = shop.get("topicengine/default")["status"]["warnings"].to_string();
+    let warnings = shop.warnings();
     assert!(
         warnings.contains("add up to 2Gi, and the volume has 1Gi") && warnings.contains("Retain"),
         "{warnings}"
@@ -148,7 +160,7 @@ fn an_unused_claim_moves_to_a_class_named_later_and_one_that_cannot_grow_blocks_
 
 #[test]
 #[ignore = "needs the cluster"]
-fn size_is_a_minimum_and_growth_is_asked_for_while_the_engine_is_down() {
+fn locally_size_is_a_minimum_and_growth_is_asked_for_while_the_engine_is_down() {
     let shop = Namespace::new("growth");
     let apply = |spec| shop.apply(resource("TopicEngine", "default", spec));
     let requested =
@@ -168,7 +180,7 @@ fn size_is_a_minimum_and_growth_is_asked_for_while_the_engine_is_down() {
 
 #[test]
 #[ignore = "needs the cluster"]
-fn after_a_recovery_every_reader_of_an_old_topic_is_told_and_none_of_a_new_one() {
+fn locally_after_a_recovery_every_reader_of_an_old_topic_is_told_and_none_of_a_new_one() {
     let log = |groups: &[&str]| json!({"groups": Vec::from_iter(groups.iter().map(|name| json!({"name": name, "start": "latest"})))});
     let mut routed = log(&["billing"]);
     routed["routes"] = json!([{"to": "copy"}]);
@@ -177,6 +189,7 @@ fn after_a_recovery_every_reader_of_an_old_topic_is_told_and_none_of_a_new_one()
     run(&format!("find {} -mindepth 1 -delete", shop.volume_path())).unwrap();
     shop.kill_engine();
     assert!(!shop.until("topicengine/default", "Stalled", "VolumeLost").contains(":restore"));
+    shop.expect("recover --choose restore --yes", "", 1, "not open to this engine");
     recover(&shop, &store(&shop), "empty");
     until("the Topics", || {
         let is_applied =
@@ -204,4 +217,64 @@ fn after_a_recovery_every_reader_of_an_old_topic_is_told_and_none_of_a_new_one()
         told("new/claim", json!({"group": "billing", "node": "n"})),
     ];
     assert_eq!(reasons, [Value::Null, Value::Null, Value::Null]);
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn locally_a_volume_that_is_nearly_full_is_warned_of_with_its_largest_topic() {
+    let shop = Namespace::new("filling");
+    add_fixed_class(&shop.0);
+    let on_volume = |script: &str| {
+        inside(
+            &["sh", "-ec", &format!(r#"volume="$CLUSTER_STATE/volumes/{}"; {script}"#, shop.0)],
+            "",
+        )
+        .unwrap()
+    };
+    on_volume(r#"mount -t tmpfs -o size=200m tmpfs "$volume""#);
+    shop.apply(resource(
+        "TopicEngine",
+        "default",
+        json!({"storage": {"className": shop.0, "size": "1Gi"}}),
+    ));
+    shop.apply_topic("small", json!({}));
+    shop.apply_topic("large", json!({}));
+    shop.expect(
+        "publish large",
+        &format!("\"{}\"\n", "x".repeat(10_000)).repeat(100),
+        0,
+        "100 records",
+    );
+    assert!(!shop.warnings().contains("nearly full"));
+    on_volume(r#"fallocate -l 172M "$volume/other""#);
+    until("the warning", || {
+        shop.nudge();
+        shop.topics("doctor", "")
+            .1
+            .contains(r#"the volume is nearly full, and topic "large" holds most"#)
+    });
+    on_volume(r#"rm "$volume/other""#);
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn a_retained_volume_is_bound_again_by_the_manuals_steps_with_nothing_lost() {
+    let shop = Namespace::with_records("rebind", &[("t", json!({}))]);
+    let (before, volume) = (store(&shop), shop.set_reclaim_policy("Retain"));
+    shop.kubectl("delete pvc/topics-default pod/topics-default-0");
+    shop.until("topicengine/default", "Stalled", "VolumeLost");
+    until("the hint", || {
+        shop.expect("recover", "", 0, "Loses every record")
+            .contains(&format!("Volume {volume} was once"))
+    });
+
+    let section =
+        include_str!("../../../docs/operating.md").split_once("## A retained volume").unwrap().1;
+    let steps = section.split("```").nth(1).unwrap().strip_prefix("sh").unwrap();
+    let steps = steps
+        .replace("NAMESPACE=shop", &format!("NAMESPACE={}", shop.0))
+        .replace("VOLUME=pvc-1234", &format!("VOLUME={volume}"));
+    inside(&["sh", "-ec", &steps], "").unwrap();
+    shop.until("topicengine/default", "Ready", "Serving");
+    assert_eq!((store(&shop), shop.state("t")["count"].take()), (before, json!(1)));
 }

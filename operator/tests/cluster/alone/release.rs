@@ -18,6 +18,22 @@ fn install(chart: &str, more: &str) {
     helm(&format!("upgrade --install topics {chart} {VALUES}{more} --wait"));
 }
 
+/// AKS adds to the namespaceSelector of each webhook that has not opted out, and so comes to own it.
+fn do_as_aks_does() {
+    for kind in ["mutatingwebhookconfiguration", "validatingwebhookconfiguration"] {
+        if system(&format!(
+            r"get {kind}/topics-operator -o jsonpath={{.metadata.annotations.admissions\.enforcer/disabled}}"
+        )) != "true"
+        {
+            let rule = json!({"key": "kubernetes.azure.com/managedby", "operator": "NotIn", "values": ["aks"]});
+            let patch = json!([{"op": "add", "path": "/webhooks/0/namespaceSelector/matchExpressions/-", "value": rule}]);
+            system(&format!(
+                "patch {kind}/topics-operator --field-manager admissionsenforcer --type json -p {patch}"
+            ));
+        }
+    }
+}
+
 #[test]
 #[ignore = "needs the cluster"]
 fn every_record_outlives_an_upgrade_a_rollback_an_uninstall_and_the_definitions() {
@@ -71,10 +87,10 @@ fn limited_to_one_namespace_and_with_no_holds_it_passes_its_own_test_and_touches
     let (shop, other) =
         (Namespace::with_records("listed", &[("t", json!({}))]), Namespace::new("unlisted"));
     shop.call("t", Some(json!({"records": [{"data": 2}, {"data": 3}]}))).unwrap();
-    install(
-        "charts/topics",
-        &format!(" --set watchNamespaces={{{}}} --set holds.enabled=false", shop.0),
-    );
+    let limited = format!(" --set watchNamespaces={{{}}} --set holds.enabled=false", shop.0);
+    install("charts/topics", &limited);
+    do_as_aks_does();
+    install("charts/topics", &limited);
     until_operator_has(2, &shop.0);
     other.apply(resource("Topic", "t", json!({})));
     helm("test topics");

@@ -58,7 +58,7 @@ fn a_new_signing_key_of_the_cluster_is_taken_up_with_no_restart() {
 
     let new = shop.token("default");
     assert_ne!(new.split('.').next(), old.split('.').next(), "both name the same key");
-    until("the new key", || shop.call_with(&new, "GET", "/v0/topics/t") == "200");
+    assert_eq!(shop.call_with(&new, "GET", "/v0/topics/t"), "200", "it waits for the new key");
     assert_eq!(
         (shop.call_with(&old, "GET", "/v0/topics/t"), shop.engine_process()),
         ("200".into(), process)
