@@ -17,6 +17,7 @@ worker_boot() {
   start_runtime
   for archive in "$STATE"/images/*.tar; do [ ! -e "$archive" ] || ctr images import "$archive"; done
   start_kubelet --node-labels "pool=$(cat "$NODE_STATE/pool")" --register-with-taints worker=:NoSchedule
+  echo $! >"$NODE_STATE/kubelet.pid"
   touch "$NODE_STATE/booted"
   wait
 }
@@ -59,6 +60,7 @@ worker_wipe() { find "$NODE_STATE/volumes" -mindepth 2 -delete; }
 worker_cut() { ip link set "to-$NUMBER" nomaster; }
 worker_mend() { ip link set "to-$NUMBER" master node0; }
 worker_run() { nsenter --target "$(worker_init_pid)" --net --mount --uts --pid --wd="$PWD" "$@"; }
+worker_signal() { worker_run kill -s "${1#SIG}" "$(cat "$NODE_STATE/kubelet.pid")"; }
 worker_root() { echo "/proc/$(worker_init_pid)/root"; }
 
 worker_remove() {

@@ -86,5 +86,6 @@ fn annotations_set_a_sidecars_resources_and_its_wait() {
     shop.kubectl("scale statefulset/topics-default --replicas=0");
     until("the pod to go", || shop.engine_process().is_null());
     // The engine is away now, and without the annotation the answer would come after wget has given up.
-    assert!(shop.shell("wget -T 25 -qO- $TOPICS_URL/v0/topics/t").unwrap_err().contains("503"));
+    let error = shop.shell("wget -T 25 -qO- $TOPICS_URL/v0/topics/t").unwrap_err();
+    assert!(error.contains("503"), "{error}");
 }

@@ -74,8 +74,10 @@ fn cut_off(site: &Site, meanwhile: impl FnOnce(&dyn Fn(&str))) -> Vec<apps::Writ
     pod["spec"]["nodeName"] = format!("node-{worker}").into();
     site.shop.start(pod);
     let (engine, process) = site.shop.process_of("topics-default-0");
+    // As when a whole machine is frozen. A kubelet that ran on would kill the engine for failing its probes.
     let signal = |name: &str| {
-        _ = cluster(&format!("worker run {worker} ctr task kill --signal {name} {engine}"))
+        cluster(&format!("worker run {worker} ctr task kill --signal {name} {engine}"));
+        cluster(&format!("worker signal {worker} {name}"));
     };
     let beside = &Producers::default();
     thread::scope(|scope| {
