@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::queue::clamp_lease;
+use crate::queue::{check_backoff, clamp_lease};
 use crate::{ApiError, Whole, check_name};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -67,9 +67,31 @@ pub struct TopicConfig {
     pub priority: Option<i64>,
     pub auto_priority: bool,
     /// Whether a change is acknowledged and visible only once the archive has it.
-    // Left out when false, so that an older engine takes the config that a newer operator sends.
+    // This and the later ones are left out when off, so that an older engine takes the config that a newer operator sends.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub await_archive: bool,
+    /// Whether each tag has one job out at a time, in the order of their seqs.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ordered: bool,
+    /// Whether claims take turns among tenants. A tenant is a tag up to its first colon.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub fair: bool,
+    /// The wait before a job's first retry. It doubles for each later one.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub backoff_ms: u64,
+    /// The longest such wait. Zero stands for an hour, or for backoff_ms if that is longer.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub max_backoff_ms: u64,
+    /// Whether the caps and the TTL take only what every declared group has settled.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub protect_unread: bool,
+    /// With protect_unread: the age at which a record goes, read or not.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub ttl_ceiling_ms: u64,
+}
+
+fn is_zero(value: &u64) -> bool {
+    *value == 0
 }
 
 impl Default for TopicConfig {
@@ -93,6 +115,12 @@ impl Default for TopicConfig {
             priority: None,
             auto_priority: true,
             await_archive: false,
+            ordered: false,
+            fair: false,
+            backoff_ms: 0,
+            max_backoff_ms: 0,
+            protect_unread: false,
+            ttl_ceiling_ms: 0,
         }
     }
 }
@@ -146,6 +174,12 @@ pub struct ConfigRequest {
     priority: Option<Whole<i64>>,
     auto_priority: Option<bool>,
     await_archive: Option<bool>,
+    ordered: Option<bool>,
+    fair: Option<bool>,
+    backoff_ms: Option<Whole<u64>>,
+    max_backoff_ms: Option<Whole<u64>>,
+    protect_unread: Option<bool>,
+    ttl_ceiling_ms: Option<Whole<u64>>,
 }
 
 impl ConfigRequest {
@@ -159,6 +193,15 @@ impl ConfigRequest {
             return Err(ApiError::invalid("await_archive needs durability fsync"));
         }
         let or = |field: Option<Whole<u64>>, default| field.map_or(default, |whole| whole.0);
+        check_backoff(self.backoff_ms, self.max_backoff_ms)?;
+        let protect_unread = self.protect_unread.unwrap_or(false);
+        if protect_unread && self.kind.unwrap_or(base.kind) != TopicType::Log {
+            return Err(ApiError::invalid(
+                "protect_unread is for a log; a queue keeps its jobs with discard reject and no TTL",
+            ));
+        } else if !protect_unread && or(self.ttl_ceiling_ms, 0) > 0 {
+            return Err(ApiError::invalid("ttl_ceiling_ms needs protect_unread"));
+        }
         Ok(TopicConfig {
             kind: self.kind.unwrap_or(base.kind),
             ttl_ms: or(self.ttl_ms, base.ttl_ms),
@@ -176,6 +219,12 @@ impl ConfigRequest {
             priority: self.priority.map(|priority| priority.0.clamp(-1000, 1000)),
             auto_priority: self.auto_priority.unwrap_or(base.auto_priority),
             await_archive,
+            ordered: self.ordered.unwrap_or(base.ordered),
+            fair: self.fair.unwrap_or(base.fair),
+            backoff_ms: or(self.backoff_ms, base.backoff_ms),
+            max_backoff_ms: or(self.max_backoff_ms, base.max_backoff_ms),
+            protect_unread,
+            ttl_ceiling_ms: or(self.ttl_ceiling_ms, base.ttl_ceiling_ms),
             ..base
         })
     }

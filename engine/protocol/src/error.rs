@@ -38,6 +38,7 @@ pub enum ErrorCode {
     StorageFull,
     // The numbers keep `Internal` at its released value, though serde needs it to come last.
     ArchiveUnavailable = 25,
+    Conflict,
     /// Also what a client makes of a code that is newer than it is.
     #[serde(other)]
     Internal = 24,
@@ -53,7 +54,7 @@ impl ErrorCode {
             TopicNotFound | RouterNotFound | GroupNotFound | NotFound => StatusCode::NOT_FOUND,
             MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             NotAcceptable => StatusCode::NOT_ACCEPTABLE,
-            TopicExistsIncompatible | TopicNotEmpty | NotAQueue | RouterCycle => {
+            TopicExistsIncompatible | TopicNotEmpty | NotAQueue | RouterCycle | Conflict => {
                 StatusCode::CONFLICT
             }
             PayloadTooLarge => StatusCode::PAYLOAD_TOO_LARGE,

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::config::check_dead_letter;
-use crate::queue::clamp_lease;
+use crate::queue::{Outputs, check_backoff, clamp_lease, has_outputs};
 use crate::{ApiError, Seq, Start, Whole};
 
 /// A group's whole config. Where a field is null, the topic's holds.
@@ -17,6 +17,15 @@ pub struct GroupConfig {
     pub dead_letter: Option<String>,
     /// Whether a manifest owns it, and so forgets it when it is no longer listed.
     pub declared: bool,
+    // These are left out when null, so that an older engine takes what a newer operator sends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ordered: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fair: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backoff_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_backoff_ms: Option<u64>,
 }
 
 /// The body of `PUT /v0/topics/:t/groups/:g`.
@@ -30,17 +39,26 @@ pub struct GroupRequest {
     #[schemars(pattern(crate::NAME_PATTERN))]
     dead_letter: Option<String>,
     declared: Option<bool>,
+    ordered: Option<bool>,
+    fair: Option<bool>,
+    backoff_ms: Option<Whole<u64>>,
+    max_backoff_ms: Option<Whole<u64>>,
 }
 
 impl GroupRequest {
     /// Applies the defaults and clamps, for a group on `topic`.
     pub fn resolve(self, topic: &str) -> Result<(GroupConfig, Start), ApiError> {
         check_dead_letter(self.dead_letter.as_deref(), topic)?;
+        check_backoff(self.backoff_ms, self.max_backoff_ms)?;
         let config = GroupConfig {
             lease_ms: self.lease_ms.map(|lease| clamp_lease(lease.0)),
             max_deliveries: self.max_deliveries.map(|max| max.0),
             dead_letter: self.dead_letter,
             declared: self.declared.unwrap_or(false),
+            ordered: self.ordered,
+            fair: self.fair,
+            backoff_ms: self.backoff_ms.map(|ms| ms.0),
+            max_backoff_ms: self.max_backoff_ms.map(|ms| ms.0),
         };
         Ok((config, self.start.unwrap_or_default()))
     }
@@ -52,9 +70,23 @@ impl GroupRequest {
 pub struct CommitRequest {
     /// The group is done with everything up to this seq.
     seq: Whole<u64>,
+    /// Nothing happens unless this is the group's cursor.
+    expect_cursor: Option<Whole<u64>>,
+    /// Records to append, together with the commit or not at all.
+    #[schemars(skip)]
+    append: Option<Outputs>,
 }
 
 impl CommitRequest {
+    pub fn expect_cursor(&self) -> Option<Seq> {
+        self.expect_cursor.map(|seq| Seq(seq.0))
+    }
+
+    /// Whether it has anything in `append`, which the engine reads as it does an append's body.
+    pub fn appends(&self) -> Result<bool, ApiError> {
+        has_outputs(self.append.as_ref())
+    }
+
     pub fn seq(&self) -> Seq {
         Seq(self.seq.0)
     }
@@ -105,15 +137,18 @@ pub struct GroupState {
     pub seconds_to_loss: Option<f64>,
     /// How far that record is on its way out, from 0 to 1: its age over the TTL, or what follows it over a cap.
     pub retention_used: Option<f64>,
+    /// For a group that protect_unread waits for: how much of a cap its unsettled records fill, from 0 to 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cap_used: Option<f64>,
     #[serde(flatten)]
     pub config: GroupConfig,
 }
 
-/// A record that a group's worker has claimed and not acked.
+/// A job that was claimed and not acked, or one that is scheduled.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PendingJob {
     pub seq: Seq,
-    /// Null after a nack.
+    /// Null after a nack, and for a scheduled job.
     pub holder: Option<String>,
     /// When it can be claimed again.
     pub deadline: u64,

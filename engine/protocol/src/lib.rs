@@ -8,6 +8,7 @@ pub mod client;
 mod config;
 mod delete;
 mod error;
+mod expect;
 mod group;
 mod name;
 mod object;
@@ -29,13 +30,14 @@ mod whole;
 pub use config::{ConfigRequest, Discard, Durability, TopicConfig, TopicType};
 pub use delete::{DeleteRequest, TagMatch};
 pub use error::{ApiError, ErrorCode, ErrorEnvelope, excerpt};
+pub use expect::{Expect, ExpectRequest};
 pub use group::{CommitRequest, GroupConfig, GroupRequest, GroupState, PendingJob, SeekRequest};
 pub use name::{NAME_PATTERN, ROUTER_NAME_PATTERN, check_name, check_router_name};
 pub use object::Object;
 pub use origin::parse_origin;
 pub use queue::{
-    CancelRequest, ClaimRequest, DrainRequest, LEASE_RANGE_MS, LeaseId, QueueLoss, QueueState,
-    SettleRequest,
+    CancelRequest, ClaimRequest, DrainRequest, LEASE_RANGE_MS, LeaseId, MAX_DELAY_MS, QueueLoss,
+    QueueState, SettleRequest,
 };
 pub use read::{DiffRequest, Window};
 pub use router::{Guarantee, RouterConfig, RouterRequest, RouterState};

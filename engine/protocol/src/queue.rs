@@ -5,20 +5,57 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use schemars::JsonSchema;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::bounded::Bounded;
 use crate::read::{clamped, wait_for};
+use crate::relay::MAX_OUTPUTS;
 use crate::{ApiError, ErrorCode, Seq, Whole};
 
 const MAX_SEQS: usize = 1000;
 const MAX_REASON_BYTES: usize = 256;
+const MAX_ERROR_BYTES: usize = 1024;
 const DAY_MS: u64 = 86_400_000;
+/// How far ahead a job may be due: a year, even a leap year.
+pub const MAX_DELAY_MS: u64 = 366 * DAY_MS;
 
 pub const LEASE_RANGE_MS: RangeInclusive<u64> = 100..=DAY_MS;
 
 pub(crate) fn clamp_lease(lease_ms: u64) -> u64 {
     lease_ms.clamp(*LEASE_RANGE_MS.start(), *LEASE_RANGE_MS.end())
+}
+
+fn check_delay(field: &str, delay_ms: Option<Whole<u64>>) -> Result<(), ApiError> {
+    if delay_ms.is_some_and(|delay| delay.0 > MAX_DELAY_MS) {
+        let error = ApiError::invalid(format!("{field} is more than a year"));
+        return Err(error.with_limit("max_delay_ms", MAX_DELAY_MS));
+    }
+    Ok(())
+}
+
+pub(crate) fn check_backoff(
+    first: Option<Whole<u64>>,
+    max: Option<Whole<u64>>,
+) -> Result<(), ApiError> {
+    check_delay("backoff_ms", first).and(check_delay("max_backoff_ms", max))?;
+    if first.zip(max).is_some_and(|(first, max)| max.0 > 0 && max.0 < first.0) {
+        return Err(ApiError::invalid("max_backoff_ms is less than backoff_ms"));
+    }
+    Ok(())
+}
+
+pub(crate) type Outputs = Bounded<IgnoredAny, { MAX_OUTPUTS as usize }>;
+
+pub(crate) fn has_outputs(outputs: Option<&Outputs>) -> Result<bool, ApiError> {
+    match outputs.map_or(0, |outputs| outputs.0.len() as u64) {
+        count @ ..=MAX_OUTPUTS => Ok(count > 0),
+        _ => {
+            let message = format!("append has more than {MAX_OUTPUTS} entries");
+            Err(ApiError::new(ErrorCode::BatchTooLarge, message)
+                .with_limit("max_outputs", MAX_OUTPUTS))
+        }
+    }
 }
 
 /// Names one delivery of one job. On the wire it is `lease_<hex>`.
@@ -43,7 +80,7 @@ impl<'de> Deserialize<'de> for LeaseId {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct QueueState {
-    /// Jobs that a claim could get now. Delayed ones are neither this nor in flight.
+    /// Jobs that are due, even if they wait behind another of their tag. Delayed and scheduled ones are neither this nor in flight.
     pub ready: u64,
     pub in_flight: u64,
     pub dead_lettered: u64,
@@ -118,6 +155,13 @@ pub struct SettleRequest {
     /// On a nack: the jobs were not tried, so this delivery is not counted.
     release: Option<bool>,
     lease_ms: Option<Whole<u64>>,
+    /// On a nack: why the jobs failed. Their next claim shows it, and a dead letter keeps it.
+    #[schemars(length(max = MAX_ERROR_BYTES))]
+    reason: Option<String>,
+    /// On a nack: the jobs go to the dead letter at once.
+    dead_letter: Option<bool>,
+    #[schemars(skip)]
+    append: Option<Outputs>,
 }
 
 impl SettleRequest {
@@ -136,7 +180,25 @@ impl SettleRequest {
     }
 
     pub fn delay_ms(&self) -> Option<u64> {
-        self.delay_ms.map(|delay| delay.0.min(DAY_MS))
+        self.delay_ms.map(|delay| delay.0)
+    }
+
+    /// Holds the delay and the reason to their limits.
+    pub fn check(&self) -> Result<(), ApiError> {
+        check_delay("delay_ms", self.delay_ms).and(check_reason(self.reason(), MAX_ERROR_BYTES))
+    }
+
+    pub fn reason(&self) -> Option<&str> {
+        self.reason.as_deref()
+    }
+
+    pub fn dead_letters(&self) -> bool {
+        self.dead_letter.unwrap_or(false)
+    }
+
+    /// Whether it has anything in `append`, which the engine reads as it does an append's body.
+    pub fn appends(&self) -> Result<bool, ApiError> {
+        has_outputs(self.append.as_ref())
     }
 
     pub fn lease_ms(&self) -> Option<u64> {
@@ -172,12 +234,17 @@ impl CancelRequest {
     }
 
     pub fn reason(&self) -> Result<Option<&str>, ApiError> {
-        if self.reason.as_ref().is_some_and(|reason| reason.len() > MAX_REASON_BYTES) {
-            let error = ApiError::invalid(format!("reason is over {MAX_REASON_BYTES} bytes"));
-            return Err(error.with_limit("max_reason_bytes", MAX_REASON_BYTES as u64));
-        }
-        Ok(self.reason.as_deref())
+        let reason = self.reason.as_deref();
+        check_reason(reason, MAX_REASON_BYTES).map(|()| reason)
     }
+}
+
+fn check_reason(reason: Option<&str>, max_bytes: usize) -> Result<(), ApiError> {
+    if reason.is_some_and(|reason| reason.len() > max_bytes) {
+        let error = ApiError::invalid(format!("reason is over {max_bytes} bytes"));
+        return Err(error.with_limit("max_reason_bytes", max_bytes as u64));
+    }
+    Ok(())
 }
 
 fn checked(Bounded(seqs): &Bounded<Whole<u64>, MAX_SEQS>) -> Result<Vec<Seq>, ApiError> {

@@ -10,9 +10,11 @@ use serde::de::value::SeqAccessDeserializer;
 use serde::de::{Deserializer, Error, SeqAccess, Visitor};
 
 use crate::bounded::Bounded;
-use crate::{ApiError, Seq, Whole};
+use crate::{ApiError, Seq, TagMatch, Whole};
 
 const MAX_NODES: usize = 256;
+pub(crate) const NO_MATCH_IN_GROUP: &str =
+    "match does not go with group, whose cursor would pass records that nobody has read";
 
 /// The body of `POST /v0/topics/:t/diff`. Its methods apply the defaults and clamps.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -40,6 +42,9 @@ pub struct DiffRequest {
     wait_ms: Option<Whole<u64>>,
     /// Leaves no trace: a tombstone raises no alert, and last_read_ts stays. Not with group.
     quiet: Option<bool>,
+    /// Only records with this tag are wanted. Not with group.
+    #[serde(rename = "match")]
+    tag: Option<TagMatch>,
 }
 
 /// The part of a topic that a reader wants, where that is not just what lies above its cursor.
@@ -64,10 +69,16 @@ impl DiffRequest {
             return Err(ApiError::invalid("commit needs group"));
         } else if self.is_quiet() && self.group.is_some() {
             return Err(ApiError::invalid("a group cannot read quietly"));
+        } else if self.tag.is_some() && self.group.is_some() {
+            return Err(ApiError::invalid(NO_MATCH_IN_GROUP));
         }
         let [from_ts, last, to_seq, to_ts] =
             [self.from_ts, self.last, self.to_seq, self.to_ts].map(|field| Some(field?.0));
         Ok(Window { from_ts, last, to_seq: to_seq.map(Seq), to_ts })
+    }
+
+    pub fn tag(&self) -> Option<&TagMatch> {
+        self.tag.as_ref()
     }
 
     pub fn is_quiet(&self) -> bool {

@@ -5,8 +5,11 @@ use std::str::FromStr;
 
 use crate::ApiError;
 
-/// On an append: an [`Attempt`]. A WebSocket's `publish` has it as the field `attempt`.
+/// On an append, or on an ack or a commit that appends: an [`Attempt`]. A WebSocket's `publish` has it as the field `attempt`.
 pub const ATTEMPT_HEADER: &str = "topics-attempt";
+/// The most entries in the `append` of an ack or a commit. Such a request's attempt stands for this many
+/// numbers, one for each entry.
+pub const MAX_OUTPUTS: u64 = 16;
 /// On a delete: no record above this seq goes.
 pub const THROUGH_HEADER: &str = "topics-through-seq";
 /// On a watch, with any value: its response has this header too, with the id that it starts from.

@@ -26,10 +26,12 @@ pub struct TopicState {
     pub queue: Option<QueueState>,
     /// In JSON, its fields are inside `queue`. An older engine leaves them out.
     pub queue_loss: Option<QueueLoss>,
+    /// A queue's jobs that are not due yet. In JSON it is `queue.scheduled`.
+    pub scheduled: u64,
 }
 
 // `QueueState` cannot gain a field without breaking the programs that build one, so JSON's `queue`
-// is two structs in Rust.
+// is several parts in Rust.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[schemars(inline)]
 struct TopicStateJson {
@@ -54,6 +56,9 @@ struct TopicStateJson {
 struct QueueJson {
     #[serde(flatten)]
     state: QueueState,
+    /// Jobs that were appended for a time that has not come.
+    #[serde(default)]
+    scheduled: u64,
     #[serde(flatten)]
     loss: Option<QueueLoss>,
 }
@@ -72,7 +77,11 @@ impl From<TopicState> for TopicStateJson {
             effective_priority: state.effective_priority,
             last_write_ts: state.last_write_ts,
             last_read_ts: state.last_read_ts,
-            queue: state.queue.map(|queue| QueueJson { state: queue, loss: state.queue_loss }),
+            queue: state.queue.map(|queue| QueueJson {
+                state: queue,
+                scheduled: state.scheduled,
+                loss: state.queue_loss,
+            }),
         }
     }
 }
@@ -92,6 +101,7 @@ impl From<TopicStateJson> for TopicState {
             last_write_ts: json.last_write_ts,
             last_read_ts: json.last_read_ts,
             queue: json.queue.as_ref().map(|queue| queue.state),
+            scheduled: json.queue.as_ref().map_or(0, |queue| queue.scheduled),
             queue_loss: json.queue.and_then(|queue| queue.loss),
         }
     }

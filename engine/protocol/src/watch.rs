@@ -7,8 +7,8 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::read::{Nodes, page_bytes, page_limit};
-use crate::{ApiError, Object, Seq, Start, Whole, check_name};
+use crate::read::{NO_MATCH_IN_GROUP, Nodes, page_bytes, page_limit};
+use crate::{ApiError, Object, Seq, Start, TagMatch, Whole, check_name};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -77,6 +77,9 @@ pub struct WatchRequest {
     include_meta: Option<bool>,
     include_tags: Option<bool>,
     consistency: Option<Consistency>,
+    /// Only records with this tag are sent. Not with group.
+    #[serde(rename = "match")]
+    tag: Option<TagMatch>,
 }
 
 /// How a watch delivers, with the defaults and clamps applied.
@@ -93,6 +96,8 @@ pub struct WatchOptions {
     pub include_meta: bool,
     pub include_tags: bool,
     pub consistency: Consistency,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tag: Option<TagMatch>,
 }
 
 impl WatchRequest {
@@ -100,6 +105,8 @@ impl WatchRequest {
     pub fn topics(&self) -> Result<Vec<Watched<'_>>, ApiError> {
         if self.topics.is_empty() {
             return Err(ApiError::invalid("topics must name at least one topic"));
+        } else if self.tag.is_some() && self.topics.values().any(|it| it.0.group.is_some()) {
+            return Err(ApiError::invalid(NO_MATCH_IN_GROUP));
         }
         self.topics.iter().map(|(name, topic)| topic.0.of(name)).collect()
     }
@@ -114,6 +121,7 @@ impl WatchRequest {
             include_meta: self.include_meta.unwrap_or(true),
             include_tags: self.include_tags.unwrap_or(false),
             consistency: self.consistency.unwrap_or_default(),
+            tag: self.tag.clone(),
         }
     }
 }

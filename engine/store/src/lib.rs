@@ -27,10 +27,10 @@ mod watches;
 pub use self::core::holds_store_lock;
 pub use self::core::{Change, Options, Statistics, StorageError, Store, Ticket, Workers};
 pub use self::events::Listener;
-pub use self::format::{Batch, Record};
+pub use self::format::{Batch, Due, Record};
 pub use self::jobs::{
-    Cancel, Claim, Claimed, Delivery, GroupError, Holding, Pool, PreviousReply, QueueError, Settle,
-    Settled,
+    Cancel, Claim, Claimed, Delivery, GroupError, Holding, Output, Pool, PreviousReply, QueueError,
+    Settle, Settled, Settlement, Written,
 };
 pub use self::limits::Creator;
 pub use self::platform::{
@@ -39,7 +39,7 @@ pub use self::platform::{
 pub use self::retention::{Remove, Removed};
 pub use self::routers::{InTransit, Route, RouterError};
 pub use self::topic::{
-    Append, AppendError, Appended, Bounds, Configure, ConfigureError, Configured, Counters,
-    DeleteError, Deleted, Gap, Page, Read, ReadError,
+    Append, AppendError, Appended, Bounds, Configure, ConfigureError, Configured, Conflict,
+    Counters, DeleteError, Deleted, Gap, Page, Read, ReadError,
 };
 pub use self::watches::{Cursors, FoundSession, OpenSession, SESSION_TTL_MS, SessionError};

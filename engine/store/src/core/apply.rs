@@ -59,18 +59,13 @@ impl Catalog {
                 self.delete_records(topic, seqs, left, at, ts)
             }
 
-            Op::Finish { topic, ref seqs, left, dead_letters, .. } => {
-                self.make_room_in(topic, |topic| topic.finish_jobs(seqs, left, dead_letters))
-            }
-            Op::Lease { topic, group, ref jobs, told_through, .. } => {
-                self.update_jobs(topic, group, |topic, queue| {
-                    queue.set_jobs(topic, jobs, told_through)
-                })
-            }
-            Op::Tell { topic, group, step } => {
-                self.update_jobs(topic, group, |_, queue| queue.advance_tombstone(step))
-            }
-            Op::Group { topic, group, ref change, .. } => self.change_group(topic, group, change),
+            Op::Finish { .. }
+            | Op::Lease { .. }
+            | Op::Schedule { .. }
+            | Op::Due { .. }
+            | Op::Fail { .. }
+            | Op::Tell { .. }
+            | Op::Group { .. } => self.apply_to_jobs(op),
 
             Op::Route(ref router) => self.put_router(router.clone().into()),
             Op::Unroute { router } => self.remove_router(router),
@@ -90,6 +85,35 @@ impl Catalog {
             Op::Own { ref item, ref owner } => self.set_owner(item, owner),
         };
         applied.ok_or_else(|| "an entry names something that does not exist".to_owned())
+    }
+
+    fn apply_to_jobs(&mut self, op: &Op<'_>) -> Option<()> {
+        match *op {
+            Op::Finish { topic, ref seqs, left, dead_letters, .. } => {
+                self.make_room_in(topic, |topic| topic.finish_jobs(seqs, left, dead_letters))
+            }
+            Op::Lease { topic, group, ref jobs, told_through, .. } => {
+                self.update_jobs(topic, group, |topic, queue| {
+                    queue.set_jobs(topic, jobs, told_through)
+                })
+            }
+            Op::Schedule { topic, head, ref seqs } => {
+                self.update_jobs(topic, None, |topic, queue| queue.schedule(topic, seqs, head))
+            }
+            Op::Due { topic, ref seqs, .. } => {
+                self.update_jobs(topic, None, |_, queue| queue.make_due(seqs))
+            }
+            Op::Fail { topic, group, ref seqs, ref failure } => {
+                self.update_jobs(topic, group, |_, queue| {
+                    queue.note_failure(seqs.iter(), failure.clone())
+                })
+            }
+            Op::Tell { topic, group, step } => {
+                self.update_jobs(topic, group, |_, queue| queue.advance_tombstone(step))
+            }
+            Op::Group { topic, group, ref change, .. } => self.change_group(topic, group, change),
+            _ => None,
+        }
     }
 
     /// For a change after which a topic may have room again, so that routers into it go on.

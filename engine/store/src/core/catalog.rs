@@ -7,6 +7,7 @@ use std::sync::Arc;
 use topics_protocol::Seq;
 
 use crate::format::{OwnedItem, Position, TopicId};
+use crate::jobs::Held;
 use crate::limits::{Footprint, Footprints, Owners, Resource};
 use crate::retention::Unerased;
 use crate::routers::Routers;
@@ -92,8 +93,12 @@ impl Catalog {
             topic.check()?;
             footprints.exchange(topic.id, Footprint::default(), Footprint::of(topic));
             topic.all_jobs().try_for_each(|(_, queue)| queue.leases.check_indexes())?;
-            let leases: u64 = topic.groups.all().map(|(_, group)| group.queue.leases.held()).sum();
-            if leases != topic.groups.leases() {
+            topic.check_jobs()?;
+            let held = topic
+                .groups
+                .all()
+                .fold(Held::default(), |sum, (_, group)| sum + group.queue.held());
+            if held != topic.groups.held() {
                 return Err(format!("the groups of {:?} miscount their leases", topic.name));
             }
         }

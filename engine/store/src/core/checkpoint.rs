@@ -155,6 +155,12 @@ pub(crate) fn load_checkpoint(
             Entry::Unconfirmed { group, gap } => {
                 update(&|topic| topic.load_unconfirmed(group.as_deref(), gap))?;
             }
+            Entry::Waiting { group, passed, scheduled } => {
+                update(&|topic| topic.load_waiting(group.as_deref(), &passed, &scheduled))?
+            }
+            Entry::Failure { group, seq, failure } => {
+                update(&|topic| topic.load_failure(group.as_deref(), seq, &failure))?
+            }
             Entry::Router(router) => catalog.routers.put(router.into()),
             Entry::Arrived { dest, arrivals } => catalog.routers.load_arrivals(dest, &arrivals),
             Entry::Owned { owner, items } => {

@@ -19,6 +19,10 @@ pub struct Options {
     pub max_idempotency_keys: u64,
     /// Jobs that have been claimed and not yet acked, over all queues and groups.
     pub max_leases: u64,
+    /// What all queues and groups together may keep to know which job is next: the tags of waiting jobs, and the nearest times.
+    pub lookahead_bytes: u64,
+    /// How many tags' newest records are remembered for `expect`, over all topics.
+    pub remembered_tags: u64,
     /// Zero lifts the limit.
     pub max_topics: u64,
     /// Zero lifts the limit.
@@ -41,10 +45,11 @@ pub struct Options {
 
 impl Options {
     /// Shares out a memory budget: at most a quarter to `ephemeral` topics, an eighth each to
-    /// unflushed records, keys and leases, and a sixteenth each to watch sessions and
-    /// events. The rest is the cache's, and the caller's for requests.
+    /// unflushed records, keys and leases, and a sixteenth each to watch sessions, events and
+    /// looking ahead. The rest is the caches', and the caller's for requests.
     pub fn for_memory(budget_bytes: u64) -> Self {
         const BYTES_PER_KEY: u64 = 128;
+        const BYTES_PER_TAG: u64 = 48;
         const BYTES_PER_LEASE: u64 = 256;
         Options {
             flush_bytes: (budget_bytes / 16).clamp(1 << 20, 24 << 20),
@@ -54,6 +59,8 @@ impl Options {
             event_bytes: budget_bytes / 16,
             max_idempotency_keys: (budget_bytes / 8 / BYTES_PER_KEY).min(1_000_000),
             max_leases: (budget_bytes / 8 / BYTES_PER_LEASE).min(1_000_000),
+            lookahead_bytes: budget_bytes / 16,
+            remembered_tags: budget_bytes / 32 / BYTES_PER_TAG,
             max_topics: 100_000,
             max_routers: 10_000,
             max_groups: 100_000,

@@ -119,6 +119,8 @@ impl Logged {
                 | Entry::OldTrims(_)
                 | Entry::Queue(_)
                 | Entry::QueueLost(_)
+                | Entry::Waiting { .. }
+                | Entry::Failure { .. }
                 | Entry::Unconfirmed { .. } => {}
             }
             logged.exact.push(entry);

@@ -5,16 +5,18 @@ use crate::log::write_sync_marker;
 
 impl Store {
     /// Does what time alone brings about: expiry of records, keys, receipts and sessions, evictions that no reader
-    /// has prompted, and marking idle topics clean.
+    /// has prompted, and marking idle topics clean. It also reads ahead for claims that are to come.
     pub fn sweep(&self) {
         let now_ms = self.clock.now_ms();
         let mut over_limits = Vec::new();
+        let mut looking_ahead = Vec::new();
         self.for_each_topic(|state, id| {
             let idle = state.catalog.update(id, |topic| {
                 topic.keys.expire(topic.config.idempotency_window_ms, now_ms);
                 if topic.is_over_cap() || topic.may_have_expired(now_ms) {
                     over_limits.push(topic.name.clone());
                 }
+                looking_ahead.extend(topic.pools_that_look_ahead());
                 if topic.is_events() {
                     topic.listeners.forget_absent(now_ms);
                     topic.drop_delivered(u64::MAX);
@@ -42,6 +44,7 @@ impl Store {
         self.update_sync_marker();
         self.remove_unused_files();
         self.measure_space();
+        self.look_ahead(&looking_ahead, now_ms);
     }
 
     /// A failure only leaves the older word standing, and the next sweep tries again.

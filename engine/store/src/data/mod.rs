@@ -10,6 +10,7 @@ mod files;
 mod pack;
 mod reader;
 mod scrub;
+mod search;
 mod writer;
 
 pub(crate) use self::archived::ArchivedFile;

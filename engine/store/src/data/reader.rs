@@ -8,12 +8,12 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
-use topics_protocol::{Seq, TagMatch};
+use topics_protocol::Seq;
 
 use super::extent::Extent;
 use crate::archive::Objects;
 use crate::core::{During, StorageError};
-use crate::format::{Block, Index, MANIFEST, Piece, Span, codec, search_tag_page, tag_pages_for};
+use crate::format::{Block, Index, MANIFEST, Piece, Span, codec};
 use crate::platform::{Disk, is_lost_sector};
 
 /// A stretch of a topic's records that stays readable once the store's lock is released.
@@ -210,20 +210,6 @@ impl DataReader {
             self.visit(&chunk, seq.previous(), |block| found.replace(block.clone()).is_some())?;
         }
         found.ok_or_else(|| StorageError::corrupt(MANIFEST, format!("no extent holds seq {seq}")))
-    }
-
-    /// Gives `found` the seq and size of each of the extent's records that has a matching tag.
-    pub fn find_tagged(
-        &self,
-        extent: &Extent,
-        wanted: &TagMatch,
-        found: &mut impl FnMut(Seq, u64),
-    ) -> Result<(), StorageError> {
-        let span = extent.span();
-        tag_pages_for(&self.index(extent)?.tag_pages, wanted).try_for_each(|piece| {
-            search_tag_page(&self.read(extent, span, piece)?, wanted, found)
-                .map_err(|problem| unreadable(extent, span, &problem))
-        })
     }
 
     /// Reads a piece from the volume, and checks it.

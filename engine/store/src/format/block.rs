@@ -4,7 +4,7 @@
 use bytes::{Buf, BufMut, Bytes};
 use topics_protocol::Seq;
 
-use super::record::Record;
+use super::record::{Ending, Record};
 use super::span::{Span, Totals};
 
 const RUN_HEADER_BYTES: usize = 24;
@@ -68,6 +68,14 @@ impl<'a> StampedRecord<'a> {
             first_ts: self.ts,
             last_ts: self.ts,
             totals,
+        }
+    }
+
+    /// When it may first be claimed, if it is a scheduled job.
+    pub fn due_ms(&self) -> Option<u64> {
+        match Record::decode_with_ending(&mut { self.encoded })? {
+            (_, Ending::Due(due)) => Some(due.counted_from(self.ts)),
+            _ => None,
         }
     }
 

@@ -32,7 +32,7 @@ impl TopicId {
 }
 
 /// The first half of an idempotency key's SHA-256. A weaker hash would let one write hide another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct KeyHash([u8; 16]);
 
 impl KeyHash {

@@ -24,6 +24,14 @@ pub(crate) struct StoredLeaseHolder {
     pub lease: u128,
 }
 
+/// What a job's last nack said.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct StoredFailure {
+    pub reason: Option<Arc<str>>,
+    /// Whether it is to go to the dead letter, however few deliveries it has had.
+    pub is_final: bool,
+}
+
 /// What a queue or a group has lost in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct StoredLossCount {

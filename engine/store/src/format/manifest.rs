@@ -13,7 +13,7 @@ use topics_protocol::Seq;
 use super::config::StoredConfig;
 use super::extent::Placement;
 use super::ids::{Position, StoreId, TopicId};
-use super::jobs::{StoredGroup, StoredLossCount, StoredQueue};
+use super::jobs::{StoredFailure, StoredGroup, StoredLossCount, StoredQueue};
 use super::owners::OwnedItem;
 use super::routers::{StoredArrivals, StoredRouter};
 use super::seqs::SeqSet;
@@ -100,6 +100,18 @@ pub(crate) enum Entry {
     /// A topic of this name has stopped awaiting the archive, or was deleted, and the archive may not know yet.
     AwaitEnding {
         name: Arc<str>,
+    },
+    /// The jobs of the last topic's queue or group that later ones have overtaken, and that were never handed out.
+    Waiting {
+        group: Option<Arc<str>>,
+        passed: SeqSet,
+        scheduled: SeqSet,
+    },
+    /// What the last nack said of one of its jobs.
+    Failure {
+        group: Option<Arc<str>>,
+        seq: Seq,
+        failure: StoredFailure,
     },
 }
 

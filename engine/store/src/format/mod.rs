@@ -46,8 +46,8 @@ pub(crate) use self::frame::{
 };
 pub(crate) use self::ids::{KeyHash, Position, StoreId, TopicId};
 pub(crate) use self::jobs::{
-    GroupChange, StoredGroup, StoredJob, StoredLeaseHolder, StoredLossCount, StoredQueue,
-    TombstoneStep,
+    GroupChange, StoredFailure, StoredGroup, StoredJob, StoredLeaseHolder, StoredLossCount,
+    StoredQueue, TombstoneStep,
 };
 pub(crate) use self::manifest::{
     BadManifest, Entry, ManifestDecoder, ManifestEncoder, ManifestHeader, seal_manifest,
@@ -58,12 +58,15 @@ pub(crate) use self::names::{
 };
 pub(crate) use self::op::Op;
 pub(crate) use self::owners::OwnedItem;
-pub use self::record::{Batch, Record};
+pub(crate) use self::record::Ending;
+pub use self::record::{Batch, Due, Record};
 pub(crate) use self::routers::{Losses, Origins, StoredArrivals, StoredRouter};
 pub(crate) use self::seqs::SeqSet;
 pub(crate) use self::span::{Span, Totals, share};
 pub(crate) use self::sync_marker::{SYNC_MARKER_BYTES, decode_sync_marker, encode_sync_marker};
-pub(crate) use self::tags::{search_tag_page, tag_pages_for, write_tag_table};
+pub(crate) use self::tags::{
+    search_tag_page, search_time_page, tag_pages_for, time_pages_from, write_tag_table,
+};
 pub(crate) use self::topic::{
     StoredDeletedTopic, StoredGap, StoredKeyedWrite, StoredMarks, StoredReceipt,
 };

@@ -7,7 +7,7 @@ use topics_protocol::Seq;
 
 use super::config::StoredConfig;
 use super::ids::{KeyHash, TopicId};
-use super::jobs::{GroupChange, StoredJob, TombstoneStep};
+use super::jobs::{GroupChange, StoredFailure, StoredJob, TombstoneStep};
 use super::owners::OwnedItem;
 use super::routers::{Losses, Origins, StoredRouter};
 use super::seqs::SeqSet;
@@ -149,6 +149,26 @@ pub(crate) enum Op<'a> {
         through: Seq,
         reason: StoredReason,
     },
+    /// These jobs, which this frame appends, are not due yet. Their records say when they are.
+    Schedule {
+        topic: TopicId,
+        head: Seq,
+        seqs: SeqSet,
+    },
+    /// The time of these scheduled jobs has come.
+    Due {
+        topic: TopicId,
+        head: Seq,
+        seqs: SeqSet,
+    },
+    /// What the nack in this frame said of these jobs, in place of what any earlier one did.
+    Fail {
+        topic: TopicId,
+        #[serde(borrow)]
+        group: Option<&'a str>,
+        seqs: SeqSet,
+        failure: Option<StoredFailure>,
+    },
 }
 
 impl Op<'_> {
@@ -163,6 +183,8 @@ impl Op<'_> {
             | Op::Remove { topic, head, .. }
             | Op::Finish { topic, head, .. }
             | Op::Lease { topic, head, .. }
+            | Op::Schedule { topic, head, .. }
+            | Op::Due { topic, head, .. }
             | Op::Group { topic, head, .. } => Some((topic, head)),
             _ => None,
         }

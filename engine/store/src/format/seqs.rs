@@ -57,7 +57,40 @@ impl SeqSet {
 
     /// The lowest of those above `cursor`.
     pub fn first_above(&self, cursor: Seq) -> Option<Seq> {
-        self.0.select(self.0.rank(cursor.0)).map(Seq)
+        self.above(cursor).next()
+    }
+
+    /// Those above `cursor`, ascending.
+    pub fn above(&self, cursor: Seq) -> impl Iterator<Item = Seq> {
+        let mut seqs = self.0.iter();
+        seqs.advance_to(cursor.next().0);
+        seqs.map(Seq).skip_while(move |seq| *seq <= cursor)
+    }
+
+    pub fn first(&self) -> Option<Seq> {
+        self.0.min().map(Seq)
+    }
+
+    /// Those that are in `other` too.
+    pub fn among(&self, other: &SeqSet) -> SeqSet {
+        SeqSet((&*self.0 & &*other.0).into())
+    }
+
+    pub fn insert(&mut self, seq: Seq) {
+        Arc::make_mut(&mut self.0).insert(seq.0);
+    }
+
+    #[inline]
+    pub fn remove(&mut self, seq: Seq) {
+        if self.contains(seq) {
+            Arc::make_mut(&mut self.0).remove(seq.0);
+        }
+    }
+
+    pub fn remove_all(&mut self, seqs: &SeqSet) {
+        if !self.is_empty() {
+            *Arc::make_mut(&mut self.0) -= &*seqs.0;
+        }
     }
 
     /// The lowest and the highest of those above `cursor`, up to `through`.

@@ -1,5 +1,8 @@
 //! An extent's tag table: `(tag, seq, size)` entries, sorted, in pages that the index lists by their
 //! first tag. It finds a tag's records without reading any block.
+//!
+//! A scheduled job has one more entry, whose tag is [`TIME_MARK`] and then its time (u64, big-endian).
+//! So the table also lists those jobs in the order in which they come due.
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::{ByteBuf, Bytes};
@@ -8,6 +11,19 @@ use topics_protocol::{Seq, TagMatch};
 use super::block::Block;
 use super::codec;
 use super::extent::Piece;
+
+/// No UTF-8 text has this byte, so no tag begins with it.
+const TIME_MARK: u8 = 0xff;
+
+fn time_tag(due_ms: u64) -> [u8; 9] {
+    let mut tag = [TIME_MARK; 9];
+    tag[1..].copy_from_slice(&due_ms.to_be_bytes());
+    tag
+}
+
+fn time_in(tag: &[u8]) -> Option<u64> {
+    Some(u64::from_be_bytes(tag.strip_prefix(&[TIME_MARK])?.try_into().ok()?))
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct TagPage {
@@ -21,10 +37,14 @@ pub(crate) fn write_tag_table<E>(
     page_bytes: usize,
     mut put: impl FnMut(&[u8]) -> Result<Piece, E>,
 ) -> Result<Vec<TagPage>, E> {
-    let records = blocks.iter().flat_map(|block| block.records_above(Seq::ZERO));
-    let mut entries: Vec<_> = records
-        .filter_map(|stamped| Some((stamped.record.tag?, stamped.seq, stamped.record.size_bytes())))
-        .collect();
+    let mut entries = Vec::new();
+    let mut times = Vec::new();
+    for stamped in blocks.iter().flat_map(|block| block.records_above(Seq::ZERO)) {
+        entries
+            .extend(stamped.record.tag.map(|tag| (tag, stamped.seq, stamped.record.size_bytes())));
+        times.extend(stamped.due_ms().map(|due_ms| (time_tag(due_ms), stamped.seq)));
+    }
+    entries.extend(times.iter().map(|(tag, seq)| (&tag[..], *seq, 0)));
     entries.sort_unstable();
 
     let mut pages = Vec::new();
@@ -59,9 +79,29 @@ pub(crate) fn search_tag_page(
 ) -> Result<(), String> {
     while !page.is_empty() {
         let (tag, seq, size_bytes): (&[u8], _, _) = codec::take(&mut page)?;
-        if wanted.matches(tag) {
+        if wanted.matches(tag) && time_in(tag).is_none() {
             found(seq, size_bytes);
         }
     }
     Ok(())
+}
+
+/// The pages that may hold a job which is due at this time or later.
+pub(crate) fn time_pages_from(pages: &[TagPage], due_ms: u64) -> impl Iterator<Item = Piece> {
+    let first = pages.partition_point(|page| page.first_tag[..] < time_tag(due_ms)[..]);
+    pages[first.saturating_sub(1)..].iter().map(|page| page.piece)
+}
+
+/// Gives `found` the time and seq of each scheduled job of a page, until it returns false. Says whether it never did.
+pub(crate) fn search_time_page(
+    mut page: &[u8],
+    found: &mut impl FnMut(u64, Seq) -> bool,
+) -> Result<bool, String> {
+    while !page.is_empty() {
+        let (tag, seq, _): (&[u8], _, u64) = codec::take(&mut page)?;
+        if time_in(tag).is_some_and(|due_ms| !found(due_ms, seq)) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }

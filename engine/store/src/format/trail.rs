@@ -6,7 +6,7 @@ use topics_protocol::Seq;
 use super::block::StampedRecord;
 use super::codec;
 use super::ids::TopicId;
-use super::record::Record;
+use super::record::{Ending, Record};
 
 /// Where a copy has been: its seq in the topic that it was written to, and then the id of each
 /// topic that it has left, as varints. No topic stands in it twice.
@@ -17,8 +17,8 @@ impl Trail {
     /// Becomes the trail of a copy of `stamped`, which is in `source`.
     pub fn leave(&mut self, source: TopicId, stamped: &StampedRecord<'_>) {
         self.0.clear();
-        match Record::decode_with_trail(&mut stamped.as_run().encoded) {
-            Some((_, earlier)) if !earlier.is_empty() => self.0.extend_from_slice(earlier),
+        match Record::decode_with_ending(&mut stamped.as_run().encoded) {
+            Some((_, Ending::Trail(earlier))) => self.0.extend_from_slice(earlier),
             _ => codec::encode_into(&mut self.0, &stamped.seq),
         }
         codec::encode_into(&mut self.0, &source);

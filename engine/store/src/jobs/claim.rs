@@ -10,7 +10,7 @@ use super::error::QueueError;
 use super::leases::Job;
 use super::pool::{Pool, lease_urgency};
 use super::unconfirmed::PreviousReply;
-use crate::core::{Change, StorageError, Store, Ticket};
+use crate::core::{Change, State, StorageError, Store, Ticket};
 use crate::format::{Record, StampedRecord, TopicId};
 use crate::log::Urgency;
 use crate::topic::Chunks;
@@ -88,7 +88,10 @@ pub struct Claimed {
     pub left_jobs_for_others: bool,
     /// Whether it got no job because the next is too large for it.
     pub lacks_room: bool,
+    /// Whether another claim might get a job now. A job that is ready may be waiting for one of its tag.
+    pub may_get_more: bool,
     pub ticket: Ticket,
+    lanes_may_have_more: bool,
 }
 
 impl Store {
@@ -99,10 +102,48 @@ impl Store {
         claim: Claim<'_>,
         mut deliver: impl FnMut(Delivery, Record<'_>),
     ) -> Result<Claimed, QueueError> {
-        let pool = pool.into();
+        self.claim_with_errors(pool.into(), claim, |delivery, record, _| deliver(delivery, record))
+    }
+
+    /// As [`Self::claim`], with the reason that each job's last nack gave.
+    pub fn claim_with_errors(
+        &self,
+        pool: Pool<'_>,
+        mut claim: Claim<'_>,
+        mut deliver: impl FnMut(Delivery, Record<'_>, Option<&str>),
+    ) -> Result<Claimed, QueueError> {
         let now_ms = self.clock.now_ms();
-        let BegunClaim { topic: id, mut chosen, chunks, change, left_jobs_for_others } =
-            self.begin_claim(pool, claim, now_ms)?;
+        loop {
+            let begun = self.begin_claim(pool, claim, now_ms)?;
+            let has_dead_letters = begun.chosen.iter().any(|chosen| chosen.is_exhausted);
+            let claimed = self.carry_out(pool, claim, begun, true, &mut deliver, now_ms)?;
+            // A dead letter opens its tag's lane only once it has been moved.
+            let is_empty = claimed.count == 0 && claimed.tombstone.is_none() && !claimed.lacks_room;
+            if !(is_empty && has_dead_letters && claimed.lanes_may_have_more) {
+                return Ok(claimed);
+            }
+            claim.previous_reply = PreviousReply::SameRequest;
+        }
+    }
+
+    /// Reads the jobs that are set aside, moves the dead letters among them, and delivers the others.
+    pub(crate) fn carry_out(
+        &self,
+        pool: Pool<'_>,
+        claim: Claim<'_>,
+        begun: BegunClaim,
+        may_give_tombstone: bool,
+        deliver: &mut impl FnMut(Delivery, Record<'_>, Option<&str>),
+        now_ms: u64,
+    ) -> Result<Claimed, QueueError> {
+        let BegunClaim {
+            topic: id,
+            mut chosen,
+            chunks,
+            change,
+            left_jobs_for_others,
+            failure: unseen,
+        } = begun;
         let mut dead = Vec::new();
         let failure = self.read_chosen(&chunks, claim, &mut chosen, |chosen, stamped| {
             let ChosenJob { seq, job, is_exhausted, is_alone, .. } = &*chosen;
@@ -116,6 +157,7 @@ impl Store {
             deliver(
                 Delivery { seq: *seq, ts, lease_id, deadline_ms, deliveries, is_alone: *is_alone },
                 stamped.record,
+                job.last_error(),
             );
             chosen.outcome = Outcome::Delivered;
         });
@@ -125,7 +167,15 @@ impl Store {
         // A read error counts only if no job was delivered. The claim is finished either way, so that no
         // job stays set aside, but a failing one takes no tombstone, since its reply could not carry it.
         let failure = failure.filter(|_| !any_delivered);
-        let claimed = self.finish_claim((id, pool), claim, chosen, failure.is_none(), now_ms)?;
+        // What could not be looked at is reported only by a claim that has nothing else.
+        let failure = failure.or(unseen.filter(|_| chosen.is_empty()));
+        let claimed = self.finish_claim(
+            (id, pool),
+            claim,
+            chosen,
+            may_give_tombstone && failure.is_none(),
+            now_ms,
+        )?;
         failure.map_or(
             Ok(Claimed { change, left_jobs_for_others, lacks_room, ..claimed }),
             |failure| Err(failure.into()),
@@ -219,36 +269,68 @@ impl Store {
         if !jobs.is_empty() {
             let op = pool.lease_op(topic, jobs);
             let urgency = lease_urgency(&topic.config);
-            ticket = self.log_with_ticket(&mut state, op, urgency);
+            ticket = self.log_with_ticket(&mut state, &[op], urgency);
         } else if pool.group.is_some() && topic.skip_dead(cursor) > cursor {
             // Even with no jobs, the op moves the group's cursor over records that have gone.
             let op = pool.lease_op(topic, jobs);
             state.log_and_apply(&[op], Urgency::Never);
         }
 
-        state.with_pool((id, pool), now_ms, |topic, queue| {
-            for seq in put_back {
-                queue.leases.put_back(seq);
+        if !put_back.is_empty() {
+            state.catalog.update_jobs(id, pool.group, |_, queue| {
+                put_back.into_iter().for_each(|seq| queue.leases.put_back(seq));
                 queue.waiters.wake();
-            }
+            });
+        }
+        let claimed = self.describe_claim(&mut state, (id, pool), claim.node, now_ms)?;
+        Ok(Claimed { count, tombstone, ticket, ..claimed })
+    }
+
+    /// How the pool stands after a claim that got nothing.
+    fn describe_claim(
+        &self,
+        state: &mut State,
+        (id, pool): (TopicId, Pool<'_>),
+        node: &str,
+        now_ms: u64,
+    ) -> Result<Claimed, QueueError> {
+        let head = state.pool(pool)?.0.visible_head();
+        let lanes_may_have_more = self.lanes_may_have_more(state, (id, pool), head);
+        state.with_pool((id, pool), now_ms, |topic, queue| {
+            let scheduled_in_ms = queue
+                .timer
+                .as_ref()
+                .and_then(|timer| timer.next_ms())
+                .filter(|_| !queue.leases.scheduled.is_empty());
+            let scheduled_in_ms =
+                scheduled_in_ms.map(|due_ms| due_ms.saturating_sub(now_ms).max(1));
             let retry_ms = queue.leases.first_parked().map(|_| RETRY_MS);
             let due_in_ms = queue.leases.next_due_ms().map(|due_ms| due_ms - now_ms);
-            let retold = queue.unconfirmed.next_for(claim.node, PreviousReply::SameRequest);
+            let retold = queue.unconfirmed.next_for(node, PreviousReply::SameRequest);
             let retold_in_ms = retold.map(|(due_ms, _)| due_ms.saturating_sub(now_ms));
             // Another claim is about to log leases, and nothing will announce when those run out.
             let look_again_ms = queue.leases.has_set_aside().then_some(LOOK_AGAIN_MS);
-            let soonest_ms =
-                [due_in_ms, retry_ms, retold_in_ms, look_again_ms].into_iter().flatten().min();
+            let soonest_ms = [due_in_ms, scheduled_in_ms, retry_ms, retold_in_ms, look_again_ms]
+                .into_iter()
+                .flatten()
+                .min();
             let next_due_in = soonest_ms.map(Duration::from_millis);
+            let jobs = queue.state(topic);
+            let may_get_more = match queue.leases.lanes {
+                Some(_) => lanes_may_have_more || queue.leases.has_due(),
+                None => jobs.ready > 0,
+            };
             Claimed {
-                count,
-                queue: queue.state(topic),
-                tombstone,
+                count: 0,
+                queue: jobs,
+                may_get_more,
+                lanes_may_have_more,
+                tombstone: None,
                 change: None,
                 next_due_in,
                 left_jobs_for_others: false,
                 lacks_room: false,
-                ticket,
+                ticket: Ticket::DUE,
             }
         })
     }

@@ -6,7 +6,10 @@ use serde_json::json;
 use serde_json::value::RawValue;
 use topics_protocol::{Durability, Seq, TopicConfig};
 
-use super::leases::Job;
+use super::choose::{BegunClaim, ChosenJob, Outcome, chunks_of};
+use super::claim::Claim;
+use super::error::QueueError;
+use super::leases::{Job, LeaseHolder};
 use super::pool::Pool;
 use super::queue::LeasePolicy;
 use crate::core::{State, Store};
@@ -20,6 +23,7 @@ pub(crate) const RETRY_MS: u64 = 1000;
 /// The most that the provenance adds to a job's meta, apart from the queue's name.
 const PROVENANCE_BYTES: u64 = 120;
 const GROUP_FIELD: &str = "$dead_letter_group";
+const REASON_FIELD: &str = "$dead_letter_reason";
 
 /// What a queue's dead letter can still take.
 pub(crate) struct DeadLetterRoom {
@@ -47,7 +51,9 @@ impl DeadLetterRoom {
     }
 
     fn size(&self, job: &Job) -> u64 {
-        job.size_bytes.unwrap_or(0) + self.added_bytes
+        let reason_bytes =
+            job.last_error().map_or(0, |reason| json!({REASON_FIELD: reason}).to_string().len());
+        job.size_bytes.unwrap_or(0) + self.added_bytes + reason_bytes as u64
     }
 
     pub fn fits(&self, job: &Job) -> bool {
@@ -75,6 +81,9 @@ impl DeadJob {
         if let Some(group) = pool.group {
             provenance[GROUP_FIELD] = group.into();
         }
+        if let Some(reason) = job.last_error() {
+            provenance[REASON_FIELD] = reason.into();
+        }
         let mut copy = Batch::default();
         copy.push(Record { meta: &with_fields(record.meta, &provenance.to_string()), ..record });
         DeadJob { seq, job: job.clone(), copy }
@@ -82,13 +91,14 @@ impl DeadJob {
 }
 
 /// Adds the fields of one JSON object to another, whose own text is kept as it is. Only a job that
-/// has been a dead letter before has its meta written anew, so that no key stands twice.
+/// has been a dead letter before has its meta written anew, so that no key stands twice, and none is from that time.
 fn with_fields(meta: &[u8], added: &str) -> Vec<u8> {
     let fields =
         |text| serde_json::from_slice::<BTreeMap<String, &RawValue>>(text).unwrap_or_default();
     let mut own = fields(meta);
     let new = fields(added.as_bytes());
     if new.keys().any(|key| own.contains_key(key)) {
+        own.retain(|key, _| ![GROUP_FIELD, REASON_FIELD].contains(&key.as_str()));
         own.extend(new);
         return serde_json::to_vec(&own).unwrap_or_default();
     }
@@ -99,6 +109,59 @@ fn with_fields(meta: &[u8], added: &str) -> Vec<u8> {
 }
 
 impl Store {
+    /// Moves jobs that a nack has just given up on. Any that it cannot move now are left for a claim.
+    pub(crate) fn dead_letter_now(
+        &self,
+        (id, pool): (TopicId, Pool<'_>),
+        seqs: &[Seq],
+        now_ms: u64,
+    ) -> Result<(), QueueError> {
+        let mut left = seqs.len() + 1;
+        loop {
+            let (chosen, chunks) = self.lock().with_pool((id, pool), now_ms, |topic, queue| {
+                let due =
+                    Vec::from_iter(seqs.iter().copied().filter(|seq| queue.leases.is_due(*seq)));
+                // One round reads only so much.
+                let is_stuck = std::mem::replace(&mut left, due.len()) == due.len();
+                let set_aside = |seq| {
+                    let holder = LeaseHolder { node: "".into(), lease: self.new_lease_id() };
+                    let before = queue
+                        .leases
+                        .get(seq)
+                        .filter(|job| {
+                            !is_stuck && job.failure.as_ref().is_some_and(|it| it.is_final)
+                        })?
+                        .clone();
+                    queue.leases.set_aside(seq, holder.lease);
+                    let job = Job { due_ms: now_ms + RETRY_MS, holder: Some(holder), ..before };
+                    Some(ChosenJob {
+                        seq,
+                        job,
+                        is_exhausted: true,
+                        is_alone: false,
+                        outcome: Outcome::NotDelivered,
+                    })
+                };
+                let chosen = Vec::from_iter(due.into_iter().filter_map(set_aside));
+                let chunks = chunks_of(topic, &chosen);
+                (chosen, chunks)
+            })?;
+            if chosen.is_empty() {
+                return Ok(());
+            }
+            let begun = BegunClaim {
+                topic: id,
+                chosen,
+                chunks,
+                change: None,
+                left_jobs_for_others: false,
+                failure: None,
+            };
+            let _claimed =
+                self.carry_out(pool, Claim::by(""), begun, false, &mut |_, _, _| {}, now_ms)?;
+        }
+    }
+
     /// Moves the job to the dead letter. If that cannot take it, the job is looked at again soon.
     pub(crate) fn dead_letter(&self, (id, pool): (TopicId, Pool<'_>), dead: DeadJob, now_ms: u64) {
         let name = self

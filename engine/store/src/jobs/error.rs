@@ -4,7 +4,7 @@ use serde_json::json;
 use topics_protocol::{ApiError, ErrorCode, Seq};
 
 use crate::core::StorageError;
-use crate::topic::{ConfigureError, ReadError};
+use crate::topic::{AppendError, ConfigureError, Conflict, ReadError};
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -19,6 +19,13 @@ pub enum QueueError {
     Group(#[from] GroupError),
     #[error("the engine is at its max_leases of {max}: ack some jobs first")]
     TooManyLeases { max: u64 },
+    #[error("dead_letter needs a queue or a group whose config has a dead_letter")]
+    NoDeadLetter,
+    #[error(transparent)]
+    Conflict(Box<Conflict>),
+    /// One of a step's outputs was refused, and so nothing was done.
+    #[error("the append to {topic}: {error}")]
+    Output { topic: String, error: AppendError },
     #[error(transparent)]
     Storage(#[from] StorageError),
 }
@@ -31,6 +38,13 @@ impl From<QueueError> for ApiError {
             QueueError::NotAQueue => ApiError::new(ErrorCode::NotAQueue, message),
             QueueError::TooManyLeases { max } => {
                 ApiError::new(ErrorCode::Throttled, message).with_limit("max_leases", max)
+            }
+            QueueError::NoDeadLetter => ApiError::invalid(message),
+            QueueError::Conflict(conflict) => conflict.into(),
+            QueueError::Output { topic, error } => {
+                let mut error = ApiError::from(error).about(&topic);
+                error.message = message;
+                error
             }
             QueueError::Group(error) => error.into(),
             QueueError::Storage(error) => error.into(),

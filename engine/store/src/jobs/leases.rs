@@ -1,16 +1,21 @@
 //! The lease table of one queue or group.
 //!
-//! It holds the unfinished jobs that have been handed out, and any that a later claim has passed.
-//! So its cost does not depend on how many jobs are waiting. `jobs` and `unclaimed_above` are
-//! stored, and only an op changes them. The other fields are indexes and notes that a restart does
-//! without.
+//! It has an entry for each unfinished job that has been handed out. Jobs that later ones have
+//! overtaken are only bits in a set, and all the others lie above one seq. So its cost hardly
+//! depends on how many jobs are waiting. Its first four fields are stored, and only an op changes
+//! them. The others are indexes and notes that a restart does without.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use topics_protocol::{LeaseId, Seq};
 
+use super::backoff::Backoff;
+use super::lanes::Lanes;
 use crate::format::SeqSet;
+
+/// A reason counts as one more lease for each so many of its bytes.
+const REASON_BYTES_PER_LEASE: u64 = 256;
 
 /// The worker that got a job from its last claim, and the id of that lease.
 #[derive(Clone, Debug, PartialEq)]
@@ -25,7 +30,15 @@ impl LeaseHolder {
     }
 }
 
-/// A job that has been handed out at least once, or that a later claim passed over.
+/// What a job's last nack said.
+#[derive(Clone, Debug)]
+pub(crate) struct Failure {
+    pub reason: Option<Arc<str>>,
+    /// Whether it is to go to the dead letter, however few deliveries it has had.
+    pub is_final: bool,
+}
+
+/// A job that has been handed out at least once, or that a claim could not read.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Job {
     pub deliveries: u64,
@@ -35,12 +48,21 @@ pub(crate) struct Job {
     pub due_ms: u64,
     /// It stays past the deadline, so that a late ack counts until the next claim.
     pub holder: Option<LeaseHolder>,
+    pub failure: Option<Arc<Failure>>,
 }
 
 impl Job {
     /// The `due_ms` of a job that was taken from its holder, or given back with no verdict on it.
     /// It is due at once. A delayed release needs the field for its time, so it goes without this mark.
     pub const UNANSWERED: u64 = 0;
+
+    pub fn last_error(&self) -> Option<&str> {
+        self.failure.as_ref()?.reason.as_deref()
+    }
+
+    fn reason_bytes(&self) -> u64 {
+        self.last_error().map_or(0, |reason| reason.len() as u64)
+    }
 
     /// For a job that is due: whether its last delivery ended with no nack, as when it killed its worker.
     pub fn ended_unanswered(&self) -> bool {
@@ -60,8 +82,12 @@ pub struct Cancel {
 #[derive(Debug, Default)]
 pub(crate) struct Leases {
     jobs: BTreeMap<Seq, Job>,
-    /// Every live seq up to here is in `jobs`, or else a group has finished it.
+    /// Every live seq up to here is in one of `jobs`, `passed` and `scheduled`, or else a group has finished it.
     pub unclaimed_above: Seq,
+    /// Jobs that are due and were never handed out.
+    pub passed: SeqSet,
+    /// Jobs whose time has not come.
+    pub scheduled: SeqSet,
 
     // Each job is in exactly one of the next four.
     /// The jobs whose lease or delay still runs, by the time at which it ends.
@@ -75,8 +101,13 @@ pub(crate) struct Leases {
 
     /// How many of `set_aside` are not in `jobs`.
     only_set_aside: u64,
-    /// How many of `not_due` have a holder. The others were delayed.
+    /// How many of `not_due` have a lease that runs. The others wait for a retry.
     running: u64,
+    /// The jobs of `not_due` whose lease has lapsed, each with the end of its backoff.
+    backing_off: BTreeMap<Seq, u64>,
+    reason_bytes: u64,
+    /// Only a pool that is `ordered` or `fair` has them.
+    pub lanes: Option<Box<Lanes>>,
     cancels: BTreeMap<Seq, Cancel>,
 }
 
@@ -88,7 +119,7 @@ impl Leases {
 
     /// What counts towards the engine's limit on leases.
     pub fn held(&self) -> u64 {
-        self.count() + self.only_set_aside
+        self.count() + self.only_set_aside + self.reason_bytes / REASON_BYTES_PER_LEASE
     }
 
     pub fn in_flight(&self) -> u64 {
@@ -102,6 +133,28 @@ impl Leases {
 
     pub fn get(&self, seq: Seq) -> Option<&Job> {
         self.jobs.get(&seq)
+    }
+
+    /// Whether the job has been handed out and not finished, or is about to be handed out.
+    pub fn is_out(&self, seq: Seq) -> bool {
+        self.jobs.contains_key(&seq) || self.set_aside.contains_key(&seq)
+    }
+
+    pub fn out(&self) -> impl Iterator<Item = Seq> {
+        self.jobs.keys().chain(self.set_aside.keys()).copied()
+    }
+
+    pub fn has_due(&self) -> bool {
+        !self.due.is_empty()
+    }
+
+    pub fn is_due(&self, seq: Seq) -> bool {
+        self.due.contains(&seq)
+    }
+
+    /// When a lapsed job may be claimed again, if it has to wait for that.
+    pub fn backoff_end(&self, seq: Seq) -> Option<u64> {
+        self.backing_off.get(&seq).copied()
     }
 
     /// The jobs above `cursor`, ascending.
@@ -167,51 +220,74 @@ impl Leases {
 
     /// Undoes [`Self::set_aside`].
     pub fn put_back(&mut self, seq: Seq) {
+        if self.end_set_aside(seq)
+            && !self.jobs.contains_key(&seq)
+            && let Some(lanes) = &mut self.lanes
+        {
+            lanes.free(seq);
+            lanes.unsorted.insert(seq);
+        }
+    }
+
+    /// Says whether it was set aside.
+    fn end_set_aside(&mut self, seq: Seq) -> bool {
         if self.set_aside.remove(&seq).is_none() {
-            return;
+            return false;
         }
         if self.jobs.contains_key(&seq) {
             self.due.insert(seq);
         } else {
             self.only_set_aside -= 1;
         }
+        true
     }
 
-    /// Puts a job in the table, in place of whatever was known of it.
+    /// Puts a job in the table, in place of all that was known of it but its last failure.
     pub fn set(&mut self, seq: Seq, job: Job) {
         let lease = job.holder.as_ref().map(|holder| LeaseId(holder.lease));
-        let cancel = self.cancels.remove(&seq).filter(|cancel| Some(cancel.lease_id) == lease);
-        self.forget(seq);
-        self.cancels.extend(cancel.map(|cancel| (seq, cancel)));
+        if self.cancels.get(&seq).is_some_and(|cancel| Some(cancel.lease_id) != lease) {
+            self.cancels.remove(&seq);
+        }
+        let failure = self.take_out(seq).and_then(|before| before.failure);
+        self.passed.remove(seq);
+        self.scheduled.remove(seq);
         self.not_due.insert((job.due_ms, seq));
         self.running += u64::from(job.holder.is_some());
-        self.jobs.insert(seq, job);
+        self.jobs.insert(seq, Job { failure, ..job });
     }
 
-    /// Makes sure that the table has a job which `unclaimed_above` is about to pass.
-    pub fn add_if_missing(&mut self, seq: Seq) {
-        if self.jobs.contains_key(&seq) {
-            return;
+    pub fn set_failure(&mut self, seq: Seq, failure: Option<Arc<Failure>>) {
+        if let Some(job) = self.jobs.get_mut(&seq) {
+            self.reason_bytes -= job.reason_bytes();
+            job.failure = failure;
+            self.reason_bytes += job.reason_bytes();
         }
-        if self.set_aside.contains_key(&seq) {
-            self.only_set_aside -= 1;
-            self.jobs.insert(seq, Job::default());
-        } else {
-            self.set(seq, Job::default());
+    }
+
+    /// Takes a job out of the table and the four indexes.
+    fn take_out(&mut self, seq: Seq) -> Option<Job> {
+        self.end_set_aside(seq);
+        let job = self.jobs.remove(&seq)?;
+        if let Some(end_ms) = self.backing_off.remove(&seq) {
+            self.not_due.remove(&(end_ms, seq));
+        } else if !self.due.remove(&seq) && !self.parked.remove(&seq) {
+            self.not_due.remove(&(job.due_ms, seq));
+            self.running -= u64::from(job.holder.is_some());
         }
+        Some(job)
     }
 
     fn forget(&mut self, seq: Seq) {
-        self.put_back(seq);
-        let Some(job) = self.jobs.remove(&seq) else { return };
+        self.reason_bytes -= self.take_out(seq).map_or(0, |job| job.reason_bytes());
         self.cancels.remove(&seq);
-        if !self.due.remove(&seq) && !self.parked.remove(&seq) {
-            self.not_due.remove(&(job.due_ms, seq));
-            self.running -= u64::from(job.holder.is_some());
+        if let Some(lanes) = &mut self.lanes {
+            lanes.free(seq);
         }
     }
 
     pub fn forget_through(&mut self, floor: Seq) {
+        self.passed.drop_through(floor);
+        self.scheduled.drop_through(floor);
         while let Some((&seq, _)) = self.set_aside.range(..=floor).next() {
             self.forget(seq);
         }
@@ -222,21 +298,34 @@ impl Leases {
 
     /// It goes through whichever is smaller, since an ack names a few seqs and a delete maybe millions.
     pub fn forget_all(&mut self, seqs: &SeqSet) {
+        self.passed.remove_all(seqs);
+        self.scheduled.remove_all(seqs);
         let gone: Vec<_> = if seqs.len() < self.held() {
             seqs.iter().collect()
         } else {
-            let known = self.jobs.keys().chain(self.set_aside.keys());
-            known.copied().filter(|seq| seqs.contains(*seq)).collect()
+            self.out().filter(|seq| seqs.contains(*seq)).collect()
         };
         gone.into_iter().for_each(|seq| self.forget(seq));
     }
 
-    /// Makes the jobs whose lease or delay has run out claimable.
-    pub fn lapse(&mut self, now_ms: u64) {
-        while let Some(&(_, seq)) = self.not_due.first().filter(|(due_ms, _)| *due_ms <= now_ms) {
+    /// Makes the jobs claimable whose delay has run out, or whose lease and then its backoff have.
+    pub fn lapse(&mut self, now_ms: u64, backoff: Backoff) {
+        while let Some(&(due_ms, seq)) =
+            self.not_due.first().filter(|(due_ms, _)| *due_ms <= now_ms)
+        {
             self.not_due.pop_first();
-            self.due.insert(seq);
-            self.running -= u64::from(self.jobs.get(&seq).is_some_and(|job| job.holder.is_some()));
+            let was_backing_off = self.backing_off.remove(&seq).is_some();
+            let leased = self.jobs.get(&seq).filter(|job| job.holder.is_some() && !was_backing_off);
+            self.running -= u64::from(leased.is_some());
+            match due_ms
+                .saturating_add(leased.map_or(0, |job| backoff.delay_ms(seq, job.deliveries)))
+            {
+                end_ms if end_ms > now_ms => {
+                    self.not_due.insert((end_ms, seq));
+                    self.backing_off.insert(seq, end_ms);
+                }
+                _ => _ = self.due.insert(seq),
+            }
         }
     }
 
@@ -244,17 +333,23 @@ impl Leases {
     pub fn revoked(&self) -> Vec<(Seq, Job)> {
         let leased = self.jobs.iter().filter(|(_, job)| job.holder.is_some());
         leased
-            .map(|(seq, job)| (*seq, Job { due_ms: Job::UNANSWERED, holder: None, ..*job }))
+            .map(|(seq, job)| (*seq, Job { due_ms: Job::UNANSWERED, holder: None, ..job.clone() }))
             .collect()
     }
 
     /// Checks that the indexes agree with the table. It looks at every job.
     pub fn check_indexes(&self) -> Result<(), String> {
         let indexed = self.not_ready() + self.due.len() as u64;
-        let is_running =
-            |(_, seq): &&(u64, Seq)| self.get(*seq).is_some_and(|job| job.holder.is_some());
+        let is_running = |(_, seq): &&(u64, Seq)| {
+            self.get(*seq).is_some_and(|job| job.holder.is_some())
+                && self.backoff_end(*seq).is_none()
+        };
         let running = self.not_due.iter().filter(is_running).count() as u64;
-        if indexed == self.held() && running == self.running {
+        let reason_bytes: u64 = self.jobs.values().map(Job::reason_bytes).sum();
+        if indexed == self.count() + self.only_set_aside
+            && running == self.running
+            && reason_bytes == self.reason_bytes
+        {
             Ok(())
         } else {
             Err(format!("the lease table's indexes are wrong: {self:?}"))

@@ -11,18 +11,28 @@
 //! A claim has three parts. `choose.rs` sets jobs aside under the lock. `claim.rs` reads them with
 //! the lock free, and then logs their leases. So two claims never get one job, and neither waits
 //! for the other's reads.
+//!
+//! Jobs go out in the order of their seqs, unless they are scheduled (`schedule.rs`) or the pool is
+//! `ordered` or `fair` (`lanes.rs`).
 
+mod backoff;
 mod cancel;
 mod choose;
 mod claim;
 mod dead_letter;
 mod error;
 mod groups;
+mod lanes;
 mod leases;
+mod line;
+mod lookahead;
+mod pending;
 mod pool;
 mod queue;
 mod risk;
+mod schedule;
 mod settle;
+mod step;
 mod stored;
 mod tombstones;
 mod unconfirmed;
@@ -32,7 +42,8 @@ pub use self::error::{GroupError, QueueError};
 pub(crate) use self::groups::table::Groups;
 pub use self::leases::Cancel;
 pub use self::pool::Pool;
-pub(crate) use self::queue::{LossCount, Queue};
+pub(crate) use self::queue::{Held, LossCount, Queue};
 pub(crate) use self::risk::LossRisk;
-pub use self::settle::{Holding, Settle, Settled};
+pub use self::settle::{Holding, Settle, Settled, Settlement};
+pub use self::step::{Output, Written};
 pub use self::unconfirmed::PreviousReply;

@@ -85,8 +85,9 @@ impl State {
         change: impl FnOnce(&Topic, &mut Queue) -> T,
     ) -> Result<T, QueueError> {
         let changed = self.catalog.update(id, |topic| {
+            let backoff = topic.backoff(pool.group);
             topic.with_jobs(pool.group, |topic, queue| {
-                queue.leases.lapse(now_ms);
+                queue.leases.lapse(now_ms, backoff);
                 change(topic, queue)
             })
         });
@@ -103,14 +104,14 @@ impl Store {
         state.with_pool((id, pool), now_ms, |topic, queue| queue.state(topic))
     }
 
-    /// Logs and applies `op`, with a ticket if its urgency is one that a reply waits for.
+    /// Logs and applies `ops`, with a ticket if their urgency is one that a reply waits for.
     pub(crate) fn log_with_ticket(
         &self,
         state: &mut State,
-        op: Op<'_>,
+        ops: &[Op<'_>],
         urgency: Urgency,
     ) -> Ticket {
-        state.log_and_apply(&[op], urgency);
+        state.log_and_apply(ops, urgency);
         if urgency == Urgency::Now { self.sync_ticket(state) } else { Ticket::DUE }
     }
 }

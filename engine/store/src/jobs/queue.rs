@@ -1,13 +1,15 @@
 //! The jobs that workers compete for. A topic of type `queue` has one such, and so has each group.
 
+use std::ops::{Add, Sub};
 use std::sync::Arc;
 
-use topics_protocol::{QueueState, Seq, TopicType};
+use topics_protocol::{GroupConfig, QueueState, Seq, TopicType};
 
-use super::leases::Leases;
+use super::leases::{Failure, Leases};
+use super::schedule::Timer;
 use super::unconfirmed::Unconfirmed;
 use crate::core::{Catalog, Waiters};
-use crate::format::{SeqSet, StoredJob, TombstoneStep, TopicId, Totals};
+use crate::format::{SeqSet, StoredFailure, StoredJob, TombstoneStep, TopicId, Totals};
 use crate::topic::{Gap, Topic};
 
 /// Past this many, the newest two are told as one.
@@ -40,16 +42,54 @@ pub(crate) struct Queue {
     pub unconfirmed: Unconfirmed,
     /// Workers wait on this for all but new records, so that an ack wakes no other reader.
     pub waiters: Waiters,
+    /// For a queue that has scheduled jobs.
+    pub timer: Option<Box<Timer>>,
+}
+
+/// What pools hold of the engine's limits.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Held {
+    pub leases: u64,
+    pub lookahead_bytes: u64,
+}
+
+impl Add for Held {
+    type Output = Held;
+
+    fn add(self, other: Held) -> Held {
+        Held {
+            leases: self.leases + other.leases,
+            lookahead_bytes: self.lookahead_bytes + other.lookahead_bytes,
+        }
+    }
+}
+
+impl Sub for Held {
+    type Output = Held;
+
+    fn sub(self, part: Held) -> Held {
+        Held {
+            leases: self.leases - part.leases,
+            lookahead_bytes: self.lookahead_bytes - part.lookahead_bytes,
+        }
+    }
 }
 
 /// How jobs are leased.
 pub(crate) struct LeasePolicy {
     pub lease_ms: u64,
-    pub max_deliveries: u64,
+    /// The number of deliveries after which a job is a dead letter, if there is one.
+    pub max_deliveries: Option<u64>,
     pub dead_letter: Option<String>,
 }
 
 impl Queue {
+    pub fn held(&self) -> Held {
+        let lanes = self.leases.lanes.as_ref().map_or(0, |lanes| lanes.memory_bytes());
+        let timer = self.timer.as_ref().map_or(0, |timer| timer.memory_bytes());
+        Held { leases: self.leases.held(), lookahead_bytes: lanes + timer }
+    }
+
     /// Counts an eviction. One that continues a loss that is still unreported is no new gap.
     pub(crate) fn count_eviction(&mut self, gap: Gap) {
         let continues = self.unreported.first().is_some_and(|it| it.gap_to < gap.gap_to);
@@ -94,15 +134,31 @@ impl Queue {
                 self.leases.set(*seq, job.clone().into());
             }
         }
-        // Claims are logged in any order. The jobs of one that is still under way must enter the
-        // table as they are passed, or a group would take them for finished.
-        let mut cursor = topic.skip_dead(self.leases.unclaimed_above);
-        while cursor < highest.min(topic.marks.head) {
-            self.leases.add_if_missing(cursor.next());
-            cursor = topic.skip_dead(cursor.next());
-        }
-        self.leases.unclaimed_above = cursor;
+        self.pass_through(topic, highest.min(topic.marks.head));
         self.unreported.retain(|gap| Some(gap.gap_to) > told);
+    }
+
+    /// Moves `unclaimed_above` up, and notes the jobs that it passes, or a group would take them for finished.
+    /// Those wait for their turn, or belong to a claim that is still under way.
+    pub fn pass_through(&mut self, topic: &Topic, through: Seq) {
+        let cursor = self.leases.unclaimed_above;
+        let in_table =
+            || self.leases.above(cursor).map(|(seq, _)| seq).take_while(|seq| *seq <= through);
+        if through > cursor && topic.live_between(cursor, through) > in_table().count() as u64 {
+            let mut passed = topic.live_seqs(cursor, through);
+            passed.remove_all(&SeqSet::of(in_table()));
+            self.leases.passed.add(&passed);
+        }
+        self.leases.unclaimed_above = topic.skip_dead(cursor.max(through));
+    }
+
+    pub fn note_failure(
+        &mut self,
+        seqs: impl Iterator<Item = Seq>,
+        failure: Option<StoredFailure>,
+    ) {
+        let failure = failure.map(|it| Arc::new(Failure::from(it)));
+        seqs.for_each(|seq| self.leases.set_failure(seq, failure.clone()));
     }
 
     pub(crate) fn advance_tombstone(&mut self, step: TombstoneStep) {
@@ -117,31 +173,47 @@ impl Queue {
         }
     }
 
-    /// The lowest live job above `cursor` that has never been handed out, and that no claim is reading.
-    pub fn next_unclaimed(&self, topic: &Topic, cursor: Seq) -> Option<Seq> {
-        let mut cursor = cursor.max(self.leases.unclaimed_above);
+    /// The lowest job above `cursor` that is due and has never been handed out, and that no claim is reading.
+    pub fn next_unclaimed(&self, topic: &Topic, mut cursor: Seq) -> Option<Seq> {
+        let Leases { passed, unclaimed_above, .. } = &self.leases;
         loop {
-            let seq = topic.skip_dead(cursor).next();
+            let passed = if passed.is_empty() { None } else { passed.first_above(cursor) };
+            let seq =
+                passed.unwrap_or_else(|| topic.skip_dead(cursor.max(*unclaimed_above)).next());
             if seq > topic.visible_head() {
                 return None;
-            } else if self.leases.get(seq).is_none() && self.leases.set_aside_for(seq).is_none() {
+            } else if !self.leases.is_out(seq) {
                 return Some(seq);
             }
             cursor = seq;
         }
     }
 
+    /// Whether a seq that held a record is still such a job.
+    pub fn is_unclaimed(&self, topic: &Topic, seq: Seq) -> bool {
+        let is_waiting = match seq > self.leases.unclaimed_above {
+            true => seq > topic.marks.floor && !topic.removed.contains(seq),
+            false => self.leases.passed.contains(seq),
+        };
+        is_waiting && !self.leases.is_out(seq)
+    }
+
     pub fn state(&self, topic: &Topic) -> QueueState {
-        let open =
-            if topic.is_queue() { topic.visible_totals().records } else { self.unfinished(topic) };
+        let open = if topic.is_queue() {
+            topic.visible_totals().records - self.scheduled(topic)
+        } else {
+            self.unfinished(topic)
+        };
         let ready = open - self.leases.not_ready();
         let in_flight = self.leases.in_flight();
         QueueState { ready, in_flight, dead_lettered: self.dead_lettered }
     }
 
-    /// A group's live records that are pending or unclaimed.
+    /// The live records that are not finished, apart from those that are scheduled.
     pub fn unfinished(&self, topic: &Topic) -> u64 {
-        self.leases.count() + topic.live_between(self.leases.unclaimed_above, topic.visible_head())
+        self.leases.count()
+            + self.leases.passed.len()
+            + topic.live_between(self.leases.unclaimed_above, topic.visible_head())
     }
 }
 
@@ -182,16 +254,39 @@ impl Topic {
         self.queue.dead_lettered += dead_letters;
     }
 
+    pub fn group_config(&self, group: Option<&str>) -> Option<&GroupConfig> {
+        Some(&self.groups.get(group?)?.config)
+    }
+
+    /// The named group's, or else the topic's own.
+    pub fn dead_letter(&self, group: Option<&str>) -> Option<&str> {
+        let own = self.group_config(group).and_then(|own| own.dead_letter.as_deref());
+        own.or(self.config.dead_letter.as_deref())
+    }
+
     pub fn lease_policy(&self, group: Option<&str>) -> LeasePolicy {
-        let own = group.and_then(|name| self.groups.get(name)).map(|group| &*group.config);
-        let topic = &self.config;
         LeasePolicy {
-            lease_ms: own.and_then(|own| own.lease_ms).unwrap_or(topic.lease_ms),
-            max_deliveries: own.and_then(|own| own.max_deliveries).unwrap_or(topic.max_deliveries),
-            dead_letter: own
-                .and_then(|own| own.dead_letter.as_ref())
-                .or(topic.dead_letter.as_ref())
-                .cloned(),
+            lease_ms: self
+                .group_config(group)
+                .and_then(|own| own.lease_ms)
+                .unwrap_or(self.config.lease_ms),
+            max_deliveries: self.backoff(group).max_deliveries,
+            dead_letter: self.dead_letter(group).map(Into::into),
+        }
+    }
+
+    /// Checks that each of a queue's live records is in just one place.
+    pub fn check_jobs(&self) -> Result<(), String> {
+        let Leases { passed, scheduled, unclaimed_above, .. } = &self.queue.leases;
+        let in_table =
+            self.queue.leases.above(Seq::ZERO).filter(|(seq, _)| seq <= unclaimed_above).count()
+                as u64;
+        let is_whole = in_table + passed.len() + scheduled.len()
+            == self.live_between(Seq::ZERO, *unclaimed_above);
+        if is_whole || !self.is_queue() {
+            Ok(())
+        } else {
+            Err(format!("queue {:?} has lost track of a job", self.name))
         }
     }
 }

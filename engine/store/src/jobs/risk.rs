@@ -3,6 +3,7 @@
 use topics_protocol::{Discard, Seq};
 
 use crate::core::Store;
+use crate::format::Totals;
 use crate::topic::{Read, Topic};
 
 /// The part of the answer that is known under the lock.
@@ -19,28 +20,52 @@ pub(crate) struct LossForecast {
     pub retention_used: Option<f64>,
 }
 
+/// The live records above `cursor`. Their size is taken as the average.
+fn held_above(topic: &Topic, cursor: Seq) -> Totals {
+    topic.visible_totals().part(topic.live_between(cursor, topic.visible_head()))
+}
+
+/// How much of the nearer cap the records above `cursor` fill, if there is a cap.
+pub(crate) fn caps_used(topic: &Topic, cursor: Seq) -> Option<f64> {
+    let held = held_above(topic, cursor);
+    let used = [(held.records, topic.config.cap_records), (held.bytes, topic.config.cap_bytes)];
+    used.into_iter()
+        .filter(|(_, cap)| *cap > 0)
+        .map(|(held, cap)| held as f64 / cap as f64)
+        .reduce(f64::max)
+}
+
 impl LossRisk {
     /// `oldest_above` is the cursor before that record, if there is one.
-    pub fn of(topic: &Topic, oldest_above: Option<Seq>, now_ms: u64) -> LossRisk {
+    /// A protected one can be lost only to the TTL's ceiling.
+    pub fn of(
+        topic: &Topic,
+        oldest_above: Option<Seq>,
+        is_protected: bool,
+        now_ms: u64,
+    ) -> LossRisk {
         let Some(cursor) = oldest_above else { return LossRisk::default() };
         let config = &topic.config;
-        // The record goes once it and the later ones exceed a cap. Their size is taken as the average.
-        let held = topic.visible_totals().part(topic.live_between(cursor, topic.visible_head()));
+        let evicts = config.discard == Discard::Old && !is_protected;
+        // The record goes once it and the later ones exceed a cap.
+        let held = held_above(topic, cursor);
         let until_over = |cap: u64, measure: fn(_) -> u64| {
-            let room = (cap > 0 && config.discard == Discard::Old)
-                .then(|| cap.saturating_sub(measure(held)));
+            let room = (cap > 0 && evicts).then(|| cap.saturating_sub(measure(held)));
             topic.write_rate.time_for(room?, measure, now_ms)
         };
         let caps = [
             until_over(config.cap_records, |it| it.records),
             until_over(config.cap_bytes, |it| it.bytes),
         ];
-        let used = [(held.records, config.cap_records), (held.bytes, config.cap_bytes)];
-        let used = used.into_iter().filter(|(_, cap)| *cap > 0 && config.discard == Discard::Old);
+        let ttls = [if is_protected { 0 } else { config.ttl_ms }, config.ttl_ceiling_ms];
         LossRisk {
-            caps_used: used.map(|(held, cap)| held as f64 / cap as f64).reduce(f64::max),
+            caps_used: caps_used(topic, cursor).filter(|_| evicts),
             by_cap_ms: caps.into_iter().flatten().min(),
-            by_ttl: (config.ttl_ms > 0).then_some((cursor, config.ttl_ms)),
+            by_ttl: ttls
+                .into_iter()
+                .filter(|ttl_ms| *ttl_ms > 0)
+                .min()
+                .map(|ttl_ms| (cursor, ttl_ms)),
         }
     }
 }

@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use serde_json::json;
 use topics_protocol::{LeaseId, QueueState, Seq};
 
 use super::error::QueueError;
 use super::leases::{Cancel, Job};
 use super::pool::{Pool, lease_urgency};
 use super::queue::Queue;
-use crate::core::{Change, Store, Ticket};
-use crate::format::{SeqSet, Totals};
-use crate::log::Urgency;
+use super::step::{Output, Written};
+use crate::core::{Change, State, Store, Ticket};
+use crate::format::{Op, SeqSet, StoredFailure, Totals};
 
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -25,6 +26,44 @@ pub enum Settle {
     Release { delay_ms: u64 },
     /// The worker has gone without a word. The job may be claimed again at once.
     Abandon,
+    /// It has failed, and may be claimed again after the pool's backoff.
+    Retry,
+    /// It has failed for good, and goes to the dead letter at once.
+    DeadLetter,
+}
+
+impl Settle {
+    /// When the job may next be claimed, before any backoff.
+    fn due_ms(self, now_ms: u64) -> u64 {
+        match self {
+            Settle::Ack | Settle::Retry | Settle::DeadLetter => now_ms,
+            Settle::Abandon | Settle::Release { delay_ms: 0 } => Job::UNANSWERED,
+            Settle::Nack { delay_ms } | Settle::Release { delay_ms } => {
+                now_ms.saturating_add(delay_ms)
+            }
+            Settle::Extend { lease_ms } => now_ms.saturating_add(lease_ms),
+        }
+    }
+}
+
+/// All that a worker can say of some jobs.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct Settlement<'a> {
+    pub node: &'a str,
+    /// Each with its lease, if that is to be checked.
+    pub seqs: &'a [(Seq, Option<LeaseId>)],
+    pub how: Settle,
+    /// Why the jobs failed.
+    pub reason: Option<&'a str>,
+    /// For an ack: what to append with it. Then all of it happens, or none.
+    pub outputs: &'a [Output<'a>],
+}
+
+impl<'a> Settlement<'a> {
+    pub fn new(node: &'a str, seqs: &'a [(Seq, Option<LeaseId>)], how: Settle) -> Self {
+        Settlement { node, seqs, how, reason: None, outputs: &[] }
+    }
 }
 
 #[derive(Debug)]
@@ -34,11 +73,12 @@ pub struct Settled {
     pub done: Vec<Seq>,
     /// Those that the worker does not hold, or named twice.
     pub skipped: Vec<Seq>,
-    /// After a nack or an extend: when they fall due.
+    /// After an extend, or a nack with a delay: when they fall due.
     pub due_ms: u64,
     /// After an extend: those that the worker has been asked to stop.
     pub cancels: Vec<Cancel>,
     pub queue: QueueState,
+    pub written: Written,
     pub ticket: Ticket,
 }
 
@@ -71,15 +111,28 @@ impl Store {
         seqs: &[(Seq, Option<LeaseId>)],
         how: Settle,
     ) -> Result<Settled, QueueError> {
-        let pool = pool.into();
+        self.settle_with(pool.into(), Settlement::new(node, seqs, how))
+    }
+
+    /// As [`Self::settle`], with a reason or with outputs.
+    pub fn settle_with(
+        &self,
+        pool: Pool<'_>,
+        settlement: Settlement<'_>,
+    ) -> Result<Settled, QueueError> {
+        let Settlement { node, seqs, how, outputs, .. } = settlement;
         let now_ms = self.clock.now_ms();
-        let mut state = self.lock_after_eviction(pool.topic, now_ms);
-        if let Settle::Ack = how {
+        let mut state = self.lock_for_step(pool.topic, outputs, now_ms)?;
+        if let Settle::Ack | Settle::DeadLetter = how {
             state.check_changeable(pool.topic)?
         } else {
             state.check_writable()?
         }
         let (topic, queue) = state.pool(pool)?;
+        if matches!(how, Settle::DeadLetter) && topic.dead_letter(pool.group).is_none() {
+            return Err(QueueError::NoDeadLetter);
+        }
+        let id = topic.id;
         let mut held = BTreeMap::new();
         let mut skipped = Vec::new();
         for &wanted in seqs {
@@ -88,45 +141,37 @@ impl Store {
                 skipped.push(wanted.0);
             }
         }
-
-        let id = topic.id;
-        let done = Vec::from_iter(held.keys().copied());
-        let freed: Totals = held.values().filter_map(|job| job.size_bytes).map(Totals::one).sum();
-        let (due_ms, keeps_holder) = match how {
-            Settle::Ack => (now_ms, false),
-            Settle::Abandon | Settle::Release { delay_ms: 0 } => (Job::UNANSWERED, false),
-            Settle::Nack { delay_ms } | Settle::Release { delay_ms } => {
-                (now_ms.saturating_add(delay_ms), false)
+        let mut done = Vec::from_iter(held.keys().copied());
+        let (written, mut ticket) = match how {
+            Settle::Ack
+                if let Some(earlier) = self.earlier_step(&mut state, pool.topic, outputs)? =>
+            {
+                done.append(&mut skipped);
+                done.sort_unstable();
+                earlier
             }
-            Settle::Extend { lease_ms } => (now_ms.saturating_add(lease_ms), true),
-        };
-        let (op, urgency) = if let Settle::Ack = how {
-            (
-                pool.finish_op(topic, SeqSet::of(done.clone()), freed, 0),
-                Urgency::of(topic.config.durability),
-            )
-        } else {
-            let moved = |(seq, job): (Seq, Job)| {
-                let given_back = u64::from(matches!(how, Settle::Release { .. }));
-                // Format 1 could store a job with a holder before its first delivery was counted.
-                let deliveries = job.deliveries.saturating_sub(given_back);
-                (
-                    seq,
-                    Job { due_ms, deliveries, holder: job.holder.filter(|_| keeps_holder), ..job },
-                )
-            };
-            let jobs = held.into_iter().map(moved).collect();
-            (pool.lease_op(topic, jobs), lease_urgency(&topic.config))
-        };
-        let mut ticket = Ticket::DUE;
-        if !done.is_empty() {
-            ticket = self.log_with_ticket(&mut state, op, urgency);
-            if let (Settle::Ack, None) = (how, pool.group) {
-                state.maintenance.freed_bytes += freed.bytes;
+            Settle::Ack if !outputs.is_empty() && !skipped.is_empty() => {
+                let what = format!("this worker does not hold {} of the jobs", skipped.len());
+                return Err(self.step_conflict(
+                    &mut state,
+                    pool.topic,
+                    outputs,
+                    what,
+                    json!({"skipped": skipped}),
+                ));
             }
-        }
-        // An ack that changes nothing may repeat one that the archive does not have yet.
-        if matches!(how, Settle::Ack) && !seqs.is_empty() && state.awaits_archive(pool.topic) {
+            _ if held.is_empty() && outputs.is_empty() => (Vec::new(), Ticket::DUE),
+            Settle::Ack => self.finish(&mut state, pool, &held, outputs, now_ms)?,
+            _ => (Vec::new(), self.change_leases(&mut state, pool, held, settlement, now_ms)?),
+        };
+        if let Settle::DeadLetter = how {
+            drop(state);
+            self.dead_letter_now((id, pool), &done, now_ms)?;
+            state = self.lock();
+            ticket = self.ticket_for(&mut state, pool.topic);
+        } else if matches!(how, Settle::Ack) && !seqs.is_empty() && state.awaits_archive(pool.topic)
+        {
+            // An ack that changes nothing may repeat one that the archive does not have yet.
             ticket = self.ticket_for(&mut state, pool.topic);
         }
         state.confirm_implied((id, pool), Some(node), now_ms)?;
@@ -137,8 +182,70 @@ impl Store {
             }
             let cancels =
                 done.iter().filter_map(|seq| queue.leases.cancel_of(*seq)).cloned().collect();
-            Settled { done, skipped, due_ms, cancels, queue: queue.state(topic), ticket }
+            Settled {
+                done,
+                skipped,
+                due_ms: how.due_ms(now_ms),
+                cancels,
+                queue: queue.state(topic),
+                written,
+                ticket,
+            }
         })
+    }
+
+    fn finish(
+        &self,
+        state: &mut State,
+        pool: Pool<'_>,
+        jobs: &BTreeMap<Seq, Job>,
+        outputs: &[Output<'_>],
+        now_ms: u64,
+    ) -> Result<(Written, Ticket), QueueError> {
+        let size: Totals = jobs.values().filter_map(|job| job.size_bytes).map(Totals::one).sum();
+        let freed = if pool.group.is_none() { size } else { Totals::default() };
+        let op = pool.finish_op(state.pool(pool)?.0, SeqSet::of(jobs.keys().copied()), size, 0);
+        let done = self.take_step(state, pool.topic, (op, freed), outputs, now_ms)?;
+        state.maintenance.freed_bytes += freed.bytes;
+        Ok(done)
+    }
+
+    fn change_leases(
+        &self,
+        state: &mut State,
+        pool: Pool<'_>,
+        jobs: BTreeMap<Seq, Job>,
+        Settlement { how, reason, .. }: Settlement<'_>,
+        now_ms: u64,
+    ) -> Result<Ticket, QueueError> {
+        let topic = state.pool(pool)?.0;
+        let is_final = matches!(how, Settle::DeadLetter);
+        let failure = (reason.is_some() || is_final)
+            .then(|| StoredFailure { reason: reason.map(Into::into), is_final });
+        // A nack with no reason still makes the last one out of date.
+        let replaces_one = matches!(how, Settle::Nack { .. } | Settle::Retry)
+            && jobs.values().any(|job| job.failure.is_some());
+        let fail = (failure.is_some() || replaces_one).then(|| Op::Fail {
+            topic: topic.id,
+            group: pool.group,
+            seqs: SeqSet::of(jobs.keys().copied()),
+            failure,
+        });
+        let backoff = topic.backoff(pool.group);
+        let changed = |(seq, mut job): (Seq, Job)| {
+            job.due_ms = how.due_ms(now_ms);
+            job.holder.take_if(|_| !matches!(how, Settle::Extend { .. }));
+            match how {
+                Settle::Retry => job.due_ms += backoff.delay_ms(seq, job.deliveries),
+                // Format 1 could store a job with a holder before its first delivery was counted.
+                Settle::Release { .. } => job.deliveries = job.deliveries.saturating_sub(1),
+                _ => {}
+            }
+            (seq, job)
+        };
+        let lease = pool.lease_op(topic, jobs.into_iter().map(changed).collect());
+        let urgency = lease_urgency(&topic.config);
+        Ok(self.log_with_ticket(state, &Vec::from_iter([lease].into_iter().chain(fail)), urgency))
     }
 
     /// Keeps, of these leases of `node`, the ones that are neither settled nor lapsed.

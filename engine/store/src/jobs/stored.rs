@@ -3,25 +3,28 @@
 use topics_protocol::Seq;
 
 use super::groups::group::Group;
-use super::leases::{Job, LeaseHolder};
+use super::leases::{Failure, Job, LeaseHolder, Leases};
 use super::queue::{LossCount, Queue};
 use crate::format::{
-    Entry, StoredGap, StoredGroup, StoredJob, StoredLeaseHolder, StoredLossCount, StoredQueue,
+    Entry, SeqSet, StoredFailure, StoredGap, StoredGroup, StoredJob, StoredLeaseHolder,
+    StoredLossCount, StoredQueue,
 };
 use crate::topic::Topic;
 
 stored_as!(LeaseHolder, StoredLeaseHolder, { node, lease });
+stored_as!(Failure, StoredFailure, { reason, is_final });
 stored_as!(LossCount, StoredLossCount, { records, gaps, last_ts });
 
 impl From<Job> for StoredJob {
-    fn from(Job { deliveries, size_bytes, due_ms, holder }: Job) -> Self {
+    /// Its failure is stored apart from it.
+    fn from(Job { deliveries, size_bytes, due_ms, holder, failure: _ }: Job) -> Self {
         StoredJob { deliveries, size_bytes, due_ms, holder: holder.map(Into::into) }
     }
 }
 
 impl From<StoredJob> for Job {
     fn from(StoredJob { deliveries, size_bytes, due_ms, holder }: StoredJob) -> Self {
-        Job { deliveries, size_bytes, due_ms, holder: holder.map(Into::into) }
+        Job { deliveries, size_bytes, due_ms, holder: holder.map(Into::into), failure: None }
     }
 }
 
@@ -72,6 +75,18 @@ impl Topic {
             for gap in queue.unconfirmed.gaps() {
                 entries.push(Entry::Unconfirmed { group: group.cloned(), gap: gap.into() });
             }
+            let Leases { passed, scheduled, .. } = &queue.leases;
+            if !passed.is_empty() || !scheduled.is_empty() {
+                entries.push(Entry::Waiting {
+                    group: group.cloned(),
+                    passed: passed.clone(),
+                    scheduled: scheduled.clone(),
+                });
+            }
+            entries.extend(queue.leases.above(Seq::ZERO).filter_map(|(seq, job)| {
+                let failure = job.failure.as_deref()?.clone().into();
+                Some(Entry::Failure { group: group.cloned(), seq, failure })
+            }));
         }
         entries
     }
@@ -84,6 +99,19 @@ impl Topic {
             is_behind_floor: false,
         };
         self.groups.insert(&stored.name, group);
+    }
+
+    pub fn load_waiting(&mut self, group: Option<&str>, passed: &SeqSet, scheduled: &SeqSet) {
+        self.with_jobs(group, |_, queue| {
+            queue.leases.passed = passed.clone();
+            queue.leases.scheduled = scheduled.clone();
+        });
+    }
+
+    pub fn load_failure(&mut self, group: Option<&str>, seq: Seq, failure: &StoredFailure) {
+        self.with_jobs(group, |_, queue| {
+            queue.note_failure([seq].into_iter(), Some(failure.clone()))
+        });
     }
 
     pub fn load_unconfirmed(&mut self, group: Option<&str>, gap: StoredGap) {

@@ -16,6 +16,8 @@ pub(crate) enum Resource {
     TopicsOnVolume,
     Groups,
     IdempotencyKeys,
+    LookaheadBytes,
+    RememberedTags,
     Leases,
 }
 
@@ -38,6 +40,7 @@ impl Footprint {
         let is_in_ram = topic.is_ephemeral();
         let only = |applies: bool, amount: u64| if applies { amount } else { 0 };
         let memory_bytes = topic.history.memory_bytes();
+        let held = topic.queue.held() + topic.groups.held();
         // In the order of `Resource`.
         Footprint([
             only(!is_events, topic.marks.live.bytes),
@@ -48,7 +51,9 @@ impl Footprint {
             only(!is_in_ram, 1),
             topic.groups.count(),
             topic.keys.count(),
-            topic.queue.leases.held() + topic.groups.leases(),
+            held.lookahead_bytes,
+            topic.newest_tags.as_ref().map_or(0, |tags| tags.count()),
+            held.leases,
         ])
     }
 }

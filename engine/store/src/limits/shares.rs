@@ -19,6 +19,7 @@ pub(crate) enum OfTopics {
     EventBytes,
     IdempotencyKeys,
     Leases,
+    LookaheadBytes,
 }
 
 /// A limit that callers share.
@@ -58,6 +59,9 @@ impl Store {
             OfTopics::EventBytes => ("max_event_bytes", options.event_bytes, Resource::EventBytes),
             OfTopics::IdempotencyKeys => {
                 ("max_idempotency_keys", options.max_idempotency_keys, Resource::IdempotencyKeys)
+            }
+            OfTopics::LookaheadBytes => {
+                ("max_lookahead_bytes", options.lookahead_bytes, Resource::LookaheadBytes)
             }
             OfTopics::Leases => ("max_leases", options.max_leases, Resource::Leases),
         }
@@ -172,6 +176,7 @@ impl Store {
             Topics::EventBytes,
             Topics::IdempotencyKeys,
             Topics::Leases,
+            Topics::LookaheadBytes,
         ]
         .map(|limit| {
             let (name, max, held) = self.of_topics(limit);

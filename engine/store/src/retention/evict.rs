@@ -14,7 +14,12 @@ use crate::topic::Topic;
 impl Topic {
     fn may_need_eviction(&self, limits: Limits) -> bool {
         let held = self.visible_totals();
-        held.records > 0 && limits.require_evicting(self.oldest_ts, held)
+        held.records > 0
+            && self.beside_groups(limits).require_evicting(
+                self.marks.floor.next(),
+                self.oldest_ts,
+                held,
+            )
     }
 
     pub fn is_over_cap(&self) -> bool {
@@ -23,16 +28,23 @@ impl Topic {
 
     /// Whether its caps would make room for these records by evicting.
     pub fn would_evict_for(&self, added: Totals) -> bool {
-        Limits::caps(&self.config).require_evicting(0, self.marks.live + added)
+        Limits::caps(&self.config).require_evicting(Seq::ZERO, 0, self.marks.live + added)
+    }
+
+    /// A cap that is off is the largest number.
+    pub(crate) fn caps(&self) -> Totals {
+        let limit = |cap| if cap > 0 { cap } else { u64::MAX };
+        Totals { records: limit(self.config.cap_records), bytes: limit(self.config.cap_bytes) }
     }
 
     /// What it can take before it rejects.
     pub fn room(&self) -> Totals {
-        let rejects = self.config.discard == Discard::Reject;
-        let limit = |cap| if rejects && cap > 0 { cap } else { u64::MAX };
-        let records = limit(self.config.cap_records);
-        let bytes = limit(self.config.cap_bytes);
-        Totals { records, bytes }.room_after(self.marks.live)
+        match self.config.discard {
+            Discard::Reject => self.caps().room_after(self.marks.live),
+            Discard::Old => self
+                .room_beside_unread()
+                .map_or(Totals { records: u64::MAX, bytes: u64::MAX }, |(room, _)| room),
+        }
     }
 
     pub fn may_have_expired(&self, now_ms: u64) -> bool {
@@ -41,7 +53,7 @@ impl Topic {
 }
 
 impl State {
-    /// Evicts what the topic's limits no longer allow, and lets its leases lapse. If it is
+    /// Evicts what the topic's limits no longer allow, lets its leases lapse, and its scheduled jobs come due. If it is
     /// interrupted, it has evicted up to that point.
     pub fn evict_due(
         &mut self,
@@ -51,6 +63,7 @@ impl State {
     ) -> Result<(), Interrupted> {
         let Some(topic) = self.catalog.get(id) else { return Ok(()) };
         let lapsed = topic.queue.leases.next_due_ms().is_some_and(|due_ms| due_ms <= now_ms);
+        let has_due_jobs = topic.queue.timer.as_ref().is_some_and(|timer| timer.has_due(now_ms));
         // Each record gets the reason that came first, and caps overflow at the last write.
         let passes = [
             (Reason::Ttl, Limits::ttl(&topic.config, topic.marks.last_ts.min(now_ms))),
@@ -58,13 +71,19 @@ impl State {
             (Reason::Ttl, Limits::ttl(&topic.config, now_ms)),
         ];
         if lapsed {
-            self.catalog.update(id, |topic| topic.queue.leases.lapse(now_ms));
+            self.catalog.update(id, |topic| {
+                let backoff = topic.backoff(None);
+                topic.queue.leases.lapse(now_ms, backoff)
+            });
+        }
+        if has_due_jobs {
+            self.ring_timer(id, now_ms);
         }
         for (reason, limits) in passes {
             let topic = self.catalog.get(id).filter(|topic| topic.may_need_eviction(limits));
             let Some(topic) = topic else { continue };
             let ScanOutcome { through, left, written, end, has_estimated } =
-                EvictionScan::over(topic, limits, access).visible_only().cut();
+                EvictionScan::over(topic, topic.beside_groups(limits), access).visible_only().cut();
             let head = topic.marks.head;
             let dropped = topic.marks.live - left;
             if dropped.records > 0 {

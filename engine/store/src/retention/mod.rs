@@ -8,6 +8,7 @@ mod erase;
 mod evict;
 mod gate;
 mod preview;
+mod protect;
 mod remove;
 mod rewrite;
 mod scan;

@@ -24,8 +24,11 @@ pub(crate) struct EvictionPreview {
 impl Topic {
     /// A copy of what [`Self::preview`] needs, or `None` if `config` plainly evicts nothing more.
     pub fn copy_for_preview(&self, config: &TopicConfig, now_ms: u64) -> Option<Topic> {
-        let may_evict =
-            Limits::all(config, now_ms).require_evicting(self.oldest_ts, self.marks.live);
+        let may_evict = Limits::all(config, now_ms).require_evicting(
+            Seq::ZERO,
+            self.oldest_ts,
+            self.marks.live,
+        );
         (may_evict && *self.config != *config).then(|| self.copy_with_blocks())
     }
 
@@ -35,15 +38,22 @@ impl Topic {
         essence(self) == essence(copy) && self.config == copy.config
     }
 
-    /// It reads every block that a delete has touched, up to the cut, so it is for a copy.
+    /// It reads every block that a delete has touched, up to the cut, so it is for a copy. That has no
+    /// groups, so `settled` says how far the declared ones have come.
     pub fn preview(
         &self,
         config: &TopicConfig,
         now_ms: u64,
         reader: &DataReader,
+        settled: Option<Seq>,
     ) -> EvictionPreview {
         let cut_by = |config| {
-            EvictionScan::over(self, Limits::all(config, now_ms), Access::Detached(reader)).cut()
+            EvictionScan::over(
+                self,
+                Limits::all(config, now_ms).sparing_unread(|| settled),
+                Access::Detached(reader),
+            )
+            .cut()
         };
         let new = cut_by(config);
         let present = cut_by(&self.config);
@@ -92,12 +102,14 @@ impl Store {
             let Some(copy) = topic.copy_for_preview(&request.config, now_ms) else {
                 return (state, EvictionPreview::default());
             };
+            let settled = topic.slowest_declared().map(|(_, settled)| settled);
             // The extents remember what the first preview found, so the second is short.
             if last.is_some() {
                 state.catalog.update(copy.id, |topic| turn.stop_others(topic));
             }
             drop(state);
-            let preview = self.run_blocking(|| copy.preview(&request.config, now_ms, &self.reader));
+            let preview =
+                self.run_blocking(|| copy.preview(&request.config, now_ms, &self.reader, settled));
             last = Some((copy, preview));
         }
     }

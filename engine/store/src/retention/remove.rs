@@ -120,12 +120,7 @@ impl Store {
             }
         };
         for chunk in chunks.iter() {
-            match &chunk {
-                Chunk::Extent(extent) => self.reader.find_tagged(extent, tag, &mut found)?,
-                Chunk::Block(block) => (block.records_above(live_filter.floor))
-                    .filter(|stamped| stamped.record.tag.is_some_and(|it| tag.matches(it)))
-                    .for_each(|stamped| found(stamped.seq, stamped.record.size_bytes())),
-            }
+            self.reader.find_tagged(&chunk, tag, &mut found)?;
         }
         Ok((seqs.into(), totals))
     }

@@ -21,12 +21,22 @@ const EXTENTS_PER_LOCK: usize = 64;
 pub(crate) struct Limits {
     written_by_ms: Option<u64>,
     cap: Totals,
+    spares_unread: bool,
+    /// The two limits above take no record beyond this one.
+    unread_above: Option<Seq>,
+    /// A record of this time or earlier goes, read or not.
+    ceiling_ms: Option<u64>,
 }
 
 impl Limits {
     pub fn ttl(config: &TopicConfig, now_ms: u64) -> Limits {
-        let written_by_ms = now_ms.checked_sub(config.ttl_ms).filter(|_| config.ttl_ms > 0);
-        Limits { written_by_ms, ..Limits::default() }
+        let written_by = |age_ms| now_ms.checked_sub(age_ms).filter(|_| age_ms > 0);
+        Limits {
+            written_by_ms: written_by(config.ttl_ms),
+            ceiling_ms: written_by(config.ttl_ceiling_ms),
+            spares_unread: config.protect_unread,
+            ..Limits::default()
+        }
     }
 
     pub fn caps(config: &TopicConfig) -> Limits {
@@ -34,19 +44,27 @@ impl Limits {
             Discard::Old => Totals { records: config.cap_records, bytes: config.cap_bytes },
             Discard::Reject => Totals::default(),
         };
-        Limits { cap, ..Limits::default() }
+        Limits { cap, spares_unread: config.protect_unread, ..Limits::default() }
     }
 
     pub fn all(config: &TopicConfig, now_ms: u64) -> Limits {
         Limits { cap: Limits::caps(config).cap, ..Limits::ttl(config, now_ms) }
     }
 
-    /// Whether a record of this time must go, when it and the later ones add up to `held`.
-    pub fn require_evicting(&self, ts: u64, held: Totals) -> bool {
+    /// `settled` gives the seq up to which every declared group has settled, if there is such a group.
+    pub fn sparing_unread(self, settled: impl FnOnce() -> Option<Seq>) -> Limits {
+        Limits { unread_above: self.spares_unread.then(settled).flatten(), ..self }
+    }
+
+    /// Whether the record of this seq and time must go, when it and the later ones add up to `held`.
+    pub fn require_evicting(&self, seq: Seq, ts: u64, held: Totals) -> bool {
         let over = |held, cap| cap > 0 && held > cap;
-        self.written_by_ms.is_some_and(|written_by_ms| ts <= written_by_ms)
+        let is_past = |written_by_ms: Option<u64>| written_by_ms.is_some_and(|it| ts <= it);
+        let is_over = is_past(self.written_by_ms)
             || over(held.records, self.cap.records)
-            || over(held.bytes, self.cap.bytes)
+            || over(held.bytes, self.cap.bytes);
+        is_over && self.unread_above.is_none_or(|settled| seq <= settled)
+            || is_past(self.ceiling_ms)
     }
 }
 
@@ -158,7 +176,8 @@ impl<'a> EvictionScan<'a> {
     }
 
     fn must_go(&self, seq: Seq, ts: u64, held: Totals) -> bool {
-        seq <= self.spared_above && self.limits.require_evicting(ts, held.room_after(self.spared))
+        seq <= self.spared_above
+            && self.limits.require_evicting(seq, ts, held.room_after(self.spared))
     }
 
     /// Passes over a span or stops at it, and looks inside only if it has to.

@@ -9,10 +9,12 @@ use topics_protocol::{Durability, Reason, Seq, TagMatch, Tombstone};
 
 use super::graph::Router;
 use crate::core::{State, Store};
-use crate::format::{Batch, Op, Origins, Position, Record, StampedRecord, TopicId, Totals, Trail};
+use crate::format::{
+    Batch, Ending, Op, Origins, Position, Record, StampedRecord, TopicId, Totals, Trail,
+};
 use crate::limits::Addition;
 use crate::log::Urgency;
-use crate::topic::{Read, Topic};
+use crate::topic::{Read, Safety, Topic};
 
 const PAGE_RECORDS: u64 = 4096;
 
@@ -54,7 +56,8 @@ impl Copies {
         }
         let tag = record.tag.filter(|_| config.preserve_tag);
         let node = record.node.filter(|_| config.preserve_node);
-        self.batch.push_with_trail(Record { tag, node, ..record }, self.trail.bytes());
+        self.batch
+            .push_with_ending(Record { tag, node, ..record }, Ending::Trail(self.trail.bytes()));
         if let Some((seq, topic)) = origin {
             self.origins.entry(topic).or_default().insert(seq.0);
         }
@@ -217,7 +220,7 @@ impl State {
             &[Op::Trim { topic, seq, missed, losses, ts }, moved],
             Urgency::of(class),
         );
-        self.publish_when_safe(topic, seq, Totals::default());
+        self.publish_when_safe(topic, seq, Totals::default(), Safety::OfItsClass);
     }
 }
 

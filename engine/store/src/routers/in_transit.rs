@@ -44,6 +44,7 @@ impl Store {
         let Some(topic) = state.catalog.named(name) else { return InTransit::default() };
         let fills = |read: Read<'_>| {
             read.skip_nodes.is_empty()
+                && read.tag.is_none()
                 && topic.live_between(read.cursor, topic.visible_head()) > read.limit
         };
         let routers = state.catalog.routers.upstream([topic.id]);

@@ -1,21 +1,16 @@
-//! An append: checking that it is new and that it fits, logging it, and saying when it may be
-//! acknowledged.
+//! An append: checking that it is new, that its condition holds, and that it fits.
 
 use topics_protocol::relay::Attempt;
-use topics_protocol::{Discard, Durability, Seq, TopicConfig};
+use topics_protocol::{Discard, Durability, Expect, MAX_DELAY_MS, Seq, TopicConfig, TopicType};
 
+use super::add::AppendIdentity;
 use super::error::{AppendError, ConfigureError};
 use super::receipts::Receipt;
 use super::state::Topic;
 use crate::core::{Milestone, State, StateGuard, StorageError, Store, Ticket};
-use crate::data::Fetched;
-use crate::format::{Batch, KeyHash, Op, StoredReceipt, TopicId, Totals};
-use crate::limits::{Addition, Creator, OfCallers, Resource, check_topic_caps};
+use crate::format::{Batch, KeyHash, Op, TopicId, Totals};
+use crate::limits::{Addition, Creator, OfCallers, check_topic_caps};
 use crate::log::Urgency;
-use crate::retention::Access;
-
-/// What an `events` topic holds for a slow reader, beside the latest write.
-const EVENT_BUFFER_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Copy)]
 #[non_exhaustive]
@@ -27,6 +22,8 @@ pub struct Append<'a> {
     /// The config to create a missing topic with. Without one, a missing topic is an error.
     pub create_with: Option<&'a TopicConfig>,
     pub creator: &'a Creator,
+    /// Nothing is written unless it holds. A repeat gets its first answer all the same.
+    pub expect: Option<&'a Expect>,
 }
 
 impl<'a> Append<'a> {
@@ -37,6 +34,7 @@ impl<'a> Append<'a> {
             attempt: None,
             create_with: None,
             creator: Creator::UNKNOWN,
+            expect: None,
         }
     }
 }
@@ -55,17 +53,65 @@ pub struct Appended {
     pub ticket: Ticket,
 }
 
-/// What a batch is logged with, so that a repeat of it is known.
-#[derive(Default)]
-pub(crate) struct AppendIdentity {
-    key: Option<KeyHash>,
-    attempt: Option<Attempt>,
-    created: bool,
+/// What else happens in the frame that is to hold a batch.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Frame {
+    pub is_keyed: bool,
+    /// Whether it removes as much from some topic as the batch adds.
+    pub is_move: bool,
+    /// What it adds to the batch's topic before the batch, and what it takes out of that topic.
+    pub added: Totals,
+    pub freed: Totals,
 }
 
-enum Destination {
-    Existing(TopicId),
-    New(TopicConfig),
+impl State {
+    /// The config that the append is written under, if it can be written at all.
+    pub(crate) fn config_for<'a>(
+        &'a self,
+        name: &str,
+        append: Append<'a>,
+        now_ms: u64,
+    ) -> Result<&'a TopicConfig, AppendError> {
+        if now_ms < self.retired_until_ms {
+            return Err(StorageError::Closed.into());
+        }
+        self.check_changeable(name)?;
+        let config = self.catalog.named(name).map(|topic| &*topic.config).or(append.create_with);
+        let config = config.ok_or(AppendError::TopicNotFound)?;
+        if append.batch.totals.records == 0 {
+            Err(AppendError::Empty)
+        } else if config.await_archive && self.archive.is_none() {
+            Err(ConfigureError::NoArchive.into())
+        } else {
+            Ok(config)
+        }
+    }
+
+    /// The topic of an append that has passed its checks, and whether it is new.
+    pub(crate) fn find_or_create(
+        &mut self,
+        name: &str,
+        append: Append<'_>,
+        now_ms: u64,
+    ) -> Option<(TopicId, bool)> {
+        Some(match self.catalog.named(name) {
+            Some(topic) => (topic.id, false),
+            None => (self.create(name, append.create_with?.clone(), append.creator, now_ms), true),
+        })
+    }
+}
+
+fn check_times(config: &TopicConfig, batch: &Batch, now_ms: u64) -> Result<(), AppendError> {
+    batch.timed.iter().try_for_each(|&(record, due)| {
+        match due.counted_from(now_ms).saturating_sub(now_ms) {
+            _ if config.kind != TopicType::Queue => Err(AppendError::TimeNeedsQueue),
+            delay_ms if delay_ms > MAX_DELAY_MS => Err(AppendError::DueTooLate { record }),
+            delay_ms if config.ttl_ms > 0 && delay_ms >= config.ttl_ms => {
+                Err(AppendError::DueAfterTtl { record, ttl_ms: config.ttl_ms })
+            }
+            _ => Ok(()),
+        }
+    })
 }
 
 impl Store {
@@ -73,7 +119,11 @@ impl Store {
     pub fn append(&self, name: &str, append: Append<'_>) -> Result<Appended, AppendError> {
         let key = append.idempotency_key.map(KeyHash::of);
         let now_ms = self.clock.now_ms();
-        self.append_with(&mut self.lock_for_append(name, now_ms), name, append, key, None, now_ms)
+        let mut state = match append.expect {
+            Some(expect) => self.lock_knowing(name, [(name, expect)].into_iter(), now_ms)?,
+            None => self.lock_for_append(name, now_ms),
+        };
+        self.append_with(&mut state, name, append, key, None, now_ms)
     }
 
     /// Counts a write that its sender was refused for lack of room.
@@ -104,57 +154,21 @@ impl Store {
         {
             return Ok(answer);
         }
-        if now_ms < state.retired_until_ms {
-            return Err(StorageError::Closed.into());
-        }
-        state.check_changeable(name)?;
-        let topic = state.catalog.named(name);
-        let config = topic.map(|topic| &*topic.config).or(append.create_with);
-        let config = config.ok_or(AppendError::TopicNotFound)?;
-        if append.batch.totals.records == 0 {
-            return Err(AppendError::Empty);
-        }
-        if config.await_archive && state.archive.is_none() {
-            return Err(ConfigureError::NoArchive.into());
-        }
+        let config = state.config_for(name, append, now_ms)?;
         let key = key.filter(|_| config.idempotency_window_ms > 0);
+        let topic = state.catalog.named(name);
         if let Some(repeated) =
             topic.zip(key).and_then(|(topic, key)| self.answer_from_key(topic, key, now_ms))
         {
             return Ok(repeated);
         }
-        let held = topic.map_or_else(Totals::default, |topic| topic.marks.live);
-        check_topic_caps(config, held, append.batch.totals)?;
-        let addition = Addition { topic, config, batch: append.batch };
-        self.check_memory_and_backlog(state, addition, key.is_some())?;
-        let needs_disk = config.class() != Durability::Ephemeral;
         // With a companion, this moves a job to its dead letter, and the same frame removes the original.
         // Refusing that for the engine's total would leave the job stuck in its queue.
-        if companion.is_none() {
-            self.check_engine_total_bytes(state, addition)?;
-        }
-
-        // The config is cloned, since it may borrow the state, which the next steps change.
-        let destination = topic.map_or_else(
-            || Destination::New(config.clone()),
-            |topic| Destination::Existing(topic.id),
-        );
-        if needs_disk {
-            let bytes = append.batch.encoded.len() as u64;
-            self.check_volume_space(state, addition)
-                .map_err(|full| self.flush_for_space(state, full))?;
-            if state.log.unflushed_bytes() >= self.max_backlog_bytes() {
-                // A topic with little of the backlog may write past the limit, until this uses that up.
-                state.maintenance.bytes_past_backlog_limit += bytes;
-            }
-        }
-        let (id, created) = match destination {
-            Destination::Existing(id) => (id, false),
-            Destination::New(config) => {
-                self.check_config(state, None, &config, append.creator)?;
-                (state.create(name, config, append.creator, now_ms), true)
-            }
-        };
+        let frame =
+            Frame { is_keyed: key.is_some(), is_move: companion.is_some(), ..Frame::default() };
+        self.check_append(state, name, append, frame, now_ms)?;
+        let (id, created) =
+            state.find_or_create(name, append, now_ms).ok_or(AppendError::TopicNotFound)?;
         let identity = AppendIdentity { key, attempt: append.attempt, created };
         let appended = self.add_batch(state, id, append.batch, identity, companion, now_ms);
         if let Some((attempt, owner)) = append.attempt.zip(append.creator.name.as_ref()) {
@@ -163,15 +177,55 @@ impl Store {
         appended.ok_or(AppendError::TopicNotFound)
     }
 
+    /// Checks the append's condition, its times, and that there is room for it.
+    pub(crate) fn check_append(
+        &self,
+        state: &mut State,
+        name: &str,
+        append: Append<'_>,
+        frame: Frame,
+        now_ms: u64,
+    ) -> Result<(), AppendError> {
+        if let Some(expect) = append.expect {
+            self.check_expected(state, name, expect)?;
+        }
+        let topic = state.catalog.named(name);
+        let config = topic
+            .map(|topic| &*topic.config)
+            .or(append.create_with)
+            .ok_or(AppendError::TopicNotFound)?;
+        check_times(config, append.batch, now_ms)?;
+        let added = append.batch.totals + frame.added;
+        topic.map_or(Ok(()), |topic| topic.check_beside_unread(added))?;
+        let held = topic.map_or_else(Totals::default, |topic| topic.marks.live);
+        check_topic_caps(config, held.room_after(frame.freed), added)?;
+        let addition = Addition { topic, config, batch: append.batch };
+        self.check_memory_and_backlog(state, addition, frame.is_keyed)?;
+        if !frame.is_move {
+            self.check_engine_total_bytes(state, addition)?;
+        }
+        let as_new = topic
+            .map_or_else(|| self.check_config(state, None, config, append.creator), |_| Ok(()));
+        if config.class() != Durability::Ephemeral {
+            self.check_volume_space(state, addition)
+                .map_err(|full| self.flush_for_space(state, full))?;
+            if state.log.unflushed_bytes() >= self.max_backlog_bytes() {
+                // A topic with little of the backlog may write past the limit, until this uses that up.
+                state.maintenance.bytes_past_backlog_limit += append.batch.encoded.len() as u64;
+            }
+        }
+        Ok(as_new?)
+    }
+
     /// Locks the state, and usually leaves eviction for later. It evicts first if expired records could
     /// make room in a `reject` topic, or would otherwise be reported as lost to the cap. It also does
-    /// when the topic's writers have outrun its eviction.
+    /// when the topic's writers have outrun its eviction, or when unread records may be all that is left to evict.
     pub(crate) fn lock_for_append(&self, name: &str, now_ms: u64) -> StateGuard<'_> {
         let state = self.lock();
         let must_evict = state.catalog.named(name).is_some_and(|topic| {
             let expiry_matters = topic.may_have_expired(now_ms)
                 && (topic.config.discard == Discard::Reject || topic.is_over_cap());
-            expiry_matters || topic.writes_must_wait()
+            expiry_matters || topic.writes_must_wait() || topic.config.protect_unread
         });
         if !must_evict {
             return state;
@@ -195,7 +249,7 @@ impl Store {
     }
 
     /// The answer that an earlier try got or would have got, or `None` if this one may append.
-    fn answer_from_receipt(
+    pub(crate) fn answer_from_receipt(
         &self,
         state: &State,
         name: &str,
@@ -233,95 +287,5 @@ impl Store {
             delivered: topic.is_some_and(Topic::is_events).then_some(0),
             ticket: self.ticket_at(topic.map_or(Some(deletion), Topic::pending_until)),
         }))
-    }
-
-    /// Logs and applies a batch that has passed all checks. `None` if the topic does not exist.
-    pub(crate) fn add_batch(
-        &self,
-        state: &mut State,
-        id: TopicId,
-        batch: &Batch,
-        AppendIdentity { key, attempt, created }: AppendIdentity,
-        companion: Option<(Op<'_>, Urgency)>,
-        now_ms: u64,
-    ) -> Option<Appended> {
-        let topic = state.catalog.get(id)?;
-        let head = topic.marks.head;
-        let durability = topic.config.class();
-        let totals = batch.totals;
-        let first_seq = head.next();
-        let last_seq = head.plus(totals.records);
-        let ts = now_ms.max(topic.marks.last_ts);
-        let closed_blocks = topic.history.closed_blocks();
-        if durability != Durability::Fsync {
-            state.reserve_ahead(id, last_seq, now_ms);
-        }
-
-        // Short of memory, a slow listener loses sooner, so that it holds up no writer.
-        let is_short_of_memory =
-            state.catalog.footprint()[Resource::EventBytes] > self.options.event_bytes / 2;
-        let buffer_bytes =
-            if is_short_of_memory { self.options.block_bytes as u64 } else { EVENT_BUFFER_BYTES };
-        let flushes = state.maintenance.flushes;
-        let delivered = state.catalog.update(id, |topic| {
-            if durability != Durability::Ephemeral {
-                topic.logged.add(batch.encoded.len() as u64, flushes);
-            }
-            topic.write_rate.add(totals, ts);
-            topic.counters.appended_records += totals.records;
-            topic.is_events().then(|| {
-                topic.drop_delivered(buffer_bytes);
-                topic.listeners.count()
-            })
-        })?;
-
-        let op = Op::Append { topic: id, first_seq, ts, totals, key, encoded: &batch.encoded };
-        let urgency = Urgency::of(durability);
-        let receipt = attempt.map(|Attempt { producer, number, answered_below, .. }| {
-            Op::Receipt(StoredReceipt {
-                producer,
-                number,
-                answered_below,
-                topic: id,
-                first_seq,
-                last_seq,
-                created,
-            })
-        });
-        match (companion, receipt) {
-            (companion, receipt) if durability == Durability::Ephemeral => {
-                state.apply_unlogged(&op);
-                if let Some(receipt) = receipt {
-                    state.apply_unlogged(&receipt);
-                }
-                if let Some((companion, its_urgency)) = companion {
-                    state.log_and_apply(&[companion], its_urgency);
-                }
-            }
-            // Only the store's own appends have a companion, and those are never tried twice.
-            (Some((companion, its_urgency)), _) => {
-                _ = state.log_and_apply(&[op, companion], urgency.max(its_urgency))
-            }
-            (None, Some(receipt)) => _ = state.log_and_apply(&[op, receipt], urgency),
-            (None, None) => _ = state.log_and_apply(&[op], urgency),
-        }
-
-        let visible_at = state.publish_when_safe(id, first_seq, totals);
-        let grew_in_ram = durability == Durability::Ephemeral
-            && state.catalog.get(id)?.history.closed_blocks() > closed_blocks;
-        if delivered == Some(0) {
-            // Nobody is listening to this `events` topic, so its records go at once.
-            state.catalog.update(id, |topic| topic.drop_delivered(u64::MAX));
-        } else if grew_in_ram {
-            // An `ephemeral` topic evicts whenever it fills a block, so that its memory stays bounded. If
-            // that would need a read from disk, it is left for the sweep.
-            let _ =
-                state.evict_due(id, now_ms, Access::UnderLock(&self.reader, &Fetched::default()));
-        }
-        // Nothing has been written yet. If the batch must wait for a sync, `Store::commit` will show it
-        // to readers, and then make this ticket due.
-        let head_seq = last_seq;
-        let ticket = self.ticket_at(visible_at);
-        Some(Appended { first_seq, last_seq, head_seq, created, deduped: false, delivered, ticket })
     }
 }

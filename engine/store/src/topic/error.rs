@@ -1,8 +1,9 @@
 //! Why a request about a topic fails, and what the API makes of that.
 
 use serde_json::json;
-use topics_protocol::{ApiError, ErrorCode, WouldDrop};
+use topics_protocol::{ApiError, ErrorCode, MAX_DELAY_MS, WouldDrop};
 
+use super::expect::Conflict;
 use crate::core::{StorageError, Ticket};
 
 const NEEDS_A_LOG: &str = "a reader who must catch up needs a log";
@@ -16,6 +17,18 @@ pub enum AppendError {
     Empty,
     #[error("the topic is at its {limit} of {max}, and its discard policy is reject")]
     Full { limit: &'static str, max: u64 },
+    #[error(
+        "the topic is at its {limit} of {max}, with records that group {group:?} has not settled"
+    )]
+    FullOfUnread { limit: &'static str, max: u64, group: String },
+    #[error("delay_ms and deliver_at are for a topic of type queue")]
+    TimeNeedsQueue,
+    #[error("records[{record}] is due more than a year from now")]
+    DueTooLate { record: u64 },
+    #[error("records[{record}] would be lost to the queue's ttl_ms of {ttl_ms} before it is due")]
+    DueAfterTtl { record: u64, ttl_ms: u64 },
+    #[error(transparent)]
+    Conflict(Box<Conflict>),
     #[error("this write alone exceeds the topic's {limit} of {max}")]
     NeverFits { limit: &'static str, max: u64 },
     #[error("the engine is at its {limit} of {max}")]
@@ -40,7 +53,20 @@ impl From<AppendError> for ApiError {
         let message = error.to_string();
         let (code, limit, max) = match error {
             AppendError::TopicNotFound => return ApiError::new(ErrorCode::TopicNotFound, message),
-            AppendError::Empty | AppendError::Abandoned => return ApiError::invalid(message),
+            AppendError::Empty | AppendError::Abandoned | AppendError::TimeNeedsQueue => {
+                return ApiError::invalid(message);
+            }
+            AppendError::Conflict(conflict) => return conflict.into(),
+            AppendError::FullOfUnread { limit, max, group } => {
+                let detail = json!({"limit": limit, "max": max, "group": group});
+                return ApiError::new(ErrorCode::TopicFull, message).with_detail(detail);
+            }
+            AppendError::DueTooLate { .. } => {
+                (ErrorCode::InvalidRequest, "max_delay_ms", MAX_DELAY_MS)
+            }
+            AppendError::DueAfterTtl { ttl_ms, .. } => {
+                (ErrorCode::InvalidRequest, "ttl_ms", ttl_ms)
+            }
             AppendError::MaybeDelivered => {
                 return ApiError::new(ErrorCode::EngineUnavailable, message);
             }

@@ -32,7 +32,10 @@ impl Store {
         let now_ms = self.clock.now_ms();
         let (mut state, risk) = self.look(name, |topic| {
             let has_jobs = topic.is_queue() && topic.visible_totals().records > 0;
-            (topic.describe(), LossRisk::of(topic, has_jobs.then(|| topic.visible_floor()), now_ms))
+            (
+                topic.describe(),
+                LossRisk::of(topic, has_jobs.then(|| topic.visible_floor()), false, now_ms),
+            )
         })?;
         if let Some(loss) = &mut state.queue_loss {
             let loss_forecast = self.loss_forecast(name, risk, now_ms);
@@ -109,6 +112,7 @@ impl Topic {
         state.last_write_ts = Some(self.marks.last_ts).filter(|ts| *ts > 0);
         state.last_read_ts = self.last_read_ts;
         state.queue = self.is_queue().then(|| self.queue.state(self));
+        state.scheduled = self.queue.scheduled(self);
         state.queue_loss = self.is_queue().then(|| {
             let lost = self.queue.lost;
             let mut loss = QueueLoss::default();

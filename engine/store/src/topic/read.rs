@@ -1,17 +1,20 @@
 //! The cursor reader. A page is planned under the lock and read outside it.
 
-use topics_protocol::{Reason, Seq, Tombstone};
+use topics_protocol::{Reason, Seq, TagMatch, Tombstone};
 
 use super::error::ReadError;
 use super::gaps::Gap;
 use super::history::Chunks;
 use super::state::Topic;
 use crate::core::{Change, StorageError, Store};
+use crate::data::{Chunk, DataReader};
 use crate::format::{Block, Record, SeqSet, StampedRecord};
 
-/// A page that skips records by node gives up after this much, having moved the cursor.
+/// A page that skips records gives up after this much, having moved the cursor.
 const MAX_SCANNED_RECORDS: u64 = 100_000;
 const MAX_SCANNED_BYTES: u64 = 32 << 20;
+/// What a look into an extent's tag table counts for in that.
+const TAG_TABLE_BYTES: u64 = 128 << 10;
 /// Whoever reads a page of this size is likely to read on.
 const SEQUENTIAL_BYTES: u64 = 16 << 10;
 
@@ -26,6 +29,8 @@ pub struct Read<'a> {
     /// Bounds data plus meta, except that one record always fits.
     pub max_bytes: u64,
     pub skip_nodes: &'a [String],
+    /// Other records are skipped, as those of `skip_nodes` are.
+    pub tag: Option<&'a TagMatch>,
     /// Asks for [`Page::change`].
     pub follow: bool,
     /// Whether the cursor is a place that the reader had reached. Only then is a tombstone counted,
@@ -45,6 +50,7 @@ impl Read<'_> {
             limit: 256,
             max_bytes: 1 << 20,
             skip_nodes: &[],
+            tag: None,
             follow: false,
             had_position: cursor > Seq::ZERO,
             group: None,
@@ -119,8 +125,7 @@ impl Store {
         let start = reader.page.next_cursor;
         let mut failure = None;
         for chunk in chunks.iter() {
-            let cursor = reader.page.next_cursor;
-            match self.reader.visit(&chunk, cursor, |block| reader.take(block, &mut deliver)) {
+            match reader.take_chunk(&self.reader, &chunk, &mut deliver) {
                 Ok(true) => continue,
                 ended => failure = ended.err(),
             }
@@ -129,7 +134,7 @@ impl Store {
         if let Some(unavailable @ StorageError::ArchiveUnavailable(_)) = failure {
             return Err(unavailable);
         }
-        if reader.scanned_bytes >= SEQUENTIAL_BYTES {
+        if reader.scanned_bytes >= SEQUENTIAL_BYTES && reader.read.tag.is_none() {
             self.reader
                 .read_ahead(chunks.extents_above(reader.page.next_cursor), reader.page.next_cursor);
         }
@@ -166,7 +171,8 @@ fn plan<'a>(topic: &mut Topic, mut read: Read<'a>, now_ms: u64) -> (PageReader<'
     // A page stops before a gap, so that the next one can open with its tombstone.
     let unbroken = topic.gaps.next_loss(start).map_or(end, |lost| lost.previous().min(end));
     let reach = if read.skip_nodes.is_empty() { read.limit } else { MAX_SCANNED_RECORDS };
-    let mut through = unbroken.min(start.plus(reach));
+    let mut through =
+        if read.tag.is_some() { unbroken.max(start) } else { unbroken.min(start.plus(reach)) };
     while through < unbroken && topic.live_between(start, through) < reach {
         through = unbroken.min(through.plus(through.since(start)));
     }
@@ -225,6 +231,48 @@ struct PageReader<'a> {
 }
 
 impl PageReader<'_> {
+    /// Takes records from a chunk, and says whether the page wants more.
+    fn take_chunk(
+        &mut self,
+        data: &DataReader,
+        chunk: &Chunk,
+        deliver: &mut impl FnMut(&StampedRecord<'_>) -> bool,
+    ) -> Result<bool, StorageError> {
+        let tag = match (chunk, self.read.tag) {
+            (Chunk::Extent(extent), Some(tag)) if data.is_rare_in(extent, tag)? => tag,
+            _ => {
+                return data.visit(chunk, self.page.next_cursor, |block| self.take(block, deliver));
+            }
+        };
+        let span = chunk.span();
+        if !self.removed.cover(self.page.next_cursor, span.first_seq.previous()) {
+            return Ok(false);
+        }
+        let mut seqs = Vec::new();
+        data.find_tagged(chunk, tag, &mut |seq, _| seqs.push(seq))?;
+        seqs.sort_unstable();
+        for seq in seqs {
+            if seq > self.page.next_cursor && seq <= self.through && !self.removed.contains(seq) {
+                self.skip_through(seq.previous());
+                if !self.take(&data.block_with(Some(chunk.clone()), seq)?, deliver) {
+                    return Ok(false);
+                }
+            }
+        }
+        self.skip_through(span.last_seq.min(self.through));
+        self.scanned_bytes += TAG_TABLE_BYTES;
+        Ok(self.page.next_cursor < self.through && self.scanned_bytes < MAX_SCANNED_BYTES)
+    }
+
+    /// Passes records that the tag table has shown not to match. A page has no gap inside it.
+    fn skip_through(&mut self, seq: Seq) {
+        let cursor = self.page.next_cursor;
+        if seq > cursor {
+            self.page.lag -= seq.since(cursor) - self.removed.count(cursor, seq);
+            self.page.next_cursor = seq;
+        }
+    }
+
     /// Takes records from a block, and says whether the page wants more.
     fn take(
         &mut self,
@@ -246,7 +294,9 @@ impl PageReader<'_> {
                 self.scanned_bytes += size_bytes;
                 continue;
             }
-            if !read.skip_nodes.iter().any(|node| Some(node.as_bytes()) == record.node) {
+            let matches =
+                read.tag.is_none_or(|wanted| record.tag.is_some_and(|tag| wanted.matches(tag)));
+            if matches && !read.skip_nodes.iter().any(|node| Some(node.as_bytes()) == record.node) {
                 self.delivered_bytes += size_bytes;
                 if page.records > 0 && self.delivered_bytes > read.max_bytes {
                     return false;

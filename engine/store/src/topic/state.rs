@@ -10,6 +10,7 @@ use super::gaps::{Gap, Gaps};
 use super::history::History;
 use super::idempotency::{IdempotencyKeys, KeyedWrite};
 use super::reservation::Reservation;
+use super::tags::NewestTags;
 use super::visibility::Pending;
 use super::write_rate::WriteRate;
 use crate::core::Waiters;
@@ -60,6 +61,8 @@ pub(crate) struct Topic {
     pub waiters: Waiters,
     pub gate: Weak<Gate>,
     pub listeners: Listeners,
+    /// `None` until an append first expects a tag.
+    pub newest_tags: Option<Box<NewestTags>>,
     pub write_rate: WriteRate,
     pub logged: LogShare,
     /// No live record is older, so the TTL needs no look until this has expired.
@@ -92,6 +95,7 @@ impl Topic {
             waiters: Waiters::default(),
             gate: Weak::new(),
             listeners: Listeners::default(),
+            newest_tags: None,
             write_rate: WriteRate::default(),
             logged: LogShare::default(),
             oldest_ts: 0,
@@ -130,6 +134,9 @@ impl Topic {
         self.marks.live = self.marks.live + run.totals;
         self.marks.last_ts = run.ts;
         self.history.push(run, block_bytes);
+        if let Some(tags) = &mut self.newest_tags {
+            tags.note(run);
+        }
         if let Some(hash) = key {
             let Run { first_seq, ts, totals, .. } = run;
             self.keys.insert(KeyedWrite { hash, first_seq, count: totals.records, ts });

@@ -20,6 +20,14 @@ pub(crate) struct Pending {
     pub totals: Totals,
 }
 
+/// What a batch waits for at least. One that shares a frame with a stricter topic's change waits as that does.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Safety {
+    OfItsClass,
+    Synced,
+    Archived,
+}
+
 impl Pending {
     fn milestone(self) -> Milestone {
         if self.awaits_archive {
@@ -51,14 +59,15 @@ impl State {
         id: TopicId,
         first_seq: Seq,
         totals: Totals,
+        safety: Safety,
     ) -> Option<Milestone> {
         let LogQueue { end, synced, .. } = self.log;
         let awaits_archive = self.archive.is_some()
-            && self.awaits_archive(&self.catalog.get(id)?.name)
+            && (safety == Safety::Archived || self.awaits_archive(&self.catalog.get(id)?.name))
             && self.request_archiving(end);
         let pending = self.catalog.update(id, |topic| {
             let covered_at = match topic.config.durability {
-                _ if awaits_archive => Some(end),
+                _ if awaits_archive || safety != Safety::OfItsClass => Some(end),
                 Durability::Fsync => Some(end),
                 _ => topic.reservation.wait_for(topic.marks.head, synced),
             };

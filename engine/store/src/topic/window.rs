@@ -1,6 +1,6 @@
 //! From times and counts to seqs.
 
-use topics_protocol::{Reason, Seq, Window};
+use topics_protocol::{Reason, Seq, TagMatch, Window};
 
 use super::error::ReadError;
 use super::gaps::Gap;
@@ -23,6 +23,16 @@ pub struct Bounds {
 impl Store {
     /// It reads one index and one block for each time.
     pub fn bounds(&self, name: &str, window: Window) -> Result<Bounds, ReadError> {
+        self.bounds_matching(name, window, None)
+    }
+
+    /// As [`Self::bounds`], where `last` counts only the records that match.
+    pub fn bounds_matching(
+        &self,
+        name: &str,
+        window: Window,
+        tag: Option<&TagMatch>,
+    ) -> Result<Bounds, ReadError> {
         let now_ms = self.clock.now_ms();
         let heads = self.look(name, |topic| (topic.visible_head(), topic.marks.head));
         let (head, issued) = heads.ok_or(ReadError::TopicNotFound)?;
@@ -36,6 +46,9 @@ impl Store {
         let end = [window.to_seq, to_ts, has_passed].into_iter().flatten().min();
         let through = end.map_or(head, |end| end.min(head));
         let cursor = match window.last {
+            Some(count) if let Some(tag) = tag => {
+                Some(self.before_last_matching(name, tag, count, through)?)
+            }
             Some(count) => self.look(name, |topic| topic.before_last(count, through)),
             None => from_ts.and_then(|found| {
                 self.look(name, |topic| {
@@ -44,6 +57,28 @@ impl Store {
             }),
         };
         Ok(Bounds { cursor, through, is_closed: end.is_some_and(|end| end <= head) })
+    }
+
+    /// The cursor that has the last `count` matching records above it. With fewer than that, a gap may
+    /// have held the others, so the reader starts before every gap.
+    fn before_last_matching(
+        &self,
+        name: &str,
+        tag: &TagMatch,
+        count: u64,
+        through: Seq,
+    ) -> Result<Seq, ReadError> {
+        let seen = self.look(name, |topic| {
+            let has_gaps = topic.gaps.above(Seq::ZERO).next().is_some();
+            (topic.history.chunks(topic.marks.floor, through), topic.live_filter(), has_gaps)
+        });
+        let (chunks, live, has_gaps) = seen.ok_or(ReadError::TopicNotFound)?;
+        let (oldest, found) = self.newest_matching(&chunks, tag, &live, through, count)?;
+        Ok(if found < count && has_gaps {
+            Seq::ZERO
+        } else {
+            oldest.map_or(through, Seq::previous)
+        })
     }
 
     /// The seq before the first record or gap of this time or later, if there is one.

@@ -33,7 +33,10 @@ impl Watch {
         const ITEM_BYTES: usize = 96;
         let topics = self.cursors.keys();
         let nodes = self.options.nodes.iter();
-        let lengths = topics.map(|name| name.len()).chain(nodes.map(String::len));
+        let lengths = topics
+            .map(|name| name.len())
+            .chain(nodes.map(String::len))
+            .chain(self.options.tag.as_ref().map(|tag| tag.lowest().len()));
         (SESSION_BYTES + lengths.map(|length| ITEM_BYTES + length).sum::<usize>()) as u64
     }
 }

@@ -1,5 +1,5 @@
-//! A group is a queue over records that stay. Of the live records, those above `unclaimed_above` are
-//! unread, those in its lease table are pending, and all others are finished.
+//! A group is a queue over records that stay. Of the live records, those above `unclaimed_above` or in
+//! `passed` are unread, those in its lease table are pending, and all others are finished.
 
 use std::sync::Arc;
 
@@ -23,9 +23,12 @@ impl Group {
     /// No record up to here is unfinished.
     pub fn open_above(&self) -> Seq {
         let leases = &self.queue.leases;
-        let first_pending = leases.above(Seq::ZERO).next();
+        let first_pending = leases.above(Seq::ZERO).next().map(|(seq, _)| seq);
         first_pending
-            .map_or(leases.unclaimed_above, |(seq, _)| seq.previous().min(leases.unclaimed_above))
+            .into_iter()
+            .chain(leases.passed.first())
+            .map(Seq::previous)
+            .fold(leases.unclaimed_above, Seq::min)
     }
 
     /// The end of the finished prefix. A loss is settled once it is told or committed.
@@ -50,7 +53,20 @@ impl Group {
             let records = topic.live_between(unread_above, evicted.gap_to);
             part(unread_above.next(), evicted.gap_to, records)
         });
-        pending.map(|(seq, _)| part(seq, seq, 1)).chain(unread).reduce(Gap::then)
+        let pending = pending.map(|(seq, _)| part(seq, seq, 1)).reduce(Gap::then);
+        let passed = leases
+            .passed
+            .bounds_within(before, evicted.gap_to)
+            .map(|(first, last)| part(first, last, leases.passed.count(before, evicted.gap_to)));
+        // Pending and passed records lie among one another.
+        let claimed_past = pending.into_iter().chain(passed).reduce(|one, other| {
+            part(
+                one.gap_from.min(other.gap_from),
+                one.gap_to.max(other.gap_to),
+                one.missed_estimate + other.missed_estimate,
+            )
+        });
+        claimed_past.into_iter().chain(unread).reduce(Gap::then)
     }
 
     pub(crate) fn apply(&mut self, topic: &Topic, change: &GroupChange) {

@@ -1,12 +1,11 @@
 //! Looking at groups. None of this moves one, or marks it as seen.
 
-use topics_protocol::{GroupState, PendingJob, Seq};
+use topics_protocol::GroupState;
 
 use super::group::Group;
 use crate::core::Store;
 use crate::jobs::error::GroupError;
-use crate::jobs::leases::Job;
-use crate::jobs::risk::LossRisk;
+use crate::jobs::risk::{LossRisk, caps_used};
 use crate::topic::{Topic, page_start};
 
 impl Store {
@@ -32,7 +31,10 @@ impl Store {
             let groups = groups.take_while(|(name, _)| name.starts_with(prefix)).take(limit);
             Vec::from_iter(groups.map(|(name, group)| {
                 let oldest_above = (group.queue.unfinished(topic) > 0).then(|| group.open_above());
-                (describe(topic, name, group), LossRisk::of(topic, oldest_above, now_ms))
+                (
+                    describe(topic, name, group),
+                    LossRisk::of(topic, oldest_above, is_protected(topic, group), now_ms),
+                )
             }))
         });
         drop(state);
@@ -44,25 +46,10 @@ impl Store {
         };
         Ok(found.into_iter().flatten().map(finish).collect())
     }
+}
 
-    /// Up to `limit` of a group's pending jobs above `cursor`, ascending.
-    pub fn pending(
-        &self,
-        name: &str,
-        group: &str,
-        cursor: Seq,
-        limit: usize,
-    ) -> Result<Vec<PendingJob>, GroupError> {
-        let state = self.lock_after_eviction(name, self.clock.now_ms());
-        let found = state.log_for_groups(name)?.groups.get(group);
-        let jobs =
-            found.ok_or_else(|| GroupError::NotFound(group.into()))?.queue.leases.above(cursor);
-        let describe = |(seq, job): (Seq, &Job)| {
-            let holder = job.holder.as_ref().map(|holder| holder.node.to_string());
-            PendingJob { seq, holder, deadline: job.due_ms, deliveries: job.deliveries }
-        };
-        Ok(jobs.take(limit).map(describe).collect())
-    }
+fn is_protected(topic: &Topic, group: &Group) -> bool {
+    topic.config.protect_unread && group.config.declared
 }
 
 fn describe(topic: &Topic, name: &str, group: &Group) -> GroupState {
@@ -77,6 +64,8 @@ fn describe(topic: &Topic, name: &str, group: &Group) -> GroupState {
     state.gaps = group.queue.lost.gaps;
     state.last_loss_ts = Some(group.queue.lost.last_ts).filter(|ts| *ts > 0);
     state.last_seen_ts = group.last_seen_ts;
+    state.cap_used =
+        is_protected(topic, group).then(|| caps_used(topic, group.open_above())).flatten();
     state.config = (*group.config).clone();
     state
 }

@@ -4,7 +4,7 @@
 //! each group that had not read them. Groups that were already behind the oldest record all lose
 //! the same records, so one shared count serves them until one of them is looked at.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -13,6 +13,7 @@ use topics_protocol::Seq;
 use super::group::Group;
 use crate::core::Catalog;
 use crate::format::{GroupChange, OwnedItem, SeqSet, TopicId};
+use crate::jobs::queue::Held;
 use crate::topic::{Gap, Topic};
 
 #[derive(Debug, Default)]
@@ -24,7 +25,8 @@ pub(crate) struct Groups {
     shared_loss: Option<Gap>,
     any_behind_floor: bool,
     /// The sum over all groups.
-    leases: u64,
+    held: Held,
+    declared: BTreeSet<Arc<str>>,
 }
 
 impl Groups {
@@ -32,8 +34,20 @@ impl Groups {
         self.by_name.len() as u64
     }
 
-    pub fn leases(&self) -> u64 {
-        self.leases
+    pub fn held(&self) -> Held {
+        self.held
+    }
+
+    pub fn declared(&self) -> impl Iterator<Item = (&Arc<str>, &Group)> {
+        self.declared.iter().filter_map(|name| Some((name, self.get(name)?)))
+    }
+
+    fn note_whether_declared(&mut self, name: &str) {
+        if self.get(name).is_some_and(|group| group.config.declared) {
+            self.declared.insert(name.into());
+        } else {
+            self.declared.remove(name);
+        }
     }
 
     /// Its losses are up to date only after [`Self::apply_shared_loss`].
@@ -50,30 +64,31 @@ impl Groups {
     }
 
     pub fn insert(&mut self, name: &str, group: Group) {
-        self.leases += group.queue.leases.held();
+        self.held = self.held + group.queue.held();
         self.safe_through = Seq::ZERO;
         self.by_name.insert(name.into(), group.into());
+        self.note_whether_declared(name);
     }
 
     pub fn apply_shared_loss(&mut self) {
         if let Some(shared_loss) = self.shared_loss.take() {
             for group in self.by_name.values_mut().filter(|group| group.is_behind_floor) {
                 // It holds no lease, but a claim under way may have set some of those jobs aside.
-                self.leases -= group.queue.leases.held();
+                self.held = self.held - group.queue.held();
                 group.queue.count_eviction(shared_loss);
-                self.leases += group.queue.leases.held();
+                self.held = self.held + group.queue.held();
             }
         }
     }
 
     pub(crate) fn change_all(&mut self, mut change: impl FnMut(&mut Group)) {
         self.apply_shared_loss();
-        self.leases = 0;
+        self.held = Held::default();
         self.safe_through = Seq(u64::MAX);
         self.any_behind_floor = false;
         for group in self.by_name.values_mut() {
             change(group);
-            self.leases += group.queue.leases.held();
+            self.held = self.held + group.queue.held();
             if group.is_behind_floor {
                 self.any_behind_floor = true
             } else {
@@ -121,9 +136,9 @@ impl Topic {
         let mut groups = std::mem::take(&mut self.groups);
         groups.apply_shared_loss();
         let outcome = groups.by_name.get_mut(name).map(|group| {
-            groups.leases -= group.queue.leases.held();
+            groups.held = groups.held - group.queue.held();
             let outcome = change(self, group);
-            groups.leases += group.queue.leases.held();
+            groups.held = groups.held + group.queue.held();
             group.is_behind_floor = false;
             groups.safe_through = groups.safe_through.min(group.open_above());
             outcome
@@ -138,12 +153,18 @@ impl Topic {
                 self.groups.insert(name, Group::default());
             }
             GroupChange::Delete => {
-                self.groups.leases -= self.groups.by_name.remove(name)?.queue.leases.held();
+                self.groups.held =
+                    self.groups.held - self.groups.by_name.remove(name)?.queue.held();
+                self.groups.note_whether_declared(name);
                 return Some(());
             }
             _ => {}
         }
-        self.with_group(name, |topic, group| group.apply(topic, change))
+        self.with_group(name, |topic, group| group.apply(topic, change))?;
+        if let GroupChange::Configure(_) = change {
+            self.groups.note_whether_declared(name);
+        }
+        Some(())
     }
 }
 

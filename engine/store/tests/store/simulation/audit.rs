@@ -49,7 +49,9 @@ pub fn audit(rig: &Rig, topic: &'static str, ledger: &mut Ledger) -> Vec<Stored>
     told.records.iter().for_each(|record| known.learn(record.seq, &record.content.data));
     known.highest = head;
 
-    if ["fsync", "jobs", "dead", "source", "copy"].contains(&topic) && !ledger.is_harmed {
+    if ["fsync", "jobs", "dead", "source", "copy", "inputs", "outputs"].contains(&topic)
+        && !ledger.is_harmed
+    {
         for gap in rig.store.gaps(topic).unwrap() {
             let by_cap =
                 matches!(gap.reason, Reason::Cap | Reason::Mixed) && gap.gap_to.0 + CAP <= head;
@@ -72,6 +74,7 @@ pub fn audit_all(rig: &Rig, ledger: &mut Ledger) {
     if rig.store.exists("churning") {
         audit(rig, "churning", ledger);
     }
+    super::steps::audit_steps(rig, ledger);
     ledger.check_erased(rig);
     let data = |records: Vec<Stored>| Vec::from_iter(records.into_iter().map(|it| it.content.data));
     let [jobs, dead, source, copy] =
@@ -91,9 +94,8 @@ pub fn audit_all(rig: &Rig, ledger: &mut Ledger) {
 /// A group settles nothing by itself, and on an `fsync` topic nothing answered comes undone.
 fn audit_group(rig: &Rig, topic: &'static str, records: &[Stored], ledger: &mut Ledger) {
     let (group, known) = (rig.store.group(topic, "g").unwrap(), ledger.of(topic));
-    let pending = rig.store.pending(topic, "g", Seq::ZERO, usize::MAX).unwrap();
-    let fresh = records.iter().rev().take((group.lag - group.pending) as usize).map(|it| it.seq);
-    let open = BTreeSet::from_iter(fresh.chain(pending.iter().map(|job| job.seq.0)));
+    let open = rig.store.unfinished_jobs(Pool { topic, group: Some("g") }).unwrap();
+    let open = BTreeSet::from_iter(open.iter().map(|seq| seq.0));
     assert_eq!(open.len() as u64, group.lag);
     for Stored { seq, .. } in records {
         let was_sent = *seq <= known.committed || known.chosen_by_group.contains(seq);

@@ -48,6 +48,8 @@ pub struct Ledger {
     pub tried: VecDeque<(&'static str, Vec<Content>, Attempt)>,
     /// Jobs that have used up their deliveries.
     pub exhausted: BTreeSet<u64>,
+    /// The latest that the clock had shown before this step. It can go back, and a job that was due stays so.
+    pub latest_ms: u64,
     pub erased: Vec<String>,
     /// Whether a repair or a restore may have given up anything.
     pub is_harmed: bool,

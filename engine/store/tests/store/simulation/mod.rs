@@ -6,6 +6,7 @@
 mod audit;
 mod faults;
 mod ledger;
+mod steps;
 mod workload;
 
 use std::panic::catch_unwind;
@@ -55,6 +56,7 @@ fn run(seed: u64, tally: Tally) -> Tally {
             _ => run.fault(seed % 2 == 1),
         }
         run.ledger.collect_answers(&run.rig);
+        run.ledger.latest_ms = run.latest_ms;
     }
     run.cut_power();
     run.tally

@@ -2,13 +2,13 @@
 
 use fastrand::Rng;
 use topics_protocol::relay::Attempt;
-use topics_protocol::{Durability, Seq, TopicConfig, TopicType};
+use topics_protocol::{Durability, GroupConfig, Seq, Start, TopicConfig, TopicType};
 use topics_store::{Append, Claim, Configure, Pool, PreviousReply, Settle};
 
 use super::audit::{audit, read_all};
 use super::ledger::{Answer, Ledger};
+use super::steps;
 use crate::against_model::CLASSES;
-use crate::groups::join;
 use crate::queues::queue;
 use crate::rig::{Content, Rig, batch, config, tagged};
 
@@ -28,7 +28,10 @@ fn capped(class: Durability) -> TopicConfig {
 pub fn declare(rig: &Rig) {
     for (name, class) in LOGS.iter().zip(CLASSES) {
         rig.put(name, capped(*class));
-        join(rig, name, "g");
+        // Two of the groups hand their records out of order.
+        let mut group = GroupConfig::default();
+        (group.ordered, group.fair) = (Some(*name == "fsync"), Some(*name == "shifting"));
+        let _put = rig.store.put_group(name, "g", group, Start::Earliest).unwrap();
     }
     rig.put(
         "jobs",
@@ -40,6 +43,7 @@ pub fn declare(rig: &Rig) {
     for name in ["dead", "source", "copy"] {
         rig.put(name, TopicConfig::of(Durability::Fsync));
     }
+    steps::declare(rig);
     for (source, dest) in
         [("memory", "disk"), ("disk", "shifting"), ("disk", "fsync"), ("source", "copy")]
     {
@@ -51,7 +55,8 @@ pub fn declare(rig: &Rig) {
 
 pub fn request(rig: &Rig, rng: &mut Rng, ledger: &mut Ledger) {
     let (log, other) = (LOGS[rng.usize(..4)], OTHERS[rng.usize(..4)]);
-    match rng.u32(..100) {
+    match rng.u32(..120) {
+        100.. => steps::request(rig, rng, ledger),
         ..35 => append(rig, log, rng.usize(1..12), ledger),
         35..52 => append(rig, other, rng.usize(1..4), ledger),
         52..56 => {
