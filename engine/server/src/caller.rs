@@ -4,14 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
-use topics_protocol::{ApiError, ConfigRequest, ErrorCode, Seq, TopicConfig, check_name};
+use topics_protocol::{
+    ApiError, ConfigRequest, ErrorCode, Expect, ExpectRequest, Object, Seq, TopicConfig, check_name,
+};
 use topics_service::budget::Share;
 use topics_store::{GroupError, InTransit, Store};
 
 use crate::access::{Grant, Scope};
 use crate::admission::Counted;
 use crate::app::App;
-use crate::limit::check_node;
+use crate::limit::{Limit, check_node};
 use crate::reply::wait_for_disk;
 
 /// Past this, a request goes ahead of routers that are behind, as in a long backfill.
@@ -90,6 +92,23 @@ impl Caller {
             .iter()
             .try_for_each(|name| self.grant.require_other(Scope::Admin, name))?;
         Ok(config)
+    }
+
+    /// Resolves the condition of an append.
+    pub fn expectation(
+        &self,
+        request: Option<Object<ExpectRequest>>,
+    ) -> Result<Option<Expect>, ApiError> {
+        let expect = request.map(|request| request.0.resolve()).transpose()?;
+        if let Some(Expect::Newest(tag, _)) = &expect {
+            Limit(
+                ErrorCode::InvalidRequest,
+                "max_tag_bytes",
+                self.app.settings.limits.max_tag_bytes,
+            )
+            .check(tag.len() as u64, || "the size of expect.tag".into())?;
+        }
+        Ok(expect)
     }
 
     /// Makes the group if this is its first use, and returns where to read from. See [`Store::use_group`].

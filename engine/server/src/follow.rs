@@ -150,6 +150,7 @@ impl Follower {
         let mut packing = Packing::of(&self.caller, &topic);
         (read.limit, read.max_bytes) = packing.fit(options.limit, options.max_batch_bytes);
         read.skip_nodes = &options.nodes;
+        read.tag = options.tag.as_ref();
         read.follow = true;
         read.had_position |= followed.is_replaced;
         let parts = Parts {

@@ -122,10 +122,18 @@ impl RecordList {
 }
 
 /// Writes a claimed job's object, and leaves it open.
-pub(crate) fn open_job(body: &mut Vec<u8>, delivery: Delivery, record: Record<'_>) {
+pub(crate) fn open_job(
+    body: &mut Vec<u8>,
+    delivery: Delivery,
+    record: Record<'_>,
+    last_error: Option<&str>,
+) {
     let Delivery { seq, ts, lease_id, deadline_ms, deliveries, .. } = delivery;
     put_stamp(body, seq, ts);
     put_content(body, record);
+    if let Some(reason) = last_error {
+        put_text(body, br#","last_error":"#, reason.as_bytes());
+    }
     // Writing into memory cannot fail.
     let _ = write!(
         body,

@@ -41,6 +41,9 @@ struct Job {
     lease_id: LeaseId,
     deadline: u64,
     deliveries: u64,
+    /// The reason that its last nack gave.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    last_error: Option<String>,
 }
 
 #[derive(JsonSchema)]

@@ -53,6 +53,11 @@ pub(super) fn groups(families: &mut Families, groups: &[GroupState]) {
         "How far that record is on its way out.",
         |it| it.retention_used,
     );
+    per_group(
+        "topics_group_cap_used_ratio",
+        "With protect_unread: how much of a cap its unsettled records fill. Writes fail at 1.",
+        |it| it.cap_used,
+    );
 }
 
 type Figures = (TopicState, Counters);
@@ -84,9 +89,13 @@ pub(super) fn topics(families: &mut Families, topics: &[Figures]) {
         };
         families.add(name, help, topics.iter().filter_map(sample));
     };
-    per_queue("topics_topic_queue_ready", "Jobs that a claim could get now.", |it| it.ready);
+    per_queue("topics_topic_queue_ready", "Jobs that are due and not leased.", |it| it.ready);
     per_queue("topics_topic_queue_in_flight", "Jobs under a lease.", |it| it.in_flight);
     per_queue("topics_dead_letters_total", "Jobs moved to the dead letter.", |it| it.dead_lettered);
+    let queues = topics.iter().filter(|(state, _)| state.queue.is_some());
+    let scheduled =
+        queues.map(|(state, _)| (vec![label("topic", &state.topic)], state.scheduled as f64));
+    families.add("topics_topic_queue_scheduled", "Jobs whose time has not come.", scheduled);
     queue_losses(families, topics);
     losses(families, topics);
 }

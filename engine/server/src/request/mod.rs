@@ -25,7 +25,7 @@ use topics_protocol::relay::IS_NEW_HEADER;
 use topics_service::{Failure, discard};
 use topics_store::Creator;
 
-pub(crate) use append::{AppendBody, Transport};
+pub(crate) use append::{AppendBody, Outputs, Transport, WithOutputs};
 pub(crate) use body::{JsonBody, read as read_body};
 pub(crate) use json::{from_value, unknown};
 pub(crate) use listing::{LISTING, Listing};

@@ -55,6 +55,7 @@ async fn diff(mut call: Call) -> Outcome {
     read.limit = request.limit();
     read.max_bytes = call.app.bodies.page_bytes(&call.grant, request.max_batch_bytes());
     read.skip_nodes = request.nodes();
+    read.tag = request.tag();
     read.follow = !request.wait().is_zero();
     read.group = request.group.as_deref();
     read.quiet = request.is_quiet();
@@ -104,7 +105,7 @@ async fn poll(
         let mut is_closed = false;
         // Each time anew, since a window in the future has no seqs yet.
         if window != Window::default() {
-            let bounds = caller.store.bounds(topic, window)?;
+            let bounds = caller.store.bounds_matching(topic, window, read.tag)?;
             read.cursor = read.cursor.max(bounds.cursor.unwrap_or_default());
             read.through = Some(bounds.through);
             is_closed = bounds.is_closed;

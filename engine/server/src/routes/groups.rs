@@ -5,18 +5,17 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
 use tokio::task::block_in_place;
+use topics_protocol::relay::ATTEMPT_HEADER;
 use topics_protocol::{
-    ApiError, CommitRequest, GroupRequest, GroupState, PendingJob, SeekRequest, Seq, Start,
-    check_name,
+    ApiError, CommitRequest, GroupRequest, GroupState, SeekRequest, Start, check_name,
 };
 
+use super::step::{self, OutputReply};
 use crate::access::Scope;
 use crate::caller::Caller;
 use crate::openapi::{Operation, having};
-use crate::reply::Outcome;
-use crate::request::{Call, LISTING, Listing, Parameter};
-
-const PENDING_QUERY: &[Parameter] = &[Parameter::Number("page_size"), Parameter::Number("cursor")];
+use crate::reply::{Outcome, wait_for_disk};
+use crate::request::{Call, LISTING, Listing, Outputs, WithOutputs};
 
 pub(super) fn operations() -> Vec<Operation> {
     let path = "/v0/topics/{topic}/groups/{group}";
@@ -36,8 +35,8 @@ pub(super) fn operations() -> Vec<Operation> {
             .gives::<GroupDeleted>(),
         Operation::new(Method::POST, "/v0/topics/{topic}/groups/{group}/commit", commit)
             .named("commit", "Move a group's cursor forward")
-            .takes::<CommitRequest>()
-            .gives::<GroupState>(),
+            .takes::<WithOutputs<CommitRequest>>()
+            .gives::<Committed>(),
         Operation::new(Method::POST, "/v0/topics/{topic}/groups/{group}/seek", seek)
             .named("seek", "Move a group's cursor anywhere")
             .takes::<SeekRequest>()
@@ -45,10 +44,6 @@ pub(super) fn operations() -> Vec<Operation> {
                 json!({"oneOf": (["start", "from_seq", "from_ts"].map(|it| having(&[it], &[])))}),
             )
             .gives::<GroupState>(),
-        Operation::new(Method::GET, "/v0/topics/{topic}/groups/{group}/pending", pending)
-            .named("listPending", "What a group's workers have claimed and not acked")
-            .query(PENDING_QUERY)
-            .gives::<PendingList>(),
         Operation::new(Method::GET, "/v0/topics/{topic}/groups", list)
             .named("listGroups", "A topic's groups, by name")
             .query(&LISTING)
@@ -61,6 +56,14 @@ struct GroupPut {
     created: bool,
     #[serde(flatten)]
     state: GroupState,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Committed {
+    #[serde(flatten)]
+    state: GroupState,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    appended: Option<Vec<OutputReply>>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -78,21 +81,12 @@ struct GroupList {
     next_cursor: Option<String>,
 }
 
-#[derive(Serialize, JsonSchema)]
-struct PendingList {
-    topic: String,
-    group: String,
-    pending: Vec<PendingJob>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    next_cursor: Option<String>,
-}
-
 /// A topic that is missing, or cannot have groups, is reported before anything about the body.
 fn check_log(call: &Call, topic: &str) -> Result<(), ApiError> {
     call.store.groups(topic, "", None, 0).map(drop).map_err(|error| call.failure(topic, error))
 }
 
-async fn names(call: &mut Call, scope: Scope) -> Result<(String, String), ApiError> {
+pub(super) async fn names(call: &mut Call, scope: Scope) -> Result<(String, String), ApiError> {
     let (topic, group): (String, String) = call.path().await?;
     call.check_topic(&topic, scope).and(check_name("group", &group))?;
     check_log(call, &topic).map(|()| (topic, group))
@@ -141,14 +135,34 @@ async fn delete(mut call: Call) -> Outcome {
 async fn commit(mut call: Call) -> Outcome {
     let (topic, group) = names(&mut call, Scope::Read).await?;
     call.query(&[])?;
-    let request: CommitRequest = call.body().await?.parse()?;
+    let body = call.body().await?;
+    let request: CommitRequest = body.parse()?;
     call.grant.require_in(Scope::Read, &topic, Some(&group))?;
-    let (_, ticket) = call
+    let outputs =
+        if request.appends()? { Outputs::read(&call, &body)? } else { Outputs::default() };
+    let caller: &Caller = &call;
+    let for_store = outputs.for_store(caller, call.header(ATTEMPT_HEADER)?);
+    let is_step = !for_store.is_empty() || request.expect_cursor().is_some();
+    // For a step, this only makes the group if it is new.
+    let (_, mut ticket) = call
         .store
-        .use_group_by(&call.grant.creator, &topic, &group, request.seq(), true)
+        .use_group_by(&call.grant.creator, &topic, &group, request.seq(), !is_step)
         .map_err(|error| call.failure(&topic, error))?;
-    let state = group_state(&call, &topic, &group)?;
-    call.reply().after(ticket).await?.json(&state)
+    let mut written = Vec::new();
+    if is_step {
+        wait_for_disk(ticket).await?;
+        let cursors = (request.expect_cursor(), request.seq());
+        (written, ticket) = step::take(caller, &topic, || {
+            caller.store.commit_with(&topic, &group, cursors, &for_store)
+        })
+        .await?;
+    }
+    drop(body);
+    let fields = Committed {
+        state: group_state(&call, &topic, &group)?,
+        appended: step::describe(&outputs, written),
+    };
+    call.reply().after(ticket).await?.json(&fields)
 }
 
 async fn seek(mut call: Call) -> Outcome {
@@ -162,19 +176,6 @@ async fn seek(mut call: Call) -> Outcome {
         .map_err(|error| call.failure(&topic, error))?;
     let state = group_state(&call, &topic, &group)?;
     call.reply().after(ticket).await?.json(&state)
-}
-
-async fn pending(mut call: Call) -> Outcome {
-    let (topic, group) = names(&mut call, Scope::Read).await?;
-    let query = call.query(PENDING_QUERY)?;
-    let cursor = Seq(query.number("cursor")?.unwrap_or(0));
-    let page = Listing::of(&query)?;
-    let mut pending = call
-        .store
-        .pending(&topic, &group, cursor, page.limit())
-        .map_err(|error| call.failure(&topic, error))?;
-    let next_cursor = page.cut(&mut pending, |job| job.seq.to_string());
-    call.reply().json(&PendingList { topic, group, pending, next_cursor })
 }
 
 async fn list(mut call: Call) -> Outcome {

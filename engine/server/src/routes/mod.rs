@@ -6,12 +6,15 @@ mod delete;
 mod diff;
 mod express;
 mod groups;
+mod pending;
 mod policy;
 mod pool;
 mod probes;
 mod queue;
 mod routers;
+mod settle;
 mod socket;
+mod step;
 mod subscription;
 mod topics;
 mod volume;
@@ -39,10 +42,12 @@ fn operations() -> Vec<Operation> {
         delete::operations,
         diff::operations,
         groups::operations,
+        pending::operations,
         policy::operations,
         probes::operations,
         queue::operations,
         routers::operations,
+        settle::operations,
         socket::operations,
         topics::operations,
         volume::operations,

@@ -10,7 +10,7 @@ use topics_store::QueueError;
 
 use crate::access::{Grant, Scope};
 use crate::limit::check_node;
-use crate::request::Call;
+use crate::request::{Call, JsonBody};
 
 #[derive(Clone)]
 pub(super) struct Target {
@@ -52,6 +52,13 @@ impl Target {
 
     /// The wrong type of topic is reported before anything else about the body.
     pub async fn body<T: DeserializeOwned>(&self, call: &mut Call) -> Result<T, ApiError> {
+        Ok(self.body_with_text(call).await?.0)
+    }
+
+    pub async fn body_with_text<T: DeserializeOwned>(
+        &self,
+        call: &mut Call,
+    ) -> Result<(T, JsonBody), ApiError> {
         #[derive(Deserialize)]
         struct Lenient {
             group: Option<serde::de::IgnoredAny>,
@@ -61,16 +68,18 @@ impl Target {
             Err(error) => Err(error),
         };
         let parsed = body.as_ref().map_err(Clone::clone).and_then(|body| body.parse());
-        parsed.map_err(|error| {
-            let names_group =
-                body.and_then(|body| body.parse()).is_ok_and(|it: Lenient| it.group.is_some());
+        let request = parsed.map_err(|error| {
+            let names_group = body
+                .as_ref()
+                .is_ok_and(|body| body.parse().is_ok_and(|it: Lenient| it.group.is_some()));
             if names_group || self.config.kind == TopicType::Queue {
                 return error;
             }
             let mut wrong_type = ApiError::from(QueueError::NotAQueue);
             wrong_type.message += &format!(" (also: {error})");
             wrong_type
-        })
+        })?;
+        Ok((request, body?))
     }
 }
 

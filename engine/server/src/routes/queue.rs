@@ -1,7 +1,6 @@
-//! The routes by which workers claim jobs and settle them, on a queue or in a group.
+//! The routes by which workers claim jobs, on a queue or in a group, and by which others cancel
+//! them.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::Method;
@@ -9,33 +8,23 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::{Instant, sleep, sleep_until};
 use topics_protocol::relay::TOMBSTONE_HEADER;
-use topics_protocol::{ApiError, CancelRequest, ClaimRequest, Seq, SettleRequest, Tombstone};
-use topics_store::{Claim, Claimed, Pool, PreviousReply, Settle, Settled};
+use topics_protocol::{CancelRequest, ClaimRequest, Seq, Tombstone};
+use topics_store::{Claim, Claimed, Pool, PreviousReply};
 
 use super::pool::{Target, check_worker};
 use crate::access::Scope;
-use crate::openapi::{Operation, having};
+use crate::openapi::Operation;
 use crate::render;
 use crate::reply::Outcome;
 use crate::request::Call;
 use crate::shapes::WithJobs;
 
 pub(super) fn operations() -> Vec<Operation> {
-    let settles = |operation: Operation| operation.takes::<SettleRequest>().gives::<SettleReply>();
     vec![
         Operation::new(Method::POST, "/v0/topics/{topic}/claim", claim)
             .named("claim", "Lease jobs")
             .takes::<ClaimRequest>()
             .gives::<WithJobs<ClaimReply>>(),
-        settles(Operation::new(Method::POST, "/v0/topics/{topic}/ack", ack))
-            .named("ack", "Finish jobs")
-            .narrowed(having(&[], &["delay_ms", "lease_ms", "release"])),
-        settles(Operation::new(Method::POST, "/v0/topics/{topic}/nack", nack))
-            .named("nack", "Give jobs back")
-            .narrowed(having(&[], &["lease_ms"])),
-        settles(Operation::new(Method::POST, "/v0/topics/{topic}/extend", extend))
-            .named("extend", "Keep jobs for lease_ms from now")
-            .narrowed(having(&["lease_ms"], &["delay_ms", "release"])),
         Operation::new(Method::POST, "/v0/topics/{topic}/cancel", cancel)
             .named("cancel", "Ask the present holder of each job to stop")
             .takes::<CancelRequest>()
@@ -53,32 +42,6 @@ struct ClaimReply<'a> {
 }
 
 #[derive(Serialize, JsonSchema)]
-struct SettleReply {
-    topic: String,
-    #[serde(flatten)]
-    done: Done,
-    skipped: Vec<Seq>,
-    ready: u64,
-    in_flight: u64,
-}
-
-#[derive(Serialize, JsonSchema)]
-#[serde(untagged)]
-enum Done {
-    Ack {
-        acked: usize,
-    },
-    Nack {
-        nacked: usize,
-    },
-    Extend {
-        extended: usize,
-        deadlines: BTreeMap<u64, u64>,
-        cancelled: BTreeMap<u64, Option<Arc<str>>>,
-    },
-}
-
-#[derive(Serialize, JsonSchema)]
 struct CancelReply<'a> {
     topic: &'a str,
     notified: usize,
@@ -89,7 +52,7 @@ struct CancelReply<'a> {
 pub(super) async fn wait_for_retry(claimed: &mut Claimed, wants_jobs: bool) {
     // Nothing announces that another worker has taken a job, or has stopped waiting for one.
     const LOOK_AGAIN: Duration = Duration::from_millis(50);
-    if wants_jobs && claimed.queue.ready > 0 && !claimed.left_jobs_for_others {
+    if wants_jobs && claimed.may_get_more && !claimed.left_jobs_for_others {
         return tokio::task::yield_now().await;
     }
     let look_in = claimed.left_jobs_for_others.then_some(LOOK_AGAIN);
@@ -146,8 +109,8 @@ async fn claim(mut call: Call) -> Outcome {
         claim.max_bytes = app.bodies.page_bytes(&call.grant, u64::MAX);
         claim.max_job_bytes = app.bodies.room(&call.grant);
         let mut claimed = store
-            .claim(pool, claim, |delivery, record| {
-                render::open_job(&mut body, delivery, record);
+            .claim_with_errors(pool, claim, |delivery, record, last_error| {
+                render::open_job(&mut body, delivery, record, last_error);
                 body.extend_from_slice(b"},");
             })
             .map_err(|error| call.failure(topic, error))?;
@@ -179,80 +142,6 @@ async fn claim(mut call: Call) -> Outcome {
         response.headers_mut().insert(TOMBSTONE_HEADER, tombstone.gap_to.0.into());
     }
     Ok(response)
-}
-
-async fn ack(call: Call) -> Outcome {
-    settle(call, |request| match (request.delay_ms(), request.lease_ms()) {
-        _ if request.releases() => Err("release is for a nack"),
-        (None, None) => Ok(Settle::Ack),
-        _ => Err("an ack takes neither delay_ms nor lease_ms"),
-    })
-    .await
-}
-
-async fn nack(call: Call) -> Outcome {
-    settle(call, |request| match request.lease_ms() {
-        None if request.releases() => {
-            Ok(Settle::Release { delay_ms: request.delay_ms().unwrap_or(0) })
-        }
-        None => Ok(Settle::Nack { delay_ms: request.delay_ms().unwrap_or(0) }),
-        Some(_) => Err("a nack takes delay_ms, not lease_ms"),
-    })
-    .await
-}
-
-async fn extend(call: Call) -> Outcome {
-    settle(call, |request| match (request.delay_ms(), request.lease_ms()) {
-        _ if request.releases() => Err("release is for a nack"),
-        (None, Some(lease_ms)) => Ok(Settle::Extend { lease_ms }),
-        _ => Err("an extend needs lease_ms, and takes no delay_ms"),
-    })
-    .await
-}
-
-async fn settle(
-    mut call: Call,
-    how: fn(&SettleRequest) -> Result<Settle, &'static str>,
-) -> Outcome {
-    let on_queue = call.grant.to_settle();
-    let target = Target::of(&mut call, on_queue, Scope::Read).await?;
-    let request: SettleRequest = target.body(&mut call).await?;
-    let pool = Pool { topic: &target.topic, group: request.group.as_deref() };
-    target.check(&call.grant, pool.group).and(check_worker(&call, &request.node))?;
-    let how = how(&request).map_err(ApiError::invalid)?;
-
-    let seqs = request.seqs()?;
-    // A sidecar confirms a tombstone by an ack with this header and no seqs. That is not the worker speaking.
-    if let Some(gap_to) = call.header(TOMBSTONE_HEADER)? {
-        call.store
-            .confirm_tombstone(pool, Seq(gap_to))
-            .map_err(|error| call.failure(pool.topic, error))?;
-    } else {
-        // Before the store wakes the node's streams, or they would take this for a lease that lapsed.
-        call.app.workers.tell(pool, &request.node, |news| news.answers += 1);
-    }
-    call.let_routers_finish(pool.group.is_none().then(|| call.store.departures(pool.topic))).await;
-    let Settled { done, skipped, due_ms, cancels, queue, ticket, .. } = call
-        .store
-        .settle(pool, &request.node, &seqs, how)
-        .map_err(|error| call.failure(pool.topic, error))?;
-    let done = match how {
-        Settle::Ack => Done::Ack { acked: done.len() },
-        Settle::Nack { .. } | Settle::Release { .. } => Done::Nack { nacked: done.len() },
-        _ => Done::Extend {
-            extended: done.len(),
-            deadlines: done.iter().map(|seq| (seq.0, due_ms)).collect(),
-            cancelled: cancels.into_iter().map(|it| (it.seq.0, it.reason)).collect(),
-        },
-    };
-    let fields = SettleReply {
-        topic: target.topic,
-        done,
-        skipped,
-        ready: queue.ready,
-        in_flight: queue.in_flight,
-    };
-    call.reply().after(ticket).await?.json(&fields)
 }
 
 async fn cancel(mut call: Call) -> Outcome {

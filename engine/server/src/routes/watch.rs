@@ -10,7 +10,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 use topics_protocol::{
     ApiError, ErrorCode, Seq, WatchOptions, WatchRequest, event_id, parse_event_id,
@@ -45,6 +45,7 @@ const OPTIONS: &[Parameter] = &[
     Flag("include_meta"),
     Flag("include_tags"),
     Text("consistency"),
+    Text("match"),
 ];
 
 pub(super) fn operations() -> Vec<Operation> {
@@ -127,6 +128,10 @@ async fn one_step(Streaming(mut call): Streaming) -> Outcome {
         Err(failure) => return Ok(failure.for_stream(&call.head.headers)),
     };
     let mut request = query.fields(OPTIONS)?;
+    // It is a tag, unless it is one of the longer forms as JSON.
+    if let Some(Ok(form @ Value::Array(_))) = query.text("match").map(serde_json::from_str) {
+        request.insert("match".into(), form);
+    }
     request.insert("topics".into(), json!({topic: query.fields(START)?}));
     let Subscription { options, topics } =
         Subscription::of(&call, &from_value(request.into())?, false).await?;

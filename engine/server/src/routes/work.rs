@@ -199,14 +199,15 @@ impl Worker {
         let pool = Pool { topic, group: request.group.as_deref() };
         let now = Instant::now();
         let now_ms = clock::now_ms();
-        let claimed = caller.store.claim(pool, claim, |delivery, record| {
-            let lease = Duration::from_millis(delivery.deadline_ms.saturating_sub(now_ms));
-            supply.gave((delivery.seq, delivery.lease_id), lease, delivery.is_alone, now);
-            // Writing into memory cannot fail, and a topic's name needs no escapes.
-            let _ = write!(events, "event: job\nid: {}\ndata: ", delivery.seq);
-            render::open_job(events, delivery, packing.pack(delivery.seq, record));
-            let _ = write!(events, ",\"topic\":\"{topic}\"}}\n\n");
-        })?;
+        let claimed =
+            caller.store.claim_with_errors(pool, claim, |delivery, record, last_error| {
+                let lease = Duration::from_millis(delivery.deadline_ms.saturating_sub(now_ms));
+                supply.gave((delivery.seq, delivery.lease_id), lease, delivery.is_alone, now);
+                // Writing into memory cannot fail, and a topic's name needs no escapes.
+                let _ = write!(events, "event: job\nid: {}\ndata: ", delivery.seq);
+                render::open_job(events, delivery, packing.pack(delivery.seq, record), last_error);
+                let _ = write!(events, ",\"topic\":\"{topic}\"}}\n\n");
+            })?;
         self.previous_reply = PreviousReply::SameRequest;
         if let Some(tombstone) = claimed.tombstone {
             let mut fields = json!(tombstone);

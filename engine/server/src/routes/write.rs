@@ -5,9 +5,10 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 use topics_protocol::relay::Attempt;
 use topics_protocol::{ApiError, ErrorCode};
-use topics_store::{Append, AppendError, Appended};
+use topics_store::{Append, AppendError, Appended, Conflict, Ticket};
 
 use crate::caller::Caller;
+use crate::reply::wait_for_disk;
 use crate::request::{AppendBody, JsonBody, Transport};
 
 const MAX_KEY_BYTES: usize = 256;
@@ -38,12 +39,7 @@ pub(super) async fn write(
         append_with_retry(caller, topic, sent, parsed.map_err(|bad| bad.error)?, may_create).await
     };
     outcome.await.map_err(|error| {
-        if matches!(
-            error.code,
-            ErrorCode::TopicFull | ErrorCode::Throttled | ErrorCode::StorageFull
-        ) {
-            caller.store.count_refusal(topic);
-        }
+        count_refusal(caller, topic, &error);
         // A topic that is missing and will not be made is reported before anything else.
         if !may_create && !caller.store.exists(topic) { caller.missing(topic) } else { error }
     })
@@ -58,7 +54,8 @@ async fn append_with_retry(
     may_create: bool,
 ) -> Result<Appended, ApiError> {
     let batch = fields.encode(sent.body, &caller.app.settings.limits)?;
-    let AppendBody { config, idempotency_key, .. } = fields;
+    let AppendBody { config, idempotency_key, expect, .. } = fields;
+    let expect = caller.expectation(expect)?;
     let config = config.map(|config| caller.config(topic, config.0)).transpose()?;
     let config = may_create.then(|| config.unwrap_or_default());
 
@@ -73,24 +70,53 @@ async fn append_with_retry(
     let mut append = Append::of(&batch);
     append.idempotency_key = key;
     append.attempt = sent.attempt;
+    append.expect = expect.as_ref();
     append.create_with = config.as_ref();
     append.creator = &caller.grant.creator;
     let mut deadline = None;
     loop {
-        let mut outcome = caller.store.append(topic, append);
-        if let Err(AppendError::Backlog { flushed, .. }) = &mut outcome {
-            let deadline = *deadline.get_or_insert_with(|| Instant::now() + BACKLOG_TIMEOUT);
-            if Instant::now() < deadline {
-                // The next attempt reports whatever ended the wait.
-                let _ = timeout_at(deadline, flushed.due()).await;
-                continue;
+        match caller.store.append(topic, append) {
+            Ok(appended) => {
+                if appended.created
+                    && let Some(hook) = caller.app.on_created_by_write.get()
+                {
+                    hook(topic);
+                }
+                return Ok(appended);
+            }
+            Err(mut error) => {
+                if !wait_after(&mut error, &mut deadline).await? {
+                    return Err(caller.with_holder(error));
+                }
             }
         }
-        if outcome.as_ref().is_ok_and(|appended| appended.created)
-            && let Some(hook) = caller.app.on_created_by_write.get()
-        {
-            hook(topic);
+    }
+}
+
+/// Waits as a refusal asks, and says whether to try again. `deadline` starts as `None`.
+pub(super) async fn wait_after(
+    error: &mut AppendError,
+    deadline: &mut Option<Instant>,
+) -> Result<bool, ApiError> {
+    match error {
+        AppendError::Backlog { flushed, .. } => {
+            let deadline = *deadline.get_or_insert_with(|| Instant::now() + BACKLOG_TIMEOUT);
+            let is_in_time = Instant::now() < deadline;
+            // The next attempt reports whatever ended the wait.
+            let _ = timeout_at(deadline, flushed.due()).await;
+            Ok(is_in_time)
         }
-        return outcome.map_err(|error| caller.with_holder(error));
+        AppendError::Conflict(conflict) => wait_to_tell(conflict).await.map(|()| false),
+        _ => Ok(false),
+    }
+}
+
+pub(super) async fn wait_to_tell(conflict: &mut Conflict) -> Result<(), ApiError> {
+    wait_for_disk(std::mem::replace(&mut conflict.ticket, Ticket::DUE)).await.map(drop)
+}
+
+pub(super) fn count_refusal(caller: &Caller, topic: &str, error: &ApiError) {
+    if matches!(error.code, ErrorCode::TopicFull | ErrorCode::Throttled | ErrorCode::StorageFull) {
+        caller.store.count_refusal(topic);
     }
 }

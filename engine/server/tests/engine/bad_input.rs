@@ -211,7 +211,7 @@ fn an_unknown_field_gets_a_suggestion_only_if_one_is_close() {
         let write = engine.post("t", json!({"records": [{"data": 1, field: 1}]}));
         write.fails(400, "invalid_request").split_once("; ").unwrap().1.to_owned()
     };
-    assert_eq!(hint("priority"), "the valid ones are data, meta, tag, node");
+    assert_eq!(hint("priority"), "the valid ones are data, meta, tag, node, delay_ms, deliver_at");
     assert_eq!(hint("key"), hint("priority"));
     assert_eq!(
         [hint("dtaa"), hint("Node")],

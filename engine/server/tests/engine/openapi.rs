@@ -18,7 +18,13 @@ const ANY_KEY: &str = "";
 const OPERATOR: &str = "o";
 
 /// An operation, a path that fits it, the scopes that it needs, and a body.
-fn table() -> Vec<(&'static str, &'static str, &'static str, Value)> {
+type Row = (&'static str, &'static str, &'static str, Value);
+
+fn table() -> Vec<Row> {
+    [rows_of_jobs(), other_rows()].concat()
+}
+
+fn rows_of_jobs() -> Vec<Row> {
     let record = json!({"data": [1], "meta": {"k": 1}, "tag": "x", "node": "n"});
     let held = json!({"node": "n", "seqs": [1]});
     let in_group = json!({"node": "n", "seqs": [1], "group": "g"});
@@ -34,7 +40,8 @@ fn table() -> Vec<(&'static str, &'static str, &'static str, Value)> {
         ("append", "topics/q", "w", json!({"records": [record, {"data": null}]})),
         ("claim", "topics/q/claim", "rw", json!({"node": "n"})),
         ("extend", "topics/q/extend", "w", json!({"node": "n", "seqs": [1, 7], "lease_ms": 9000})),
-        ("nack", "topics/q/nack", "w", held.clone()),
+        ("nack", "topics/q/nack", "w", json!({"node": "n", "seqs": [1], "reason": "x"})),
+        ("listQueuePending", "topics/q/pending", "r", none()),
         ("ack", "topics/q/ack", "w", held),
         ("work", "topics/q/work?node=n", "rw", none()),
         ("cancel", "topics/q/cancel", "w", json!({"seqs": [2], "reason": "x"})),
@@ -53,10 +60,22 @@ fn table() -> Vec<(&'static str, &'static str, &'static str, Value)> {
         ("ack", "topics/t/ack", "r", in_group),
         ("work", "topics/t/work?node=n&group=g", "r", none()),
         ("commit", "topics/t/groups/g/commit", "r", json!({"seq": 1})),
+        (
+            "commit",
+            "topics/t/groups/g/commit",
+            "rw",
+            json!({"seq": 1, "expect_cursor": 1, "append": [{"topic": "q", "records": [{"data": 1, "delay_ms": 1}]}]}),
+        ),
         ("seek", "topics/t/groups/g/seek", "d", json!({"start": "earliest"})),
         ("getGroup", "topics/t/groups/g", "r", none()),
         ("listGroups", "topics/t/groups", "r", none()),
         ("deleteGroup", "topics/t/groups/g", "d", none()),
+    ]
+}
+
+fn other_rows() -> Vec<Row> {
+    let none = || Value::Null;
+    vec![
         ("diff", "topics/q/diff", "r", json!({"include_tags": true})),
         ("getTopic", "topics/q", "r", none()),
         ("getActivity", "topics/q/activity", "r", none()),

@@ -54,7 +54,7 @@ fn a_job_is_leased_to_one_worker_and_only_that_lease_settles_it() {
     assert_eq!(
         pick(&engine.state("q"), "count queue"),
         json!([2, {
-            "ready": 0, "in_flight": 1, "dead_lettered": 0,
+            "ready": 0, "in_flight": 1, "scheduled": 0, "dead_lettered": 0,
             "lost_records": 0, "gaps": 0, "last_loss_ts": null, "seconds_to_loss": null, "retention_used": null,
         }])
     );

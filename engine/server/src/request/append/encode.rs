@@ -1,7 +1,7 @@
 //! Checks the body of an append against the limits, and encodes its records.
 
-use topics_protocol::{ApiError, ErrorCode};
-use topics_store::{Batch, Record};
+use topics_protocol::{ApiError, ErrorCode, Whole};
+use topics_store::{Batch, Due, Record};
 
 use super::payload::{self, MAX_DEPTH};
 use super::{AppendBody, NewRecord, Raw};
@@ -10,10 +10,22 @@ use crate::request::JsonBody;
 use crate::settings::Limits;
 
 const MAX_META_KEYS: u64 = 64;
+/// As milliseconds these lie in the 1970s, so the job would go out at once.
+const TIMES_IN_SECONDS: std::ops::Range<u64> = 1_000_000_000..100_000_000_000;
 
 impl AppendBody<'_> {
     /// Checks the records against the limits, and encodes them. `body` is what they were parsed from.
     pub fn encode(&self, body: &JsonBody, limits: &Limits) -> Result<Batch, ApiError> {
+        self.encode_part(body, body.size_bytes(), limits)
+    }
+
+    /// For one that is only `size_bytes` of `body`.
+    pub(super) fn encode_part(
+        &self,
+        body: &JsonBody,
+        size_bytes: usize,
+        limits: &Limits,
+    ) -> Result<Batch, ApiError> {
         let records = self.records.as_ref().ok_or_else(|| {
             ApiError::invalid(r#"a write needs records, as in {"records": [{"data": 1}]}"#)
         })?;
@@ -23,7 +35,7 @@ impl AppendBody<'_> {
         let node = self.node.as_ref().map(|node| &*node.0);
         check_node(node, limits, || "node".into())?;
 
-        let batch = Batch::with_capacity(body.size_bytes());
+        let batch = Batch::with_capacity(size_bytes);
         let mut encoder = Encoder { limits, batch, data: Vec::new(), meta: Vec::new() };
         body.work_on(|| {
             let mut records = records.kept.iter().enumerate();
@@ -80,7 +92,23 @@ impl Encoder<'_> {
         let record = Record { data, meta: &self.meta, tag, node: node.map(str::as_bytes) };
         Limit(RecordTooLarge, "max_record_bytes", limits.max_record_bytes)
             .check(record.size_bytes(), about("size", ""))?;
-        self.batch.push(record);
+        match (fields.delay_ms, fields.deliver_at) {
+            (None, None) => self.batch.push(record),
+            (Some(Whole(delay_ms)), None) => {
+                self.batch.push_scheduled(record, Due::After(delay_ms))
+            }
+            (None, Some(Whole(at))) if TIMES_IN_SECONDS.contains(&at) => {
+                return Err(ApiError::invalid(format!(
+                    "records[{index}].deliver_at looks like seconds, and must be milliseconds since 1970"
+                )));
+            }
+            (None, Some(Whole(at))) => self.batch.push_scheduled(record, Due::At(at)),
+            _ => {
+                return Err(ApiError::invalid(format!(
+                    "records[{index}] takes delay_ms or deliver_at, not both"
+                )));
+            }
+        }
         Ok(())
     }
 }

@@ -10,12 +10,13 @@ use topics_protocol::Object;
 use super::{AppendBody, Records, Text, Transport};
 
 #[rustfmt::skip]
-const NAMES: [&str; 11] = [
-    "records", "node", "idempotency_key", "create", "config", "disable_backpressure",
+const NAMES: [&str; 12] = [
+    "records", "node", "idempotency_key", "create", "config", "disable_backpressure", "expect",
     "op", "request_id", "topic", "return_seqs", "attempt",
 ];
 /// Those after this many belong to a WebSocket message, which reads them itself.
-const BODY_NAMES: usize = 6;
+const BODY_NAMES: usize = 7;
+const OUTPUT_NAMES: [&str; 4] = ["topic", "records", "node", "expect"];
 
 #[derive(Clone, Copy)]
 pub(super) struct BodySeed {
@@ -44,14 +45,15 @@ impl<'de> Visitor<'de> for BodySeed {
         let names: &'static [&str] = match self.transport {
             Transport::Http => &NAMES[..BODY_NAMES],
             Transport::WebSocket => &NAMES,
+            Transport::Step => &OUTPUT_NAMES,
         };
         while let Some(Text(name)) = map.next_key()? {
             let index = names.iter().position(|known| *known == name);
             let index = index.ok_or_else(|| A::Error::unknown_field(&name, names))?;
             if std::mem::replace(&mut seen[index], true) {
-                return Err(A::Error::duplicate_field(NAMES[index]));
+                return Err(A::Error::duplicate_field(names[index]));
             }
-            match NAMES[index] {
+            match names[index] {
                 "records" => {
                     fields.records = Some(map.next_value_seed(RecordsSeed(self.max_records))?)
                 }
@@ -59,6 +61,8 @@ impl<'de> Visitor<'de> for BodySeed {
                 "idempotency_key" => fields.idempotency_key = map.next_value()?,
                 "create" => fields.create = map.next_value()?,
                 "config" => fields.config = map.next_value()?,
+                "expect" => fields.expect = map.next_value()?,
+                "topic" if self.transport == Transport::Step => fields.topic = map.next_value()?,
                 // It has no effect, since no write may outrun the engine's memory.
                 "disable_backpressure" => fields.disable_backpressure = map.next_value()?,
                 _ => _ = map.next_value::<IgnoredAny>()?,

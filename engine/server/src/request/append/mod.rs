@@ -5,6 +5,7 @@
 
 mod encode;
 mod full;
+mod outputs;
 mod payload;
 mod quick;
 mod scanner;
@@ -15,9 +16,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
-use topics_protocol::{ApiError, ConfigRequest, Object};
+use topics_protocol::{ApiError, ConfigRequest, ExpectRequest, Object, Whole};
 
 use self::full::BodySeed;
+pub(crate) use self::outputs::{Outputs, WithOutputs};
 
 use super::{JsonBody, json};
 use crate::settings::Limits;
@@ -39,6 +41,11 @@ pub(crate) struct AppendBody<'a> {
     pub config: Option<Object<ConfigRequest>>,
     /// Accepted, with no effect.
     disable_backpressure: Option<bool>,
+    #[schemars(with = "Option<ExpectRequest>")]
+    pub expect: Option<Object<ExpectRequest>>,
+    /// Only an output of a step has it.
+    #[schemars(skip)]
+    topic: Option<Text<'a>>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -53,6 +60,10 @@ struct NewRecord<'a> {
     tag: Option<Text<'a>>,
     #[schemars(with = "Option<String>")]
     node: Option<Text<'a>>,
+    /// On a queue: no claim gets it until this long after it is written. At most a year.
+    delay_ms: Option<Whole<u64>>,
+    /// The same as a time, in milliseconds since 1970.
+    deliver_at: Option<Whole<u64>>,
     /// Whether `data` is already known to need no measuring and no compacting.
     #[serde(skip)]
     is_plain: bool,
@@ -86,6 +97,8 @@ pub(crate) enum Transport {
     Http,
     /// The message has some fields of the WebSocket's own, beside those of the body.
     WebSocket,
+    /// It is an entry in the `append` of an ack or a commit.
+    Step,
 }
 
 /// A body that is no valid append.

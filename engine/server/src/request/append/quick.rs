@@ -67,7 +67,7 @@ fn record<'a>(scanner: &mut Scanner<'a>) -> Option<NewRecord<'a>> {
         "node" => once(&mut node, string(scanner)?),
         _ => None,
     })?;
-    Some(NewRecord { data: data?, meta, tag, node, is_plain })
+    Some(NewRecord { data: data?, meta, tag, node, delay_ms: None, deliver_at: None, is_plain })
 }
 
 fn string<'a>(scanner: &mut Scanner<'a>) -> Option<Text<'a>> {
