@@ -112,7 +112,8 @@ impl Sidecar {
         request: &Request,
         mut wait: Wait<'_>,
     ) -> Result<(Arc<Engine>, Response), ApiError> {
-        let mut numbered = request.is_append.then(|| engine.producers.for_requests.next());
+        let mut numbered =
+            (request.numbers > 0).then(|| engine.producers.for_requests.take(request.numbers));
         loop {
             let attempt = numbered.as_ref().map(|it| it.attempt(wait.reached));
             let resend = request.resend_as.as_deref().filter(|_| wait.reached);
@@ -128,16 +129,19 @@ impl Sidecar {
                 && located.engine.id != engine.id
             {
                 engine = located.engine;
-                numbered = request.is_append.then(|| engine.producers.for_requests.next());
+                numbered = (request.numbers > 0)
+                    .then(|| engine.producers.for_requests.take(request.numbers));
                 continue;
             }
             let tries = Tries {
                 has_waited: wait.deadline.is_some(),
-                may_be_done: wait.reached && (request.is_append || resend.is_some()),
+                may_be_done: wait.reached && (request.numbers > 0 || resend.is_some()),
             };
             let down = match outcome {
                 Err(down) => down,
-                Ok(response) => match tries.next_after(response.status()) {
+                Ok(response) => match tries
+                    .next_after(response.status(), || refusal(&response).code)
+                {
                     Next::PassOn => return Ok((engine, response)),
                     Next::TryLater => Down { cause: refusal(&response).message, reached: false },
                     Next::OutcomeUnknown => {

@@ -53,8 +53,13 @@ impl Producer {
     }
 
     pub fn next(self: &Arc<Self>) -> Numbered {
+        self.take(1)
+    }
+
+    /// The first of `count` numbers in a row, which stands for them all.
+    pub fn take(self: &Arc<Self>, count: u64) -> Numbered {
         let (next, open) = &mut *self.numbers.lock();
-        let number = std::mem::replace(next, *next + 1);
+        let number = std::mem::replace(next, *next + count);
         open.insert(number);
         Numbered { producer: self.clone(), number }
     }

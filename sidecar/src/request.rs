@@ -31,7 +31,8 @@ pub struct Request {
     pub path: PathAndQuery,
     pub headers: HeaderMap,
     pub body: Bytes,
-    pub is_append: bool,
+    /// How many numbers it needs to be safe to send again: one for an append, more for a step, and otherwise none.
+    pub numbers: u64,
     /// Whether it opens a stream or a socket.
     pub is_stream: bool,
     /// What to send instead, once this may have been carried out.
@@ -92,7 +93,7 @@ impl Request {
             path,
             headers,
             body: Bytes::new(),
-            is_append: false,
+            numbers: 0,
             is_stream: false,
             resend_as: None,
             work: None,
@@ -126,6 +127,12 @@ impl Request {
         let value =
             (text.len() <= MAX_PARSED_BYTES).then(|| serde_json::from_slice(without_bom(text)));
         value?.ok().filter(Value::is_object)
+    }
+
+    /// Whether it may be an ack or a commit with `append`. A wrong yes costs only numbers.
+    pub fn may_have_outputs(&self) -> bool {
+        self.headers.contains_key(header::CONTENT_ENCODING)
+            || memchr::memmem::find(&self.body, br#""append""#).is_some()
     }
 
     /// The same, with another body.

@@ -41,12 +41,14 @@ pub fn is_engine_away(status: StatusCode, code: ErrorCode) -> bool {
 }
 
 impl Tries {
-    pub fn next_after(self, status: StatusCode) -> Next {
+    pub fn next_after(self, status: StatusCode, code: impl Fn() -> ErrorCode) -> Next {
         match status.as_u16() {
             // All who waited come back at once, which is not the app's doing.
             429 if self.has_waited => Next::TryLater,
-            // The engine gives these before it looks for a receipt.
-            401 | 403 | 404 | 409 if self.may_be_done => Next::OutcomeUnknown,
+            // The engine gives these before it looks for a receipt, except for a conflict.
+            401 | 403 | 404 | 409 if self.may_be_done && code() != ErrorCode::Conflict => {
+                Next::OutcomeUnknown
+            }
             _ => Next::PassOn,
         }
     }
@@ -73,12 +75,13 @@ mod tests {
         let resent = Tries { has_waited: true, may_be_done: true };
         for (code, expected) in [
             (ErrorCode::InvalidRequest, [Next::PassOn, Next::PassOn, Next::PassOn]),
+            (ErrorCode::Conflict, [Next::PassOn, Next::PassOn, Next::PassOn]),
             (ErrorCode::Throttled, [Next::PassOn, Next::TryLater, Next::TryLater]),
             (ErrorCode::Forbidden, [Next::PassOn, Next::PassOn, Next::OutcomeUnknown]),
             (ErrorCode::TopicNotFound, [Next::PassOn, Next::PassOn, Next::OutcomeUnknown]),
         ] {
             assert_eq!(
-                [first, waited, resent].map(|tries| tries.next_after(code.status())),
+                [first, waited, resent].map(|tries| tries.next_after(code.status(), || code)),
                 expected
             );
         }

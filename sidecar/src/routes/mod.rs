@@ -12,7 +12,7 @@ use axum::http::{HeaderMap, Method};
 use axum::response::Response;
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
-use topics_protocol::relay::THROUGH_HEADER;
+use topics_protocol::relay::{MAX_OUTPUTS, THROUGH_HEADER};
 use topics_protocol::{ApiError, ErrorCode, check_name, check_router_name};
 use topics_service::Failure;
 
@@ -97,7 +97,16 @@ async fn topic(
 ) -> Outcome {
     let name = Name::Topic(topic);
     match (&request.method, action) {
-        (&Method::POST, None) => request.is_append = true,
+        (&Method::POST, None) => request.numbers = 1,
+        (&Method::POST, Some(action))
+            if (action == "ack" || action.ends_with("/commit")) && request.may_have_outputs() =>
+        {
+            request.numbers = MAX_OUTPUTS;
+            if sidecar.directory.engines_are_strangers() {
+                let engine = Box::pin(sidecar.locate(name, &request)).await?;
+                return Box::pin(step(sidecar, &engine, &request)).await;
+            }
+        }
         (&Method::POST, Some("delete")) => return Box::pin(delete(sidecar, name, request)).await,
         (&Method::POST, Some("claim")) => return Box::pin(sidecar.claim(topic, request)).await,
         (&Method::POST, Some("drain")) => return Box::pin(sidecar.drain(topic, request)).await,
@@ -142,25 +151,44 @@ async fn delete_topic(sidecar: &Sidecar, name: Name<'_>, mut request: Request) -
     Ok(response)
 }
 
-/// Refuses to have an engine make a second topic of a name that another engine holds.
 async fn put(sidecar: &Sidecar, engine: &Arc<Engine>, request: &Request) -> Outcome {
     let body =
         request.json().filter(|_| sidecar.directory.engines_are_strangers()).unwrap_or_default();
     for field in ["source", "dest", "dead_letter"] {
-        let Some(other) = body[field].as_str().filter(|it| check_name(field, it).is_ok()) else {
-            continue;
-        };
-        let located =
-            sidecar.look_up(Some(Name::Topic(other)), request, &mut Wait::new(sidecar)).await?;
-        if located.found && located.engine.id != engine.id {
-            let there = &located.engine.url;
-            let here = &engine.url;
-            return Err(ApiError::invalid(format!(
-                "{field} {other:?} is on {there}, and records cannot go there from {here}"
-            )));
-        }
+        check_same_engine(sidecar, engine, (field, &body[field]), request).await?;
     }
     sidecar.exchange(engine, request).await
+}
+
+/// An ack or a commit with `append`.
+async fn step(sidecar: &Sidecar, engine: &Arc<Engine>, request: &Request) -> Outcome {
+    let body = request.json().unwrap_or_default();
+    for output in body["append"].as_array().into_iter().flatten().take(MAX_OUTPUTS as usize) {
+        check_same_engine(sidecar, engine, ("topic", &output["topic"]), request).await?;
+    }
+    sidecar.exchange(engine, request).await
+}
+
+/// Refuses to have an engine make a second topic of a name that another engine holds.
+async fn check_same_engine(
+    sidecar: &Sidecar,
+    engine: &Engine,
+    (field, name): (&str, &Value),
+    request: &Request,
+) -> Result<(), ApiError> {
+    let Some(other) = name.as_str().filter(|it| check_name(field, it).is_ok()) else {
+        return Ok(());
+    };
+    let located =
+        sidecar.look_up(Some(Name::Topic(other)), request, &mut Wait::new(sidecar)).await?;
+    if located.found && located.engine.id != engine.id {
+        let there = &located.engine.url;
+        let here = &engine.url;
+        return Err(ApiError::invalid(format!(
+            "{field} {other:?} is on {there}, and records cannot go there from {here}"
+        )));
+    }
+    Ok(())
 }
 
 /// A new router goes where its source is.

@@ -243,8 +243,9 @@ impl Link {
         let may_be_done = pending.numbered.is_some() && pending.broke_at.is_some();
         let tries = Tries { has_waited: may_be_done, may_be_done };
         // A later try would overtake the publishes that were sent after this one, so there is none.
-        if let Some(error) =
-            error.as_ref().filter(|error| tries.next_after(error.code.status()) != Next::PassOn)
+        if let Some(error) = error
+            .as_ref()
+            .filter(|error| tries.next_after(error.code.status(), || error.code) != Next::PassOn)
         {
             let cause = format!("{} went away, and then said: {error}", self.engine.url);
             self.refuse(pending, given_up(&cause, true)).await;

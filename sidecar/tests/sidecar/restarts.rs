@@ -83,6 +83,40 @@ fn an_append_whose_reply_was_lost_in_a_crash_is_answered_as_it_would_have_been()
 }
 
 #[test]
+fn a_step_or_a_conditional_append_whose_reply_was_lost_in_a_crash_is_no_conflict() {
+    let outputs = json!([{"topic": "out", "records": [{"data": 1}]}, {"topic": "out", "records": [{"data": 2}]}]);
+    for (path, body, field) in [
+        (
+            "in/ack",
+            json!({"node": "w", "group": "g", "seqs": [1], "append": outputs}),
+            "/appended/1/last_seq",
+        ),
+        (
+            "in/groups/g/commit",
+            json!({"seq": 1, "expect_cursor": 0, "append": outputs}),
+            "/appended/1/last_seq",
+        ),
+        (
+            "out",
+            json!({"records": [{"data": 1}, {"data": 2}], "expect": {"head_seq": 0}}),
+            "/last_seq",
+        ),
+    ] {
+        let mut engine = Engine::holding(&["in", "out"]);
+        append(&engine, "in", 0);
+        engine.call("POST /v0/topics/in/claim").json(json!({"node": "w", "group": "g"})).ok();
+        let (port, (keep, _kept)) = (engine.port(), std::sync::mpsc::channel());
+        let sidecar = losing_a_reply(port, "topics-attempt", move || {
+            engine.crash();
+            engine.start_again();
+            keep.send(engine).unwrap();
+        });
+        let reply = sidecar.call(&format!("POST /v0/topics/{path}")).json(body).ok();
+        assert_eq!((reply.pointer(field), data(&sidecar, "out")), (Some(&json!(2)), json!([1, 2])));
+    }
+}
+
+#[test]
 fn events_that_may_have_been_delivered_are_not_sent_again_and_watchers_are_told_of_the_hole() {
     let mut engine = Engine::start(&[]);
     engine.put("e", json!({"type": "events"}));
