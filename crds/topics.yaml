@@ -115,13 +115,30 @@ spec:
                 description: Named positions on a log. Removing one forgets it; groups made on first use are left alone.
                 items:
                   properties:
+                    backoff:
+                      description: The wait before a first retry, such as 1s. It doubles for each later one. The default is none.
+                      maxLength: 80
+                      type: string
+                      x-kubernetes-validations:
+                      - message: 'use whole numbers with units, largest first: 500ms, 90s, 1h30m, 7d, 2w'
+                        rule: self != '' && self.matches('^([0-9]{1,10}w)?([0-9]{1,10}d)?([0-9]{1,10}h)?([0-9]{1,10}m)?([0-9]{1,10}s)?([0-9]{1,10}ms)?$')
                     deadLetter:
                       description: Another topic on the same engine.
                       maxLength: 253
                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                       type: string
+                    fair:
+                      description: Whether claims take turns among tenants. A tenant is a tag up to its first colon.
+                      type: boolean
                     lease:
                       description: How long a worker has for a record, from 100ms to 1d. The default is 30s.
+                      maxLength: 80
+                      type: string
+                      x-kubernetes-validations:
+                      - message: 'use whole numbers with units, largest first: 500ms, 90s, 1h30m, 7d, 2w'
+                        rule: self != '' && self.matches('^([0-9]{1,10}w)?([0-9]{1,10}d)?([0-9]{1,10}h)?([0-9]{1,10}m)?([0-9]{1,10}s)?([0-9]{1,10}ms)?$')
+                    maxBackoff:
+                      description: The longest such wait, of a year at most. The default is 1h.
                       maxLength: 80
                       type: string
                       x-kubernetes-validations:
@@ -137,6 +154,9 @@ spec:
                       maxLength: 255
                       pattern: ^[A-Za-z0-9][A-Za-z0-9._:-]{0,254}$
                       type: string
+                    ordered:
+                      description: Whether each tag has one record out at a time, in the order in which they were written.
+                      type: boolean
                     start:
                       description: Where it starts when it is made. The default is earliest. A change does not move it.
                       enum:
@@ -161,11 +181,21 @@ spec:
               queue:
                 description: How jobs are leased. Only for type queue.
                 properties:
+                  backoff:
+                    description: The wait before a first retry, such as 1s. It doubles for each later one. The default is none.
+                    maxLength: 80
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'use whole numbers with units, largest first: 500ms, 90s, 1h30m, 7d, 2w'
+                      rule: self != '' && self.matches('^([0-9]{1,10}w)?([0-9]{1,10}d)?([0-9]{1,10}h)?([0-9]{1,10}m)?([0-9]{1,10}s)?([0-9]{1,10}ms)?$')
                   deadLetter:
                     description: Another topic on the same engine.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
+                  fair:
+                    description: Whether claims take turns among tenants. A tenant is a tag up to its first colon.
+                    type: boolean
                   lease:
                     description: How long a worker has for a job, from 100ms to 1d. The default is 30s.
                     maxLength: 80
@@ -176,11 +206,21 @@ spec:
                   leasesDurable:
                     description: Whether leases outlive a restart of the engine.
                     type: boolean
+                  maxBackoff:
+                    description: The longest such wait, of a year at most. The default is 1h.
+                    maxLength: 80
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'use whole numbers with units, largest first: 500ms, 90s, 1h30m, 7d, 2w'
+                      rule: self != '' && self.matches('^([0-9]{1,10}w)?([0-9]{1,10}d)?([0-9]{1,10}h)?([0-9]{1,10}m)?([0-9]{1,10}s)?([0-9]{1,10}ms)?$')
                   maxDeliveries:
                     description: How often a job is delivered before it moves to deadLetter. Without both, it is for ever.
                     format: int64
                     minimum: 0.0
                     type: integer
+                  ordered:
+                    description: Whether each tag has one job out at a time, in the order in which they were written.
+                    type: boolean
                 type: object
               retention:
                 description: What is kept. With no limits, everything is.
@@ -205,6 +245,11 @@ spec:
                     - old
                     - reject
                     type: string
+                  protectUnread:
+                    description: |-
+                      Whether the TTL and the caps take only what every group under spec.groups has settled. Writes
+                      fail at a cap that unread records fill. A RetentionPolicy's limit on the TTL still holds.
+                    type: boolean
                   ttl:
                     description: How long a record is kept, such as 90s, 1h30m or 7d.
                     maxLength: 80
@@ -411,6 +456,8 @@ spec:
           rule: '!has(self.spec.groups) || size(self.spec.groups) == 0 || self.spec.type == ''log'''
         - message: spec.groups[].deadLetter must name another topic
           rule: '!has(self.spec.groups) || self.spec.groups.all(it, !has(it.deadLetter) || it.deadLetter != self.metadata.name)'
+        - message: 'spec.retention.protectUnread needs spec.type: log'
+          rule: '!self.spec.?retention.?protectUnread.orValue(false) || self.spec.type == ''log'''
         - message: spec.routes[].to must name another topic
           rule: '!has(self.spec.routes) || self.spec.routes.all(it, it.to != self.metadata.name)'
         - message: 'spec.type: events are not kept, so they take no durability, retention or routes; a reader who must catch up needs a log'

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use topics_protocol::{GroupConfig, RouterConfig, Start, TagMatch, check_name, check_router_name};
 
-use crate::topic::{at, check_other_topic, lease_ms};
+use crate::topic::{at, backoff_ms, check_other_topic, lease_ms};
 use crate::{Count, Period, SpecError};
 
 /// The names of the routers that manifests own start with this.
@@ -54,6 +54,22 @@ pub struct GroupSpec {
     /// Another topic on the same engine.
     #[schemars(length(max = 253), regex(pattern = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
     pub dead_letter: Option<String>,
+
+    /// Whether each tag has one record out at a time, in the order in which they were written.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ordered: Option<bool>,
+
+    /// Whether claims take turns among tenants. A tenant is a tag up to its first colon.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fair: Option<bool>,
+
+    /// The wait before a first retry, such as 1s. It doubles for each later one. The default is none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backoff: Option<Period>,
+
+    /// The longest such wait, of a year at most. The default is 1h.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_backoff: Option<Period>,
 }
 
 pub(crate) fn routers(
@@ -85,7 +101,18 @@ pub(crate) fn groups(
     specs: &[GroupSpec],
 ) -> Result<BTreeMap<String, (GroupConfig, Start)>, SpecError> {
     let mut groups = BTreeMap::new();
-    for GroupSpec { name, start, lease, max_deliveries, dead_letter } in specs {
+    for GroupSpec {
+        name,
+        start,
+        lease,
+        max_deliveries,
+        dead_letter,
+        ordered,
+        fair,
+        backoff,
+        max_backoff,
+    } in specs
+    {
         check_name("the value", name).map_err(|error| at("spec.groups[].name")(error.message))?;
         let checked = dead_letter.iter().try_for_each(|name| check_other_topic(name, topic));
         checked.map_err(at("spec.groups[].deadLetter"))?;
@@ -94,6 +121,12 @@ pub(crate) fn groups(
             lease.as_ref().map(lease_ms).transpose().map_err(at("spec.groups[].lease"))?;
         config.max_deliveries = max_deliveries.map(|it| it.0);
         config.dead_letter = dead_letter.clone();
+        config.ordered = *ordered;
+        config.fair = *fair;
+        [config.backoff_ms, config.max_backoff_ms] = backoff_ms(
+            [backoff, max_backoff],
+            ["spec.groups[].backoff", "spec.groups[].maxBackoff"],
+        )?;
         config.declared = true;
         let start =
             if *start == Some(GroupStart::Latest) { Start::Latest } else { Start::Earliest };

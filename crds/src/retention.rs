@@ -184,6 +184,10 @@ pub fn govern<'a>(
     let own = spec.retention.clone().unwrap_or_default();
     let is_own = [own.ttl.is_some(), own.cap_records.is_some(), own.cap_bytes.is_some()];
     let policies = if config.kind == TopicType::Events { &[] } else { policies };
+    if config.protect_unread {
+        let ceilings = policies.iter().map(|policy| policy.ceiling(Limit::Ttl));
+        config.ttl_ceiling_ms = ceilings.filter(|ttl_ms| *ttl_ms > 0).min().unwrap_or(0);
+    }
     Limit::ALL.map(|limit| {
         let defaults = policies
             .iter()
@@ -230,6 +234,14 @@ mod tests {
             "60db none 1Gib"
         );
         assert_eq!(governed("type: events"), "none none none");
+        let spec: TopicSpec =
+            serde_yaml::from_str("retention: {ttl: 1d, protectUnread: true}").unwrap();
+        let mut config = spec.to_config("t").unwrap();
+        govern(&spec, &mut config, &policies);
+        assert_eq!(
+            [config.ttl_ms, config.ttl_ceiling_ms].map(|ms| Limit::Ttl.spell(ms)),
+            ["1d", "60d"]
+        );
     }
 
     #[test]

@@ -6,8 +6,8 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use topics_protocol::{
-    Discard, Durability, GroupConfig, LEASE_RANGE_MS, RouterConfig, Start, TopicConfig, TopicType,
-    check_name,
+    Discard, Durability, GroupConfig, LEASE_RANGE_MS, MAX_DELAY_MS, RouterConfig, Start,
+    TopicConfig, TopicType, check_name,
 };
 
 use crate::{AccessSpec, Count, GroupSpec, Period, RouteSpec, Size, TopicStatus, readers};
@@ -41,6 +41,7 @@ const EVENTS_KEEP_NOTHING: &str = "events are not kept, so they take no durabili
 #[kube(validation = Rule::new("self.spec.?queue.?deadLetter.orValue('') != self.metadata.name").message("spec.queue.deadLetter must name another topic"))]
 #[kube(validation = Rule::new("!has(self.spec.groups) || size(self.spec.groups) == 0 || self.spec.type == 'log'").message("spec.groups needs spec.type: log"))]
 #[kube(validation = Rule::new("!has(self.spec.groups) || self.spec.groups.all(it, !has(it.deadLetter) || it.deadLetter != self.metadata.name)").message("spec.groups[].deadLetter must name another topic"))]
+#[kube(validation = Rule::new("!self.spec.?retention.?protectUnread.orValue(false) || self.spec.type == 'log'").message("spec.retention.protectUnread needs spec.type: log"))]
 #[kube(validation = Rule::new("!has(self.spec.routes) || self.spec.routes.all(it, it.to != self.metadata.name)").message("spec.routes[].to must name another topic"))]
 #[kube(validation = Rule::new("self.spec.type != 'events' || !has(self.spec.durability) && !has(self.spec.retention) && size(self.spec.?routes.orValue([])) == 0").message(&*format!("spec.type: {EVENTS_KEEP_NOTHING}")))]
 #[kube(validation = Rule::new("!self.spec.?awaitArchive.orValue(false) || self.spec.type != 'events' && self.spec.?durability.orValue('fsync') == 'fsync'").message(&*format!("spec.awaitArchive: {AWAITS_ONLY_FSYNC}")))]
@@ -123,6 +124,11 @@ pub struct Retention {
     /// old for a log, and reject for a queue.
     #[schemars(with = "Option<String>", extend("enum" = ["old", "reject"]))]
     pub discard: Option<Discard>,
+
+    /// Whether the TTL and the caps take only what every group under spec.groups has settled. Writes
+    /// fail at a cap that unread records fill. A RetentionPolicy's limit on the TTL still holds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub protect_unread: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -141,6 +147,22 @@ pub struct QueueSpec {
 
     /// Whether leases outlive a restart of the engine.
     pub leases_durable: Option<bool>,
+
+    /// Whether each tag has one job out at a time, in the order in which they were written.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ordered: Option<bool>,
+
+    /// Whether claims take turns among tenants. A tenant is a tag up to its first colon.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fair: Option<bool>,
+
+    /// The wait before a first retry, such as 1s. It doubles for each later one. The default is none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backoff: Option<Period>,
+
+    /// The longest such wait, of a year at most. The default is 1h.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_backoff: Option<Period>,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -176,11 +198,13 @@ impl TopicSpec {
         let groups = self.groups.iter().flatten();
         let of_groups =
             groups.map(|it| (format!("group {}", it.name), it.max_deliveries, &it.dead_letter));
+        let protects = self.retention.as_ref().is_some_and(|it| it.protect_unread == Some(true));
+        let protects_nobody = (protects && self.groups.iter().flatten().next().is_none())
+            .then(|| "spec.retention.protectUnread waits only for groups under spec.groups, and there are none".into());
         of_queue
             .chain(of_groups)
             .filter(|(_, max, dead_letter)| max.is_some_and(|max| max.0 > 0) && dead_letter.is_none())
-            .map(|(owner, ..)| format!("{owner} has maxDeliveries and no deadLetter, so a job that keeps failing is delivered for ever"))
-            .collect()
+            .map(|(owner, ..)| format!("{owner} has maxDeliveries and no deadLetter, so a job that keeps failing is delivered for ever")).chain(protects_nobody).collect()
     }
 
     pub fn routes(&self) -> &[RouteSpec] {
@@ -193,7 +217,7 @@ impl TopicSpec {
 
     /// The whole config, so that a line removed from the manifest removes its setting.
     pub(crate) fn to_config(&self, name: &str) -> Result<TopicConfig, SpecError> {
-        let Retention { ttl, cap_records, cap_bytes, discard } =
+        let Retention { ttl, cap_records, cap_bytes, discard, protect_unread } =
             self.retention.clone().unwrap_or_default();
         let mut config = TopicConfig::of(self.durability.unwrap_or(Durability::Fsync));
         config.kind = self.kind.unwrap_or_default();
@@ -226,6 +250,10 @@ impl TopicSpec {
             .map_or(Ok(0), |size| size.to_bytes())
             .map_err(at("spec.retention.capBytes"))?;
         config.discard = discard.unwrap_or(config.discard);
+        config.protect_unread = protect_unread.unwrap_or(false);
+        if config.protect_unread && config.kind != TopicType::Log {
+            return Err(at("spec.retention.protectUnread")("it needs spec.type: log".into()));
+        }
         if let Some(window) = &self.idempotency_window {
             config.idempotency_window_ms = window.to_ms().map_err(at("spec.idempotencyWindow"))?;
         }
@@ -244,6 +272,13 @@ impl QueueSpec {
         config.max_deliveries = self.max_deliveries.map_or(0, |count| count.0);
         config.dead_letter = self.dead_letter;
         config.leases_durable = self.leases_durable.unwrap_or(false);
+        config.ordered = self.ordered.unwrap_or(false);
+        config.fair = self.fair.unwrap_or(false);
+        let backoff = backoff_ms(
+            [&self.backoff, &self.max_backoff],
+            ["spec.queue.backoff", "spec.queue.maxBackoff"],
+        )?;
+        [config.backoff_ms, config.max_backoff_ms] = backoff.map(Option::unwrap_or_default);
         Ok(())
     }
 }
@@ -251,6 +286,26 @@ impl QueueSpec {
 pub(crate) fn lease_ms(lease: &Period) -> Result<u64, String> {
     let in_range = Some(lease.to_ms()?).filter(|lease_ms| LEASE_RANGE_MS.contains(lease_ms));
     in_range.ok_or_else(|| "it must be from 100ms to 1d".into())
+}
+
+/// The first wait and the longest, from the fields with these names.
+pub(crate) fn backoff_ms(
+    periods: [&Option<Period>; 2],
+    fields: [&'static str; 2],
+) -> Result<[Option<u64>; 2], SpecError> {
+    let in_ms = |period: &Period| {
+        Some(period.to_ms()?)
+            .filter(|ms| *ms <= MAX_DELAY_MS)
+            .ok_or_else(|| String::from("it must be a year at most"))
+    };
+    let [first, max] =
+        [0, 1].map(|it| periods[it].as_ref().map(in_ms).transpose().map_err(at(fields[it])));
+    match [first?, max?] {
+        [Some(first), Some(max @ 1..)] if max < first => {
+            Err(at(fields[1])("it must not be less than backoff".into()))
+        }
+        both => Ok(both),
+    }
 }
 
 pub(crate) fn check_other_topic(other: &str, own: &str) -> Result<(), String> {
@@ -342,6 +397,33 @@ mod tests {
         assert!(warnings("queue: {maxDeliveries: 3}")[0].starts_with("spec.queue has"));
         let groups = "groups: [{name: a, maxDeliveries: 3, deadLetter: d}, {name: b, maxDeliveries: 0}, {name: c, maxDeliveries: 1}]";
         assert!(matches!(&warnings(groups)[..], [only] if only.starts_with("group c has")));
+    }
+
+    #[test]
+    fn order_backoff_and_protection_reach_the_config() {
+        let queue = convert(
+            "{type: queue, queue: {ordered: true, fair: true, backoff: 1s, maxBackoff: 1m}}",
+        )
+        .unwrap();
+        assert_eq!(
+            (queue.ordered, queue.fair, queue.backoff_ms, queue.max_backoff_ms),
+            (true, true, 1000, 60_000)
+        );
+        let yaml =
+            "{retention: {protectUnread: true}, groups: [{name: g, ordered: true, backoff: 2s}]}";
+        let log = serde_yaml::from_str::<TopicSpec>(yaml).unwrap().declare("t").unwrap();
+        let group = &log.groups["g"].0;
+        assert_eq!(
+            (log.config.protect_unread, group.ordered, group.fair, group.backoff_ms),
+            (true, Some(true), None, Some(2000))
+        );
+        for (yaml, field) in [
+            ("{type: queue, queue: {backoff: 400d}}", "spec.queue.backoff"),
+            ("{type: queue, queue: {backoff: 1m, maxBackoff: 1s}}", "spec.queue.maxBackoff"),
+            ("{type: queue, retention: {protectUnread: true}}", "spec.retention.protectUnread"),
+        ] {
+            assert_eq!(convert(yaml).unwrap_err().field, field);
+        }
     }
 
     #[test]

@@ -49,6 +49,19 @@ tests:
           - exp_labels: {severity: warning, namespace: shop, topic: orders, group: slow}
             exp_annotations: {summary: "Group slow of shop/orders starts losing records in 10m 0s.", runbook_url: "docs/monitoring.md#topicgroupatrisk"}
 
+  - name: a protected topic warns of its slow group before it refuses writes
+    interval: 1m
+    input_series:
+      - {series: 'topics_group_cap_used_ratio{namespace="shop", topic="orders", group="slow"}', values: 0.5 0.5 0.9x7}
+      - {series: 'topics_group_cap_used_ratio{namespace="shop", topic="orders", group="keeping-up"}', values: 0.1x9}
+    alert_rule_test:
+      - {alertname: TopicFillingWithUnread, eval_time: 2m, exp_alerts: []}
+      - alertname: TopicFillingWithUnread
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop, topic: orders, group: slow}
+            exp_annotations: {summary: "Records that group slow has not read fill 90% of shop/orders, which refuses writes when it is full.", runbook_url: "docs/monitoring.md#topicfillingwithunread"}
+
   - name: a queue is at risk, and then loses jobs, with no worker claiming
     interval: 1m
     input_series:

@@ -29,6 +29,14 @@ groups:
           summary: "Group {{ $labels.group }} of {{ $labels.namespace }}/{{ $labels.topic }} starts losing records in {{ $value | humanizeDuration }}."
           runbook_url: docs/monitoring.md#topicgroupatrisk
 
+      - alert: TopicFillingWithUnread
+        expr: max by (namespace, topic, group) (topics_group_cap_used_ratio) > 0.8
+        for: 30s
+        labels: {severity: warning}
+        annotations:
+          summary: "Records that group {{ $labels.group }} has not read fill {{ $value | humanizePercentage }} of {{ $labels.namespace }}/{{ $labels.topic }}, which refuses writes when it is full."
+          runbook_url: docs/monitoring.md#topicfillingwithunread
+
       - alert: TopicQueueLostJobs
         expr: time() - max by (namespace, topic) (max_over_time(topics_queue_last_loss_timestamp_seconds[15m]) > 0) < 900
         labels: {severity: critical}

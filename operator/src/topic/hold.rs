@@ -29,6 +29,14 @@ fn starts_evicting(from: &TopicConfig, to: &TopicConfig) -> bool {
     (from.discard, to.discard) == (Discard::Reject, Discard::Old)
 }
 
+fn stops_protecting(from: &TopicConfig, to: &TopicConfig) -> bool {
+    from.protect_unread && !to.protect_unread
+}
+
+fn lowers_ceiling(from: &TopicConfig, to: &TopicConfig) -> bool {
+    from.protect_unread && is_stricter(to.ttl_ceiling_ms, from.ttl_ceiling_ms)
+}
+
 /// The parts of a change that could destroy records, such as `ttl 7d to 7s`.
 pub fn risks(from: &TopicConfig, to: &TopicConfig) -> Vec<String> {
     let tightened = Limit::ALL.into_iter().filter(|it| is_stricter(it.get(to), it.get(from)));
@@ -37,6 +45,12 @@ pub fn risks(from: &TopicConfig, to: &TopicConfig) -> Vec<String> {
             format!("{} {} to {}", it.name(), it.spell(it.get(from)), it.spell(it.get(to)))
         }));
     risks.extend(starts_evicting(from, to).then(|| "discard reject to old".into()));
+    risks.extend(stops_protecting(from, to).then(|| "protectUnread off".into()));
+    risks.extend(
+        lowers_ceiling(from, to).then(|| {
+            format!("a ttl of {} for unread records", Limit::Ttl.spell(to.ttl_ceiling_ms))
+        }),
+    );
     risks.extend(turns_ephemeral(from, to).then(|| "durability to ephemeral".into()));
     risks
 }
@@ -111,11 +125,17 @@ pub fn while_held(
     from: &TopicConfig,
     to: &TopicConfig,
     approved: impl Fn(Limit) -> u64,
+    approved_ttl_ceiling: u64,
 ) -> TopicConfig {
     let mut config = to.clone();
     for limit in Limit::ALL.into_iter().filter(|it| is_stricter(it.get(to), it.get(from))) {
         let approved = Some(approved(limit)).filter(|it| is_stricter(*it, limit.get(from)));
         limit.set(&mut config, approved.unwrap_or(limit.get(from)));
+    }
+    if stops_protecting(from, to) || lowers_ceiling(from, to) {
+        config.protect_unread = true;
+        let is_lower = is_stricter(approved_ttl_ceiling, from.ttl_ceiling_ms);
+        config.ttl_ceiling_ms = if is_lower { approved_ttl_ceiling } else { from.ttl_ceiling_ms };
     }
     if starts_evicting(from, to) {
         config.discard = from.discard;
@@ -207,9 +227,9 @@ mod tests {
         );
         let expected =
             |ttl_ms| config(json!({"ttl_ms": ttl_ms, "discard": "reject", "lease_ms": 100}));
-        assert_eq!(while_held(&from, &to, |_| 0), expected(90));
+        assert_eq!(while_held(&from, &to, |_| 0, 0), expected(90));
         assert_eq!(
-            while_held(&from, &to, |it| if it == Limit::Ttl { 30 } else { 0 }),
+            while_held(&from, &to, |it| if it == Limit::Ttl { 30 } else { 0 }, 0),
             expected(30)
         );
     }
@@ -221,5 +241,17 @@ mod tests {
         };
         let all = [token("t", 9, 7), token("u", 9, 7), token("t", 8, 7), token("t", 9, 6)];
         assert_eq!(std::collections::BTreeSet::from(all).len(), 4);
+    }
+
+    #[test]
+    fn unread_records_stay_protected_until_a_change_or_a_ceiling_is_approved() {
+        let protected =
+            |ceiling_ms| config(json!({"protect_unread": true, "ttl_ceiling_ms": ceiling_ms}));
+        for to in [config(json!({})), protected(50)] {
+            assert_eq!(risks(&protected(0), &to).len(), 1);
+            assert_eq!(while_held(&protected(0), &to, |_| 0, 0), protected(0));
+            assert_eq!(while_held(&protected(0), &to, |_| 0, 50), protected(50));
+        }
+        assert_eq!(risks(&config(json!({})), &protected(50)), [] as [String; 0]);
     }
 }

@@ -124,7 +124,12 @@ pub async fn plan(
         });
         return Ok(plan);
     };
-    let while_held = hold::while_held(&state.config, to, |limit| wanted.approved(limit));
+    let while_held = hold::while_held(
+        &state.config,
+        to,
+        |limit| wanted.approved(limit),
+        approved_ceiling(wanted.policies, Limit::Ttl),
+    );
     let token = hold::token(&topic.namespace().unwrap_or_default(), &name, &while_held, to);
     if context.settings.no_holds || while_held == *to || approves(topic, &token) {
         return Ok(Plan { destroys: Some(cost), ..plan });
@@ -132,6 +137,12 @@ pub async fn plan(
     let waiting = Limit::ALL.into_iter().filter(|it| is_stricter(it.get(to), it.get(&while_held)));
     let mut policies =
         Vec::from_iter(waiting.filter_map(|it| Some(wanted.approver(it)?.name.clone())));
+    let sets_ceiling = |it: &&Terms| {
+        while_held.ttl_ceiling_ms != to.ttl_ceiling_ms
+            && to.ttl_ceiling_ms > 0
+            && it.ceiling(Limit::Ttl) == to.ttl_ceiling_ms
+    };
+    policies.extend(wanted.policies.iter().filter(sets_ceiling).map(|it| it.name.clone()));
     policies.sort();
     policies.dedup();
     let priced_at = now_in_seconds();
