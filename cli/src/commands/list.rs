@@ -259,7 +259,15 @@ fn fields(look: &Look) -> Vec<String> {
         (
             "Jobs",
             state.queue.map(|it| {
-                format!("{} ready, {} in flight, {} dead", it.ready, it.in_flight, it.dead_lettered)
+                let scheduled =
+                    (state.scheduled > 0).then(|| format!("{} scheduled, ", state.scheduled));
+                format!(
+                    "{} ready, {} in flight, {}{} dead",
+                    it.ready,
+                    it.in_flight,
+                    scheduled.unwrap_or_default(),
+                    it.dead_lettered
+                )
             }),
         ),
         ("Lost jobs", state.queue_loss.map(|it| losses(it.lost_records, it.gaps))),

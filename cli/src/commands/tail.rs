@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use topics_protocol::{Seq, Tombstone, TopicType};
+use topics_protocol::{Seq, TagMatch, Tombstone, TopicType};
 
 use crate::human;
 use crate::output::{self, Format, Output, Status};
@@ -35,13 +35,17 @@ pub struct Arguments {
     #[arg(long, value_name = "SEQ", conflicts_with = "follow")]
     to_seq: Option<u64>,
 
+    /// Only records with this tag. One that ends in * stands for every tag that starts so
+    #[arg(long = "match", value_name = "TAG")]
+    tag: Option<String>,
+
     /// Go on printing records as they are written
     #[arg(short, long)]
     follow: bool,
 }
 
 pub async fn run(arguments: Arguments, place: &Place, output: Output) -> Result<Status> {
-    let Arguments { topic, last, from_seq, since, to_seq, follow } = arguments;
+    let Arguments { topic, last, from_seq, since, to_seq, tag, follow } = arguments;
     let engine = place.holder(&topic, Role::Viewer).await?;
     let state = engine.state(&topic).await?;
     if state.kind == TopicType::Events && !follow {
@@ -58,10 +62,18 @@ pub async fn run(arguments: Arguments, place: &Place, output: Output) -> Result<
         (_, Some(ts)) => json!({"from_ts": ts}),
         _ => json!({"last": last}),
     };
+    let tag = tag.map(|tag| {
+        tag.strip_suffix('*')
+            .map_or_else(|| TagMatch::Equal(tag.clone()), |prefix| TagMatch::Prefix(prefix.into()))
+    });
     let mut end = to_seq.map(Seq);
     request["to_seq"] = json!(end);
     loop {
         request["limit"] = 1000.into();
+        // Left out otherwise, for an engine that does not know it.
+        if let Some(tag) = &tag {
+            request["match"] = json!(tag);
+        }
         let page = patiently(async || engine.read(&topic, request.clone()).await).await?;
         if let Some(tombstone) = page.tombstone {
             output::note(describe(tombstone));
@@ -98,7 +110,8 @@ fn origin(record: &Record) -> Option<String> {
     let more = String::from_iter(
         more.iter().filter_map(|(label, name)| Some(format!(" {label}={}", field(name)?))),
     );
-    Some(format!("  from={}{more}", field("from")?))
+    let reason = meta.get("$dead_letter_reason").map(|reason| format!(" reason={reason}"));
+    Some(format!("  from={}{more}{}", field("from")?, reason.unwrap_or_default()))
 }
 
 fn lines(record: &Record, output: Output) -> Result<Vec<String>> {
