@@ -47,3 +47,18 @@ fn the_fan_out_guide_works_as_written() {
 fn the_groups_guide_works_as_written() {
     follow(include_str!("../../../../docs/groups.md"));
 }
+
+#[test]
+fn the_event_sourcing_guide_works_as_written() {
+    follow(include_str!("../../../../docs/event-sourcing.md"));
+}
+
+#[test]
+fn the_background_jobs_guide_works_as_written() {
+    follow(include_str!("../../../../docs/background-jobs.md"));
+}
+
+#[test]
+fn the_pipeline_guide_works_as_written() {
+    follow(include_str!("../../../../docs/pipelines.md"));
+}
