@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 
 use crate::wire::{Wire, append, post};
 
-fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<Duration> {
+pub fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<Duration> {
     let began = Instant::now();
     work().map(|_| began.elapsed())
 }

@@ -7,6 +7,7 @@ mod latency;
 mod neighbour;
 mod paced;
 mod queues;
+mod tags;
 mod wire;
 
 use anyhow::{Context, Result, bail};
@@ -29,7 +30,15 @@ fn main() -> Result<()> {
         ("write", &[port, records]) => archive::write(port, &record, records)?,
         ("read", &[port, records]) => archive::read(port, &record, records)?,
         ("neighbour", &[port]) => neighbour::appends(port, &record)?,
-        ("queue", &[port, seconds]) => queues::topics(port, &record, seconds)?,
+        ("queue", &[port, seconds]) => queues::topics(port, &record, seconds, 0)?,
+        ("queue", &[port, seconds, tags]) => queues::topics(port, &record, seconds, tags)?,
+        ("fill-tagged", &[port, records, tags]) => tags::fill_tagged(port, &record, records, tags)?,
+        ("fill-scheduled", &[port, records]) => tags::fill_scheduled(port, &record, records)?,
+        ("find", &[port, tags, each]) => tags::find(port, tags, each)?,
+        ("expect", &[port, seconds]) => tags::expect(port, &record, seconds)?,
+        ("newcomer", &[port]) => tags::newcomer(port)?,
+        ("soon", &[port]) => tags::soon(port)?,
+        ("lateness", &[port]) => tags::lateness(port)?,
         ("valkey-queue", &[port, seconds]) => queues::valkey(port, &record, seconds)?,
         ("jetstream-append", &[port, batch, connections, seconds]) => {
             jetstream::append(port, &record, batch, connections, seconds)?

@@ -1,10 +1,12 @@
 //! Jobs a second through produce, claim and ack, a hundred at a time.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use memchr::memmem;
 
+use crate::tags::append_each;
 use crate::wire::{Wire, append, post};
 
 const WORKERS: usize = 4;
@@ -34,11 +36,19 @@ fn rate(
     Ok(vec![jobs as f64 / began.elapsed().as_secs_f64()])
 }
 
-pub fn topics(port: usize, record: &str, seconds: usize) -> Result<Vec<f64>> {
-    let produce = append(record, BATCH);
+/// With `tags`, the jobs have so many tags, which take turns.
+pub fn topics(port: usize, record: &str, seconds: usize, tags: usize) -> Result<Vec<f64>> {
+    let tagged = |first| {
+        append_each(
+            (first..first + BATCH).map(|tag| format!(r#""data":{record},"tag":"order-{tag}""#)),
+        )
+    };
+    let mut produce = Vec::from_iter((0..tags).step_by(BATCH).map(tagged));
+    produce.extend(produce.is_empty().then(|| append(record, BATCH)));
+    let rounds = AtomicUsize::new(0);
     let seq = memmem::Finder::new(r#""$seq":"#);
     rate(port, seconds, |wire, worker| {
-        wire.call(&produce)?;
+        wire.call(&produce[rounds.fetch_add(1, Relaxed) % produce.len()])?;
         let jobs =
             wire.call(&post("/claim", &format!(r#"{{"node":"w{worker}","max":{BATCH}}}"#)))?;
         let digits = |at| {
