@@ -28,6 +28,10 @@ pub async fn impose_ceilings(context: &Context, topic: &Topic) -> Step<()> {
                 limit.set(&mut config, ceiling);
             }
         }
+        let ttl_ceiling = approved_ceiling(&policies, Limit::Ttl);
+        if config.protect_unread && is_stricter(ttl_ceiling, config.ttl_ceiling_ms) {
+            config.ttl_ceiling_ms = ttl_ceiling;
+        }
         if config != state.config {
             client.put_topic(&name, &config).await?;
         }

@@ -33,8 +33,13 @@ fn stops_protecting(from: &TopicConfig, to: &TopicConfig) -> bool {
     from.protect_unread && !to.protect_unread
 }
 
+/// The age at which a record goes though nobody has read it.
+fn ttl_of_unread(config: &TopicConfig) -> u64 {
+    if config.protect_unread { config.ttl_ceiling_ms } else { config.ttl_ms }
+}
+
 fn lowers_ceiling(from: &TopicConfig, to: &TopicConfig) -> bool {
-    from.protect_unread && is_stricter(to.ttl_ceiling_ms, from.ttl_ceiling_ms)
+    is_stricter(to.ttl_ceiling_ms, ttl_of_unread(from))
 }
 
 /// The parts of a change that could destroy records, such as `ttl 7d to 7s`.
@@ -134,8 +139,8 @@ pub fn while_held(
     }
     if stops_protecting(from, to) || lowers_ceiling(from, to) {
         config.protect_unread = true;
-        let is_lower = is_stricter(approved_ttl_ceiling, from.ttl_ceiling_ms);
-        config.ttl_ceiling_ms = if is_lower { approved_ttl_ceiling } else { from.ttl_ceiling_ms };
+        let is_lower = is_stricter(approved_ttl_ceiling, ttl_of_unread(from));
+        config.ttl_ceiling_ms = if is_lower { approved_ttl_ceiling } else { ttl_of_unread(from) };
     }
     if starts_evicting(from, to) {
         config.discard = from.discard;
@@ -252,6 +257,9 @@ mod tests {
             assert_eq!(while_held(&protected(0), &to, |_| 0, 0), protected(0));
             assert_eq!(while_held(&protected(0), &to, |_| 0, 50), protected(50));
         }
-        assert_eq!(risks(&config(json!({})), &protected(50)), [] as [String; 0]);
+        // Turning protection on must not bring a ceiling in that was being held.
+        let unprotected = |ttl_ms| config(json!({"ttl_ms": ttl_ms}));
+        assert_eq!(while_held(&unprotected(90), &protected(7), |_| 0, 0), protected(90));
+        assert_eq!(risks(&unprotected(5), &protected(7)), [] as [String; 0]);
     }
 }
