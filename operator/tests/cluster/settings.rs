@@ -86,6 +86,48 @@ fn annotations_set_a_sidecars_resources_and_its_wait() {
     shop.kubectl("scale statefulset/topics-default --replicas=0");
     until("the pod to go", || shop.engine_process().is_null());
     // The engine is away now, and without the annotation the answer would come after wget has given up.
-    let error = shop.shell("wget -T 25 -qO- $TOPICS_URL/v0/topics/t").unwrap_err();
+    let error = shop.shell("timeout 25 wget -qO- $TOPICS_URL/v0/topics/t").unwrap_err();
     assert!(error.contains("503"), "{error}");
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn order_and_protection_are_declared_and_a_step_goes_through_the_sidecar() {
+    let shop = Namespace::new("steps");
+    let orders = |protects| json!({"retention": {"capRecords": 2, "protectUnread": protects}, "groups": [{"name": "billing", "ordered": true, "backoff": "1s"}]});
+    shop.apply_topic("orders", orders(true));
+    shop.apply_topic(
+        "invoices",
+        json!({"type": "queue", "queue": {"fair": true, "maxBackoff": "1m"}}),
+    );
+    shop.start(app_pod("app"));
+    let call = |path, body| shop.call(path, Some(body));
+    let order = json!({"tag": "ann", "data": 1});
+    call("orders", json!({"records": [order, order]})).unwrap();
+    assert!(call("orders", json!({"records": [order]})).unwrap_err().contains("422"));
+    assert_eq!(
+        call("orders/claim", json!({"group": "billing", "node": "n", "max": 9})).unwrap()["count"],
+        1
+    );
+
+    let step = |topic| json!({"group": "billing", "node": "n", "seqs": [1], "append": [{"topic": topic, "records": [{"data": 1, "delay_ms": 600_000}]}]});
+    assert!(call("orders/ack", step("undeclared")).unwrap_err().contains("404"));
+    call("orders/ack", step("invoices")).unwrap();
+    assert!(call("orders/ack", step("invoices")).unwrap_err().contains("409"));
+    let invoices = shop.state("invoices");
+    assert_eq!(
+        (&invoices["queue"]["scheduled"], &invoices["config"]["fair"]),
+        (&json!(1), &json!(true))
+    );
+
+    // The unread record is older than this TTL, so only its protection keeps it.
+    let expiring = |protects| {
+        let mut spec = orders(protects);
+        spec["retention"]["ttl"] = "1ms".into();
+        spec
+    };
+    shop.apply_topic("orders", expiring(true));
+    shop.apply(resource("Topic", "orders", expiring(false)));
+    assert!(shop.until("topic/orders", "Stalled", "ChangeHeld").contains("protectUnread off"));
+    assert_eq!(shop.state("orders")["count"], 1);
 }
