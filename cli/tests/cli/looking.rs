@@ -206,3 +206,16 @@ fn a_queue_shows_its_loss_before_any_worker_has_claimed() {
     let top = local.cli("top --count 1").ok();
     assert!(top.find("jobs") < top.find("calm"), "{top}");
 }
+
+#[test]
+fn tail_keeps_to_a_tag_or_a_prefix() {
+    let local = Local::with(&[("t", json!({}))]);
+    let records =
+        (1..).zip(["a:1", "a:2", "a:1", "b"]).map(|(data, tag)| json!({"data": data, "tag": tag}));
+    local.post("t", json!({"records": Vec::from_iter(records)}));
+    let data = |words: &str| {
+        let lines = local.cli(&format!("tail t {words}")).ok();
+        String::from_iter(lines.lines().filter_map(|line| line.chars().last()))
+    };
+    assert_eq!(["--match a:1", "--match a:* --last 2", "--match a"].map(data), ["13", "23", ""]);
+}
