@@ -16,6 +16,8 @@ bytes_for_each() { echo "$(resident_bytes) $2 $3" | figures "$1" '"%.1f bytes", 
 tags_on_a_log() {
   topics_fresh disk && load fill-tagged "$1" $TAGS >/dev/null
   load find $TAGS $(($1 / TAGS)) | figures "One tag's records; its newest" '"median %.1f ms, slowest %.1f; median %.1f ms, slowest %.1f", $1, $2, $3, $4'
+  load expect 1 | figures "Appends with \`expect\` on a new tag, in the first second" '"%.1fk a second", $3 / 1000'
+  sleep 12
   load expect "$DURATION" | figures "Appends: plain; with \`expect\` on a known tag; on a new tag" \
     '"%.0fk a second; %.0fk (%.2fx); %.1fk (%.2fx)", $1 / 1000, $2 / 1000, $2 / $1, $3 / 1000, $3 / $1'
   stop_server KILL

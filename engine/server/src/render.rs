@@ -1,7 +1,5 @@
 //! Records as JSON, copied span by span.
 
-use std::io::Write;
-
 use topics_protocol::Seq;
 use topics_store::{Delivery, Record};
 
@@ -134,11 +132,21 @@ pub(crate) fn open_job(
     if let Some(reason) = last_error {
         put_text(body, br#","last_error":"#, reason.as_bytes());
     }
-    // Writing into memory cannot fail.
-    let _ = write!(
-        body,
-        r#","lease_id":"{lease_id}","deadline":{deadline_ms},"deliveries":{deliveries}"#
+    // By hand, since this is done for every job, and `write!` is slow.
+    let mut digits = itoa::Buffer::new();
+    body.extend_from_slice(br#","lease_id":"lease_"#);
+    body.extend(
+        lease_id
+            .0
+            .to_be_bytes()
+            .into_iter()
+            .flat_map(|byte| [byte >> 4, byte & 15])
+            .map(|digit| b"0123456789abcdef"[usize::from(digit)]),
     );
+    body.extend_from_slice(br#"","deadline":"#);
+    body.extend_from_slice(digits.format(deadline_ms).as_bytes());
+    body.extend_from_slice(br#","deliveries":"#);
+    body.extend_from_slice(digits.format(deliveries).as_bytes());
 }
 
 /// Ends a list whose items each have a comma after them.

@@ -160,7 +160,7 @@ async fn commit(mut call: Call) -> Outcome {
     drop(body);
     let fields = Committed {
         state: group_state(&call, &topic, &group)?,
-        appended: step::describe(&outputs, written),
+        appended: step::report(caller, &outputs, written),
     };
     call.reply().after(ticket).await?.json(&fields)
 }

@@ -150,7 +150,7 @@ async fn settle(
         skipped,
         ready: queue.ready,
         in_flight: queue.in_flight,
-        appended: step::describe(&outputs, written),
+        appended: step::report(caller, &outputs, written),
     };
     call.reply().after(ticket).await?.json(&fields)
 }

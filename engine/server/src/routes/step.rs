@@ -18,8 +18,15 @@ pub(super) struct OutputReply {
     last_seq: Option<Seq>,
 }
 
-/// `None` for a request with no outputs.
-pub(super) fn describe(outputs: &Outputs, written: Written) -> Option<Vec<OutputReply>> {
+/// Tells of what a step has written. `None` for a request with no outputs.
+pub(super) fn report(
+    caller: &Caller,
+    outputs: &Outputs,
+    written: Written,
+) -> Option<Vec<OutputReply>> {
+    if let Some(hook) = caller.app.on_created_by_write.get() {
+        outputs.new_topics().for_each(hook);
+    }
     let reply = |(topic, seqs): (&str, Option<_>)| {
         let (first_seq, last_seq) = seqs.unzip();
         OutputReply { topic: topic.into(), first_seq, last_seq }

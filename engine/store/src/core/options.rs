@@ -23,6 +23,8 @@ pub struct Options {
     pub lookahead_bytes: u64,
     /// How many tags' newest records are remembered for `expect`, over all topics.
     pub remembered_tags: u64,
+    /// What all topics together may keep to know which tags they have never had.
+    pub tag_filter_bytes: u64,
     /// Zero lifts the limit.
     pub max_topics: u64,
     /// Zero lifts the limit.
@@ -61,6 +63,7 @@ impl Options {
             max_leases: (budget_bytes / 8 / BYTES_PER_LEASE).min(1_000_000),
             lookahead_bytes: budget_bytes / 16,
             remembered_tags: budget_bytes / 32 / BYTES_PER_TAG,
+            tag_filter_bytes: budget_bytes / 32,
             max_topics: 100_000,
             max_routers: 10_000,
             max_groups: 100_000,

@@ -143,8 +143,9 @@ fn log_losses(state: &mut State, unclean: &mut Vec<(Arc<str>, Seq, Seq)>, now_ms
         let head = topic.marks.head;
         let is_events = topic.is_events();
         let queues = topic.all_jobs().filter(|_| !topic.config.leases_durable);
-        let revoked =
-            Vec::from_iter(queues.map(|(group, queue)| (group.cloned(), queue.leases.revoked())));
+        let revoked = Vec::from_iter(queues.map(|(group, queue)| {
+            (group.cloned(), queue.leases.revoked(now_ms, topic.backoff(group.map(|name| &**name))))
+        }));
         let revoke = revoked.iter().filter(|(_, jobs)| !jobs.is_empty()).map(|(group, jobs)| {
             let group = group.as_deref();
             let jobs = jobs.iter().map(|(seq, job)| (*seq, job.clone().into())).collect();

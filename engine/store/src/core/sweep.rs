@@ -3,6 +3,9 @@
 use super::store::Store;
 use crate::log::write_sync_marker;
 
+/// How long one sweep goes on with each kind of reading ahead, since the next must not be late.
+const READING_MS: u64 = 500;
+
 impl Store {
     /// Does what time alone brings about: expiry of records, keys, receipts and sessions, evictions that no reader
     /// has prompted, and marking idle topics clean. It also reads ahead for claims that are to come.
@@ -10,12 +13,14 @@ impl Store {
         let now_ms = self.clock.now_ms();
         let mut over_limits = Vec::new();
         let mut looking_ahead = Vec::new();
+        let mut expecting = Vec::new();
         self.for_each_topic(|state, id| {
             let idle = state.catalog.update(id, |topic| {
                 topic.keys.expire(topic.config.idempotency_window_ms, now_ms);
                 if topic.is_over_cap() || topic.may_have_expired(now_ms) {
                     over_limits.push(topic.name.clone());
                 }
+                expecting.extend(topic.newest_tags.is_some().then_some(id));
                 looking_ahead.extend(topic.pools_that_look_ahead());
                 if topic.is_events() {
                     topic.listeners.forget_absent(now_ms);
@@ -44,7 +49,12 @@ impl Store {
         self.update_sync_marker();
         self.remove_unused_files();
         self.measure_space();
-        self.look_ahead(&looking_ahead, now_ms);
+        let until_ms = self.clock.now_ms() + READING_MS;
+        self.look_ahead(&looking_ahead, now_ms, until_ms);
+        expecting
+            .into_iter()
+            .take_while(|_| self.clock.now_ms() < until_ms + READING_MS)
+            .for_each(|id| _ = self.fill_tag_filter(id));
     }
 
     /// A failure only leaves the older word standing, and the next sweep tries again.

@@ -6,7 +6,8 @@ use super::extent::Extent;
 use super::reader::{Chunk, DataReader, unreadable};
 use crate::core::StorageError;
 use crate::format::{
-    StampedRecord, search_tag_page, search_time_page, tag_pages_for, time_pages_from,
+    Block, StampedRecord, for_each_tag, search_tag_page, search_time_page, tag_pages_for,
+    time_pages_from,
 };
 use crate::topic::Chunks;
 
@@ -34,6 +35,27 @@ impl DataReader {
                 (block.records_above(Seq::ZERO))
                     .filter(|stamped| stamped.record.tag.is_some_and(|it| wanted.matches(it)))
                     .for_each(|stamped| found(stamped.seq, stamped.record.size_bytes()));
+                Ok(())
+            }
+        }
+    }
+
+    /// Gives `found` each tag of the chunk, at least once.
+    pub fn find_tags(
+        &self,
+        chunk: &Chunk,
+        found: &mut impl FnMut(&[u8]),
+    ) -> Result<(), StorageError> {
+        match chunk {
+            Chunk::Extent(extent) => self.index(extent)?.tag_pages.iter().try_for_each(|page| {
+                for_each_tag(&self.read(extent, extent.span(), page.piece)?, found)
+                    .map_err(|problem| unreadable(extent, extent.span(), &problem))
+            }),
+            Chunk::Block(block) => {
+                block
+                    .records_above(Seq::ZERO)
+                    .filter_map(|stamped| stamped.record.tag)
+                    .for_each(found);
                 Ok(())
             }
         }
@@ -79,17 +101,24 @@ impl DataReader {
         mut found: impl FnMut(&StampedRecord<'_>),
     ) -> Result<(), StorageError> {
         while let Some(&first) = seqs.first() {
-            let block = self.block_with(chunks.holding(first), first)?;
-            for stamped in block.records_above(first.previous()) {
-                match seqs {
-                    [] => break,
-                    [next, rest @ ..] if *next == stamped.seq => {
-                        found(&stamped);
-                        seqs = rest;
+            let mut take = |block: &Block| {
+                for stamped in block.records_above(first.previous()) {
+                    match seqs {
+                        [] => break,
+                        [next, rest @ ..] if *next == stamped.seq => {
+                            found(&stamped);
+                            seqs = rest;
+                        }
+                        _ => {}
                     }
-                    _ => {}
                 }
-            }
+                // A long run of seqs is read as a scan is, which leaves the cache alone.
+                seqs.first() == Some(&block.span.last_seq.next())
+            };
+            chunks
+                .holding(first)
+                .map(|chunk| self.visit(&chunk, first.previous(), &mut take))
+                .transpose()?;
             if seqs.first() == Some(&first) {
                 return Err(StorageError::corrupt("a block", format!("it lacks seq {first}")));
             }

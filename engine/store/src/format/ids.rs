@@ -36,6 +36,10 @@ impl TopicId {
 pub(crate) struct KeyHash([u8; 16]);
 
 impl KeyHash {
+    pub fn bits(self) -> u128 {
+        u128::from_le_bytes(self.0)
+    }
+
     pub fn of(key: &[u8]) -> Self {
         let digest = Sha256::digest(key);
         KeyHash(std::array::from_fn(|at| digest[at]))

@@ -65,7 +65,8 @@ pub(crate) use self::seqs::SeqSet;
 pub(crate) use self::span::{Span, Totals, share};
 pub(crate) use self::sync_marker::{SYNC_MARKER_BYTES, decode_sync_marker, encode_sync_marker};
 pub(crate) use self::tags::{
-    search_tag_page, search_time_page, tag_pages_for, time_pages_from, write_tag_table,
+    for_each_tag, search_tag_page, search_time_page, tag_pages_for, time_pages_from,
+    write_tag_table,
 };
 pub(crate) use self::topic::{
     StoredDeletedTopic, StoredGap, StoredKeyedWrite, StoredMarks, StoredReceipt,

@@ -105,3 +105,15 @@ pub(crate) fn search_time_page(
     }
     Ok(true)
 }
+
+/// Gives `found` each tag of a page once.
+pub(crate) fn for_each_tag(mut page: &[u8], found: &mut impl FnMut(&[u8])) -> Result<(), String> {
+    let mut last = None;
+    while !page.is_empty() {
+        let (tag, ..): (&[u8], Seq, u64) = codec::take(&mut page)?;
+        if last.replace(tag) != Some(tag) {
+            found(tag);
+        }
+    }
+    Ok(())
+}

@@ -150,7 +150,7 @@ impl Store {
         now_ms: u64,
     ) -> Result<BegunClaim, QueueError> {
         let mut failure = None;
-        let mut has_filled_timer = false;
+        let mut filled_timer = None;
         let mut through = None;
         loop {
             let mut state = self.lock_after_eviction(pool.topic, now_ms);
@@ -161,9 +161,9 @@ impl Store {
             let head = topic.visible_head();
             let demand = Demand { jobs: claim.max, through: *through.get_or_insert(head) };
             let may_sort = claim.max > 0 && failure.is_none();
-            if queue.timer_ends_by(now_ms) && !std::mem::replace(&mut has_filled_timer, true) {
+            if filled_timer.is_none() && queue.timer_ends_by(now_ms, now_ms) {
                 drop(state);
-                failure = self.run_blocking(|| self.fill_timer(id, now_ms, now_ms)).err();
+                filled_timer = Some(self.run_blocking(|| self.fill_timer(id, now_ms, now_ms)));
             } else if self.must_sort(&mut state, (id, pool), demand) && may_sort {
                 drop(state);
                 failure = self.sort_jobs((id, pool), demand).err();
@@ -175,7 +175,10 @@ impl Store {
                     && may_sort
                     && self.lanes_may_have_more(&mut state, (id, pool), head))
                 {
-                    return Ok(BegunClaim { failure, ..begun });
+                    return Ok(BegunClaim {
+                        failure: failure.or(filled_timer.and_then(Result::err)),
+                        ..begun
+                    });
                 }
                 through = None;
             }

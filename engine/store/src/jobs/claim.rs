@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use topics_protocol::{LeaseId, QueueState, Seq, Tombstone};
+use topics_protocol::{Durability, LeaseId, QueueState, Seq, Tombstone};
 
 use super::choose::{BegunClaim, ChosenJob, Outcome};
 use super::dead_letter::{DeadJob, RETRY_MS};
@@ -269,7 +269,18 @@ impl Store {
         if !jobs.is_empty() {
             let op = pool.lease_op(topic, jobs);
             let urgency = lease_urgency(&topic.config);
-            ticket = self.log_with_ticket(&mut state, &[op], urgency);
+            // If a crash could still undo the ack that freed a job's tag, the earlier job would come again after it.
+            if topic.discipline(pool.group).ordered && topic.config.class() == Durability::Fsync {
+                ticket = self.ticket_for(&mut state, pool.topic);
+            }
+            let logged = self.log_with_ticket(&mut state, &[op], urgency);
+            if logged.waits() {
+                ticket = if ticket.waits_for_archive() {
+                    self.ticket_for(&mut state, pool.topic)
+                } else {
+                    logged
+                };
+            }
         } else if pool.group.is_some() && topic.skip_dead(cursor) > cursor {
             // Even with no jobs, the op moves the group's cursor over records that have gone.
             let op = pool.lease_op(topic, jobs);

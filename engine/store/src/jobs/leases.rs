@@ -329,9 +329,12 @@ impl Leases {
         }
     }
 
-    /// The leased jobs as they would be with no lease.
-    pub fn revoked(&self) -> Vec<(Seq, Job)> {
-        let leased = self.jobs.iter().filter(|(_, job)| job.holder.is_some());
+    /// The leased jobs as they would be with no lease. One whose lease has lapsed keeps its backoff.
+    pub fn revoked(&self, now_ms: u64, backoff: Backoff) -> Vec<(Seq, Job)> {
+        let backs_off =
+            |seq, job: &Job| job.due_ms <= now_ms && backoff.delay_ms(seq, job.deliveries) > 0;
+        let leased =
+            self.jobs.iter().filter(|(seq, job)| job.holder.is_some() && !backs_off(**seq, job));
         leased
             .map(|(seq, job)| (*seq, Job { due_ms: Job::UNANSWERED, holder: None, ..job.clone() }))
             .collect()

@@ -17,8 +17,6 @@ use crate::topic::Topic;
 /// One step sorts this many jobs at least and at most, and about this many bytes of them.
 const JOBS_PER_STEP: (u64, u64) = (16, 4096);
 const BYTES_PER_STEP: u64 = 2 << 20;
-/// What one sweep does, so that its other work is not held up for long.
-const STEPS_PER_SWEEP: usize = 512;
 /// The sweep fills a timer that ends within this time.
 const TIMER_MARGIN_MS: u64 = 3000;
 /// A request that takes more steps than this is moved off the runtime's thread.
@@ -135,27 +133,11 @@ impl Store {
         pool: (TopicId, Pool<'_>),
         demand: Demand,
     ) -> Result<(), StorageError> {
-        let mut quick_steps = QUICK_STEPS;
-        if !self.sort_within(pool, demand, &mut quick_steps)? {
-            self.run_blocking(|| self.sort_within(pool, demand, &mut { usize::MAX }))?;
-        }
-        Ok(())
-    }
-
-    /// False if the steps ran out first.
-    fn sort_within(
-        &self,
-        pool: (TopicId, Pool<'_>),
-        demand: Demand,
-        steps: &mut usize,
-    ) -> Result<bool, StorageError> {
-        while *steps > 0 {
-            if !self.sort_step(pool, demand)? {
-                return Ok(true);
-            }
-            *steps -= 1;
-        }
-        Ok(false)
+        let sort = |steps| {
+            let mut outcomes = std::iter::repeat_with(|| self.sort_step(pool, demand)).take(steps);
+            outcomes.find(|has_worked| !matches!(has_worked, Ok(true)))
+        };
+        sort(QUICK_STEPS).or_else(|| self.run_blocking(|| sort(usize::MAX))).transpose().map(drop)
     }
 
     /// False if there was nothing to do.
@@ -180,10 +162,13 @@ impl Store {
         };
         let room = self.lookahead_room(&state, id);
         let planned = state.catalog.update_jobs(id, pool.group, |topic, queue| {
-            let count = (BYTES_PER_STEP / topic.marks.live.part(1).bytes.max(1))
+            // Small steps keep the lanes few while nothing is held back, and they grow when much is.
+            let lanes = queue.leases.lanes.as_ref()?;
+            let count = (4 * demand.jobs + lanes.waiting + lanes.unsorted.len())
+                .min(BYTES_PER_STEP / topic.marks.live.part(1).bytes.max(1))
                 .min(room / LANE_BYTES)
                 .clamp(JOBS_PER_STEP.0, JOBS_PER_STEP.1);
-            if queue.leases.lanes.as_ref()?.unsorted.is_empty() {
+            if lanes.unsorted.is_empty() {
                 queue.reach_further(topic, count);
             }
             let unsorted = &mut queue.leases.lanes.as_mut()?.unsorted;
@@ -218,8 +203,8 @@ impl Store {
     }
 
     /// The sweep's part. A failure is left for a claim to meet and report.
-    pub(crate) fn look_ahead(&self, pools: &[NamedPool], now_ms: u64) {
-        let mut steps = STEPS_PER_SWEEP;
+    pub(crate) fn look_ahead(&self, pools: &[NamedPool], now_ms: u64, until_ms: u64) {
+        let has_time = || self.clock.now_ms() < until_ms;
         for (id, topic, group) in pools {
             let pool = Pool { topic, group: group.as_deref() };
             let by_ms = now_ms + TIMER_MARGIN_MS;
@@ -227,13 +212,16 @@ impl Store {
                 let has_times = !topic.queue.leases.scheduled.is_empty();
                 // One that is being filled stays, or its filling would be taken for a later timer's.
                 topic.queue.timer.take_if(|timer| !has_times && !timer.is_being_filled());
-                (topic.visible_head(), topic.queue.timer_ends_by(by_ms))
+                (topic.visible_head(), topic.queue.timer_ends_by(by_ms, now_ms))
             });
             let Some((through, timer_ends)) = seen else { continue };
-            if timer_ends {
+            if timer_ends && has_time() {
                 let _ = self.fill_timer(*id, by_ms, now_ms);
             }
-            let _ = self.sort_within((*id, pool), Demand { jobs: 1, through }, &mut steps);
+            while has_time()
+                && matches!(self.sort_step((*id, pool), Demand { jobs: 1, through }), Ok(true))
+            {
+            }
         }
     }
 }

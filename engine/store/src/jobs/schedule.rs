@@ -18,6 +18,7 @@ use crate::limits::OfTopics;
 use crate::log::Urgency;
 use crate::topic::{Chunks, Topic};
 
+const RETRY_MS: u64 = 1000;
 const BYTES_PER_TIME: u64 = 32;
 /// How many times a timer holds, at least and at most. Between those, it depends on the room.
 const TIMES: (u64, u64) = (8, 8192);
@@ -34,6 +35,8 @@ pub(crate) struct Timer {
     known_through: Time,
     /// It takes note of new jobs up to here, which is further while it is being filled.
     notes_through: Time,
+    /// After a failure, it is not filled again before this.
+    retry_ms: u64,
     /// Held while it is being filled.
     filling: Arc<Mutex<()>>,
 }
@@ -45,9 +48,9 @@ impl Timer {
 
     /// When a job is next due, or else when it must be filled again.
     pub fn next_ms(&self) -> Option<u64> {
-        let next =
-            self.times.first().map_or(self.known_through, |first| self.known_through.min(*first));
-        (next < NEVER).then_some(next.0)
+        let end_ms =
+            (self.known_through < NEVER).then_some(self.known_through.0.max(self.retry_ms));
+        self.times.first().map(|(due_ms, _)| *due_ms).into_iter().chain(end_ms).min()
     }
 
     pub fn is_being_filled(&self) -> bool {
@@ -100,10 +103,13 @@ impl Queue {
         self.waiters.wake();
     }
 
-    /// Whether a job may be due by then that the timer does not know of.
-    pub fn timer_ends_by(&self, time_ms: u64) -> bool {
+    /// Whether a job may be due by then that the timer does not know of, and it is time to look.
+    pub fn timer_ends_by(&self, time_ms: u64, now_ms: u64) -> bool {
         !self.leases.scheduled.is_empty()
-            && self.timer.as_ref().is_none_or(|timer| timer.known_through.0 <= time_ms)
+            && self
+                .timer
+                .as_ref()
+                .is_none_or(|timer| timer.known_through.0 <= time_ms && timer.retry_ms <= now_ms)
     }
 }
 
@@ -177,7 +183,8 @@ impl Store {
         let _filling = filling.lock();
         let mut state = self.lock();
         state.ring_timer(id, now_ms);
-        let Some(topic) = state.catalog.get(id).filter(|topic| topic.queue.timer_ends_by(by_ms))
+        let Some(topic) =
+            state.catalog.get(id).filter(|topic| topic.queue.timer_ends_by(by_ms, now_ms))
         else {
             return Ok(());
         };
@@ -206,6 +213,7 @@ impl Store {
                 timer.known_through = last.min(timer.notes_through);
             }
             timer.notes_through = timer.known_through;
+            timer.retry_ms = if failure.is_some() { now_ms + RETRY_MS } else { 0 };
             Some(())
         });
         failure.map_or(Ok(()), Err)

@@ -1,12 +1,15 @@
 //! A *step*: an ack or a commit together with the appends that are its outputs. They share one frame, so a
 //! worker that is killed at any point has either done all of it, or gets its input again.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 use topics_protocol::Seq;
 
 use super::error::{GroupError, QueueError};
 use crate::core::{State, StateGuard, Store, Ticket};
 use crate::format::{GroupChange, Op, Totals};
+use crate::limits::OfCallers;
 use crate::log::Urgency;
 use crate::topic::{Append, AppendError, AppendIdentity, Conflict, Frame, Safety, Staged};
 
@@ -137,6 +140,19 @@ impl Store {
                 .map(|attempt| self.answer_from_receipt(state, topic, attempt, append.creator));
             checked.transpose().map_err(|error| output.failed(error))?;
         }
+        // Each output was checked as if it were alone, and one receipt that goes makes room for only one.
+        if let [first, more @ ..] = outputs
+            && first.append.attempt.is_some()
+            && !more.is_empty()
+        {
+            self.check_caller_share(
+                state,
+                first.append.creator,
+                OfCallers::Receipts,
+                outputs.len() as u64,
+            )
+            .map_err(|error| first.failed(error))?;
+        }
         Ok(None)
     }
 
@@ -161,6 +177,14 @@ impl Store {
             is_writable
                 .and_then(|()| self.check_append(state, topic, append, frame, now_ms))
                 .map_err(|error| output.failed(error))?;
+        }
+
+        let missing = outputs.iter().filter(|output| state.catalog.named(output.topic).is_none());
+        let new_topics =
+            BTreeSet::from_iter(missing.clone().map(|output| output.topic)).len() as u64;
+        if let Some(first) = missing.clone().next() {
+            self.check_new_topics(state, first.append.creator, new_topics)
+                .map_err(|error| first.failed(error))?;
         }
 
         let mut staged = Vec::new();

@@ -18,6 +18,7 @@ pub(crate) enum Resource {
     IdempotencyKeys,
     LookaheadBytes,
     RememberedTags,
+    TagFilterBytes,
     Leases,
 }
 
@@ -53,6 +54,11 @@ impl Footprint {
             topic.keys.count(),
             held.lookahead_bytes,
             topic.newest_tags.as_ref().map_or(0, |tags| tags.count()),
+            topic
+                .newest_tags
+                .as_ref()
+                .and_then(|tags| tags.filter.as_ref())
+                .map_or(0, |filter| filter.memory_bytes()),
             held.leases,
         ])
     }

@@ -146,7 +146,7 @@ impl Store {
             let dest = &router.config.dest;
             let bytes = blocked.map_or(0, |size| size.bytes);
             format!(
-                "{dest} rejects, and its caps leave no room for seq {} of {bytes} bytes",
+                "{dest} may not evict, and its caps leave no room for seq {} of {bytes} bytes",
                 cursor.next()
             )
         };

@@ -26,6 +26,7 @@ mod receipts;
 mod reservation;
 mod state;
 mod stored;
+mod tag_filter;
 mod tags;
 mod visibility;
 mod window;

@@ -11,6 +11,7 @@ use topics_protocol::{Seq, TagMatch};
 use super::history::Chunks;
 use super::live_filter::LiveFilter;
 use super::state::Topic;
+use super::tag_filter::TagFilter;
 use crate::core::{State, StorageError, Store};
 use crate::format::{KeyHash, Record, Run, TopicId};
 use crate::limits::Resource;
@@ -27,6 +28,9 @@ pub(crate) struct NewestTags {
     young_above: Seq,
     /// The tag of every record above this is in one of the two.
     known_above: Seq,
+    pub filter: Option<TagFilter>,
+    /// Since the filter was begun, or ever.
+    pub fruitless_searches: u64,
 }
 
 impl NewestTags {
@@ -41,7 +45,10 @@ impl NewestTags {
     pub fn note(&mut self, Run { first_seq, mut encoded, .. }: Run<'_>) {
         let mut seq = first_seq;
         while let Some(record) = Record::decode(&mut encoded) {
-            self.young.extend(record.tag.map(|tag| (KeyHash::of(tag), seq)));
+            if let Some(tag) = record.tag.map(KeyHash::of) {
+                self.young.insert(tag, seq);
+                self.filter.iter().for_each(|filter| filter.add(tag));
+            }
             seq = seq.next();
         }
     }
@@ -65,9 +72,12 @@ impl Topic {
         let tags = self.newest_tags.get_or_insert_with(|| {
             NewestTags { young_above: head, known_above: head, ..Default::default() }.into()
         });
-        let remembered = tags.get(KeyHash::of(tag.as_bytes()));
+        let hash = KeyHash::of(tag.as_bytes());
+        let remembered = tags.get(hash);
         let through = remembered.unwrap_or(tags.known_above);
-        if through <= self.marks.floor {
+        if through <= self.marks.floor
+            || remembered.is_none() && tags.filter.as_ref().is_some_and(|it| it.rules_out(hash))
+        {
             Ok(Seq::ZERO)
         } else if remembered.is_some() && !self.removed.contains(through) {
             Ok(through)
@@ -99,6 +109,7 @@ impl Store {
         self.bound_newest_tags(&mut state, topic);
         state.catalog.update(topic, |topic| {
             let tags = topic.newest_tags.as_mut()?;
+            tags.fruitless_searches += u64::from(newest.is_none());
             let holds = tags.get(hash) == remembered
                 && (remembered.is_some() || tags.known_above <= through);
             holds.then(|| tags.young.insert(hash, newest.unwrap_or_default()))

@@ -2,8 +2,11 @@
 
 use topics_protocol::Durability::Fsync;
 use topics_protocol::{Seq, TopicConfig};
-use topics_store::{Configure, Disk, Read, StorageError};
+use topics_store::{
+    Append, Batch, Claim, Configure, Disk, Due, QueueError, Read, Record, StorageError,
+};
 
+use crate::queues::{claim, queue};
 use crate::rig::{Rig, config};
 
 fn three_synced_writes() -> Rig {
@@ -84,4 +87,38 @@ fn a_missing_or_damaged_manifest_or_log_is_never_a_fresh_start() {
         harm(&rig);
         assert!(matches!(rig.reopen(), Err(StorageError::Corrupt { .. })));
     }
+}
+
+#[test]
+fn no_job_overtakes_one_whose_tag_cannot_be_read() {
+    let mut rig = Rig::new();
+    rig.put("q", queue(Fsync, |it| it.ordered = true));
+    rig.append("q", 10);
+    rig.store.flush().unwrap();
+    // The third block of five.
+    flip(&rig, ".data", |_| 600);
+    rig.reopen().unwrap();
+    assert_eq!(claim(&rig, "q", "w", 10).0.len(), 4);
+    let stuck = rig.store.claim("q", Claim::by("w"), |_, _| panic!());
+    assert!(matches!(stuck, Err(QueueError::Storage(StorageError::Corrupt { .. }))), "{stuck:?}");
+}
+
+#[test]
+fn a_job_whose_time_cannot_be_read_is_reported_holds_up_no_other_and_comes_once_it_can() {
+    let mut rig = Rig::new();
+    rig.put("q", queue(Fsync, |it| it.fair = true));
+    let mut batch = Batch::default();
+    batch.push_scheduled(Record::default(), Due::After(100));
+    let _appended = rig.store.append("q", Append::of(&batch)).unwrap();
+    rig.store.flush().unwrap();
+    flip(&rig, ".data", |length| length - 1);
+    rig.reopen().unwrap();
+    rig.append("q", 1);
+    let seqs = |rig: &Rig| Vec::from_iter(claim(rig, "q", "w", 9).0.iter().map(|job| job.seq));
+    assert_eq!(seqs(&rig), [Seq(2)]);
+    rig.clock.advance(2000);
+    assert!(rig.store.claim("q", Claim::by("w"), |_, _| panic!()).is_err());
+    flip(&rig, ".data", |length| length - 1);
+    rig.clock.advance(2000);
+    assert_eq!(seqs(&rig), [Seq(1)]);
 }

@@ -23,6 +23,7 @@ struct Job {
     /// It may not go out before the first of these, and must be able to from the second on.
     due_ms: (u64, u64),
     is_held: bool,
+    deadline_ms: u64,
     reason: Option<String>,
 }
 
@@ -97,7 +98,10 @@ impl Pair {
             38 => self.rig.check_against_log(),
             _ => {
                 self.rig.cut_power();
-                for job in self.jobs.values_mut().filter(|job| job.is_held) {
+                let now_ms = self.rig.clock.now_ms();
+                for job in
+                    self.jobs.values_mut().filter(|job| job.is_held && job.deadline_ms > now_ms)
+                {
                     (job.is_held, job.due_ms) = (false, (0, 0));
                 }
             }
@@ -191,7 +195,8 @@ impl Pair {
         for seq in got {
             let job = self.jobs.get_mut(&seq).unwrap();
             (job.deliveries, job.is_held) = (job.deliveries + 1, true);
-            job.back_off(now_ms + LEASE_MS);
+            job.deadline_ms = now_ms + LEASE_MS;
+            job.back_off(job.deadline_ms);
         }
         if self.pool.group.is_none() {
             let scheduled =

@@ -3,8 +3,8 @@
 use topics_protocol::{Durability, GroupConfig, Reason, Seq, Start, TopicConfig};
 use topics_store::{Append, AppendError, Output, Settle, Settled, Settlement};
 
-use crate::queues::{claim, queue};
-use crate::rig::{Rig, batch, config, filler};
+use crate::queues::{ack, claim, queue};
+use crate::rig::{Content, Rig, batch, config, filler};
 
 fn ack_into(rig: &Rig, topics: &[&str]) -> Settled {
     let batch = batch(&filler(1));
@@ -123,7 +123,20 @@ fn a_router_waits_for_room_beside_unread_records() {
     rig.forward();
     assert_eq!(rig.store.topic("t").unwrap().head_seq, Seq(5));
     ["quick", "slow"].iter().for_each(|group| commit(&rig, group, 5));
-    rig.store.sweep();
     rig.forward();
     assert_eq!(rig.store.topic("t").unwrap().head_seq, Seq(8));
+}
+
+#[test]
+fn on_an_fsync_queue_a_tags_next_job_goes_out_only_once_the_last_ack_is_synced() {
+    let rig = Rig::new();
+    rig.put("q", queue(Durability::Fsync, |it| it.ordered = true));
+    let job = Content { tag: Some("a".into()), ..Content::default() };
+    let _appended = rig.store.append("q", Append::of(&batch(&[job.clone(), job]))).unwrap();
+    rig.store.commit().unwrap();
+    let (first, claimed) = claim(&rig, "q", "w", 2);
+    assert_eq!((first.len(), claimed.ticket.waits()), (1, false));
+    ack(&rig, "q", "w", &first);
+    let (second, claimed) = claim(&rig, "q", "w", 2);
+    assert_eq!((second.len(), claimed.ticket.waits()), (1, true));
 }

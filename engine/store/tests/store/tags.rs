@@ -1,5 +1,8 @@
 //! Reading by tag and appending with `expect`, held to a plain read of the same topic.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use fastrand::Rng;
 use topics_protocol::{Durability, Expect, Seq, TagMatch, TopicConfig, Window};
 use topics_store::{Append, AppendError, Read};
@@ -97,6 +100,34 @@ fn a_tags_records_and_its_newest_are_those_that_a_plain_read_finds() {
             rig.store.commit().unwrap();
         }
     }
+}
+
+#[test]
+fn once_searches_keep_finding_nothing_a_new_tag_needs_no_disk_and_an_old_one_is_still_found() {
+    let rig = Rig::with(|options| options.remembered_tags = 4);
+    rig.put("t", TopicConfig::of(Durability::Disk));
+    let begin = |number: u32| {
+        let (batch, expect) = (
+            batch(&[with_tag(&number.to_string())]),
+            Expect::Newest(number.to_string(), Seq::ZERO),
+        );
+        let mut append = Append::of(&batch);
+        append.expect = Some(&expect);
+        rig.store.append("t", append).map(drop)
+    };
+    for number in 0..120 {
+        begin(number).unwrap();
+        (number % 4 == 0).then(|| rig.store.flush().unwrap());
+        // It takes two sweeps to fill the filter, and tags are written between them.
+        (number >= 100).then(|| rig.store.sweep());
+        assert!(matches!(begin(number / 2), Err(AppendError::Conflict(_))));
+    }
+    assert!((0..120).all(|number| matches!(begin(number), Err(AppendError::Conflict(_)))));
+    let reads = Arc::new(AtomicU64::new(0));
+    let counted = reads.clone();
+    rig.disk.on_read(Some(Arc::new(move || _ = counted.fetch_add(1, Relaxed))));
+    let needs_disk = |number: &u32| begin(*number).map(|()| reads.swap(0, Relaxed) > 0).unwrap();
+    assert!((200..220).filter(needs_disk).count() < 3);
 }
 
 #[test]

@@ -43,6 +43,7 @@ struct Encoded {
     batch: Batch,
     expect: Option<Expect>,
     create_with: Option<TopicConfig>,
+    is_new: bool,
 }
 
 /// The outputs of one step, checked and encoded.
@@ -69,6 +70,11 @@ impl Outputs {
 
     pub fn topics(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|output| &*output.topic)
+    }
+
+    /// The topics that did not exist when it was read.
+    pub fn new_topics(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(|output| output.is_new).map(|output| &*output.topic)
     }
 
     /// Each takes one of the numbers that a sidecar's attempt stands for.
@@ -103,7 +109,8 @@ impl Encoded {
             .into_owned();
         caller.check_topic(&topic, Scope::Write)?;
         let create_with = caller.may_create(&topic).then(TopicConfig::default);
-        if create_with.is_none() && !caller.store.exists(&topic) {
+        let is_new = !caller.store.exists(&topic);
+        if is_new && create_with.is_none() {
             return Err(caller.missing(&topic));
         }
         let expect = caller.expectation(fields.expect.take())?;
@@ -112,6 +119,7 @@ impl Encoded {
             topic,
             expect,
             create_with,
+            is_new,
         })
     }
 }

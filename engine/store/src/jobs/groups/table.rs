@@ -173,6 +173,9 @@ impl Catalog {
         if let GroupChange::Delete = change {
             self.owners.forget(&OwnedItem::Group(id, name.into()));
         }
+        if self.get(id)?.config.protect_unread {
+            self.routers.resume_into(id);
+        }
         self.update(id, |topic| topic.change_group(name, change))?
     }
 }
