@@ -8,7 +8,8 @@ use crate::core::{Catalog, list_extents, load_checkpoint};
 use crate::data::Files;
 use crate::format::{
     Block, DATA_HEADER_BYTES, FRAME_HEADER_BYTES, FrameHeader, Index, ManifestDecoder, Op,
-    Position, Span, StoreId, TopicId, Trail, codec, seal_manifest, search_tag_page, tag_pages_for,
+    Position, Span, StoreId, TopicId, Trail, codec, for_each_tag, seal_manifest, search_tag_page,
+    search_time_page, tag_pages_for, time_pages_from,
 };
 
 pub fn manifest(bytes: &[u8]) {
@@ -46,11 +47,14 @@ pub fn data(bytes: &[u8]) {
     block.is_as_described();
     for stamped in block.records_above(Seq(2)) {
         trail.leave(TopicId(1), &stamped);
-        let _ = (trail.origin(), trail.passes_through(TopicId(2)));
+        let _ = (trail.origin(), trail.passes_through(TopicId(2)), stamped.due_ms());
     }
     let _ = search_tag_page(bytes, &wanted, &mut |_, _| {});
+    let _ = search_time_page(bytes, &mut |_, _| true);
+    let _ = for_each_tag(bytes, &mut |_| {});
     if let Ok(index) = codec::take::<Index>(&mut bytes) {
         tag_pages_for(&index.tag_pages, &wanted).count();
+        time_pages_from(&index.tag_pages, 1).count();
     }
 }
 

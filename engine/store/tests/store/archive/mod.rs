@@ -4,5 +4,6 @@ mod bucket;
 mod cases;
 mod engine;
 mod format;
+mod jobs;
 mod promises;
 mod takeovers;
