@@ -116,6 +116,9 @@ fn locally_a_group_that_stops_is_warned_of_then_reported_while_down_and_nothing_
     shop.apply(resource("TopicEngine", "default", json!({"backup": backup, "archive": archive})));
     // With a TTL, its one job has a time to loss.
     shop.apply_topic("jobs", json!({"type": "queue", "retention": {"capRecords": 1, "ttl": "7d"}}));
+    // Only a protected topic has a series for how full of unread records it is.
+    let protected = json!({"capRecords": 1000, "protectUnread": true});
+    shop.apply_topic("ledger", json!({"retention": protected, "groups": [{"name": "audit"}]}));
     let groups = json!([{"name": "fast"}, {"name": "slow"}]);
     shop.apply_topic("orders", json!({"retention": {"capRecords": 1000}, "groups": groups, "routes": [{"to": "jobs", "tagPrefix": "job"}]}));
     shop.start(app_pod("app"));
