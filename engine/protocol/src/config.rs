@@ -88,6 +88,9 @@ pub struct TopicConfig {
     /// With protect_unread: the age at which a record goes, read or not.
     #[serde(skip_serializing_if = "is_zero")]
     pub ttl_ceiling_ms: u64,
+    /// The topic is deleted once it has been empty and unused for this long.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub delete_when_idle_ms: u64,
 }
 
 fn is_zero(value: &u64) -> bool {
@@ -121,6 +124,7 @@ impl Default for TopicConfig {
             max_backoff_ms: 0,
             protect_unread: false,
             ttl_ceiling_ms: 0,
+            delete_when_idle_ms: 0,
         }
     }
 }
@@ -180,6 +184,7 @@ pub struct ConfigRequest {
     max_backoff_ms: Option<Whole<u64>>,
     protect_unread: Option<bool>,
     ttl_ceiling_ms: Option<Whole<u64>>,
+    delete_when_idle_ms: Option<Whole<u64>>,
 }
 
 impl ConfigRequest {
@@ -225,6 +230,7 @@ impl ConfigRequest {
             max_backoff_ms: or(self.max_backoff_ms, base.max_backoff_ms),
             protect_unread,
             ttl_ceiling_ms: or(self.ttl_ceiling_ms, base.ttl_ceiling_ms),
+            delete_when_idle_ms: or(self.delete_when_idle_ms, base.delete_when_idle_ms),
             ..base
         })
     }

@@ -80,6 +80,8 @@ pub struct WatchRequest {
     /// Only records with this tag are sent. Not with group.
     #[serde(rename = "match")]
     tag: Option<TagMatch>,
+    /// A topic that is missing, and that the caller could create, is waited for.
+    wait_for_topic: Option<bool>,
 }
 
 /// How a watch delivers, with the defaults and clamps applied.
@@ -98,6 +100,8 @@ pub struct WatchOptions {
     pub consistency: Consistency,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tag: Option<TagMatch>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub wait_for_topic: bool,
 }
 
 impl WatchRequest {
@@ -122,6 +126,7 @@ impl WatchRequest {
             include_tags: self.include_tags.unwrap_or(false),
             consistency: self.consistency.unwrap_or_default(),
             tag: self.tag.clone(),
+            wait_for_topic: self.wait_for_topic.unwrap_or(false),
         }
     }
 }

@@ -20,6 +20,9 @@ use crate::render::{Parts, RecordList};
 /// How soon a topic that could not be read is tried again.
 const RETRY: Duration = Duration::from_secs(5);
 
+/// How often a watch looks for a topic that it waits for.
+const LOOK_FOR_TOPIC: Duration = Duration::from_millis(100);
+
 pub(crate) enum Notice {
     /// Each of these holds a JSON object.
     Tombstone(Vec<u8>),
@@ -145,6 +148,9 @@ impl Follower {
     fn read(&mut self, topic: Arc<str>) {
         let store = &self.caller.store;
         let Some(followed) = self.topics.get_mut(&topic) else { return };
+        if followed.is_awaited() {
+            followed.take_listener(store.listen(&topic, Seq::ZERO));
+        }
         let options = followed.options.clone();
         let mut read = Read::above(followed.cursor);
         let mut packing = Packing::of(&self.caller, &topic);
@@ -183,6 +189,9 @@ impl Follower {
                 let change = page.change.take().filter(|_| page.caught_up() && is_done);
                 (notices, change.map(|change| change.happened().boxed()))
             }
+            Err(ReadError::TopicNotFound) if followed.is_awaited() => {
+                (Vec::new(), Some(tokio::time::sleep(LOOK_FOR_TOPIC).boxed()))
+            }
             Ok(_) | Err(ReadError::TopicNotFound) => {
                 let head_seq =
                     store.deleted_head(&topic).unwrap_or_default().max(followed.head_seq);
@@ -218,6 +227,17 @@ fn object(fields: &Value) -> Vec<u8> {
 }
 
 impl Followed {
+    /// Whether it has never seen its topic, and is to wait for it.
+    fn is_awaited(&self) -> bool {
+        self.options.wait_for_topic && self.life.is_none() && self.cursor == Seq::ZERO
+    }
+
+    /// An awaited topic may turn out to be of `events`, and keep nothing for a reader that it does not know of.
+    fn take_listener(&mut self, listener: Option<Listener>) {
+        self.cursor = listener.as_ref().map_or(Seq::ZERO, Listener::cursor);
+        self.listener = listener;
+    }
+
     /// Moves the cursor over a page.
     fn tell(
         &mut self,

@@ -32,7 +32,7 @@ impl Parameter {
 pub(crate) struct Query(Vec<(&'static str, String)>);
 
 impl Query {
-    pub(super) fn parse(query: &str, known: &[Parameter]) -> Result<Self, ApiError> {
+    pub fn parse(query: &str, known: &[Parameter]) -> Result<Self, ApiError> {
         let mut pairs = Vec::new();
         for (name, value) in form_urlencoded::parse(query.as_bytes()) {
             let names = || known.iter().map(|known| known.name());

@@ -56,7 +56,10 @@ impl Subscription {
         }
         caller.check_nodes(&options.nodes)?;
         let (watched, missing): (Vec<_>, Vec<_>) = watched.into_iter().partition(|it| {
-            caller.store.exists(it.topic) && caller.grant.allows(Scope::Read, it.topic)
+            let is_awaited =
+                options.wait_for_topic && it.group.is_none() && caller.may_create(it.topic);
+            (is_awaited || caller.store.exists(it.topic))
+                && caller.grant.allows(Scope::Read, it.topic)
         });
         if let Some(missing) = missing.first().filter(|_| !lenient || watched.is_empty()) {
             return Err(caller.missing(missing.topic));
@@ -77,7 +80,16 @@ impl Subscription {
 
         let mut topics = BTreeMap::new();
         for watched in watched {
-            topics.insert(watched.topic.into(), Position::of(caller, watched).await?);
+            let position = match Position::of(caller, watched).await {
+                // All that it will ever hold is later than this request, so only a cursor is kept.
+                Err(error) if options.wait_for_topic && error.code == ErrorCode::TopicNotFound => {
+                    let from_seq =
+                        if let Start::Above(seq) = watched.start { seq } else { Seq::ZERO };
+                    Position { from_seq, head_seq: Seq::ZERO, earliest_seq: Seq(1) }
+                }
+                found => found?,
+            };
+            topics.insert(watched.topic.into(), position);
         }
         Ok(Subscription { options, topics })
     }

@@ -46,6 +46,7 @@ const OPTIONS: &[Parameter] = &[
     Flag("include_tags"),
     Text("consistency"),
     Text("match"),
+    Flag("wait_for_topic"),
 ];
 
 pub(super) fn operations() -> Vec<Operation> {
@@ -121,8 +122,13 @@ async fn resume(Streaming(mut call): Streaming) -> Outcome {
 }
 
 async fn one_step(Streaming(mut call): Streaming) -> Outcome {
-    let topic = call.existing_topic(Scope::Read).await?;
-    let query = call.query(&[START, OPTIONS, TOKEN].concat())?;
+    let topic = call.topic(Scope::Read).await?;
+    let query = call.query(&[START, OPTIONS, TOKEN].concat());
+    let may_wait = query.as_ref().is_ok_and(|query| query.flag("wait_for_topic") == Ok(Some(true)));
+    if !may_wait && !call.store.exists(&topic) {
+        return Err(call.missing(&topic).into());
+    }
+    let query = query?;
     let stream = match Stream::admit(&call) {
         Ok(stream) => stream,
         Err(failure) => return Ok(failure.for_stream(&call.head.headers)),

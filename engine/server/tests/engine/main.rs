@@ -26,6 +26,7 @@ mod retention;
 mod routers;
 mod scheduling;
 mod sharing;
+mod short_lived;
 mod socket;
 mod steps;
 mod tags;

@@ -8,7 +8,7 @@ const READING_MS: u64 = 500;
 
 impl Store {
     /// Does what time alone brings about: expiry of records, keys, receipts and sessions, evictions that no reader
-    /// has prompted, and marking idle topics clean. It also reads ahead for claims that are to come.
+    /// has prompted, and marking idle topics clean or deleting them. It also reads ahead for claims that are to come.
     pub fn sweep(&self) {
         let now_ms = self.clock.now_ms();
         let mut over_limits = Vec::new();
@@ -32,6 +32,7 @@ impl Store {
             if idle == Some(true) {
                 state.mark_clean(id);
             }
+            state.delete_if_idle(id, now_ms);
         });
         over_limits.iter().for_each(|name| drop(self.lock_after_eviction(name, now_ms)));
         self.end_lapsed_sessions(now_ms);

@@ -221,6 +221,7 @@ impl Store {
         let next_append =
             state.catalog.update(id, |topic| claim.follow.then(|| topic.waiters.join()));
         state.with_pool((id, pool), now_ms, |topic, queue| {
+            queue.last_claim_ts = Some(now_ms);
             let (chosen, withheld) = self.choose_jobs((topic, queue), claim, allowance, now_ms);
             if chosen.is_empty() && withheld == Some(Withheld::ForLackOfLeases) {
                 return Err(QueueError::TooManyLeases { max });

@@ -44,6 +44,8 @@ pub(crate) struct Queue {
     pub waiters: Waiters,
     /// For a queue that has scheduled jobs.
     pub timer: Option<Box<Timer>>,
+    /// Not stored.
+    pub last_claim_ts: Option<u64>,
 }
 
 /// What pools hold of the engine's limits.

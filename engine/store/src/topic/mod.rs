@@ -16,6 +16,7 @@ mod extents;
 mod gaps;
 mod history;
 mod idempotency;
+mod idle;
 mod inspect;
 mod invariants;
 mod lifecycle;

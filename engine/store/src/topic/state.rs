@@ -9,6 +9,7 @@ use super::counters::Counters;
 use super::gaps::{Gap, Gaps};
 use super::history::History;
 use super::idempotency::{IdempotencyKeys, KeyedWrite};
+use super::idle::Idle;
 use super::reservation::Reservation;
 use super::tags::NewestTags;
 use super::visibility::Pending;
@@ -70,6 +71,7 @@ pub(crate) struct Topic {
     /// Whether `marks.live.bytes` may be an estimate. See [`subtract_live`].
     pub bytes_may_be_estimated: bool,
     pub last_read_ts: Option<u64>,
+    pub idle: Option<Idle>,
     pub counters: Counters,
 }
 
@@ -101,6 +103,7 @@ impl Topic {
             oldest_ts: 0,
             bytes_may_be_estimated: false,
             last_read_ts: None,
+            idle: None,
             counters: Counters::default(),
         }
     }
