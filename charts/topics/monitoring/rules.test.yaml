@@ -49,6 +49,22 @@ tests:
           - exp_labels: {severity: warning, namespace: shop, topic: orders, group: slow}
             exp_annotations: {summary: "Group slow of shop/orders starts losing records in 10m 0s.", runbook_url: "docs/monitoring.md#topicgroupatrisk"}
 
+  - name: work that has waited for over an hour is reported, of a queue or of a group
+    interval: 1m
+    input_series:
+      - {series: 'topics_backlog_age_seconds{namespace="shop", topic="emails"}', values: 7200x9}
+      - {series: 'topics_backlog_age_seconds{namespace="shop", topic="orders", group="slow"}', values: 7200x9}
+      - {series: 'topics_backlog_age_seconds{namespace="shop", topic="orders", group="keeping-up"}', values: 5x9}
+    alert_rule_test:
+      - {alertname: TopicBacklogIsOld, eval_time: 2m, exp_alerts: []}
+      - alertname: TopicBacklogIsOld
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop, topic: emails}
+            exp_annotations: {summary: "shop/emails has work that has been due for 2h 0m 0s.", runbook_url: "docs/monitoring.md#topicbacklogisold"}
+          - exp_labels: {severity: warning, namespace: shop, topic: orders, group: slow}
+            exp_annotations: {summary: "shop/orders has work for group slow that has been due for 2h 0m 0s.", runbook_url: "docs/monitoring.md#topicbacklogisold"}
+
   - name: a protected topic warns of its slow group before it refuses writes
     interval: 1m
     input_series:

@@ -29,6 +29,14 @@ groups:
           summary: "Group {{ $labels.group }} of {{ $labels.namespace }}/{{ $labels.topic }} starts losing records in {{ $value | humanizeDuration }}."
           runbook_url: docs/monitoring.md#topicgroupatrisk
 
+      - alert: TopicBacklogIsOld
+        expr: max by (namespace, topic, group) (topics_backlog_age_seconds) > 3600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.topic }} has work{{ with $labels.group }} for group {{ . }}{{ end }} that has been due for {{ $value | humanizeDuration }}."
+          runbook_url: docs/monitoring.md#topicbacklogisold
+
       - alert: TopicFillingWithUnread
         expr: max by (namespace, topic, group) (topics_group_cap_used_ratio) > 0.8
         for: 30s

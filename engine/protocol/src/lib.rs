@@ -36,8 +36,8 @@ pub use name::{NAME_PATTERN, ROUTER_NAME_PATTERN, check_name, check_router_name}
 pub use object::Object;
 pub use origin::parse_origin;
 pub use queue::{
-    CancelRequest, ClaimRequest, DrainRequest, LEASE_RANGE_MS, LeaseId, MAX_DELAY_MS, QueueLoss,
-    QueueState, SettleRequest,
+    Backlog, CancelRequest, ClaimRequest, DrainRequest, LEASE_RANGE_MS, LeaseId, MAX_DELAY_MS,
+    QueueLoss, QueueState, SettleRequest,
 };
 pub use read::{DiffRequest, Window};
 pub use router::{Guarantee, RouterConfig, RouterRequest, RouterState};

@@ -86,6 +86,16 @@ pub struct QueueState {
     pub dead_lettered: u64,
 }
 
+/// The work that a queue or a group has now.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Backlog {
+    /// The jobs that are due, leased or waiting for a retry. Scheduled ones count from their time on.
+    pub backlog: u64,
+    /// How long the first of them has been due, or 0.
+    pub oldest_age_seconds: f64,
+}
+
 /// What a queue has lost, and how near it is to losing more. A group's state has the same fields.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]

@@ -29,7 +29,11 @@ pub fn service(engine: &TopicEngine) -> Value {
         "selector": names::engine_labels(&engine.name_any()),
         // The operator has to reach an engine that has no store yet. That one refuses all others.
         "publishNotReadyAddresses": true,
-        "ports": [{"name": "api", "port": ENGINE_PORT, "targetPort": "api"}],
+        "ports": [
+            {"name": "api", "port": ENGINE_PORT, "targetPort": "api"},
+            // For a scaler, which needs an address that outlives the pod.
+            {"name": "metrics", "port": METRICS_PORT, "targetPort": METRICS_PORT},
+        ],
     });
     owned(engine, "v1", "Service", spec)
 }

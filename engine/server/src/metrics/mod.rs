@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use topics_protocol::{GroupState, RouterConfig};
 use topics_service::metrics::{Families, label};
-use topics_store::Store;
+use topics_store::{Pool, Store};
 
 use crate::app::App;
 use crate::clock;
@@ -46,7 +46,18 @@ pub(crate) fn gather(app: &App, keep: impl Fn(&str) -> bool) -> Families {
     );
     topics::groups(&mut families, &groups);
     let look = |name: &Arc<str>| store.topic(name).zip(store.counters(name));
-    topics::topics(&mut families, &Vec::from_iter(names.iter().filter_map(look)));
+    let figures = Vec::from_iter(names.iter().filter_map(look));
+    topics::topics(&mut families, &figures);
+    let queues = figures
+        .iter()
+        .filter(|(state, _)| state.queue.is_some())
+        .map(|(state, _)| Pool::from(&*state.topic));
+    let pools =
+        queues.chain(groups.iter().map(|it| Pool { topic: &it.topic, group: Some(&it.group) }));
+    topics::backlogs(
+        &mut families,
+        &Vec::from_iter(pools.filter_map(|pool| Some((pool, store.backlog_of_pool(pool).ok()?)))),
+    );
     families
 }
 

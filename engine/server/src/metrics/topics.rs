@@ -1,8 +1,10 @@
 //! The figures of each topic, group and router.
 
-use topics_protocol::{GroupState, QueueLoss, QueueState, Reason, RouterState, TopicState};
+use topics_protocol::{
+    Backlog, GroupState, QueueLoss, QueueState, Reason, RouterState, TopicState,
+};
 use topics_service::metrics::{Families, label, seconds};
-use topics_store::Counters;
+use topics_store::{Counters, Pool};
 
 pub(super) fn routers(families: &mut Families, routers: &[RouterState]) {
     let mut per_router = |name, help, value: fn(&RouterState) -> u64| {
@@ -57,6 +59,27 @@ pub(super) fn groups(families: &mut Families, groups: &[GroupState]) {
         "topics_group_cap_used_ratio",
         "With protect_unread: how much of a cap its unsettled records fill. Writes fail at 1.",
         |it| it.cap_used,
+    );
+}
+
+pub(super) fn backlogs(families: &mut Families, pools: &[(Pool<'_>, Backlog)]) {
+    let mut per_pool = |name, help, value: fn(&Backlog) -> f64| {
+        let sample = |(Pool { topic, group }, backlog): &(Pool<'_>, Backlog)| {
+            let labels =
+                [label("topic", topic)].into_iter().chain(group.map(|group| label("group", group)));
+            (labels.collect(), value(backlog))
+        };
+        families.add(name, help, pools.iter().map(sample));
+    };
+    per_pool(
+        "topics_backlog_records",
+        "Jobs of a queue or a group that are due, leased or waiting for a retry.",
+        |it| it.backlog as f64,
+    );
+    per_pool(
+        "topics_backlog_age_seconds",
+        "How long the first of those has been due, or 0.",
+        |it| it.oldest_age_seconds,
     );
 }
 

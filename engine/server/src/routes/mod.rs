@@ -1,6 +1,7 @@
 //! Each module lists its own operations, above their handlers.
 
 mod append;
+mod backlog;
 mod backup;
 mod delete;
 mod diff;
@@ -66,7 +67,12 @@ pub(crate) fn api(app: Arc<App>) -> Router {
 }
 
 pub(crate) fn metrics_only(app: Arc<App>) -> Router {
-    with_fallbacks(Router::new().route("/metrics", get(probes::open_metrics))).with_state(app)
+    with_fallbacks(
+        Router::new()
+            .route("/metrics", get(probes::open_metrics))
+            .route("/backlog", get(backlog::backlog)),
+    )
+    .with_state(app)
 }
 
 async fn count(State(app): State<Arc<App>>, response: Response) -> Response {

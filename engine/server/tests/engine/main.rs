@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking too")]
 
 mod archive;
+mod backlog;
 mod backups;
 mod bad_input;
 mod browser;

@@ -155,6 +155,10 @@ impl Waiters {
         Change(self.0.get_or_insert_default().subscribe(), None)
     }
 
+    pub fn any(&self) -> bool {
+        self.0.as_ref().is_some_and(|sender| sender.receiver_count() > 0)
+    }
+
     pub fn wake(&mut self) {
         self.0 = None;
     }

@@ -15,6 +15,7 @@
 //! Jobs go out in the order of their seqs, unless they are scheduled (`schedule.rs`) or the pool is
 //! `ordered` or `fair` (`lanes.rs`).
 
+mod backlog;
 mod backoff;
 mod cancel;
 mod choose;
