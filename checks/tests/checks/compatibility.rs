@@ -10,6 +10,13 @@ use crate::surface::Checkout;
 
 const LIST: &str = "checks/released.txt";
 
+/// A release described ack, nack and extend with one schema, and so listed these. No reply ever had them.
+const NEVER_SENT: [(&str, &[&str]); 3] = [
+    ("ack", &["nacked", "extended", "deadlines", "cancelled"]),
+    ("nack", &["acked", "extended", "deadlines", "cancelled"]),
+    ("extend", &["acked", "nacked"]),
+];
+
 fn released() -> BTreeSet<String> {
     let list = fs::read_to_string(repository().join(LIST)).unwrap();
     list.lines().map(str::to_owned).collect()
@@ -20,7 +27,14 @@ fn everything_that_was_released_is_still_there() {
     // The test's own binary is in `deps`, beside the workspace's.
     let binaries = env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
     let offered = Checkout { sources: repository(), binaries }.surface();
-    let released = released();
+    let mut released = released();
+    for (route, fields) in NEVER_SENT {
+        for field in fields {
+            assert!(
+                released.remove(&format!("field POST /v0/topics/{{topic}}/{route} reply .{field}"))
+            );
+        }
+    }
     for kind in ["route", "field", "flag", "variable", "metric", "alert", "resource", "value"] {
         assert!(released.iter().any(|line| line.starts_with(kind)), "{LIST} has no {kind}");
     }

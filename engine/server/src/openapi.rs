@@ -8,6 +8,7 @@ use axum::handler::Handler;
 use axum::http::Method;
 use axum::routing::{MethodFilter, MethodRouter, on};
 use schemars::generate::SchemaSettings;
+use schemars::transform::ReplaceBoolSchemas;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 use topics_protocol::{ErrorEnvelope, NAME_PATTERN, ROUTER_NAME_PATTERN};
@@ -21,6 +22,8 @@ type SchemaOf = fn(&mut SchemaGenerator) -> Schema;
 #[derive(Clone, Copy)]
 pub(crate) enum Gives {
     Json(SchemaOf),
+    /// Server-sent events, each of which fits the schema.
+    Events(SchemaOf),
     /// Any other body, by its media type.
     Media(&'static str),
     WebSocket,
@@ -106,8 +109,8 @@ impl Operation {
         Operation { gives, ..self }
     }
 
-    pub fn streams(self) -> Self {
-        self.gives_other(Gives::Media("text/event-stream"))
+    pub fn streams<Event: JsonSchema>(self) -> Self {
+        self.gives_other(Gives::Events(SchemaGenerator::subschema_for::<Event>))
     }
 
     /// It answers 201 for something new.
@@ -156,6 +159,10 @@ impl Operation {
                 "200",
                 content(json!({"allOf": [schema(replies), replies.subschema_for::<Timed>()]})),
             ),
+            // OpenAPI has `itemSchema` from 3.2 on, which generators do not read yet.
+            Gives::Events(schema) => {
+                ("200", json!({"text/event-stream": {"x-itemSchema": schema(replies)}}))
+            }
             Gives::Media(media_type) => ("200", json!({media_type: {}})),
             Gives::WebSocket => ("101", json!({})),
         };
@@ -169,10 +176,11 @@ impl Operation {
             "parameters": self.parameters(), "responses": responses,
         });
         if let Some(schema) = self.takes {
-            let schema = match &self.narrowed {
-                Some(narrowed) => json!({"allOf": [schema(requests), narrowed]}),
-                None => schema(requests).into(),
-            };
+            let mut schema = Value::from(schema(requests));
+            if let Some(narrowed) = &self.narrowed {
+                // Validators apply what stands beside a `$ref`. Generators, which can make no type of it, pass it over.
+                schema["allOf"] = json!([narrowed]);
+            }
             operation["requestBody"] =
                 json!({"required": self.needs_body, "content": content(schema)});
         }
@@ -197,7 +205,11 @@ pub(crate) fn router(operations: Vec<Operation>) -> Router<Arc<App>> {
 }
 
 pub(crate) fn document(operations: &[Operation]) -> Value {
+    // Generators fail at `true` as the schema of any value, and understand `{}`.
+    let mut without_booleans = ReplaceBoolSchemas::default();
+    without_booleans.skip_additional_properties = true;
     let settings = SchemaSettings::draft2020_12()
+        .with_transform(without_booleans)
         .with(|it| it.definitions_path = "/components/schemas".into());
     let mut requests = settings.clone().for_deserialize().into_generator();
     let mut replies = settings.for_serialize().into_generator();

@@ -19,18 +19,21 @@ use crate::reply::Outcome;
 use crate::request::{Call, Outputs, WithOutputs};
 
 pub(super) fn operations() -> Vec<Operation> {
-    let settles = |operation: Operation| operation.takes::<SettleRequest>().gives::<SettleReply>();
     vec![
         Operation::new(Method::POST, "/v0/topics/{topic}/ack", ack)
             .named("ack", "Finish jobs, and append their outputs")
             .takes::<WithOutputs<SettleRequest>>()
-            .gives::<SettleReply>()
+            .gives::<SettleReply<Ack>>()
             .narrowed(having(&[], &["delay_ms", "lease_ms", "release", "reason", "dead_letter"])),
-        settles(Operation::new(Method::POST, "/v0/topics/{topic}/nack", nack))
+        Operation::new(Method::POST, "/v0/topics/{topic}/nack", nack)
             .named("nack", "Give jobs back")
+            .takes::<SettleRequest>()
+            .gives::<SettleReply<Nack>>()
             .narrowed(having(&[], &["lease_ms"])),
-        settles(Operation::new(Method::POST, "/v0/topics/{topic}/extend", extend))
+        Operation::new(Method::POST, "/v0/topics/{topic}/extend", extend)
             .named("extend", "Keep jobs for lease_ms from now")
+            .takes::<SettleRequest>()
+            .gives::<SettleReply<Extend>>()
             .narrowed(having(&["lease_ms"], &["delay_ms", "release", "reason", "dead_letter"])),
     ]
 }
@@ -42,10 +45,11 @@ fn is_of_a_nack(request: &SettleRequest) -> bool {
 }
 
 #[derive(Serialize, JsonSchema)]
-struct SettleReply {
+#[schemars(rename = "{Part}Reply")]
+struct SettleReply<Part> {
     topic: String,
     #[serde(flatten)]
-    done: Done,
+    done: Part,
     skipped: Vec<Seq>,
     ready: u64,
     in_flight: u64,
@@ -53,20 +57,29 @@ struct SettleReply {
     appended: Option<Vec<OutputReply>>,
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize)]
 #[serde(untagged)]
 enum Done {
-    Ack {
-        acked: usize,
-    },
-    Nack {
-        nacked: usize,
-    },
-    Extend {
-        extended: usize,
-        deadlines: BTreeMap<u64, u64>,
-        cancelled: BTreeMap<u64, Option<Arc<str>>>,
-    },
+    Ack(Ack),
+    Nack(Nack),
+    Extend(Extend),
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Ack {
+    acked: usize,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Nack {
+    nacked: usize,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Extend {
+    extended: usize,
+    deadlines: BTreeMap<u64, u64>,
+    cancelled: BTreeMap<u64, Option<Arc<str>>>,
 }
 
 async fn ack(call: Call) -> Outcome {
@@ -136,13 +149,13 @@ async fn settle(
         step::take(caller, pool.topic, || caller.store.settle_with(pool, settlement)).await?;
     drop(body);
     let done = match how {
-        Settle::Ack => Done::Ack { acked: done.len() },
-        Settle::Extend { .. } => Done::Extend {
+        Settle::Ack => Done::Ack(Ack { acked: done.len() }),
+        Settle::Extend { .. } => Done::Extend(Extend {
             extended: done.len(),
             deadlines: done.iter().map(|seq| (seq.0, due_ms)).collect(),
             cancelled: cancels.into_iter().map(|it| (it.seq.0, it.reason)).collect(),
-        },
-        _ => Done::Nack { nacked: done.len() },
+        }),
+        _ => Done::Nack(Nack { nacked: done.len() }),
     };
     let fields = SettleReply {
         topic: target.topic,

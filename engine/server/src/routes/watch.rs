@@ -27,6 +27,7 @@ use crate::piece::{Load, Piece};
 use crate::reply::Outcome;
 use crate::request::Parameter::{Flag, Number, Text};
 use crate::request::{Call, Parameter, Streaming, from_value};
+use crate::shapes::WatchEvent;
 use crate::stream::{Source, Stream};
 use topics_service::sse;
 
@@ -60,12 +61,12 @@ pub(super) fn operations() -> Vec<Operation> {
             .named("streamWatch", "Stream a watch session")
             .query(TOKEN)
             .header(LAST_EVENT_ID)
-            .streams(),
+            .streams::<WatchEvent>(),
         Operation::new(Method::GET, "/v0/topics/{topic}/watch", one_step)
             .named("watchTopic", "Stream one topic, with no session")
             .query(&[START, OPTIONS, TOKEN].concat())
             .header(LAST_EVENT_ID)
-            .streams(),
+            .streams::<WatchEvent>(),
     ]
 }
 

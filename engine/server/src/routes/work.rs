@@ -24,6 +24,7 @@ use crate::piece::{Load, Packing, Piece};
 use crate::render;
 use crate::reply::Outcome;
 use crate::request::{Call, Parameter, Streaming};
+use crate::shapes::WorkEvent;
 use crate::stream::{HEARTBEAT, Source, Stream};
 use crate::supply::Supply;
 use crate::workers::Presence;
@@ -43,7 +44,7 @@ pub(super) fn operations() -> Vec<Operation> {
         Operation::new(Method::GET, "/v0/topics/{topic}/work", work)
             .named("work", "Stream jobs, keeping up to max in flight")
             .query(QUERY)
-            .streams(),
+            .streams::<WorkEvent>(),
         Operation::new(Method::POST, "/v0/topics/{topic}/drain", drain)
             .named("drain", "End a node's work streams, and leave it its leases")
             .takes::<DrainRequest>()

@@ -125,8 +125,11 @@ impl Document {
 
     /// Checks a body against the content at `pointer`. A field that the schema lacks fails too.
     fn check(&self, pointer: &str, body: &Value) {
-        let mut root =
-            self.0.pointer(&format!("{pointer}/content/application~1json/schema")).unwrap().clone();
+        self.check_against(&format!("{pointer}/content/application~1json/schema"), body);
+    }
+
+    fn check_against(&self, pointer: &str, body: &Value) {
+        let mut root = self.0.pointer(pointer).unwrap().clone();
         (root["components"], root["unevaluatedProperties"]) =
             (self.0["components"].clone(), false.into());
         let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
@@ -204,4 +207,42 @@ fn every_route_opens_to_its_scopes_and_no_other_and_answers_as_documented() {
             }
         }
     }
+}
+
+#[test]
+fn the_events_of_streams_fit_their_schemas() {
+    let directory = TempDir::new().unwrap();
+    let engine = spawn(&directory, &[]).ready();
+    let document = Document(engine.call("GET /v0/openapi.json").ok());
+    let post = |path: &str, body| engine.call(&format!("POST /v0/topics/{path}")).json(body).ok();
+    let expect = |id: &str, events: &mut Events, name: &str| {
+        let operation = document.operations().find(|it| it.0 == id).unwrap().2;
+        let schema = format!("{operation}/responses/200/content/text~1event-stream/x-itemSchema");
+        let event = events.next().unwrap();
+        assert_eq!(event.name, name);
+        document.check_against(&schema, &json!({"event": event.name, "data": event.data}));
+    };
+    let record = json!({"data": 1, "meta": {"k": 1}, "tag": "x"});
+    for (topic, kind) in [("t", "log"), ("q", "queue")] {
+        engine
+            .call(&format!("PUT /v0/topics/{topic}"))
+            .json(json!({"type": kind, "cap_records": 1}))
+            .ok();
+        post(topic, json!({"records": [record, record]}));
+    }
+
+    let mut watch = Events::open(engine.port(), "/v0/topics/t/watch?from_seq=0&include_tags=true");
+    for name in ["tombstone", "record", "caught-up"] {
+        expect("watchTopic", &mut watch, name);
+    }
+    engine.call("DELETE /v0/topics/t").ok();
+    expect("watchTopic", &mut watch, "topic-deleted");
+
+    let mut work = Events::open(engine.port(), "/v0/topics/q/work?node=n");
+    expect("work", &mut work, "tombstone");
+    expect("work", &mut work, "job");
+    post("q/cancel", json!({"seqs": [2]}));
+    expect("work", &mut work, "cancel");
+    post("q/drain", json!({"node": "n"}));
+    expect("work", &mut work, "drained");
 }
