@@ -8,6 +8,7 @@ use serde::de::{Error, Unexpected};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use topics_protocol::Whole;
+use topics_protocol::period::{PERIOD_ADVICE, PERIOD_DIGITS, PERIOD_UNITS, period_ms, split_while};
 
 macro_rules! inline_schema {
     ($name:ident, $schema:tt) => {
@@ -39,19 +40,6 @@ fn scalar<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Period(#[serde(deserialize_with = "scalar")] pub String);
 
-const PERIOD_ADVICE: &str =
-    "use whole numbers with units, largest first: 500ms, 90s, 1h30m, 7d, 2w";
-const PERIOD_UNITS: [(&str, u64); 6] = [
-    ("w", 604_800_000),
-    ("d", 86_400_000),
-    ("h", 3_600_000),
-    ("m", 60_000),
-    ("s", 1000),
-    ("ms", 1),
-];
-/// So few that no sum can overflow.
-const PERIOD_DIGITS: usize = 10;
-
 inline_schema!(Period, {
     "type": "string",
     "maxLength": 80,
@@ -78,26 +66,8 @@ impl Period {
     }
 
     pub fn to_ms(&self) -> Result<u64, String> {
-        let refuse = || format!("{:?} is not a period; {PERIOD_ADVICE}", self.0);
-        let mut rest = self.0.as_str();
-        let mut units = PERIOD_UNITS.iter();
-        let mut total = 0;
-        loop {
-            let (digits, after) = split_while(rest, |letter| letter.is_ascii_digit());
-            let (unit, after) = split_while(after, |letter| !letter.is_ascii_digit());
-            let count = digits.parse::<u64>().ok().filter(|_| digits.len() <= PERIOD_DIGITS);
-            let unit = units.find(|(name, _)| *name == unit);
-            total += count.zip(unit).map(|(count, (_, ms))| count * ms).ok_or_else(refuse)?;
-            if after.is_empty() {
-                return Ok(total);
-            }
-            rest = after;
-        }
+        period_ms(&self.0)
     }
-}
-
-fn split_while(text: &str, keep: impl Fn(char) -> bool) -> (&str, &str) {
-    text.split_at(text.find(|letter| !keep(letter)).unwrap_or(text.len()))
 }
 
 /// A number of bytes: an integer, or a Kubernetes quantity such as `10Gi`.

@@ -8,6 +8,7 @@ mod failure;
 mod files;
 pub mod metrics;
 mod process;
+pub mod push;
 mod reading;
 mod serve;
 pub mod sse;

@@ -8,6 +8,7 @@ mod exchange;
 mod metrics;
 mod pools;
 mod producer;
+mod push;
 mod request;
 mod retry;
 mod routes;
@@ -21,9 +22,10 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use futures::future::join_all;
+use topics_protocol::push::{MAX_ENTRIES, Push};
 use topics_service::{Server, Stop, announce_port, bind, serve};
 
 use crate::budget::Memory;
@@ -72,6 +74,13 @@ async fn run(settings: Settings) -> Result<()> {
         work_streams: WorkStreams::default(),
         stop: stop.clone(),
     });
+    ensure!(
+        settings.deliver.len() <= MAX_ENTRIES,
+        "--deliver may be given {MAX_ENTRIES} times at most"
+    );
+    let is_own =
+        |entry: &Push| [Some(settings.port), settings.health_port].contains(&Some(entry.port));
+    ensure!(!settings.deliver.iter().any(is_own), "--deliver names a port of the sidecar's own");
     let listener = bind("127.0.0.1", settings.port).await?;
     let address = listener.local_addr()?;
     // Some programs take `localhost` to be this one only. A pod may have no IPv6, and then they do not.
@@ -90,10 +99,17 @@ async fn run(settings: Settings) -> Result<()> {
         announce_port(address, path)?;
     }
     tracing::info!(%address, "ready");
-    let mut server = Server::new(routes::router(sidecar.clone()), stop);
+    // Push delivery gives its jobs back through the API, so that stops after it.
+    let stop_serving = Stop::default();
+    let pushing = push::pusher(&sidecar, address).run(settings.deliver);
+    let mut server = Server::new(routes::router(sidecar.clone()), stop_serving.clone());
     server.admit = Some(sidecar.memory.admit());
     server.leaves_bodies_waiting = true;
     let listeners = [listener].into_iter().chain(on_ipv6);
-    join_all(listeners.map(|listener| server.clone().serve(listener))).await;
+    let until_stop = async {
+        tokio::join!(pushing, stop.requested());
+        stop_serving.request();
+    };
+    tokio::join!(until_stop, join_all(listeners.map(|listener| server.clone().serve(listener))));
     Ok(())
 }

@@ -9,12 +9,14 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 use prometheus::core::Collector;
 use prometheus::{IntCounter, IntGauge, Registry, TEXT_FORMAT, TextEncoder};
+use topics_service::push::PushMetrics;
 use topics_service::with_fallbacks;
 
 use crate::Sidecar;
 
 pub struct Metrics {
     registry: Registry,
+    pub push: PushMetrics,
     pub retries: IntCounter,
     pub unavailable: IntCounter,
     buffered_bytes: IntGauge,
@@ -23,8 +25,10 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new() -> prometheus::Result<Self> {
+        let registry = Registry::new();
         let metrics = Metrics {
-            registry: Registry::new(),
+            push: PushMetrics::in_registry(&registry)?,
+            registry,
             retries: IntCounter::new(
                 "topics_sidecar_retries_total",
                 "Times that a request had to wait for an engine.",

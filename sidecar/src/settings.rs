@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use axum::http::Uri;
 use clap::{Parser, value_parser};
+use topics_protocol::push::Push;
 
 /// Serves the topics API on 127.0.0.1 and ::1, for the other containers of a pod.
 #[derive(Parser)]
@@ -41,6 +42,10 @@ pub struct Settings {
     /// Serve nothing: only check that a sidecar listens on this port, as a pod's startup probe
     #[arg(long, value_name = "PORT", exclusive = true)]
     pub probe: Option<u16>,
+
+    /// Deliver a topic's records to an HTTP handler on 127.0.0.1, as in {"topic": "jobs", "port": 8080}; may be repeated
+    #[arg(long, value_name = "JSON")]
+    pub deliver: Vec<Push>,
 
     /// How long a request waits for an engine that is down
     #[arg(long, default_value_t = 30_000, value_parser = value_parser!(u64).range(..=300_000))]

@@ -4,6 +4,7 @@
 mod call;
 mod cgroup;
 mod events;
+mod handler;
 mod process;
 mod restarts;
 mod socket;
@@ -15,6 +16,7 @@ use std::time::{Duration, Instant};
 pub use call::{Call, Reply};
 pub use cgroup::Cgroup;
 pub use events::{Event, Events};
+pub use handler::{Handler, Pushed};
 pub use process::{Ended, Process};
 pub use restarts::ride_out;
 pub use socket::Socket;

@@ -7,10 +7,15 @@ use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use futures::FutureExt;
+use futures::future::ready;
 use topics_crds::Declaration;
 use topics_engine::{Engine, Settings};
 use topics_protocol::TopicType;
+use topics_protocol::push::{MAX_ENTRIES, Push};
+use topics_service::Stop;
+use topics_service::push::{PushMetrics, Pusher};
 use topics_store::Store;
 
 use self::apply::{Declared, apply};
@@ -28,6 +33,10 @@ pub struct Arguments {
     /// Look in the directories' directories too
     #[arg(short = 'R', long)]
     recursive: bool,
+
+    /// Deliver a topic's records to an HTTP handler on 127.0.0.1, as in {"topic": "jobs", "port": 8080}; may be repeated
+    #[arg(long, value_name = "JSON")]
+    deliver: Vec<Push>,
 
     #[command(flatten)]
     settings: Settings,
@@ -60,34 +69,56 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         }
     }
     topics_service::init_logging();
+    ensure!(
+        arguments.deliver.len() <= MAX_ENTRIES,
+        "--deliver may be given {MAX_ENTRIES} times at most"
+    );
     let engine = Engine::bind(arguments.settings).await?;
     let address = engine.address();
     let needs_key = engine.needs_key();
+    ensure!(
+        arguments.deliver.is_empty() || !needs_key,
+        "--deliver has no key to present, so it does not go with --api-keys"
+    );
+    let in_default = Box::new(|_| ready(Some("default".to_owned())).boxed());
+    let pusher = Pusher::new(
+        format!("http://{}", reachable(address)),
+        in_default,
+        PushMetrics::unpublished()?,
+        Stop::default(),
+    );
     let advice = if engine.lets_writes_create() { CREATES_TOPICS } else { "" };
     engine.on_created_by_write(move |topic| {
         if !open_prefixes.iter().any(|prefix| topic.starts_with(prefix)) {
             tracing::warn!(topic, "a write created a topic that no manifest declares. A cluster would give 404, as dev does with --declared-only");
         }
     });
+    let runtime = tokio::runtime::Handle::current();
     let prepare = |store: &Store| {
         apply(store, &topics)?;
         // A closed pipe is no reason to stop serving.
         let _ = std::io::stdout()
             .write_all((welcome(&topics, &skipped, address, needs_key) + advice).as_bytes());
+        runtime.spawn(pusher.run(arguments.deliver));
         Ok(())
     };
     engine.run(prepare).await
 }
 
-fn welcome(
-    topics: &[Declared],
-    skipped: &BTreeSet<String>,
-    mut address: SocketAddr,
-    needs_key: bool,
-) -> String {
+fn reachable(mut address: SocketAddr) -> SocketAddr {
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
+    address
+}
+
+fn welcome(
+    topics: &[Declared],
+    skipped: &BTreeSet<String>,
+    address: SocketAddr,
+    needs_key: bool,
+) -> String {
+    let address = reachable(address);
     let mut lines = vec![format!("topics is running at http://{address}; Ctrl-C stops it.\n")];
     let width = topics.iter().map(|topic| topic.name.len()).max().unwrap_or(0);
     for Declared { name, declaration, .. } in topics {

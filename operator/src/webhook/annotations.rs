@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
+use serde_json::Value;
 use topics_crds::Period;
+use topics_protocol::push::{MAX_ENTRIES, Push};
 
 use crate::sizing::quantity::{self, Amounts, Kind, MIB};
 
@@ -13,6 +15,8 @@ pub const PORT_ANNOTATION: &str = "topics.dev/port";
 const NAMESPACES_ANNOTATION: &str = "topics.dev/namespaces";
 const WAIT_ANNOTATION: &str = "topics.dev/wait";
 const NO_PROXY_ANNOTATION: &str = "topics.dev/edit-no-proxy";
+const DELIVER_ANNOTATION: &str = "topics.dev/deliver";
+const MAX_DELIVER_BYTES: usize = 16 << 10;
 const MAX_NAMESPACES: usize = 16;
 /// The sidecar would refuse to start with more.
 const MAX_WAIT_MS: u64 = 300_000;
@@ -51,6 +55,27 @@ pub fn wait_ms(pod: &Pod) -> Result<Option<u64>> {
     wait_ms.map(Some).with_context(|| {
         format!("annotation {WAIT_ANNOTATION} must be a period of at most 5m, such as 90s")
     })
+}
+
+/// Each entry of `topics.dev/deliver`, checked, as JSON. `api_port` is the sidecar's.
+pub fn deliveries(pod: &Pod, api_port: u16) -> Result<Vec<String>> {
+    let Some(text) = pod.annotations().get(DELIVER_ANNOTATION) else { return Ok(Vec::new()) };
+    ensure!(text.len() <= MAX_DELIVER_BYTES, "annotation {DELIVER_ANNOTATION} is over 16 KiB");
+    let entries: Option<Vec<Value>> = serde_yaml::from_str(text.trim_start_matches('\u{feff}'))
+        .map_err(|error| anyhow!("annotation {DELIVER_ANNOTATION} must be a list in YAML, such as [{{topic: jobs, port: 8080}}]: {error}"))?;
+    let entries = entries.unwrap_or_default();
+    ensure!(
+        entries.len() <= MAX_ENTRIES,
+        "annotation {DELIVER_ANNOTATION} has more than {MAX_ENTRIES} entries"
+    );
+    let check = |(number, entry): (usize, &Value)| match Push::of(entry) {
+        Ok(push) if [api_port, HEALTH_PORT].contains(&push.port) => {
+            bail!("annotation {DELIVER_ANNOTATION}, entry {number}: port: it is the sidecar's own")
+        }
+        Ok(_) => Ok(entry.to_string()),
+        Err(problem) => bail!("annotation {DELIVER_ANNOTATION}, entry {number}: {problem}"),
+    };
+    (1..).zip(&entries).map(check).collect()
 }
 
 pub fn may_edit_no_proxy(pod: &Pod) -> Result<bool> {

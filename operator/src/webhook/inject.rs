@@ -66,7 +66,10 @@ pub fn patch(pod: &Pod, namespace: &str, settings: &Settings, rules: &Rules) -> 
         let memory = annotations::amounts(pod, Kind::Memory)?;
         let asked = |kind| if kind == Kind::Cpu { cpu } else { memory };
         let resources = sizing::for_sidecar(spec, &settings.sidecar_resources, asked, rules);
-        let arguments = arguments(&namespaces, port, annotations::wait_ms(pod)?, &resources);
+        let mut arguments = arguments(&namespaces, port, annotations::wait_ms(pod)?, &resources);
+        // Kubernetes would fill in a `$(NAME)` in an argument.
+        let deliveries = annotations::deliveries(pod, port)?.into_iter();
+        arguments.extend(deliveries.map(|entry| format!("--deliver={}", entry.replace('$', "$$"))));
         let sidecar = sidecar(spec, &settings.sidecar_image, &arguments, &resources);
         patch.push(insert("/spec/initContainers", init, place_among(init), sidecar));
     }
@@ -259,6 +262,15 @@ mod tests {
             (annotated("topics.dev/namespaces", ""), "topics.dev/namespaces"),
             (annotated("topics.dev/wait", "30"), "topics.dev/wait"),
             (annotated("topics.dev/wait", "6m"), "at most 5m"),
+            (annotated("topics.dev/deliver", "topic: t"), "must be a list"),
+            (annotated("topics.dev/deliver", "- {topic: t, port: 4000}"), "entry 1: port"),
+            (
+                annotated(
+                    "topics.dev/deliver",
+                    "- {topic: t, port: 80}\r\n- {topic: t, port: 80, timeout: 5}",
+                ),
+                "entry 2: timeout",
+            ),
             (annotated("topics.dev/cpu-limit", "fast"), "topics.dev/cpu-limit"),
             (annotated("topics.dev/memory-limit", "128m"), "at least 16Mi"),
             (listening, "uses port 4000"),

@@ -38,7 +38,7 @@ struct Place {
 
 pub struct Directory {
     places: Vec<Place>,
-    in_cluster: bool,
+    pub in_cluster: bool,
     /// Each with the time to ask again, if there is one.
     topics: Cache<String, (Arc<Engine>, Option<Instant>)>,
 }

@@ -7,6 +7,7 @@ mod harness;
 mod memory;
 mod namespace;
 mod one_engine;
+mod push;
 mod restarts;
 mod several_engines;
 mod tokens;
