@@ -22,6 +22,7 @@ mod monitoring;
 mod nodes;
 mod platforms;
 mod prometheus;
+mod push;
 mod readers;
 mod repair;
 mod restarts;
