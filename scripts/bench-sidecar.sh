@@ -25,7 +25,7 @@ make_credentials() {
 
 as_operator() { curl -sS --fail --cacert "$WORK/ca.crt" --cert "$WORK/operator.crt" --key "$WORK/operator.key" "$ENGINE_URL$1" "${@:2}"; }
 
-# Sets ENGINE_URL and SIDECAR_URL.
+# pod_fresh TYPE [SIDECAR_FLAG...]: sets ENGINE_URL and SIDECAR_URL.
 pod_fresh() {
   local modulus
   fresh_directory topics
@@ -35,12 +35,12 @@ pod_fresh() {
   until_serving test -e "$WORK/port"
   ENGINE_URL=https://127.0.0.1:$(cat "$WORK/port")
   until_serving as_operator /v0/volume -X PUT --json '{}'
-  until_serving as_operator /v0/topics/bench -X PUT
+  until_serving as_operator /v0/topics/bench -X PUT --json "{\"type\": \"$1\"}"
   modulus=$(openssl rsa -in "$WORK/signing.key" -noout -modulus | cut -d= -f2 | basenc --base16 -d | base64url)
   jq -n --arg n "$modulus" --arg url "$ENGINE_URL" '{namespace: "bench", engine: "e", signing_keys: [{kty: "RSA", kid: "1", n: $n, e: "AQAB"}],
-    engines: {e: {url: $url, topics: {bench: [{namespace: "bench", allow: ["write"]}]}}}}' | as_operator /v0/policy -X PUT --json @- >/dev/null
+    engines: {e: {url: $url, topics: {bench: [{namespace: "bench", allow: ["read", "write"]}]}}}}' | as_operator /v0/policy -X PUT --json @- >/dev/null
   "$TARGET_DIR/static/topics-sidecar" --port 0 --port-file "$WORK/sidecar.port" --ca-file "$WORK/ca.crt" \
-    --namespace "$ENGINE_URL=$WORK/token" 2>"$WORK/sidecar.log" &
+    --namespace "$ENGINE_URL=$WORK/token" "${@:2}" 2>"$WORK/sidecar.log" &
   SIDECAR=$!
   until_serving test -e "$WORK/sidecar.port"
   SIDECAR_URL=http://127.0.0.1:$(cat "$WORK/sidecar.port")
@@ -51,7 +51,7 @@ sidecar_mib() { awk '/^VmRSS/ {printf "%.1f", $2 / 1024}' "/proc/$SIDECAR/status
 # pod_appends direct|sidecar BATCH CONNECTIONS: sets RESULT, MEDIAN_MS, and the sidecar's MIB afterwards.
 pod_appends() {
   local url
-  pod_fresh
+  pod_fresh log
   append_script "$2"
   printf 'function done(_, latency) print("median", latency:percentile(50) / 1000) end\n' >>"$WORK/load.lua"
   url=$SIDECAR_URL
@@ -85,4 +85,30 @@ bench_sidecar() {
     'BEGIN {printf "| Median time of one append | %.3f ms | %.3f ms | +%.3f ms |\n", a, b, a - b}'
   echo "| Resident memory, idle after those appends | $(median "${idle[@]}") MiB | | |"
   echo "| Resident memory, after the batches | $(median "${busy[@]}") MiB | | |"
+}
+
+has_no_jobs() { [ "$(as_operator /v0/topics/bench | jq .count)" = 0 ]; }
+
+bench_push() {
+  local handler_port=16380 figures rates=() medians=() p99s=() peaks=() their_medians=() their_p99s=()
+  need_apt openssl:openssl
+  make_credentials
+  for _ in $(seq "$ROUNDS"); do
+    pod_fresh queue --deliver "{\"topic\": \"bench\", \"port\": $handler_port, \"concurrency\": 64}"
+    read -ra figures < <(PORT=${SIDECAR_URL##*:} load push $handler_port 100000)
+    until_serving has_no_jobs
+    rates+=("${figures[0]}") medians+=("${figures[1]}") p99s+=("${figures[2]}")
+    peaks+=("$(awk '/^VmHWM/ {printf "%.1f", $2 / 1024}' "/proc/$SIDECAR/status")")
+    stop_server KILL
+    valkey_fresh disk
+    valkey XGROUP CREATE bench g 0 MKSTREAM >/dev/null
+    read -ra figures < <(PORT=$VALKEY_PORT load valkey-push)
+    their_medians+=("${figures[0]}") their_p99s+=("${figures[1]}")
+    stop_server KILL
+  done
+  printf '\n| | Pushed to a handler | A blocked XREADGROUP on Valkey |\n|---|---|---|\n'
+  echo "| From append to worker, median and p99 | $(median "${medians[@]}") and $(median "${p99s[@]}") ms |" \
+    "$(median "${their_medians[@]}") and $(median "${their_p99s[@]}") ms |"
+  printf '| Deliveries a second, 64 at once | %.0f (%s) | |\n' "$(median "${rates[@]}")" "$(spread "${rates[@]}")"
+  echo "| The sidecar's peak resident memory | $(median "${peaks[@]}") MiB | |"
 }

@@ -6,6 +6,7 @@ mod jetstream;
 mod latency;
 mod neighbour;
 mod paced;
+mod push;
 mod queues;
 mod tags;
 mod wire;
@@ -39,6 +40,8 @@ fn main() -> Result<()> {
         ("newcomer", &[port]) => tags::newcomer(port)?,
         ("soon", &[port]) => tags::soon(port)?,
         ("lateness", &[port]) => tags::lateness(port)?,
+        ("push", &[port, handler, backlog]) => push::deliveries(port, &record, handler, backlog)?,
+        ("valkey-push", &[port]) => push::valkey(port, &record)?,
         ("valkey-queue", &[port, seconds]) => queues::valkey(port, &record, seconds)?,
         ("jetstream-append", &[port, batch, connections, seconds]) => {
             jetstream::append(port, &record, batch, connections, seconds)?

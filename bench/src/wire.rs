@@ -14,7 +14,10 @@ pub struct Wire {
 
 impl Wire {
     pub fn open(port: usize) -> Result<Wire> {
-        let socket = TcpStream::connect(("127.0.0.1", u16::try_from(port)?))?;
+        Wire::over(TcpStream::connect(("127.0.0.1", u16::try_from(port)?))?)
+    }
+
+    pub fn over(socket: TcpStream) -> Result<Wire> {
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(Duration::from_secs(30)))?;
         Ok(Wire {
@@ -47,15 +50,20 @@ impl Wire {
     /// The body of an HTTP success.
     pub fn reply(&mut self) -> Result<&[u8]> {
         let is_success = self.line()?.starts_with("HTTP/1.1 20");
+        let body = self.body()?;
+        ensure!(is_success, "a request failed: {}", String::from_utf8_lossy(body));
+        Ok(body)
+    }
+
+    /// The body of a request or a reply whose first line has been read.
+    pub fn body(&mut self) -> Result<&[u8]> {
         let mut length = 0;
         while !self.line()?.is_empty() {
             if let Some(digits) = self.line.strip_prefix("content-length: ") {
                 length = digits.trim_end().parse()?;
             }
         }
-        let body = self.bytes(length)?;
-        ensure!(is_success, "a request failed: {}", String::from_utf8_lossy(body));
-        Ok(body)
+        self.bytes(length)
     }
 
     pub fn call(&mut self, request: &str) -> Result<&[u8]> {
