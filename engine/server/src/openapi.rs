@@ -8,8 +8,8 @@ use axum::handler::Handler;
 use axum::http::Method;
 use axum::routing::{MethodFilter, MethodRouter, on};
 use schemars::generate::SchemaSettings;
-use schemars::transform::ReplaceBoolSchemas;
-use schemars::{JsonSchema, Schema, SchemaGenerator};
+use schemars::transform::{RecursiveTransform, ReplaceBoolSchemas};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Map, Value, json};
 use topics_protocol::{ErrorEnvelope, NAME_PATTERN, ROUTER_NAME_PATTERN};
 
@@ -200,6 +200,31 @@ pub(crate) fn having(given: &[&str], absent: &[&str]) -> Value {
     json!({"required": given, "properties": properties})
 }
 
+/// An enum whose variants have descriptions comes as a choice of constants, which a generated Python client cannot read.
+/// This makes it one list of words, and moves the descriptions to the whole.
+fn join_words(schema: &mut Schema) {
+    let Some(choices) = schema.get("oneOf").and_then(Value::as_array) else { return };
+    let (mut words, mut lines) =
+        (Vec::new(), Vec::from_iter(description_of(schema.as_value()).map(str::to_owned)));
+    for choice in choices {
+        match (&choice["const"], &choice["enum"]) {
+            (Value::String(word), _) => {
+                words.push(json!(word));
+                lines.extend(description_of(choice).map(|text| format!("`{word}`: {text}")));
+            }
+            (_, Value::Array(more)) if more.iter().all(Value::is_string) => {
+                words.extend_from_slice(more)
+            }
+            _ => return,
+        }
+    }
+    *schema = json_schema!({"type": "string", "enum": words, "description": lines.join("\n\n")});
+}
+
+fn description_of(schema: &Value) -> Option<&str> {
+    schema["description"].as_str()
+}
+
 pub(crate) fn router(operations: Vec<Operation>) -> Router<Arc<App>> {
     operations.into_iter().fold(Router::new(), |router, it| router.route(it.path, it.handler))
 }
@@ -210,6 +235,7 @@ pub(crate) fn document(operations: &[Operation]) -> Value {
     without_booleans.skip_additional_properties = true;
     let settings = SchemaSettings::draft2020_12()
         .with_transform(without_booleans)
+        .with_transform(RecursiveTransform(join_words))
         .with(|it| it.definitions_path = "/components/schemas".into());
     let mut requests = settings.clone().for_deserialize().into_generator();
     let mut replies = settings.for_serialize().into_generator();
