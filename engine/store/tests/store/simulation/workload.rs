@@ -16,7 +16,7 @@ pub const CAP: u64 = 40;
 pub const RECORD_BYTES: usize = 40;
 /// Each has a cap and a group. The first changes class, and the others are named for theirs.
 pub const LOGS: [&str; 4] = ["shifting", "memory", "disk", "fsync"];
-/// `churning` is deleted now and then, and `source` is routed to `copy`.
+/// `churning` is deleted now and then, or deletes itself, and `source` is routed to `copy`.
 const OTHERS: [&str; 4] = ["jobs", "churning", "source", "events"];
 
 fn capped(class: Durability) -> TopicConfig {
@@ -90,7 +90,10 @@ fn append(rig: &Rig, topic: &'static str, count: usize, ledger: &mut Ledger) {
         Content { data, tag: Some((ledger.written % 5).to_string()), ..Content::default() }
     };
     let contents: Vec<_> = (0..count).map(unique).collect();
-    let (batch, config) = (batch(&contents), TopicConfig::default());
+    let (batch, mut config) = (batch(&contents), TopicConfig::default());
+    if ledger.written.is_multiple_of(2) {
+        (config.ttl_ms, config.delete_when_idle_ms) = (1, 1);
+    }
     let mut append = Append::of(&batch);
     append.create_with = (topic == "churning").then_some(&config);
     if LOGS.contains(&topic) {
