@@ -116,7 +116,10 @@ async fn resume(Streaming(mut call): Streaming) -> Outcome {
     };
     stream.open(allowed, || {
         let mut watcher = Watcher::new(&call, session.cursors.clone(), session.options.clone());
-        session.replaced.iter().for_each(|topic| watcher.follower.mark_replaced(topic));
+        // An awaited topic is newer than its session too, and has replaced nothing.
+        if !session.options.wait_for_topic {
+            session.replaced.iter().for_each(|topic| watcher.follower.mark_replaced(topic));
+        }
         let (session, superseded) = session.open();
         Watcher { session: Some(session), superseded: superseded.happened().boxed(), ..watcher }
     })

@@ -58,3 +58,36 @@ fn a_topic_goes_once_it_is_empty_and_unused_and_no_sooner() {
     drop(watch);
     until("the others to go", || !exists("watched") && !exists("read"));
 }
+
+#[test]
+fn an_idle_topic_stays_until_its_workers_and_groups_have_been_told_of_their_loss() {
+    let engine = Engine::start();
+    let post = |path: &str, body| engine.call(&format!("POST /v0/topics/{path}")).json(body).ok();
+    let exists = |topic: &str| engine.call(&format!("GET /v0/topics/{topic}")).send().status == 200;
+    for (topic, kind) in [("q", "queue"), ("grouped", "log"), ("plain", "log")] {
+        engine.put(topic, json!({"type": kind, "delete_when_idle_ms": 1000, "ttl_ms": 100}));
+        if topic == "grouped" {
+            post("grouped/diff", json!({"group": "g"}));
+        }
+        engine.append(topic, [1]);
+    }
+    until("the plain topic to go", || !exists("plain"));
+    for (topic, group) in [("q", None), ("grouped", Some("g"))] {
+        let claim = || post(&format!("{topic}/claim"), json!({"node": "n", "group": group}));
+        assert_eq!(claim()["tombstone"]["gap_to"], 1);
+        claim();
+    }
+    until("the others to go", || !exists("q") && !exists("grouped"));
+}
+
+#[test]
+fn a_session_does_not_take_the_topic_that_it_waited_for_as_a_replacement() {
+    let engine = Engine::start();
+    let watch = json!({"topics": {"t": {}}, "wait_for_topic": true});
+    let session = engine.call("POST /v0/watch").json(watch).ok();
+    engine.put("t", json!({"type": "events"}));
+    let mut stream = Events::open(engine.port(), session["stream_url"].as_str().unwrap());
+    assert_eq!(stream.next().unwrap().name, "caught-up");
+    engine.append("t", [1]);
+    assert_eq!(stream.next().unwrap().name, "record");
+}

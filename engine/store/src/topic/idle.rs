@@ -2,6 +2,7 @@
 
 use topics_protocol::Seq;
 
+use super::Topic;
 use crate::core::State;
 use crate::format::{Op, StoredDeletedTopic, TopicId};
 use crate::log::Urgency;
@@ -12,6 +13,16 @@ pub(crate) struct Idle {
     since_ms: u64,
     /// Its head, and when it was last read or claimed from. A change in either is a use between two sweeps.
     traces: (Seq, Option<u64>),
+}
+
+impl Topic {
+    /// What a worker or a group has yet to be told would go with the topic.
+    fn owes_a_tombstone(&self) -> bool {
+        self.groups.all().any(|(_, group)| group.open_above() < self.marks.floor)
+            || self.all_jobs().any(|(_, queue)| {
+                !queue.unreported.is_empty() || queue.unconfirmed.gaps().next().is_some()
+            })
+    }
 }
 
 impl State {
@@ -28,7 +39,7 @@ impl State {
         let remains = self.catalog.update(id, |topic| {
             let is_awaited =
                 topic.waiters.any() || topic.all_jobs().any(|(_, queue)| queue.waiters.any());
-            if is_kept || is_awaited || topic.marks.live.records > 0 {
+            if is_kept || is_awaited || topic.owes_a_tombstone() || topic.marks.live.records > 0 {
                 topic.idle = None;
                 return None;
             }
