@@ -42,6 +42,8 @@ pub struct DiffRequest {
     wait_ms: Option<Whole<u64>>,
     /// Leaves no trace: a tombstone raises no alert, and last_read_ts stays. Not with group.
     quiet: Option<bool>,
+    /// On an events topic: what is written before the next poll from next_from_seq is kept for it.
+    will_return: Option<bool>,
     /// Only records with this tag are wanted. Not with group.
     #[serde(rename = "match")]
     tag: Option<TagMatch>,
@@ -105,6 +107,10 @@ impl DiffRequest {
     /// The nodes whose records are skipped.
     pub fn nodes(&self) -> &[String] {
         self.node.as_ref().map_or(&[], |nodes| &nodes.0)
+    }
+
+    pub fn will_return(&self) -> bool {
+        self.will_return.unwrap_or(false)
     }
 
     pub fn include_tags(&self) -> bool {

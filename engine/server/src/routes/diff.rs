@@ -79,7 +79,7 @@ async fn diff(mut call: Call) -> Outcome {
     let page = page.map_err(|error| call.failure(topic, error))?;
     // The grant may have gone during the wait.
     call.grant.require_in(Scope::Read, topic, request.group.as_deref())?;
-    if let Some(listener) = listener.filter(|_| !page.caught_up()) {
+    if let Some(listener) = listener.filter(|_| !page.caught_up() || request.will_return()) {
         listener.reach(page.next_cursor);
         call.store.expect_back(topic, listener);
     }
