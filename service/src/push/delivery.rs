@@ -6,8 +6,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures::future::Either;
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, RwLock, mpsc};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use topics_protocol::ErrorCode;
 use topics_protocol::client::ClientError;
@@ -15,7 +16,7 @@ use topics_protocol::push::Push;
 
 use super::Pusher;
 use super::event::{Event, Job};
-use super::handler::{Answer, Handler, as_reason};
+use super::handler::{Answer, BROKE, Handler, as_reason};
 use super::pool::{Lease, Pool, Terms};
 
 /// A renewal is also how a cancel is heard of, so it comes at least this often.
@@ -38,6 +39,9 @@ pub(super) struct Worker {
     acks: mpsc::UnboundedSender<(Lease, Place)>,
     paused_until: Mutex<Instant>,
     is_listening: AtomicBool,
+    /// Jobs share it. One that was there when the handler broke down takes it alone, so that if it
+    /// is the cause, it uses up no more of the others' deliveries.
+    company: RwLock<()>,
 }
 
 enum Verdict {
@@ -64,6 +68,7 @@ impl Worker {
             acks,
             paused_until: Instant::now().into(),
             is_listening: false.into(),
+            company: RwLock::new(()),
         }
     }
 
@@ -82,15 +87,21 @@ impl Worker {
         }
     }
 
+    /// Has the next claim wait until the handler is seen to listen.
+    pub fn doubt_handler(&self) {
+        self.is_listening.store(false, Relaxed);
+    }
+
     pub fn begin(self: &Arc<Self>, mut job: Job, source: &str, place: Place) {
         let lease = job.lease_id.take().map(|id| Lease { seq: job.seq, id });
+        let is_suspect = job.last_error.as_ref().is_some_and(|it| it.starts_with(BROKE));
         let event = Event::of_job(job, source, self.entry.format);
         let size_bytes = event.body.len();
         self.pusher.held_bytes.fetch_add(size_bytes, Relaxed);
         let worker = self.clone();
         tokio::spawn(async move {
             let began = Instant::now();
-            let verdict = worker.deliver(event, lease.as_ref()).await;
+            let verdict = worker.deliver(event, lease.as_ref(), is_suspect).await;
             let seconds = began.elapsed().as_secs_f64();
             worker.pusher.held_bytes.fetch_sub(size_bytes, Relaxed);
             let outcome = match lease {
@@ -102,16 +113,20 @@ impl Worker {
         });
     }
 
-    async fn deliver(&self, event: Event, lease: Option<&Lease>) -> Verdict {
+    async fn deliver(&self, event: Event, lease: Option<&Lease>, is_suspect: bool) -> Verdict {
         tokio::select! {
             biased;
             () = self.pusher.stop.requested() => Verdict::Untried,
-            verdict = self.ask_handler(event) => verdict,
+            verdict = self.ask_handler(event, is_suspect) => verdict,
             Some(verdict) = async { Some(self.renew(lease?).await) } => verdict,
         }
     }
 
-    async fn ask_handler(&self, event: Event) -> Verdict {
+    async fn ask_handler(&self, event: Event, is_suspect: bool) -> Verdict {
+        let _turn = match is_suspect {
+            true => Either::Left(self.company.write().await),
+            false => Either::Right(self.company.read().await),
+        };
         // A claim that was waiting when the pause began can still bring jobs.
         if self.pause().is_some() {
             return Verdict::Untried;
@@ -127,9 +142,10 @@ impl Worker {
                 let mut until = self.paused_until.lock();
                 *until = (*until).max(Instant::now() + pause);
             }
-            Answer::NotListening => self.is_listening.store(false, Relaxed),
+            Answer::NotListening => self.doubt_handler(),
             // If the stop comes during this wait, the job is given back untried.
             Answer::Broke(_) => {
+                self.doubt_handler();
                 sleep(CLOSES_WITHIN).await;
                 let _ = timeout(POD_STOPS_WITHIN, self.handler.until_listening()).await;
             }
@@ -172,7 +188,7 @@ impl Worker {
                 return "acked";
             }
             Verdict::Answered(Answer::Done(Some(outputs))) => {
-                let terms = Terms { append: Some(&outputs), ..Terms::default() };
+                let terms = Terms { append: Some(&outputs.list), ..Terms::default() };
                 match self.pool.settle("ack", slice::from_ref(&lease), terms).await {
                     Ok(_) => return "acked",
                     Err(error) => format!("the handler's append was refused: {error}"),

@@ -26,7 +26,7 @@ pub(super) struct Job {
     #[serde(skip_serializing_if = "Option::is_none")]
     meta: Option<Box<RawValue>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    last_error: Option<String>,
+    pub last_error: Option<String>,
     /// A record of an `events` topic has neither of these.
     #[serde(skip_serializing)]
     pub lease_id: Option<String>,

@@ -1,6 +1,7 @@
 //! The app's HTTP handler, and what its answers mean.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
@@ -14,12 +15,14 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::net::TcpStream;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 use topics_protocol::client::root_cause;
 
 use super::event::Event;
 
+/// How the reason begins when a connection ends with no answer.
+pub(super) const BROKE: &str = "the connection to the handler broke";
 const APPEND_TYPE: &str = "application/vnd.topics.append+json";
 const MAX_APPEND_BYTES: usize = 1 << 20;
 const SMALL_REPLY_BYTES: u64 = 16 << 10;
@@ -35,7 +38,7 @@ const MAX_PAUSE: Duration = Duration::from_secs(300);
 
 pub(super) enum Answer {
     /// With what is to be appended.
-    Done(Option<Box<RawValue>>),
+    Done(Option<Outputs>),
     /// No retry can help.
     Rejected(String),
     /// It wants nothing for this long.
@@ -44,6 +47,12 @@ pub(super) enum Answer {
     /// The connection ended with no answer.
     Broke(String),
     NotListening,
+}
+
+pub(super) struct Outputs {
+    pub list: Box<RawValue>,
+    /// A large one keeps its turn for as long as it takes memory.
+    _turn: Option<OwnedSemaphorePermit>,
 }
 
 pub(super) struct Handler {
@@ -77,8 +86,8 @@ impl Handler {
         }
     }
 
-    /// Dropping the future closes the request. `large_replies` bounds how many large ones are read at once.
-    pub async fn post(&self, path: &str, event: Event, large_replies: &Semaphore) -> Answer {
+    /// Dropping the future closes the request. `large_replies` bounds how many large ones are held at once.
+    pub async fn post(&self, path: &str, event: Event, large_replies: &Arc<Semaphore>) -> Answer {
         let request = Request::post(format!("http://{}{path}", self.address));
         let request = event
             .headers
@@ -94,10 +103,7 @@ impl Handler {
             }
             Ok(reply) => interpret(reply).await,
             Err(error) if error.is_connect() => Answer::NotListening,
-            Err(error) => Answer::Broke(format!(
-                "the connection to the handler broke: {}",
-                root_cause(&error)
-            )),
+            Err(error) => Answer::Broke(format!("{BROKE}: {}", root_cause(&error))),
         }
     }
 }
@@ -109,14 +115,14 @@ fn has_outputs(headers: &HeaderMap) -> bool {
 }
 
 /// The body is the list, or an object that has it as `append`.
-async fn read_outputs(body: Incoming, large_replies: &Semaphore) -> Answer {
+async fn read_outputs(body: Incoming, large_replies: &Arc<Semaphore>) -> Answer {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Wrapped {
         append: Box<RawValue>,
     }
     let is_small = body.size_hint().upper().is_some_and(|bytes| bytes <= SMALL_REPLY_BYTES);
-    let _turn = if is_small { None } else { large_replies.acquire().await.ok() };
+    let turn = if is_small { None } else { large_replies.clone().acquire_owned().await.ok() };
     let bytes = match Limited::new(body, MAX_APPEND_BYTES).collect().await {
         Ok(body) => body.to_bytes(),
         Err(error) => {
@@ -131,7 +137,7 @@ async fn read_outputs(body: Incoming, large_replies: &Semaphore) -> Answer {
     };
     outputs.map_or_else(
         |error| Answer::Failed(format!("the handler's append cannot be read: {error}")),
-        |list| Answer::Done(Some(list)),
+        |list| Answer::Done(Some(Outputs { list, _turn: turn })),
     )
 }
 

@@ -24,7 +24,7 @@ use crate::Stop;
 /// Finds the namespace that a topic is in.
 pub type Namespaces = Box<dyn Fn(String) -> BoxFuture<'static, Option<String>> + Send + Sync>;
 
-/// How many large replies of handlers are read at once.
+/// How many large replies of handlers are held at once.
 const LARGE_REPLIES: usize = 8;
 
 /// What all of a process's entries share.
@@ -36,7 +36,7 @@ pub struct Pusher {
     stop: Stop,
     /// What the records that are being delivered add up to.
     held_bytes: AtomicUsize,
-    large_replies: Semaphore,
+    large_replies: Arc<Semaphore>,
 }
 
 impl Pusher {
@@ -47,7 +47,7 @@ impl Pusher {
             metrics,
             stop,
             held_bytes: 0.into(),
-            large_replies: Semaphore::new(LARGE_REPLIES),
+            large_replies: Arc::new(Semaphore::new(LARGE_REPLIES)),
         }
     }
 

@@ -10,6 +10,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;
+use tokio::time::{Instant, sleep};
 use topics_protocol::client::{Client, ClientError};
 use topics_protocol::push::Push;
 use topics_protocol::{ApiError, ErrorCode, GroupState, Seq, Tombstone, TopicState, TopicType};
@@ -18,6 +19,7 @@ use super::event::Job;
 
 /// A claim is never cut short, since it might have got jobs. So this is also how long a stop can take.
 const WAIT_MS: u64 = 1000;
+const RETRY: Duration = Duration::from_millis(200);
 
 #[derive(Clone)]
 pub(super) struct Lease {
@@ -66,6 +68,13 @@ pub(super) struct Pool {
     pub events_from: Option<Seq>,
 }
 
+fn may_pass(error: &ClientError) -> bool {
+    match error {
+        ClientError::Api(error) => matches!(error.code.status().as_u16(), 429 | 503),
+        _ => true,
+    }
+}
+
 impl Pool {
     /// Learns what kind of topic it is, and how long its leases are.
     pub async fn open(api_url: &str, entry: &Push) -> Result<Pool, ClientError> {
@@ -107,12 +116,13 @@ impl Pool {
     /// Claims up to `max` jobs or, with a cursor, reads as many events. It waits a little for the first.
     pub async fn take(&self, max: usize, cursor: Option<Seq>) -> Result<Taken, ClientError> {
         match cursor {
-            Some(cursor) => self.post("diff", &json!({"from_seq": cursor, "limit": max, "wait_ms": WAIT_MS, "include_tags": true})).await,
+            Some(cursor) => self.post("diff", &json!({"from_seq": cursor, "limit": max, "wait_ms": WAIT_MS, "include_tags": true, "will_return": true})).await,
             None => self.post("claim", &json!({"node": self.node, "group": self.group, "max": max, "wait_ms": WAIT_MS})).await,
         }
     }
 
-    /// `action` is `ack`, `nack` or `extend`.
+    /// `action` is `ack`, `nack` or `extend`. An engine that is busy or away is tried for the length of a lease.
+    /// A repeat does no harm, since it names the leases.
     pub async fn settle(
         &self,
         action: &str,
@@ -129,10 +139,14 @@ impl Pool {
             terms: Terms<'a>,
         }
         let (seqs, lease_ids) = leases.iter().map(|lease| (lease.seq, &*lease.id)).unzip();
-        self.post(
-            action,
-            &Body { node: &self.node, group: self.group.as_deref(), seqs, lease_ids, terms },
-        )
-        .await
+        let body = Body { node: &self.node, group: self.group.as_deref(), seqs, lease_ids, terms };
+        let lease_is_over = Instant::now() + self.lease;
+        loop {
+            let settled = self.post(action, &body).await;
+            if !settled.as_ref().is_err_and(may_pass) || Instant::now() > lease_is_over {
+                return settled;
+            }
+            sleep(RETRY).await;
+        }
     }
 }

@@ -75,6 +75,10 @@ async fn supply(
         let Some(places) = &mut places else { return Ok(()) };
         let taken = pool.take(places.num_permits(), cursor).await?;
         cursor = taken.next_from_seq;
+        // Nothing else would show that an idle handler has gone, and a tombstone must not be taken for it then.
+        if taken.claimed.is_empty() {
+            worker.doubt_handler();
+        }
         if let Some(tombstone) = taken.tombstone {
             let (from, to, reason) =
                 (tombstone.gap_from.0, tombstone.gap_to.0, tombstone.reason.as_str());

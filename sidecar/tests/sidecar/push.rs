@@ -204,8 +204,10 @@ fn a_groups_tombstone_is_sent_until_it_is_accepted_and_its_records_go_on() {
 fn an_event_is_delivered_at_most_once_and_a_log_needs_a_group() {
     let events = pod(json!({"type": "events"}), json!({}));
     until("a listener", || append(&events.engine, "t", 1)["delivered"] == 1);
-    events.handler.request().answer("500", "");
-    until("a listener", || append(&events.engine, "t", 2)["delivered"] == 1);
+    let first = events.handler.request();
+    // The handler is busy, so no poll is there for this one.
+    append(&events.engine, "t", 2);
+    first.answer("500", "");
     assert_eq!(events.handler.request().body, 2);
 
     let log = pod(json!({}), json!({}));
@@ -215,4 +217,24 @@ fn an_event_is_delivered_at_most_once_and_a_log_needs_a_group() {
             .refusal()
             .contains("port: it must be")
     );
+}
+
+#[test]
+fn jobs_that_were_there_when_the_handler_broke_down_are_tried_one_at_a_time() {
+    let pod = pod(
+        json!({"type": "queue", "max_deliveries": 2, "dead_letter": "dead"}),
+        json!({"concurrency": 3}),
+    );
+    pod.post("t", json!({"records": [{"data": 1}, {"data": "poison"}, {"data": 3}]}));
+    drop([(); 3].map(|()| pod.handler.request()));
+    for _ in 0..3 {
+        let request = pod.handler.request();
+        sleep(Duration::from_millis(300));
+        assert!(pod.handler.try_request().is_none());
+        if request.body != "poison" {
+            request.answer("200", "");
+        }
+    }
+    assert_eq!(pod.reasons(1).len(), 1);
+    until("the acks", || pod.get("t")["count"] == 0);
 }
