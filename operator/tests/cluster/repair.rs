@@ -39,12 +39,16 @@ fn the_engine_runs_again_when_a_verify_is_interrupted_or_its_command_is_killed()
     let shop = Namespace::with_records("interrupted", &[("t", json!({}))]);
     shop.expect("verify", "n\n", 1, "nothing was done");
     for (signal, outcome) in [("TERM", "Cancelled"), ("KILL", "Succeeded")] {
+        // The finalizer keeps the engine's pod, or the task could be over before the signal came.
         let script = format!(
-            "{} verify --yes &
-            kubectl -n {} wait --for jsonpath={{.spec.replicas}}=0 statefulset/topics-default --timeout 1m
-            kill -{signal} $!; wait",
+            r#"hold() {{ kubectl -n {namespace} patch pod topics-default-0 --type merge -p "{{\"metadata\": {{\"finalizers\": $1}}}}"; }}
+            hold '["example.com/hold"]'
+            {} verify --yes &
+            kubectl -n {namespace} wait --for jsonpath={{.spec.replicas}}=0 statefulset/topics-default --timeout 1m
+            kill -{signal} $!; wait
+            hold null"#,
             shop.topics_command(),
-            shop.0
+            namespace = shop.0
         );
         inside(&["sh", "-ec", &script], "").unwrap();
         until("its end", || {
