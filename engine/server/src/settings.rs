@@ -36,7 +36,7 @@ pub struct Settings {
     #[arg(long, env = "TOPICS_PORT_FILE")]
     pub(crate) port_file: Option<PathBuf>,
 
-    /// A second port that serves /metrics without a key, and nothing else
+    /// A second port that serves /metrics and /backlog without a key, and nothing else
     #[arg(long, env = "TOPICS_METRICS_PORT")]
     pub(crate) metrics_port: Option<u16>,
 
