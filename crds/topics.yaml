@@ -88,6 +88,12 @@ spec:
               awaitArchive:
                 description: Acknowledge and show a change only once the engine's archive has it, so that a lost node loses nothing. It needs fsync.
                 type: boolean
+              compression:
+                description: With zstd, records are compressed on their way to data files and the archive. Caps count the bytes before that. The default is none.
+                enum:
+                - none
+                - zstd
+                type: string
               deletionPolicy:
                 description: What deleting this object does to the records. The default is Retain.
                 enum:
@@ -464,6 +470,8 @@ spec:
           rule: self.spec.type != 'events' || !has(self.spec.durability) && !has(self.spec.retention) && size(self.spec.?routes.orValue([])) == 0
         - message: 'spec.awaitArchive: it needs a log or a queue with durability: fsync'
           rule: '!self.spec.?awaitArchive.orValue(false) || self.spec.type != ''events'' && self.spec.?durability.orValue(''fsync'') == ''fsync'''
+        - message: 'spec.compression: an events topic stores nothing to compress'
+          rule: self.spec.type != 'events' || self.spec.?compression.orValue('none') == 'none'
     served: true
     storage: true
     subresources:

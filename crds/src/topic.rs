@@ -6,8 +6,8 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use topics_protocol::{
-    Discard, Durability, GroupConfig, LEASE_RANGE_MS, MAX_DELAY_MS, RouterConfig, Start,
-    TopicConfig, TopicType, check_name,
+    Compression, Discard, Durability, GroupConfig, LEASE_RANGE_MS, MAX_DELAY_MS, RouterConfig,
+    Start, TopicConfig, TopicType, check_name,
 };
 
 use crate::{AccessSpec, Count, GroupSpec, Period, RouteSpec, Size, TopicStatus, readers};
@@ -16,6 +16,7 @@ use crate::{AccessSpec, Count, GroupSpec, Period, RouteSpec, Size, TopicStatus, 
 pub const DEFAULT_ENGINE: &str = "default";
 
 const AWAITS_ONLY_FSYNC: &str = "it needs a log or a queue with durability: fsync";
+const EVENTS_STORE_NOTHING: &str = "an events topic stores nothing to compress";
 const EVENTS_KEEP_NOTHING: &str = "events are not kept, so they take no durability, retention or routes; a reader who must catch up needs a log";
 
 /// The config of the topic with this object's name.
@@ -45,6 +46,7 @@ const EVENTS_KEEP_NOTHING: &str = "events are not kept, so they take no durabili
 #[kube(validation = Rule::new("!has(self.spec.routes) || self.spec.routes.all(it, it.to != self.metadata.name)").message("spec.routes[].to must name another topic"))]
 #[kube(validation = Rule::new("self.spec.type != 'events' || !has(self.spec.durability) && !has(self.spec.retention) && size(self.spec.?routes.orValue([])) == 0").message(&*format!("spec.type: {EVENTS_KEEP_NOTHING}")))]
 #[kube(validation = Rule::new("!self.spec.?awaitArchive.orValue(false) || self.spec.type != 'events' && self.spec.?durability.orValue('fsync') == 'fsync'").message(&*format!("spec.awaitArchive: {AWAITS_ONLY_FSYNC}")))]
+#[kube(validation = Rule::new("self.spec.type != 'events' || self.spec.?compression.orValue('none') == 'none'").message(&*format!("spec.compression: {EVENTS_STORE_NOTHING}")))]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct TopicSpec {
@@ -62,6 +64,10 @@ pub struct TopicSpec {
 
     /// What is kept. With no limits, everything is.
     pub retention: Option<Retention>,
+
+    /// With zstd, records are compressed on their way to data files and the archive. Caps count the bytes before that. The default is none.
+    #[schemars(with = "Option<String>", extend("enum" = ["none", "zstd"]))]
+    pub compression: Option<Compression>,
 
     /// How long an idempotency key is remembered, such as 10m. The default is 2m, and 0s turns keys off.
     pub idempotency_window: Option<Period>,
@@ -253,6 +259,10 @@ impl TopicSpec {
         config.protect_unread = protect_unread.unwrap_or(false);
         if config.protect_unread && config.kind != TopicType::Log {
             return Err(at("spec.retention.protectUnread")("it needs spec.type: log".into()));
+        }
+        config.compression = self.compression.unwrap_or_default();
+        if config.kind == TopicType::Events && config.compression != Compression::None {
+            return Err(at("spec.compression")(EVENTS_STORE_NOTHING.into()));
         }
         if let Some(window) = &self.idempotency_window {
             config.idempotency_window_ms = window.to_ms().map_err(at("spec.idempotencyWindow"))?;

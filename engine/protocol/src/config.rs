@@ -42,6 +42,22 @@ pub enum Discard {
     Reject,
 }
 
+/// How a topic's records are stored in data files, and so in backups and the archive.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Compression {
+    #[default]
+    None,
+    Zstd,
+}
+
+impl Compression {
+    fn is_none(&self) -> bool {
+        *self == Compression::None
+    }
+}
+
 /// A topic's whole config, as replies echo it. Zero turns a TTL or a cap off.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -91,6 +107,9 @@ pub struct TopicConfig {
     /// The topic is deleted once it has been empty and unused for this long.
     #[serde(skip_serializing_if = "is_zero")]
     pub delete_when_idle_ms: u64,
+    /// For what is written to data files from now on. Caps count the bytes before it.
+    #[serde(skip_serializing_if = "Compression::is_none")]
+    pub compression: Compression,
 }
 
 fn is_zero(value: &u64) -> bool {
@@ -125,6 +144,7 @@ impl Default for TopicConfig {
             protect_unread: false,
             ttl_ceiling_ms: 0,
             delete_when_idle_ms: 0,
+            compression: Compression::None,
         }
     }
 }
@@ -148,6 +168,7 @@ impl TopicConfig {
             ("cap_records", self.cap_records > 0),
             ("cap_bytes", self.cap_bytes > 0),
             ("discard", self.discard != Discard::default()),
+            ("compression", !self.compression.is_none()),
         ];
         let first = changed.into_iter().find(|(_, changed)| *changed);
         first.filter(|_| self.kind == TopicType::Events).map(|(field, _)| field)
@@ -185,6 +206,7 @@ pub struct ConfigRequest {
     protect_unread: Option<bool>,
     ttl_ceiling_ms: Option<Whole<u64>>,
     delete_when_idle_ms: Option<Whole<u64>>,
+    compression: Option<Compression>,
 }
 
 impl ConfigRequest {
@@ -231,6 +253,7 @@ impl ConfigRequest {
             protect_unread,
             ttl_ceiling_ms: or(self.ttl_ceiling_ms, base.ttl_ceiling_ms),
             delete_when_idle_ms: or(self.delete_when_idle_ms, base.delete_when_idle_ms),
+            compression: self.compression.unwrap_or(base.compression),
             ..base
         })
     }

@@ -29,7 +29,7 @@ pub mod volume;
 mod watch;
 mod whole;
 
-pub use config::{ConfigRequest, Discard, Durability, TopicConfig, TopicType};
+pub use config::{Compression, ConfigRequest, Discard, Durability, TopicConfig, TopicType};
 pub use delete::{DeleteRequest, TagMatch};
 pub use error::{ApiError, ErrorCode, ErrorEnvelope, excerpt};
 pub use expect::{Expect, ExpectRequest};

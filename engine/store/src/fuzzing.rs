@@ -8,8 +8,8 @@ use crate::core::{Catalog, list_extents, load_checkpoint};
 use crate::data::Files;
 use crate::format::{
     Block, DATA_HEADER_BYTES, FRAME_HEADER_BYTES, FrameHeader, Index, ManifestDecoder, Op,
-    Position, Span, StoreId, TopicId, Trail, codec, for_each_tag, seal_manifest, search_tag_page,
-    search_time_page, tag_pages_for, time_pages_from,
+    Position, Span, StoreId, TopicId, Trail, codec, decompress, for_each_tag, seal_manifest,
+    search_tag_page, search_time_page, tag_pages_for, time_pages_from,
 };
 
 pub fn manifest(bytes: &[u8]) {
@@ -42,7 +42,8 @@ pub fn data(bytes: &[u8]) {
         last_ts: 0,
         totals: Default::default(),
     };
-    let block = Block { span, bytes: Bytes::copy_from_slice(bytes) };
+    let block =
+        Block { span, bytes: decompress(Bytes::copy_from_slice(bytes)).unwrap_or_default() };
     let mut trail = Trail::default();
     block.is_as_described();
     for stamped in block.records_above(Seq(2)) {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use topics_protocol::Seq;
 
+use super::copying::Copying;
 use crate::format::{OwnedItem, Position, TopicId};
 use crate::jobs::Held;
 use crate::limits::{Footprint, Footprints, Owners, Resource};
@@ -30,6 +31,7 @@ pub(crate) struct Catalog {
     pub next_id: TopicId,
     pub unerased: Option<Unerased>,
     pub(crate) block_bytes: usize,
+    pub(super) copying: Option<Copying>,
     /// Kept by [`Self::update`].
     footprints: Footprints,
 }
@@ -81,6 +83,9 @@ impl Catalog {
     pub fn update<T>(&mut self, id: TopicId, change: impl FnOnce(&mut Topic) -> T) -> Option<T> {
         let topic = self.topics.get_mut(&id)?;
         let before = Footprint::of(topic);
+        if let Some(copying) = &mut self.copying {
+            copying.before_change(topic);
+        }
         let outcome = change(topic);
         self.footprints.exchange(id, before, Footprint::of(topic));
         Some(outcome)
@@ -109,8 +114,11 @@ impl Catalog {
         }
     }
 
-    /// No limit counts a head, so this needs none of the bookkeeping of [`Self::update`].
+    /// No limit counts a head, so this seldom needs the bookkeeping of [`Self::update`].
     pub fn raise_head(&mut self, id: TopicId, head: Seq) {
+        if self.copying.is_some() {
+            self.update(id, |_| ());
+        }
         if let Some(topic) = self.topics.get_mut(&id) {
             topic.marks.head = topic.marks.head.max(head);
         }
@@ -128,6 +136,8 @@ impl Catalog {
     }
 
     pub(crate) fn remove(&mut self, id: TopicId) -> Option<Arc<str>> {
+        // A flush may still have to copy it.
+        self.update(id, |_| ())?;
         let topic = self.topics.remove(&id)?;
         self.routers.touching(id).iter().for_each(|router| _ = self.remove_router(&router.name));
         let groups = topic.groups.all().map(|(name, _)| OwnedItem::Group(id, name.clone()));

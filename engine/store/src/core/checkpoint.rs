@@ -1,17 +1,19 @@
 //! From the catalog to a manifest's entries, and back.
 //!
-//! A checkpoint is a copy of the catalog as of one position in the log. It is taken under the lock,
-//! and encoded after the lock is released. Each feature converts its own part, in its `stored.rs`.
+//! A checkpoint is a copy of the catalog as of one position in the log. A flush notes that position
+//! under the lock, and then copies the topics a few at a time. One that is about to change before its turn
+//! is copied first, so the whole is still of one moment. It is encoded with the lock free. Each feature
+//! converts its own part, in its `stored.rs`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::catalog::Catalog;
 use crate::data::{DataFile, Extent, Files};
-use crate::format::{Entry, ManifestDecoder, ManifestEncoder, ManifestHeader, Position, StoreId};
+use crate::format::{Entry, ManifestDecoder, ManifestHeader, Position, StoreId};
 use crate::jobs::Queue;
 use crate::retention::Unerased;
-use crate::topic::{Receipt, Topic, TopicCheckpoint};
+use crate::topic::{KeyedWrite, Receipt, Topic, TopicCheckpoint};
 use crate::watches::SharedSession;
 
 pub(crate) struct Checkpoint {
@@ -26,10 +28,15 @@ pub(crate) struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// `next_file` is left for the caller to fill in, once it has written its data files.
+    /// All of it at once, for a catalog that no request is waiting for.
     pub fn of(catalog: &mut Catalog, store: StoreId, log_start: Position) -> Self {
         let ids = catalog.ids().into_iter();
         let topics = ids.filter_map(|id| catalog.update(id, TopicCheckpoint::of)).collect();
+        Checkpoint { topics, ..Checkpoint::without_topics(catalog, store, log_start) }
+    }
+
+    /// `next_file` is left for the caller to fill in, once it has written its data files.
+    pub fn without_topics(catalog: &Catalog, store: StoreId, log_start: Position) -> Self {
         let header = ManifestHeader {
             store,
             log_start,
@@ -54,7 +61,7 @@ impl Checkpoint {
         };
         Checkpoint {
             header,
-            topics,
+            topics: Vec::new(),
             before_topics: deleted.chain(unerased).chain(ending_awaits).collect(),
             routers: catalog.routers.entries(),
             sessions: catalog.sessions.all(),
@@ -96,12 +103,6 @@ impl Checkpoint {
             put(&Entry::Receipt(receipt.into()));
         }
         self.owners.iter().for_each(put);
-    }
-
-    pub fn encode(&self) -> Vec<u8> {
-        let mut encoder = ManifestEncoder::new(&self.header);
-        self.for_each_entry(&mut |entry| encoder.put(entry));
-        encoder.finish()
     }
 }
 
@@ -149,6 +150,9 @@ pub(crate) fn load_checkpoint(
                 update(&|topic| topic.history.install(extent.clone()))?;
             }
             Entry::Key(key) => update(&|topic| topic.keys.insert(key.into()))?,
+            Entry::Keys(keys) => {
+                update(&|topic| KeyedWrite::load(&keys).for_each(|key| topic.keys.insert(key)))?
+            }
             Entry::Queue(queue) => update(&|topic| topic.queue = Queue::load(&queue))?,
             Entry::QueueLost(lost) => update(&|topic| topic.queue.lost = lost.into())?,
             Entry::Group(group) => update(&|topic| topic.load_group(&group))?,

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::checkpoint::Checkpoint;
+use super::copying::Copying;
 use super::error::StorageError;
-use super::manifest::{draft_manifest, replace_manifest};
+use super::manifest::{draft_checkpoint, replace_manifest};
 use super::state::State;
 use super::store::Store;
 use crate::data::{DataFile, Packer};
-use crate::format::{Block, Position, SEGMENTS};
+use crate::format::{Position, SEGMENTS};
 
 /// A quiet store still flushes this often, so that its log goes.
 const QUIET_INTERVAL_MS: u64 = 60_000;
@@ -75,28 +76,32 @@ impl Store {
             self.drop_dead_files(manifest_files)?;
             self.check_room_to_flush()
         })?;
-        let (mut checkpoint, unflushed) = {
+        let (mut checkpoint, rotated) = {
             let mut writer = self.writer.lock();
-            let snapshot = self.write_queued(&mut writer, |state| self.snapshot(state))?;
-            writer.rotate(&*self.disk)?;
-            snapshot
+            let checkpoint =
+                self.write_queued(&mut writer, |state| self.begin_checkpoint(state))?;
+            (checkpoint, writer.rotate(&*self.disk))
         };
         // The manifest will start at the new segment, which must therefore be durable first.
-        self.commit()?;
+        let committed = rotated.and_then(|()| self.commit());
+        checkpoint.topics = self.finish_copying();
+        committed?;
 
         let mut packer = Packer::new(self);
-        for (topic, blocks) in checkpoint.topics.iter_mut().zip(unflushed) {
-            for blocks in blocks.chunks(MAX_EXTENT_BLOCKS) {
-                if let Some(extent) = packer.add(topic.id, blocks.to_vec(), &topic.live_filter)? {
+        for topic in &mut checkpoint.topics {
+            for blocks in std::mem::take(&mut topic.unflushed).chunks(MAX_EXTENT_BLOCKS) {
+                let compression = topic.config.compression;
+                if let Some(extent) =
+                    packer.add(topic.id, blocks.to_vec(), &topic.live_filter, compression)?
+                {
                     topic.extents.install(extent);
                 }
             }
         }
         packer.install()?;
         checkpoint.header.next_file = self.files.lock().next_number;
-        let encoded = checkpoint.encode();
-        draft_manifest(&*self.disk, &encoded)?;
-        self.lock().volume.manifest_bytes = encoded.len() as u64;
+        let manifest_bytes = draft_checkpoint(&*self.disk, &checkpoint)?;
+        self.lock().volume.manifest_bytes = manifest_bytes;
 
         // While either manifest might be the one on disk, the files of both are kept.
         let files = checkpoint.files();
@@ -128,19 +133,12 @@ impl Store {
         Ok(())
     }
 
-    /// The checkpoint as of the log's end, and for each of its topics the blocks still in memory.
-    fn snapshot(&self, state: &mut State) -> (Checkpoint, Vec<Vec<Block>>) {
+    /// The checkpoint as of the log's end. [`Self::finish_copying`] has its topics.
+    fn begin_checkpoint(&self, state: &mut State) -> Checkpoint {
         state.maintenance.flush_requested = false;
         state.maintenance.freed_bytes = 0;
-        let checkpoint = Checkpoint::of(&mut state.catalog, self.id, state.log.end);
-        let unflushed = checkpoint.topics.iter().map(|topic| {
-            let blocks = state.catalog.update(topic.id, |topic| {
-                if topic.is_ephemeral() { Vec::new() } else { topic.history.unflushed() }
-            });
-            blocks.unwrap_or_default()
-        });
-        let unflushed = unflushed.collect();
-        (checkpoint, unflushed)
+        state.catalog.copying = Some(Copying::of_topics_below(state.catalog.next_id));
+        Checkpoint::without_topics(&state.catalog, self.id, state.log.end)
     }
 
     /// Removes the segments that hold nothing from `position` on.

@@ -21,7 +21,7 @@ use crate::format::TopicId;
 use crate::topic::Topic;
 
 /// How many topics a pass over all of them visits before it lets requests in.
-const TOPICS_PER_LOCK: usize = 256;
+pub(crate) const TOPICS_PER_LOCK: usize = 256;
 
 thread_local! {
     static IS_HELD: Cell<bool> = const { Cell::new(false) };

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 
+use super::checkpoint::Checkpoint;
 use super::error::{During, StorageError};
-use crate::data::{Extent, Files};
+use crate::data::{Extent, Files, SYNC_STEP_BYTES};
 use crate::format::{
-    BadManifest, Entry, FORMAT_VERSION, MANIFEST, MANIFEST_DRAFT, ManifestDecoder, ManifestHeader,
-    seal_manifest,
+    BadManifest, Entry, FORMAT_VERSION, MANIFEST, MANIFEST_DRAFT, ManifestDecoder, ManifestEncoder,
+    ManifestHeader, seal_manifest,
 };
 use crate::platform::{Disk, read_rest};
 
@@ -36,6 +37,30 @@ pub(crate) fn draft_manifest(disk: &dyn Disk, bytes: &[u8]) -> Result<(), Storag
     let file = disk.create(MANIFEST_DRAFT).during("create", MANIFEST_DRAFT)?;
     file.write_at(0, bytes).during("write", MANIFEST_DRAFT)?;
     file.sync().during("sync", MANIFEST_DRAFT)
+}
+
+/// As [`draft_manifest`], and returns the size.
+pub(crate) fn draft_checkpoint(
+    disk: &dyn Disk,
+    checkpoint: &Checkpoint,
+) -> Result<u64, StorageError> {
+    let file = disk.create(MANIFEST_DRAFT).during("create", MANIFEST_DRAFT)?;
+    let mut size_bytes = ManifestEncoder::BODY_OFFSET;
+    let mut append = |bytes: Vec<u8>| {
+        size_bytes += bytes.len() as u64;
+        file.write_at(size_bytes - bytes.len() as u64, &bytes).during("write", MANIFEST_DRAFT)
+    };
+    let sync = || file.sync().during("sync", MANIFEST_DRAFT);
+    let mut encoder = ManifestEncoder::new(&checkpoint.header);
+    let mut written = Ok(());
+    checkpoint.for_each_entry(&mut |entry| {
+        if written.is_ok() && encoder.put(entry) as u64 >= SYNC_STEP_BYTES {
+            written = append(encoder.take()).and_then(|()| sync());
+        }
+    });
+    written.and_then(|()| append(encoder.take()))?;
+    file.write_at(0, &encoder.finish()).during("write", MANIFEST_DRAFT)?;
+    sync().map(|()| size_bytes)
 }
 
 /// Puts the draft in the manifest's place.

@@ -15,8 +15,10 @@ pub struct Options {
     pub ephemeral_bytes: u64,
     /// What all `events` topics together may hold for slow readers.
     pub event_bytes: u64,
-    /// Idempotency keys inside their window, over all topics. Receipts have a quarter as many.
+    /// Idempotency keys inside their window, over all topics.
     pub max_idempotency_keys: u64,
+    /// Appends that a sidecar may yet send again.
+    pub max_receipts: u64,
     /// Jobs that have been claimed and not yet acked, over all queues and groups.
     pub max_leases: u64,
     /// What all queues and groups together may keep to know which job is next: the tags of waiting jobs, and the nearest times.
@@ -50,7 +52,7 @@ impl Options {
     /// unflushed records, keys and leases, and a sixteenth each to watch sessions, events and
     /// looking ahead. The rest is the caches', and the caller's for requests.
     pub fn for_memory(budget_bytes: u64) -> Self {
-        const BYTES_PER_KEY: u64 = 128;
+        const BYTES_PER_KEY: u64 = 32;
         const BYTES_PER_TAG: u64 = 48;
         const BYTES_PER_LEASE: u64 = 256;
         Options {
@@ -59,7 +61,8 @@ impl Options {
             cache_bytes: (budget_bytes / 32).clamp(1 << 20, 16 << 20),
             ephemeral_bytes: budget_bytes / 4,
             event_bytes: budget_bytes / 16,
-            max_idempotency_keys: (budget_bytes / 8 / BYTES_PER_KEY).min(1_000_000),
+            max_idempotency_keys: (budget_bytes / 8 / BYTES_PER_KEY).min(8_000_000),
+            max_receipts: (budget_bytes / 4096).min(250_000),
             max_leases: (budget_bytes / 8 / BYTES_PER_LEASE).min(1_000_000),
             lookahead_bytes: budget_bytes / 16,
             remembered_tags: budget_bytes / 32 / BYTES_PER_TAG,

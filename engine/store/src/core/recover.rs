@@ -9,7 +9,7 @@ use super::catalog::Catalog;
 use super::checkpoint::Checkpoint;
 use super::error::{During, StorageError};
 use super::load::Loaded;
-use super::manifest::{draft_manifest, replace_manifest, upgrade_manifest};
+use super::manifest::{draft_checkpoint, replace_manifest, upgrade_manifest};
 use super::options::Options;
 use super::state::State;
 use super::store::Store;
@@ -97,7 +97,7 @@ pub(crate) fn initialize(disk: &dyn Disk, names: &[String]) -> Result<(), Storag
     }
     disk.create(&first).and_then(|file| file.sync()).during("create", &first)?;
     let empty = Checkpoint::of(&mut Catalog::default(), StoreId(random_id()?), Position::default());
-    draft_manifest(disk, &empty.encode())?;
+    draft_checkpoint(disk, &empty)?;
     replace_manifest(disk)
 }
 

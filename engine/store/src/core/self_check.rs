@@ -24,7 +24,7 @@ use crate::format::{Entry, Op, Position, TopicId};
 use crate::jobs::{LossCount, Queue};
 use crate::log::replay_log;
 use crate::platform::Disk;
-use crate::topic::{Marks, Topic};
+use crate::topic::{KeyedWrite, Marks, Topic};
 
 impl Store {
     /// Writes the queued log, and checks all of the state. No other thread may be using the store.
@@ -112,10 +112,15 @@ impl Logged {
                 | Entry::Owned { .. } => {}
                 // The rest belong to the last topic.
                 _ if is_in_memory => return,
-                Entry::Key(_) => return logged.remembered.push(entry),
+                Entry::Keys(keys) => {
+                    let singly =
+                        KeyedWrite::load(keys).map(|key| KeyedWrite::entry([key].into_iter()));
+                    return logged.remembered.extend(singly);
+                }
                 Entry::Removed { seqs, .. } if seqs.is_empty() => return,
                 Entry::Removed { unerased, .. } => *unerased = false,
                 Entry::Gap(_)
+                | Entry::Key(_)
                 | Entry::OldTrims(_)
                 | Entry::Queue(_)
                 | Entry::QueueLost(_)

@@ -45,8 +45,7 @@ impl DataReader {
             }
         };
         for &(span, piece) in &index.blocks {
-            let block = self.read(extent, span, piece).map(|bytes| Block { span, bytes });
-            let block = block.and_then(|block| {
+            let block = self.read_block(extent, span, piece).and_then(|block| {
                 if block.is_as_described() {
                     Ok(block)
                 } else {

@@ -39,6 +39,12 @@ impl Extent {
         *self.live.lock() = live;
     }
 
+    /// About what it takes in memory, or written without compression.
+    pub fn plain_bytes(&self) -> u64 {
+        let Totals { records, bytes } = self.span().totals;
+        self.placement.size_bytes.max(bytes.saturating_add(records.saturating_mul(4)))
+    }
+
     pub fn span(&self) -> Span {
         self.placement.span
     }

@@ -20,3 +20,4 @@ pub(crate) use self::files::{DataFile, Files};
 pub(crate) use self::pack::{LARGE_BLOCKS, Packer};
 pub(crate) use self::reader::{Cached, Chunk, DataReader, ExtentPart, Fetched};
 pub(crate) use self::scrub::Scrub;
+pub(crate) use self::writer::SYNC_STEP_BYTES;

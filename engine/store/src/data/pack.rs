@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use topics_protocol::Compression;
+
 use super::extent::Extent;
 use super::writer::DataWriter;
-use crate::core::{StorageError, Store};
+use crate::core::{StorageError, Store, TOPICS_PER_LOCK};
 use crate::format::{Block, TopicId};
 use crate::topic::LiveFilter;
 
@@ -35,12 +37,13 @@ impl<'a> Packer<'a> {
         topic: TopicId,
         blocks: Vec<Block>,
         live_filter: &LiveFilter,
+        compression: Compression,
     ) -> Result<Option<Arc<Extent>>, StorageError> {
         let size_bytes: usize = blocks.iter().map(|block| block.bytes.len()).sum();
         let large = size_bytes >= LARGE_BLOCKS * self.store.options.block_bytes;
         let reused = if large { None } else { self.shared.take() };
         let mut writer = reused.map_or_else(|| self.new_file(), Ok)?;
-        let extent = writer.add(topic, blocks, live_filter)?;
+        let extent = writer.add(topic, blocks, live_filter, compression)?;
         if large {
             writer.finish()?
         } else {
@@ -53,9 +56,11 @@ impl<'a> Packer<'a> {
     /// Syncs the files, and then has topics read from them.
     pub fn install(self) -> Result<(), StorageError> {
         self.shared.map_or(Ok(()), DataWriter::finish)?;
-        let mut state = self.store.lock();
-        for (id, extent) in self.written {
-            state.catalog.update(id, |topic| topic.install(extent));
+        for batch in self.written.chunks(TOPICS_PER_LOCK) {
+            let mut state = self.store.lock();
+            for (id, extent) in batch {
+                state.catalog.update(*id, |topic| topic.install(extent.clone()));
+            }
         }
         Ok(())
     }

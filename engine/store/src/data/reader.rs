@@ -13,7 +13,7 @@ use topics_protocol::Seq;
 use super::extent::Extent;
 use crate::archive::Objects;
 use crate::core::{During, StorageError};
-use crate::format::{Block, Index, MANIFEST, Piece, Span, codec};
+use crate::format::{Block, Index, MANIFEST, Piece, Span, codec, decompress};
 use crate::platform::{Disk, is_lost_sector};
 
 /// A stretch of a topic's records that stays readable once the store's lock is released.
@@ -86,12 +86,12 @@ struct BySize;
 impl Weighter<CacheKey, Cached> for BySize {
     fn weight(&self, &(_, _, length): &CacheKey, cached: &Cached) -> u64 {
         const ENTRY_BYTES: u64 = 256;
-        let decoded_growth = match cached {
-            Cached::Index(_) => 3,
-            Cached::Block(_) => 1,
+        let decoded_bytes = match cached {
+            Cached::Index(_) => 3 * u64::from(length),
+            Cached::Block(block) => block.bytes.len() as u64,
             Cached::Unreadable(_) => 0,
         };
-        ENTRY_BYTES + u64::from(length) * decoded_growth
+        ENTRY_BYTES + decoded_bytes
     }
 }
 
@@ -168,9 +168,21 @@ impl DataReader {
         if let Some(block) = self.cached_block(extent, piece) {
             return Ok(block);
         }
-        let block = Block { span, bytes: self.read(extent, span, piece)? };
+        let block = self.read_block(extent, span, piece)?;
         self.cache.insert(key(extent, piece), Cached::Block(block.clone()));
         Ok(block)
+    }
+
+    /// Reads a block past the cache.
+    pub fn read_block(
+        &self,
+        extent: &Extent,
+        span: Span,
+        piece: Piece,
+    ) -> Result<Block, StorageError> {
+        let bytes =
+            decompress(self.read(extent, span, piece)?).inspect_err(|_| self.note_damage(extent));
+        Ok(Block { span, bytes: bytes.map_err(|problem| unreadable(extent, span, &problem))? })
     }
 
     /// Gives `visit` each block of `chunk` that reaches above `cursor`, until it returns false. Only
@@ -189,7 +201,7 @@ impl DataReader {
         let first = index.blocks.partition_point(|(span, _)| span.last_seq <= cursor);
         for &(span, piece) in &index.blocks[first..] {
             let cached = self.cached_block(extent, piece);
-            let read = || self.read(extent, span, piece).map(|bytes| Block { span, bytes });
+            let read = || self.read_block(extent, span, piece);
             let was_cached = cached.is_some();
             let block = cached.map_or_else(read, Ok)?;
             if !visit(&block) {

@@ -2,18 +2,21 @@
 
 use std::sync::Arc;
 
+use topics_protocol::Compression;
+
 use super::extent::Extent;
 use super::files::DataFile;
 use crate::core::{During, StorageError};
 use crate::format::{
-    Block, BlockBuilder, DATA_MAGIC, Index, Piece, Placement, Span, TopicId, codec, write_tag_table,
+    Block, BlockBuilder, Compressor, DATA_MAGIC, Index, Piece, Placement, Span, TopicId, codec,
+    write_tag_table,
 };
 use crate::platform::{Disk, DiskFile};
 use crate::topic::LiveFilter;
 
 const BUFFER_BYTES: usize = 256 << 10;
 /// A sync of the log waits at the drive behind any other, so a large file is synced in steps.
-const SYNC_STEP_BYTES: u64 = 1 << 20;
+pub(crate) const SYNC_STEP_BYTES: u64 = 1 << 20;
 
 /// Writes extents into one new data file.
 pub(crate) struct DataWriter {
@@ -21,6 +24,7 @@ pub(crate) struct DataWriter {
     handle: Arc<dyn DiskFile>,
     buffer: Vec<u8>,
     block_bytes: usize,
+    compressor: Compressor,
 }
 
 impl DataWriter {
@@ -30,7 +34,13 @@ impl DataWriter {
         block_bytes: usize,
     ) -> Result<Self, StorageError> {
         let handle = disk.create(&file.name()).during("create", &file.name())?;
-        Ok(DataWriter { file, handle, buffer: DATA_MAGIC.to_vec(), block_bytes })
+        Ok(DataWriter {
+            file,
+            handle,
+            buffer: DATA_MAGIC.to_vec(),
+            block_bytes,
+            compressor: Compressor::default(),
+        })
     }
 
     /// Writes the records that `live_filter` keeps as one extent. `None` if there are none.
@@ -39,6 +49,7 @@ impl DataWriter {
         topic: TopicId,
         blocks: Vec<Block>,
         live_filter: &LiveFilter,
+        compression: Compression,
     ) -> Result<Option<Arc<Extent>>, StorageError> {
         let blocks = repack(blocks, live_filter, self.block_bytes);
         let Some(span) = blocks.iter().map(|block| block.span).reduce(Span::then) else {
@@ -46,7 +57,11 @@ impl DataWriter {
         };
         debug_assert!(blocks.iter().all(Block::is_as_described));
         let start = self.offset();
-        let placed = blocks.iter().map(|block| Ok((block.span, self.put(&block.bytes)?)));
+        let placed = blocks.iter().map(|block| {
+            let compressed =
+                (compression == Compression::Zstd).then(|| self.compressor.compress(&block.bytes));
+            Ok((block.span, self.put(compressed.flatten().as_deref().unwrap_or(&block.bytes))?))
+        });
         let placed = placed.collect::<Result<_, StorageError>>()?;
         let tag_pages = write_tag_table(&blocks, self.block_bytes / 4, |page| self.put(page))?;
         let mut index = Vec::new();

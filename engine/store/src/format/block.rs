@@ -8,6 +8,8 @@ use super::record::{Ending, Record};
 use super::span::{Span, Totals};
 
 const RUN_HEADER_BYTES: usize = 24;
+/// About how much a reader at the head copies beyond what is new to it.
+const CUT_EVERY_BYTES: usize = 1 << 10;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Run<'a> {
@@ -148,6 +150,8 @@ pub(crate) struct BlockBuilder {
     span: Option<Span>,
     bytes: Vec<u8>,
     last_header_at: usize,
+    /// Places at which a run begins, each with the totals of all before it.
+    cuts: Vec<(usize, Totals)>,
 }
 
 impl BlockBuilder {
@@ -156,7 +160,7 @@ impl BlockBuilder {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.bytes.capacity()
+        self.bytes.capacity() + self.cuts.capacity() * size_of::<(usize, Totals)>()
     }
 
     /// Adds a run, handing each block that it fills to `filled`.
@@ -185,6 +189,9 @@ impl BlockBuilder {
             length += sizes.get_u32_le();
         } else {
             self.last_header_at = self.bytes.len();
+            if self.last_header_at >= self.cuts.last().map_or(0, |(at, _)| *at) + CUT_EVERY_BYTES {
+                self.cuts.extend(self.span.map(|span| (self.last_header_at, span.totals)));
+            }
             self.bytes.put_u64_le(first_seq.0);
             self.bytes.put_u64_le(ts);
             self.bytes.put_u64_le(0);
@@ -204,11 +211,24 @@ impl BlockBuilder {
         Some(Block { span: self.span?, bytes: Bytes::copy_from_slice(&self.bytes) })
     }
 
+    /// A copy of its end, with all of the records above `cursor` and few others.
+    pub fn snapshot_above(&self, cursor: Seq) -> Option<Block> {
+        let first_seq_at = |at: usize| Seq((&self.bytes[at..]).get_u64_le());
+        let passed = self.cuts.partition_point(|(at, _)| first_seq_at(*at) <= cursor.next());
+        let Some(&(at, before)) = self.cuts[..passed].last() else { return self.snapshot() };
+        let whole = self.span?;
+        let first_ts = (&self.bytes[at + 8..]).get_u64_le();
+        let span =
+            Span { first_seq: first_seq_at(at), first_ts, totals: whole.totals - before, ..whole };
+        Some(Block { span, bytes: Bytes::copy_from_slice(&self.bytes[at..]) })
+    }
+
     /// Closes the block, as an exact-sized copy, and keeps the buffer for the next one.
     pub fn seal(&mut self) -> Option<Block> {
         let block = self.snapshot();
         self.span = None;
         self.bytes.clear();
+        self.cuts.clear();
         block
     }
 }
@@ -217,6 +237,28 @@ impl BlockBuilder {
 mod tests {
     use super::*;
     use crate::format::Batch;
+
+    #[test]
+    fn a_reader_near_the_head_gets_a_small_block_with_all_that_it_lacks() {
+        let mut batch = Batch::default();
+        (0..2).for_each(|_| batch.push(Record { data: &[b'7'; 50], ..Record::default() }));
+        let mut builder = BlockBuilder::default();
+        for write in 0..300 {
+            let run = Run {
+                first_seq: Seq(1 + 2 * write),
+                ts: write / 2,
+                totals: batch.totals,
+                encoded: &batch.encoded,
+            };
+            builder.push(run, 64 << 10, |_| panic!("it is not full"));
+        }
+        for cursor in 0..600 {
+            let block = builder.snapshot_above(Seq(cursor)).unwrap();
+            assert!(block.is_as_described());
+            assert!(block.records_above(Seq(cursor)).map(|it| it.seq.0).eq(cursor + 1..=600));
+            assert!(block.span.totals.records <= 600 - cursor + 24, "{cursor}");
+        }
+    }
 
     #[test]
     fn a_batch_split_over_blocks_reads_back_from_any_cursor() {

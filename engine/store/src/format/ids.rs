@@ -40,8 +40,17 @@ impl KeyHash {
         u128::from_le_bytes(self.0)
     }
 
+    pub fn short(self) -> ShortKeyHash {
+        ShortKeyHash(std::array::from_fn(|at| self.0[at]))
+    }
+
     pub fn of(key: &[u8]) -> Self {
         let digest = Sha256::digest(key);
         KeyHash(std::array::from_fn(|at| digest[at]))
     }
 }
+
+/// What is remembered of a [`KeyHash`]. Among a topic's millions, a new key is mistaken for an old one less
+/// than once in 10^22 writes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct ShortKeyHash([u8; 12]);

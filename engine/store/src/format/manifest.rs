@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
+use crc_fast::{CrcAlgorithm, Digest};
 use serde::{Deserialize, Serialize};
 use topics_protocol::Seq;
 
@@ -18,7 +19,8 @@ use super::owners::OwnedItem;
 use super::routers::{StoredArrivals, StoredRouter};
 use super::seqs::SeqSet;
 use super::topic::{
-    StoredDeletedTopic, StoredGap, StoredKeyedWrite, StoredMarks, StoredReason, StoredReceipt,
+    StoredDeletedTopic, StoredGap, StoredKey, StoredKeyedWrite, StoredMarks, StoredReason,
+    StoredReceipt,
 };
 use super::watches::StoredSession;
 use super::{FORMAT_VERSION, codec};
@@ -113,27 +115,40 @@ pub(crate) enum Entry {
         seq: Seq,
         failure: StoredFailure,
     },
+    /// Some of the last topic's idempotency keys, oldest first. It takes the place of `Key`.
+    Keys(Vec<StoredKey>),
 }
 
-/// Encodes a manifest, an entry at a time.
-pub(crate) struct ManifestEncoder(Vec<u8>);
+/// Encodes a manifest, an entry at a time. One with millions of keys is never in memory whole.
+pub(crate) struct ManifestEncoder {
+    untaken: Vec<u8>,
+    checksum: Digest,
+}
 
 impl ManifestEncoder {
+    /// Where the bytes go that [`Self::take`] gives.
+    pub const BODY_OFFSET: u64 = MAGIC.len() as u64 + 4;
+
     pub fn new(header: &ManifestHeader) -> Self {
-        let mut bytes = MAGIC.to_vec();
-        // Room for the checksum and the version.
-        bytes.put_u64_le(0);
-        codec::encode_into(&mut bytes, header);
-        ManifestEncoder(bytes)
+        let mut untaken = FORMAT_VERSION.to_le_bytes().to_vec();
+        codec::encode_into(&mut untaken, header);
+        ManifestEncoder { untaken, checksum: Digest::new(CrcAlgorithm::Crc32Iscsi) }
     }
 
-    pub fn put(&mut self, entry: &Entry) {
-        codec::encode_into(&mut self.0, entry);
+    /// Returns how many bytes are now to be taken.
+    pub fn put(&mut self, entry: &Entry) -> usize {
+        codec::encode_into(&mut self.untaken, entry);
+        self.untaken.len()
     }
 
-    pub fn finish(mut self) -> Vec<u8> {
-        seal_manifest(&mut self.0);
-        self.0
+    pub fn take(&mut self) -> Vec<u8> {
+        self.checksum.update(&self.untaken);
+        std::mem::take(&mut self.untaken)
+    }
+
+    /// The file's first bytes, once all the others have been taken.
+    pub fn finish(self) -> Vec<u8> {
+        [MAGIC, &(self.checksum.finalize() as u32).to_le_bytes()].concat()
     }
 }
 

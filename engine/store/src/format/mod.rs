@@ -12,6 +12,7 @@
 mod archive;
 mod block;
 pub(crate) mod codec;
+mod compression;
 mod config;
 #[macro_use]
 mod convert;
@@ -39,12 +40,13 @@ pub(crate) use self::archive::{
     decode_link_header, encode_link, link_name, link_number,
 };
 pub(crate) use self::block::{Block, BlockBuilder, Run, StampedRecord};
+pub(crate) use self::compression::{Compressor, decompress};
 pub(crate) use self::config::StoredConfig;
 pub(crate) use self::extent::{DATA_HEADER_BYTES, DATA_MAGIC, Index, Piece, Placement};
 pub(crate) use self::frame::{
     FRAME_HEADER_BYTES, FrameHeader, put_frame, seal_frames, whole_frames,
 };
-pub(crate) use self::ids::{KeyHash, Position, StoreId, TopicId};
+pub(crate) use self::ids::{KeyHash, Position, ShortKeyHash, StoreId, TopicId};
 pub(crate) use self::jobs::{
     GroupChange, StoredFailure, StoredGroup, StoredJob, StoredLeaseHolder, StoredLossCount,
     StoredQueue, TombstoneStep,
@@ -69,7 +71,7 @@ pub(crate) use self::tags::{
     write_tag_table,
 };
 pub(crate) use self::topic::{
-    StoredDeletedTopic, StoredGap, StoredKeyedWrite, StoredMarks, StoredReceipt,
+    StoredDeletedTopic, StoredGap, StoredKey, StoredKeyedWrite, StoredMarks, StoredReceipt,
 };
 pub(crate) use self::trail::Trail;
 pub(crate) use self::watches::StoredSession;

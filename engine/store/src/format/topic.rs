@@ -3,7 +3,7 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use topics_protocol::{Reason, Seq};
 
-use super::ids::{KeyHash, TopicId};
+use super::ids::{KeyHash, ShortKeyHash, TopicId};
 use super::span::Totals;
 
 /// Where a topic stands.
@@ -37,13 +37,23 @@ pub(crate) struct StoredDeletedTopic {
     pub records: u64,
 }
 
-/// An append that had an idempotency key.
+/// An append that had an idempotency key, as format 1 stored it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct StoredKeyedWrite {
     pub hash: KeyHash,
     pub first_seq: Seq,
     pub count: u64,
     pub ts: u64,
+}
+
+/// An append that had an idempotency key. Its first seq and its time are steps from those before it in its
+/// list, which begins at zero.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct StoredKey {
+    pub hash: ShortKeyHash,
+    pub seq_step: u64,
+    pub count: u64,
+    pub ts_step: u64,
 }
 
 /// An append that a sidecar may send again.

@@ -79,9 +79,12 @@ pub struct Cancel {
     pub reason: Option<Arc<str>>,
 }
 
+/// A copy takes the same time however many jobs there are, which a checkpoint relies on.
+pub(crate) type JobTable = imbl::OrdMap<Seq, Job>;
+
 #[derive(Debug, Default)]
 pub(crate) struct Leases {
-    jobs: BTreeMap<Seq, Job>,
+    jobs: JobTable,
     /// Every live seq up to here is in one of `jobs`, `passed` and `scheduled`, or else a group has finished it.
     pub unclaimed_above: Seq,
     /// Jobs that are due and were never handed out.
@@ -129,6 +132,10 @@ impl Leases {
     /// The jobs that no claim can have now.
     pub fn not_ready(&self) -> u64 {
         (self.not_due.len() + self.parked.len() + self.set_aside.len()) as u64
+    }
+
+    pub fn table(&self) -> JobTable {
+        self.jobs.clone()
     }
 
     pub fn get(&self, seq: Seq) -> Option<&Job> {
@@ -291,7 +298,7 @@ impl Leases {
         while let Some((&seq, _)) = self.set_aside.range(..=floor).next() {
             self.forget(seq);
         }
-        while let Some((&seq, _)) = self.jobs.range(..=floor).next() {
+        while let Some(&(seq, _)) = self.jobs.get_min().filter(|(seq, _)| *seq <= floor) {
             self.forget(seq);
         }
     }

@@ -47,4 +47,5 @@ pub(crate) use self::queue::{Held, LossCount, Queue};
 pub(crate) use self::risk::LossRisk;
 pub use self::settle::{Holding, Settle, Settled, Settlement};
 pub use self::step::{Output, Written};
+pub(crate) use self::stored::JobsCheckpoint;
 pub use self::unconfirmed::PreviousReply;

@@ -1,9 +1,11 @@
 //! From queues and groups in memory to their stored form, and back.
 
+use std::sync::Arc;
+
 use topics_protocol::Seq;
 
 use super::groups::group::Group;
-use super::leases::{Failure, Job, LeaseHolder, Leases};
+use super::leases::{Failure, Job, JobTable, LeaseHolder, Leases};
 use super::queue::{LossCount, Queue};
 use crate::format::{
     Entry, SeqSet, StoredFailure, StoredGap, StoredGroup, StoredJob, StoredLeaseHolder,
@@ -29,12 +31,12 @@ impl From<StoredJob> for Job {
 }
 
 impl Queue {
+    /// All but its jobs.
     pub fn stored(&self) -> StoredQueue {
-        let jobs = self.leases.above(Seq::ZERO);
         StoredQueue {
             dead_lettered: self.dead_lettered,
             unreported: self.unreported.iter().map(|&gap| gap.into()).collect(),
-            jobs: jobs.map(|(seq, job)| (seq, job.clone().into())).collect(),
+            jobs: Vec::new(),
             unclaimed_above: self.leases.unclaimed_above,
         }
     }
@@ -53,23 +55,56 @@ impl Queue {
     }
 }
 
+/// A topic's queue or groups in a checkpoint. Their jobs are converted only once the store's lock is free.
+pub(crate) struct JobsCheckpoint {
+    /// The entry of each queue or group, without its jobs, and the table that has them.
+    pools: Vec<(Entry, JobTable)>,
+    after_pools: Vec<Entry>,
+}
+
+impl JobsCheckpoint {
+    pub fn for_each_entry(&self, put: &mut dyn FnMut(&Entry)) {
+        for (entry, table) in &self.pools {
+            let mut entry = entry.clone();
+            let (group, queue): (Option<Arc<str>>, _) = match &mut entry {
+                Entry::Queue(queue) => (None, queue),
+                Entry::Group(group) => (Some(group.name.clone()), &mut group.queue),
+                _ => continue,
+            };
+            queue.jobs = table.iter().map(|(seq, job)| (*seq, job.clone().into())).collect();
+            put(&entry);
+            for (&seq, job) in table {
+                if let Some(failure) = job.failure.as_deref() {
+                    put(&Entry::Failure {
+                        group: group.clone(),
+                        seq,
+                        failure: failure.clone().into(),
+                    });
+                }
+            }
+        }
+        self.after_pools.iter().for_each(put);
+    }
+}
+
 impl Topic {
-    /// The manifest's entries for its queue or its groups.
-    pub fn job_entries(&mut self) -> Vec<Entry> {
+    pub fn jobs_checkpoint(&mut self) -> JobsCheckpoint {
         self.groups.apply_shared_loss();
+        let mut pools = Vec::new();
         let mut entries = Vec::new();
         if self.is_queue() {
-            entries.push(Entry::Queue(self.queue.stored()));
+            pools.push((Entry::Queue(self.queue.stored()), self.queue.leases.table()));
             entries.push(Entry::QueueLost(self.queue.lost.into()));
         }
         for (name, group) in self.groups.all() {
-            entries.push(Entry::Group(StoredGroup {
+            let stored = StoredGroup {
                 name: name.clone(),
                 config: group.config.clone().into(),
                 queue: group.queue.stored(),
                 lost: group.queue.lost.into(),
                 last_seen_ts: group.last_seen_ts,
-            }));
+            };
+            pools.push((Entry::Group(stored), group.queue.leases.table()));
         }
         for (group, queue) in self.all_jobs() {
             for gap in queue.unconfirmed.gaps() {
@@ -83,12 +118,8 @@ impl Topic {
                     scheduled: scheduled.clone(),
                 });
             }
-            entries.extend(queue.leases.above(Seq::ZERO).filter_map(|(seq, job)| {
-                let failure = job.failure.as_deref()?.clone().into();
-                Some(Entry::Failure { group: group.cloned(), seq, failure })
-            }));
         }
-        entries
+        JobsCheckpoint { pools, after_pools: entries }
     }
 
     pub fn load_group(&mut self, stored: &StoredGroup) {

@@ -105,7 +105,7 @@ impl Store {
             OfCallers::Receipts => {
                 return (
                     "max_receipts",
-                    options.max_idempotency_keys / 4,
+                    options.max_receipts,
                     receipts.count(),
                     &receipts.holdings,
                 );

@@ -58,12 +58,12 @@ impl Directory {
         let mut packer = Packer::new(&store);
         let mut changed = BTreeSet::from_iter(all.into_iter().filter(|_| log_is_damaged));
         for (id, extent, pieces) in damaged {
-            let live_filter = store.lock().catalog.update(id, |topic| {
+            let kept = store.lock().catalog.update(id, |topic| {
                 pieces
                     .iter()
                     .filter_map(|it| it.records)
                     .for_each(|span| topic.give_up(span, self.clock.now_ms()));
-                topic.live_filter()
+                (topic.live_filter(), topic.config.compression)
             });
             // Should a piece read well this time, it has still been given up.
             let is_kept = |seq| {
@@ -80,7 +80,8 @@ impl Directory {
                     .extend(piece.records.filter(|it| is_kept(it.first_seq)).map(|_| piece.error)),
             })?;
             unreadable.pop().map_or(Ok(()), Err)?;
-            packer.add(id, blocks, &live_filter.unwrap_or_default())?;
+            let (live_filter, compression) = kept.unwrap_or_default();
+            packer.add(id, blocks, &live_filter, compression)?;
             changed.insert(id);
         }
         packer.install()?;

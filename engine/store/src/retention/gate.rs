@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 
 use super::scan::{Access, Interrupted};
-use crate::core::{StateGuard, Store};
+use crate::core::{State, StateGuard, Store};
 use crate::data::Fetched;
 use crate::topic::Topic;
 
@@ -102,6 +102,16 @@ impl Store {
                 }
             })
         })
+    }
+
+    /// Gets the named topic within its limits if that needs neither a read nor a wait, and says whether it did.
+    pub(crate) fn evict_at_once(&self, state: &mut State, name: &str, now_ms: u64) -> bool {
+        let Some(topic) = state.catalog.named(name) else { return true };
+        let (id, is_open) = (topic.id, topic.gate.strong_count() == 0);
+        is_open
+            && state
+                .evict_due(id, now_ms, Access::UnderLock(&self.reader, &Fetched::default()))
+                .is_ok()
     }
 
     fn try_to_evict(

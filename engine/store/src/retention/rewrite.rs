@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use topics_protocol::Compression;
+
 use crate::core::{StorageError, Store};
 use crate::data::{Chunk, Extent, LARGE_BLOCKS, Packer};
 use crate::format::{Block, TopicId, Totals, share};
@@ -19,6 +21,8 @@ struct Rewrite {
     topic: TopicId,
     live_filter: LiveFilter,
     extents: Vec<Arc<Extent>>,
+    compression: Compression,
+    /// What the copy may take. The records that are left may not compress, or the topic may no longer ask for that.
     live_bytes: u64,
 }
 
@@ -104,9 +108,9 @@ impl Store {
             match self.load(&rewrite) {
                 Ok(blocks) => {
                     rewrite.extents.iter().for_each(|old| old.file.was_copied.store(true, Relaxed));
-                    packer.add(rewrite.topic, blocks, &rewrite.live_filter)?;
+                    packer.add(rewrite.topic, blocks, &rewrite.live_filter, rewrite.compression)?;
                     copied_bytes +=
-                        rewrite.extents.iter().map(|old| old.placement.size_bytes).sum::<u64>();
+                        rewrite.extents.iter().map(|old| old.plain_bytes()).sum::<u64>();
                 }
                 Err(error) => tracing::warn!(%error, "an unreadable extent is left as it is"),
             }
@@ -131,11 +135,20 @@ impl Store {
             let extents = Vec::from_iter(topic.history.extents().iter().cloned());
             for extent in &extents {
                 let file = files.entry(extent.file.number).or_insert((extent.file.size_bytes(), 0));
-                file.1 += live_bytes(topic, extent);
+                file.1 += live_share(topic, extent, extent.placement.size_bytes);
             }
             let rewrite = |extents: Vec<Arc<_>>| {
-                let live_bytes = extents.iter().map(|extent| live_bytes(topic, extent)).sum();
-                Rewrite { topic: topic.id, live_filter: topic.live_filter(), extents, live_bytes }
+                let live_bytes = extents
+                    .iter()
+                    .map(|extent: &Arc<Extent>| live_share(topic, extent, extent.plain_bytes()))
+                    .sum();
+                Rewrite {
+                    topic: topic.id,
+                    live_filter: topic.live_filter(),
+                    extents,
+                    compression: topic.config.compression,
+                    live_bytes,
+                }
             };
             rewrites.extend(group(&extents, large_bytes).into_iter().map(rewrite));
         });
@@ -169,10 +182,9 @@ impl Store {
     }
 }
 
-/// Roughly how much of an extent on disk is still needed.
-fn live_bytes(topic: &Topic, extent: &Extent) -> u64 {
+/// Roughly how much is still needed of an extent that takes `size_bytes`.
+fn live_share(topic: &Topic, extent: &Extent, size_bytes: u64) -> u64 {
     let span = extent.span();
-    let size_bytes = extent.placement.size_bytes;
     let mut live = span.totals.part(topic.live_in(span));
     // A few small survivors of large records must not seem to fill it.
     live.bytes = live.bytes.min(topic.marks.live.bytes);
@@ -186,7 +198,7 @@ fn group(mut extents: &[Arc<Extent>], large_bytes: u64) -> Vec<Vec<Arc<Extent>>>
     while !extents.is_empty() {
         let mut largest = 0;
         let mut total = 0;
-        let newest_first = extents.iter().rev().map(|extent| extent.placement.size_bytes);
+        let newest_first = extents.iter().rev().map(|extent| extent.plain_bytes());
         let alike = newest_first.take_while(|&size| {
             let joins = size < large_bytes
                 && total < large_bytes * MERGE_COUNT as u64

@@ -87,6 +87,17 @@ impl State {
         }
     }
 
+    /// An append evicts first if expired records could make room in a `reject` topic, or would otherwise be
+    /// reported as lost to the cap. It also does when the topic's writers have outrun its eviction, or when
+    /// unread records may be all that is left to evict.
+    fn must_evict_to_append(&self, name: &str, now_ms: u64) -> bool {
+        self.catalog.named(name).is_some_and(|topic| {
+            let expiry_matters = topic.may_have_expired(now_ms)
+                && (topic.config.discard == Discard::Reject || topic.is_over_cap());
+            expiry_matters || topic.writes_must_wait() || topic.config.protect_unread
+        })
+    }
+
     /// The topic of an append that has passed its checks, and whether it is new.
     pub(crate) fn find_or_create(
         &mut self,
@@ -124,6 +135,30 @@ impl Store {
             None => self.lock_for_append(name, now_ms),
         };
         self.append_with(&mut state, name, append, key, None, now_ms)
+    }
+
+    /// Carries out, under one lock, each of these appends that needs neither a read from disk nor a wait.
+    /// The others, and any that is refused, give `None` and change nothing. [`Self::append`] says why.
+    pub fn append_each(&self, appends: &[(&str, Append<'_>)]) -> Vec<Option<Appended>> {
+        let keys = Vec::from_iter(
+            appends.iter().map(|(_, append)| append.idempotency_key.map(KeyHash::of)),
+        );
+        let now_ms = self.clock.now_ms();
+        let mut state = self.lock();
+        let try_one = |(&(name, append), key): (&(&str, Append<'_>), _)| {
+            let is_ready = match append.expect {
+                Some(expect) => {
+                    self.evict_at_once(&mut state, name, now_ms)
+                        && state.search_for(name, expect).is_none()
+                }
+                None => {
+                    !state.must_evict_to_append(name, now_ms)
+                        || self.evict_at_once(&mut state, name, now_ms)
+                }
+            };
+            is_ready.then(|| self.append_with(&mut state, name, append, key, None, now_ms).ok())?
+        };
+        appends.iter().zip(keys).map(try_one).collect()
     }
 
     /// Counts a write that its sender was refused for lack of room.
@@ -217,17 +252,10 @@ impl Store {
         Ok(as_new?)
     }
 
-    /// Locks the state, and usually leaves eviction for later. It evicts first if expired records could
-    /// make room in a `reject` topic, or would otherwise be reported as lost to the cap. It also does
-    /// when the topic's writers have outrun its eviction, or when unread records may be all that is left to evict.
+    /// Locks the state, and usually leaves eviction for later.
     pub(crate) fn lock_for_append(&self, name: &str, now_ms: u64) -> StateGuard<'_> {
         let state = self.lock();
-        let must_evict = state.catalog.named(name).is_some_and(|topic| {
-            let expiry_matters = topic.may_have_expired(now_ms)
-                && (topic.config.discard == Discard::Reject || topic.is_over_cap());
-            expiry_matters || topic.writes_must_wait() || topic.config.protect_unread
-        });
-        if !must_evict {
+        if !state.must_evict_to_append(name, now_ms) {
             return state;
         }
         drop(state);
@@ -236,7 +264,7 @@ impl Store {
 
     /// The answer to a repeated key. It waits as the first answer does.
     fn answer_from_key(&self, topic: &Topic, key: KeyHash, now_ms: u64) -> Option<Appended> {
-        let first = topic.keys.find(key, topic.config.idempotency_window_ms, now_ms)?;
+        let first = topic.keys.find(key.short(), topic.config.idempotency_window_ms, now_ms)?;
         Some(Appended {
             first_seq: first.first_seq,
             last_seq: first.first_seq.plus(first.count).previous(),

@@ -5,6 +5,7 @@ use topics_protocol::{ApiError, ErrorCode, Expect, Seq, excerpt};
 
 use super::error::{AppendError, ConfigureError};
 use super::state::Topic;
+use super::tags::TagSearch;
 use crate::core::{State, StateGuard, StorageError, Store, Ticket};
 
 /// A condition did not hold, and nothing was done. It may not be told until `ticket` is due, since it
@@ -31,6 +32,15 @@ impl From<Box<Conflict>> for ApiError {
     }
 }
 
+impl State {
+    /// What has to be read before a condition can be checked, if anything.
+    pub(crate) fn search_for(&mut self, name: &str, expect: &Expect) -> Option<Box<TagSearch>> {
+        let Expect::Newest(tag, _) = expect else { return None };
+        let id = self.catalog.named(name).filter(|topic| !topic.is_events())?.id;
+        self.catalog.update(id, |topic| topic.newest_with(tag).err())?
+    }
+}
+
 impl Store {
     /// Locks the state, with the named topic within its limits, and with each of these conditions ready to
     /// be checked without the disk.
@@ -42,11 +52,8 @@ impl Store {
     ) -> Result<StateGuard<'_>, StorageError> {
         loop {
             let mut state = self.lock_after_eviction(name, now_ms);
-            let search = conditions.clone().find_map(|(topic, expect)| {
-                let Expect::Newest(tag, _) = expect else { return None };
-                let id = state.catalog.named(topic).filter(|topic| !topic.is_events())?.id;
-                state.catalog.update(id, |topic| topic.newest_with(tag).err())?
-            });
+            let search =
+                conditions.clone().find_map(|(topic, expect)| state.search_for(topic, expect));
             let Some(search) = search else { return Ok(state) };
             drop(state);
             self.search_tag(*search)?;

@@ -72,8 +72,11 @@ impl History {
         let is_wanted = |span: Span| span.first_seq <= through && span.last_seq > cursor;
         let first = self.closed.partition_point(|block| block.span.last_seq <= cursor);
         let closed = self.closed.range(first..).take_while(|block| is_wanted(block.span));
-        let open =
-            self.open.span().filter(|span| is_wanted(*span)).and_then(|_| self.open.snapshot());
+        let open = self
+            .open
+            .span()
+            .filter(|span| is_wanted(*span))
+            .and_then(|_| self.open.snapshot_above(cursor));
         let needs_extents =
             self.extents.first_above(cursor).is_some_and(|first| is_wanted(first.span()));
         Chunks {

@@ -44,6 +44,7 @@ pub use self::error::{AppendError, ConfigureError, DeleteError, ReadError};
 pub use self::expect::Conflict;
 pub use self::gaps::Gap;
 pub(crate) use self::history::Chunks;
+pub(crate) use self::idempotency::KeyedWrite;
 pub(crate) use self::inspect::page_start;
 pub(crate) use self::invariants::subtract_live;
 pub(crate) use self::live_filter::LiveFilter;

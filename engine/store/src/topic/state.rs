@@ -142,7 +142,12 @@ impl Topic {
         }
         if let Some(hash) = key {
             let Run { first_seq, ts, totals, .. } = run;
-            self.keys.insert(KeyedWrite { hash, first_seq, count: totals.records, ts });
+            self.keys.insert(KeyedWrite {
+                hash: hash.short(),
+                first_seq,
+                count: totals.records,
+                ts,
+            });
         }
         Ok(())
     }

@@ -7,18 +7,18 @@ use topics_protocol::{Seq, TopicConfig};
 use super::deleted::DeletedTopic;
 use super::extents::Extents;
 use super::gaps::Gap;
-use super::idempotency::KeyedWrite;
+use super::idempotency::{KeyList, KeyedWrite};
 use super::live_filter::LiveFilter;
 use super::receipts::Receipt;
 use super::state::{Marks, Topic};
 use crate::format::{
-    Entry, SeqSet, StoredDeletedTopic, StoredGap, StoredKeyedWrite, StoredMarks, StoredReceipt,
-    TopicId,
+    Block, Entry, SeqSet, StoredDeletedTopic, StoredGap, StoredKeyedWrite, StoredMarks,
+    StoredReceipt, TopicId,
 };
+use crate::jobs::JobsCheckpoint;
 
 stored_as!(Marks, StoredMarks, { origin, floor, head, live, last_ts });
 stored_as!(DeletedTopic, StoredDeletedTopic, { floor, head, records });
-stored_as!(KeyedWrite, StoredKeyedWrite, { hash, first_seq, count, ts });
 stored_as!(Receipt, StoredReceipt, {
     producer, number, answered_below, topic, first_seq, last_seq, created,
 });
@@ -26,21 +26,28 @@ stored_as!(Gap, StoredGap, {
     gap_from, gap_to, reason, missed_estimate, first_ts, last_ts, written_from_ts, written_to_ts,
 });
 
+impl From<StoredKeyedWrite> for KeyedWrite {
+    fn from(StoredKeyedWrite { hash, first_seq, count, ts }: StoredKeyedWrite) -> Self {
+        KeyedWrite { hash: hash.short(), first_seq, count, ts }
+    }
+}
+
 /// One topic's part of a checkpoint.
 pub(crate) struct TopicCheckpoint {
     pub id: TopicId,
     pub config: Arc<TopicConfig>,
     pub live_filter: LiveFilter,
     pub extents: Extents,
+    /// The records that are only in memory, if the checkpoint is a flush's.
+    pub unflushed: Vec<Block>,
     name: Arc<str>,
     marks: Marks,
     reserved: Seq,
     has_unerased_deletes: bool,
     gaps: Vec<Gap>,
     old_trims: SeqSet,
-    keys: Vec<KeyedWrite>,
-    /// Its queue or its groups.
-    jobs: Vec<Entry>,
+    keys: Vec<KeyList>,
+    jobs: JobsCheckpoint,
 }
 
 impl TopicCheckpoint {
@@ -57,15 +64,21 @@ impl TopicCheckpoint {
             } else {
                 Extents::default()
             },
+            unflushed: Vec::new(),
             name: topic.name.clone(),
             marks: topic.marks,
             reserved: topic.reservation.through,
             has_unerased_deletes: topic.removed_at.is_some(),
             gaps: if topic.is_events() { Vec::new() } else { topic.gaps.all().to_vec() },
             old_trims: topic.gaps.old_trims.clone(),
-            keys: if keeps_records { topic.keys.entries() } else { Vec::new() },
-            jobs: topic.job_entries(),
+            keys: if keeps_records { topic.keys.lists() } else { Vec::new() },
+            jobs: topic.jobs_checkpoint(),
         }
+    }
+
+    pub fn for_flush(topic: &mut Topic) -> Self {
+        let unflushed = if topic.is_ephemeral() { Vec::new() } else { topic.history.unflushed() };
+        TopicCheckpoint { unflushed, ..TopicCheckpoint::of(topic) }
     }
 
     pub fn for_each_entry(&self, put: &mut dyn FnMut(&Entry)) {
@@ -84,10 +97,8 @@ impl TopicCheckpoint {
         for extent in self.extents.iter() {
             put(&Entry::Extent { file: extent.file.number, placement: extent.placement });
         }
-        for &key in &self.keys {
-            put(&Entry::Key(key.into()));
-        }
-        self.jobs.iter().for_each(put);
+        self.keys.iter().flat_map(KeyList::entries).for_each(|entry| put(&entry));
+        self.jobs.for_each_entry(put);
     }
 }
 

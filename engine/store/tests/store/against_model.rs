@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use proptest::{collection, option};
-use topics_protocol::{Discard, Durability, RouterConfig, Seq, TagMatch, TopicConfig};
+use topics_protocol::{Compression, Discard, Durability, RouterConfig, Seq, TagMatch, TopicConfig};
 use topics_store::{Append, AppendError, Clock, Configure, Read, Remove, Route};
 
 use crate::model::{Paged, Router, Topic, Written};
@@ -65,6 +65,7 @@ fn configs() -> impl Strategy<Value = TopicConfig> {
                 config.cap_bytes = bytes.saturating_sub(1) * 700;
                 config.discard = if reject { Discard::Reject } else { Discard::Old };
                 (config.dedupe_node, config.idempotency_window_ms) = (dedupe, window);
+                config.compression = if dedupe { Compression::Zstd } else { Compression::None };
             })
         },
     )

@@ -38,7 +38,7 @@ fn a_resend_appends_only_if_the_first_try_was_lost() {
 
 #[test]
 fn only_what_is_in_flight_is_remembered_and_a_straggler_is_refused() {
-    let mut rig = Rig::with(|options| options.max_idempotency_keys = 4 * 8);
+    let mut rig = Rig::with(|options| options.max_receipts = 8);
     rig.put("t", TopicConfig::of(Durability::Disk));
     for number in 0..1000u64 {
         attempt(&rig, "t", &format!("a/{number}/{}", number.saturating_sub(7))).unwrap();

@@ -7,6 +7,7 @@ mod attempts;
 mod bounds;
 mod clock;
 mod commits;
+mod compression;
 mod damage;
 mod deletes;
 mod events;

@@ -115,7 +115,7 @@ fn a_topic_that_has_used_up_a_limit_leaves_some_for_the_next() {
 
 #[test]
 fn one_callers_sidecars_leave_receipts_for_anothers() {
-    let (rig, record) = (Rig::with(|it| it.max_idempotency_keys = 4 * 90), batch(&filler(1)));
+    let (rig, record) = (Rig::with(|it| it.max_receipts = 90), batch(&filler(1)));
     rig.put("t", TopicConfig::default());
     let taken = [("hog", 0), ("other", 1000)].map(|(name, first)| {
         until_refused(|number| {

@@ -1,6 +1,7 @@
 //! A disk that remembers what was synced, and a clock that moves when told.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read as _;
 use std::io::{self, ErrorKind};
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -207,7 +208,7 @@ impl TestDisk {
     }
 
     pub fn holds(&self, text: &str) -> bool {
-        self.files("").values().any(|bytes| String::from_utf8_lossy(bytes).contains(text))
+        self.files("").values().any(|bytes| holds_text(bytes, text))
     }
 
     pub fn size_bytes(&self) -> usize {
@@ -352,4 +353,17 @@ impl DiskFile for TestFile {
         }
         outcome
     }
+}
+
+/// Whether a file holds `text`, as it is or in any zstd frame, wherever that begins.
+pub fn holds_text(file: &[u8], text: &str) -> bool {
+    let holds = |bytes: &[u8]| String::from_utf8_lossy(bytes).contains(text);
+    let frames = (0..file.len()).filter(|at| file[*at..].starts_with(b"\x28\xb5\x2f\xfd"));
+    let mut decoded = frames.map(|at| {
+        let mut plain = Vec::new();
+        // What could be read of a damaged frame counts too.
+        let _ = zstd::Decoder::new(&file[at..]).unwrap().single_frame().read_to_end(&mut plain);
+        plain
+    });
+    holds(file) || decoded.any(|plain| holds(&plain))
 }

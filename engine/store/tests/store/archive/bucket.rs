@@ -89,7 +89,7 @@ impl Server {
     }
 
     pub fn holds(&self, text: &str) -> bool {
-        self.objects.values().any(|(bytes, _)| String::from_utf8_lossy(bytes).contains(text))
+        self.objects.values().any(|(bytes, _)| crate::simulated::holds_text(bytes, text))
     }
 }
 

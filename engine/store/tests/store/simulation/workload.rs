@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use topics_protocol::relay::Attempt;
-use topics_protocol::{Durability, GroupConfig, Seq, Start, TopicConfig, TopicType};
+use topics_protocol::{Compression, Durability, GroupConfig, Seq, Start, TopicConfig, TopicType};
 use topics_store::{Append, Claim, Configure, Pool, PreviousReply, Settle};
 
 use super::audit::{audit, read_all};
@@ -21,7 +21,11 @@ const OTHERS: [&str; 4] = ["jobs", "churning", "source", "events"];
 
 fn capped(class: Durability) -> TopicConfig {
     config(class, |it| {
-        (it.cap_records, it.ttl_ms) = (CAP, if class == Durability::Disk { 100_000 } else { 0 })
+        (it.cap_records, it.ttl_ms) = (CAP, if class == Durability::Disk { 100_000 } else { 0 });
+        // So the one that changes class changes this too.
+        if matches!(class, Durability::Fsync | Durability::Memory) {
+            it.compression = Compression::Zstd;
+        }
     })
 }
 
@@ -103,7 +107,14 @@ fn append(rig: &Rig, topic: &'static str, count: usize, ledger: &mut Ledger) {
         append.attempt = Some(Attempt { producer: 1, number, answered_below, is_resend: false });
         ledger.tried.extend(append.attempt.map(|attempt| (topic, contents.clone(), attempt)));
     }
-    if let Ok(done) = rig.store.append(topic, append) {
+    let key = ledger.written.to_le_bytes();
+    append.idempotency_key = ledger.written.is_multiple_of(5).then_some(&key[..]);
+    // As on a sidecar's channel, where one that is declined comes again by itself.
+    let at_once = ledger
+        .written
+        .is_multiple_of(3)
+        .then(|| rig.store.append_each(&[(topic, append)]).remove(0));
+    if let Some(done) = at_once.flatten().or_else(|| rig.store.append(topic, append).ok()) {
         assert!(
             done.first_seq.0 > ledger.of(topic).highest,
             "{topic} issues {} again",
