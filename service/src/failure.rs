@@ -5,6 +5,7 @@ use axum::extract::Request;
 use axum::http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
 use topics_protocol::{ApiError, ErrorCode, ErrorEnvelope, excerpt};
 
 use crate::discard;
@@ -26,19 +27,22 @@ impl IntoResponse for Failure {
             tracing::error!(cause = ?self.0.message, "a request failed");
         }
         let body = serde_json::to_vec(&ErrorEnvelope { error: self.0 }).unwrap_or_default();
-        let mut response = (status, [(CONTENT_TYPE, "application/json")], body).into_response();
-        let extra = match status {
-            StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, "Bearer")),
-            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
-                Some((RETRY_AFTER, "1"))
-            }
-            _ => None,
-        };
-        response
-            .headers_mut()
-            .extend(extra.map(|(name, value)| (name, HeaderValue::from_static(value))));
-        response
+        json_response(status, body.into())
     }
+}
+
+/// A response with the headers that go with its status.
+pub fn json_response(status: StatusCode, body: Bytes) -> Response {
+    let mut response = (status, [(CONTENT_TYPE, "application/json")], body).into_response();
+    let extra = match status {
+        StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, "Bearer")),
+        StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Some((RETRY_AFTER, "1")),
+        _ => None,
+    };
+    response
+        .headers_mut()
+        .extend(extra.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
 }
 
 impl Failure {

@@ -2,10 +2,14 @@
 
 mod body;
 pub mod budget;
+pub mod channel;
 mod connection;
 pub mod express;
 mod failure;
 mod files;
+#[cfg(any(fuzzing, test))]
+pub mod fuzzing;
+mod loan;
 pub mod metrics;
 mod process;
 pub mod push;
@@ -17,7 +21,7 @@ pub mod websocket;
 
 pub use body::{discard, paced};
 pub use connection::Slot;
-pub use failure::{Failure, with_fallbacks};
+pub use failure::{Failure, json_response, with_fallbacks};
 pub use files::follow;
 pub use process::{Stop, describe, exit_code, give_back_large_buffers, init_logging};
 pub use reading::SmallReads;

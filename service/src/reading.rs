@@ -32,6 +32,11 @@ impl<Io> SmallReads<Io> {
         SmallReads { read, ..SmallReads::of(io) }
     }
 
+    /// The bytes that it has read ahead, and the connection.
+    pub(crate) fn into_parts(self) -> (Bytes, Io) {
+        (self.read, self.io)
+    }
+
     pub(crate) fn within(allowance: Arc<AtomicUsize>, io: Io) -> Self {
         SmallReads { allowance: Some(allowance), ..SmallReads::of(io) }
     }

@@ -4,10 +4,10 @@ use std::mem::MaybeUninit;
 
 use httparse::{Header, Request, Status};
 
-const MAX_HEAD_BYTES: usize = 8 << 10;
+pub const MAX_HEAD_BYTES: usize = 8 << 10;
 const MAX_HEADERS: usize = 32;
 /// No more than hyper would buffer for a connection.
-const MAX_BODY_BYTES: usize = 32 << 10;
+pub const MAX_BODY_BYTES: usize = 32 << 10;
 pub(super) const MAX_REQUEST_BYTES: usize = MAX_HEAD_BYTES + MAX_BODY_BYTES;
 
 /// Of a POST with a JSON body, all of which has arrived.

@@ -1,6 +1,6 @@
 //! A short way through HTTP/1.1 for one hot route. hyper and the router cost more than a small
-//! append does. A connection stays here while every request on it is a plain, small POST that the
-//! route takes. At the first that is not, or at any doubt, hyper gets it from that request on.
+//! append does. This serves each plain, small POST that the route takes. Any other request, or any
+//! doubt, goes to hyper, which gives the connection back afterwards.
 
 mod head;
 mod output;
@@ -13,12 +13,14 @@ use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep, timeout};
 
-pub use self::head::Head;
+pub use self::head::{Head, MAX_BODY_BYTES, MAX_HEAD_BYTES};
 use self::head::{MAX_REQUEST_BYTES, Parsed};
 use self::output::Output;
-use crate::{SmallReads, Stop};
+use crate::Stop;
 
 const READ_BYTES: usize = 4 << 10;
+/// The buffers of a larger request are freed after it, so that an idle connection holds little.
+const KEPT_BYTES: usize = 16 << 10;
 /// How long the rest of a request may take. After that, hyper's limits and errors apply to it.
 const PATIENCE: Duration = Duration::from_millis(200);
 
@@ -56,15 +58,15 @@ impl Express for () {
     }
 }
 
-/// Returns the connection for hyper, or `None` once it has ended.
-pub(crate) async fn serve_until_other<Io: AsyncRead + AsyncWrite + Unpin>(
-    mut io: Io,
+/// `input` has been read already. Returns the start of a request for hyper, or `None` once the connection has ended.
+pub(crate) async fn serve_until_other(
+    mut io: impl AsyncRead + AsyncWrite + Unpin,
+    mut input: BytesMut,
     express: &impl Express,
     is_certified: bool,
     stop: &Stop,
     idle_timeout: Duration,
-) -> Option<SmallReads<Io>> {
-    let mut input = BytesMut::new();
+) -> Option<Bytes> {
     let mut output = Output::default();
     let mut json = Vec::new();
     let mut stopped = pin!(stop.requested());
@@ -106,7 +108,7 @@ pub(crate) async fn serve_until_other<Io: AsyncRead + AsyncWrite + Unpin>(
             }
         };
         let Some((admitted, head_bytes, body_bytes)) = admitted else {
-            return Some(SmallReads::after(input.freeze(), io));
+            return Some(input.freeze());
         };
         input.advance(head_bytes);
         json.clear();
@@ -126,6 +128,9 @@ pub(crate) async fn serve_until_other<Io: AsyncRead + AsyncWrite + Unpin>(
         io.write_all(&output.bytes).await.and(io.flush().await).ok()?;
         if is_last {
             return None;
+        }
+        if body_bytes > KEPT_BYTES || json.len() > KEPT_BYTES / 2 {
+            (input, output, json) = (BytesMut::from(&input[..]), Output::default(), Vec::new());
         }
     }
 }
@@ -172,7 +177,14 @@ mod tests {
             b"POST / HTTP/1.1\r\ncontent-type: application/json\r\ncontent-length: 2\r\n\r\n{}";
         let io = tokio::io::join(&request[..], tokio::io::sink());
         let stop = Stop::default();
-        let served = serve_until_other(io, &NeverAnswers, false, &stop, Duration::from_secs(600));
+        let served = serve_until_other(
+            io,
+            BytesMut::new(),
+            &NeverAnswers,
+            false,
+            &stop,
+            Duration::from_secs(600),
+        );
         assert!(timeout(Duration::from_secs(60), served).await.unwrap().is_none());
     }
 }

@@ -28,10 +28,13 @@ impl Connection {
         Connection(BufReader::new(socket))
     }
 
-    /// After any other request, a connection stays with hyper.
+    /// After a request that could have changed its protocol, a connection stays with hyper.
     fn open_to_router(engine: &Engine) -> Self {
         let mut connection = Connection::open(engine);
-        assert_eq!(connection.send("GET /healthz HTTP/1.1\r\n\r\n").answer().status, 200);
+        assert_eq!(
+            connection.send("GET /healthz HTTP/1.1\r\nUpgrade: none\r\n\r\n").answer().status,
+            200
+        );
         connection
     }
 
