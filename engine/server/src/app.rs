@@ -19,6 +19,7 @@ use crate::budget::Bodies;
 use crate::clock;
 use crate::fairness::Windows;
 use crate::responses::Responses;
+use crate::turns::Turns;
 use crate::volume::Volume;
 use crate::workers::Workers;
 
@@ -45,6 +46,7 @@ pub(crate) struct App {
     pub volume: Volume,
     pub streams: Budget,
     pub connections: Budget,
+    pub turns: Arc<Turns>,
     pub windows: Windows,
     pub workers: Workers,
     pub on_created_by_write: OnceLock<TopicHook>,
@@ -83,6 +85,7 @@ impl App {
             scraping: Mutex::default(),
             responses: Responses::new()?,
             volume: Volume::default(),
+            turns: Arc::default(),
             windows: Windows::default(),
             workers: Workers::default(),
             on_created_by_write: OnceLock::new(),

@@ -115,6 +115,7 @@ impl Engine {
         let workers = Workers::start(store.clone()).context("cannot start the store's threads")?;
 
         tokio::spawn(store.clone().wake_tickets());
+        tokio::spawn(app.turns.clone().give_out());
         tokio::spawn(clock::follow(data_dir.clone()));
         let shipping = app.archive.clone().map(Shipping::start).transpose()?;
         if let Some(archive) = &app.archive {

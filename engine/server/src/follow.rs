@@ -187,7 +187,8 @@ impl Follower {
                     .filter(|_| is_done)
                     .for_each(|it| it.reach(page.next_cursor));
                 let change = page.change.take().filter(|_| page.caught_up() && is_done);
-                (notices, change.map(|change| change.happened().boxed()))
+                let turns = &self.caller.app.turns;
+                (notices, change.map(|change| turns.clone().after(page.life, change).boxed()))
             }
             Err(ReadError::TopicNotFound) if followed.is_awaited() => {
                 (Vec::new(), Some(tokio::time::sleep(LOOK_FOR_TOPIC).boxed()))
@@ -207,18 +208,21 @@ impl Follower {
                 (notices, Some(tokio::time::sleep(RETRY).boxed()))
             }
         };
-        match (wait, topic.clone()) {
-            (Some(wait), topic) => {
-                let (waiting, handle) = abortable(wait.map(|()| topic).boxed());
-                followed.waiting = Some(handle);
-                self.waiting.push(waiting);
-            }
-            (None, topic) => self.ready.push_back(topic),
-        }
         if !notices.is_empty() {
             let ticket = if needs_sync { store.synced() } else { Ticket::DUE };
-            self.unsynced = Some((Update { topic, notices, load }, ticket));
+            self.unsynced = Some((Update { topic: topic.clone(), notices, load }, ticket));
         }
+        self.read_again(topic, wait);
+    }
+
+    /// Gives the topic another turn, once `wait` is over if there is one.
+    fn read_again(&mut self, topic: Arc<str>, wait: Option<BoxFuture<'static, ()>>) {
+        let Some((wait, followed)) = wait.zip(self.topics.get_mut(&topic)) else {
+            return self.ready.push_back(topic);
+        };
+        let (waiting, handle) = abortable(wait.map(|()| topic).boxed());
+        followed.waiting = Some(handle);
+        self.waiting.push(waiting);
     }
 }
 

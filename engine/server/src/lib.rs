@@ -32,6 +32,7 @@ mod start;
 mod stream;
 mod supply;
 mod tls;
+mod turns;
 mod volume;
 mod websocket;
 mod workers;

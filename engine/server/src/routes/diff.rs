@@ -127,7 +127,7 @@ async fn poll(
         let change = page.change.take().filter(|_| page.caught_up());
         let more = async {
             match change {
-                Some(change) => change.happened().await,
+                Some(change) => caller.app.turns.clone().after(page.life, change).await,
                 None => tokio::task::yield_now().await,
             }
         };
