@@ -89,14 +89,20 @@ impl Memory {
         self.streams.charge(STREAM_BYTES)
     }
 
+    /// If there is room, and no other request is waiting for some.
+    pub fn for_request_at_once(&self, bytes: u64) -> Option<Share> {
+        let _turn = self.requests.turn.try_lock().ok()?;
+        self.requests.account.try_take(bytes.max(LEAST_BYTES))
+    }
+
     /// Waits for room, in turn, for up to `patience`.
     pub async fn for_request(&self, bytes: u64, patience: Duration) -> Result<Share, ApiError> {
         let Line { account, turn, .. } = &self.requests;
         let whole = self.requests.check_size(bytes.max(LEAST_BYTES))?;
-        let mut share = account.empty();
-        if turn.try_lock().is_ok() && share.try_grow_to(whole) {
+        if let Some(share) = self.for_request_at_once(whole) {
             return Ok(share);
         }
+        let mut share = account.empty();
         let _early =
             self.waiting.try_take(bytes.min(EARLY_BYTES)).ok_or_else(|| self.requests.full())?;
         let in_turn = async {

@@ -19,9 +19,10 @@ use topics_protocol::client::root_cause;
 use topics_protocol::relay::{ATTEMPT_HEADER, Attempt};
 use topics_protocol::{ApiError, ErrorCode, ErrorEnvelope};
 use topics_service::budget::hold;
-use topics_service::{follow, paced};
+use topics_service::{follow, json_response, paced};
 
 use crate::budget::Memory;
+use crate::channel::Channel;
 use crate::pools::Pools;
 use crate::producer::Producers;
 use crate::request::Request;
@@ -59,6 +60,7 @@ pub struct Engine {
     pub url: Uri,
     pub access: Access,
     pub producers: Producers,
+    pub channel: Channel,
     /// Of the requests that are waiting for it to come back.
     pub waiting_bytes: AtomicU64,
     /// When a probe last found it ready. Held while probing, so that those who wait cost it nothing.
@@ -87,13 +89,39 @@ pub fn refusal(response: &Response) -> ApiError {
     serde_json::from_slice::<ErrorEnvelope>(whole(response)).map_or_else(unreadable, |it| it.error)
 }
 
+/// The response for an answer that came some other way.
+pub fn whole_response(status: StatusCode, json: Bytes) -> Response {
+    let mut response = json_response(status, json.clone());
+    response.extensions_mut().insert(Whole(json));
+    response
+}
+
+/// An engine that says that it is starting or stopping counts as one that is down.
+pub fn unless_away(response: Response) -> Result<Response, Down> {
+    if response.status().is_server_error() {
+        let error = refusal(&response);
+        if is_engine_away(response.status(), error.code) {
+            return Err(Down { reached: !error.is_at_the_door(), cause: error.message });
+        }
+    }
+    Ok(response)
+}
+
 impl Engine {
     pub fn new(id: String, url: Uri, access: Access) -> Result<Arc<Self>, ApiError> {
         let unlucky =
             |error| ApiError::new(ErrorCode::Internal, format!("no random bytes: {error}"));
         let producers = Producers::new().map_err(unlucky)?;
         let seen_ready = Mutex::default();
-        Ok(Arc::new(Engine { id, url, access, producers, waiting_bytes: 0.into(), seen_ready }))
+        Ok(Arc::new(Engine {
+            id,
+            url,
+            access,
+            producers,
+            channel: Channel::default(),
+            waiting_bytes: 0.into(),
+            seen_ready,
+        }))
     }
 
     /// A reply is held until it is whole, so that a crash in the middle of it is one more failed
@@ -139,14 +167,7 @@ impl Engine {
             Ok(Response::from_parts(head, bytes.into()))
         };
         let late = |_| Err(broke(format!("no reply within {REPLY_TIMEOUT:?}")));
-        let response = timeout(REPLY_TIMEOUT, exchange).await.unwrap_or_else(late)?;
-        if response.status().is_server_error() {
-            let error = refusal(&response);
-            if is_engine_away(response.status(), error.code) {
-                return Err(Down { reached: !error.is_at_the_door(), cause: error.message });
-            }
-        }
-        Ok(response)
+        unless_away(timeout(REPLY_TIMEOUT, exchange).await.unwrap_or_else(late)?)
     }
 
     /// For what an engine answers at once, if it is well.
@@ -156,7 +177,7 @@ impl Engine {
         timeout(PROBE_TIMEOUT, self.send(request, None, memory)).await.unwrap_or_else(late)
     }
 
-    async fn start(
+    pub async fn start(
         &self,
         request: &Request,
         attempt: Option<Attempt>,

@@ -13,6 +13,7 @@ use crate::Sidecar;
 use crate::budget::LEAST_BYTES;
 use crate::directory::Name;
 use crate::engine::{Down, Engine, REPLY_TIMEOUT, refusal};
+use crate::producer::Numbered;
 use crate::request::Request;
 use crate::retry::{Next, Tries, given_up};
 
@@ -73,6 +74,12 @@ impl<'a> Wait<'a> {
     }
 }
 
+/// An append that has its number, and what came of its first try if it has had one.
+pub struct Begun {
+    pub numbered: Numbered,
+    pub outcome: Option<Result<Response, Down>>,
+}
+
 /// A request's bytes among those that wait for one engine, until dropped.
 struct Waiting<'a>(&'a AtomicU64, u64);
 
@@ -88,7 +95,7 @@ impl Sidecar {
         engine: &Arc<Engine>,
         request: &Request,
     ) -> Result<Response, ApiError> {
-        self.persist(engine.clone(), None, request, Wait::new(self))
+        self.persist(engine.clone(), None, request, Wait::new(self), None)
             .await
             .map(|(_, response)| response)
     }
@@ -101,7 +108,18 @@ impl Sidecar {
     ) -> Result<(Arc<Engine>, Response), ApiError> {
         let mut wait = Wait::new(self);
         let (engine, is_from_memory) = self.holder(name, request, &mut wait).await?;
-        self.persist(engine, is_from_memory.then_some(name), request, wait).await
+        self.persist(engine, is_from_memory.then_some(name), request, wait, None).await
+    }
+
+    /// Goes on with an append that has been offered to the channel of the engine that is remembered to hold `name`.
+    pub async fn carry_on(
+        &self,
+        engine: Arc<Engine>,
+        name: Option<Name<'_>>,
+        request: &Request,
+        begun: Begun,
+    ) -> Result<Response, ApiError> {
+        Ok(self.persist(engine, name, request, Wait::new(self), Some(begun)).await?.1)
     }
 
     /// `remembered` is the name, if it is from memory that `engine` holds it.
@@ -111,13 +129,22 @@ impl Sidecar {
         mut remembered: Option<Name<'_>>,
         request: &Request,
         mut wait: Wait<'_>,
+        begun: Option<Begun>,
     ) -> Result<(Arc<Engine>, Response), ApiError> {
-        let mut numbered =
-            (request.numbers > 0).then(|| engine.producers.for_requests.take(request.numbers));
+        let number = |engine: &Engine| {
+            (request.numbers > 0).then(|| engine.producers.for_requests.take(request.numbers))
+        };
+        let (mut numbered, mut first_outcome) = match begun {
+            Some(Begun { numbered, outcome }) => (Some(numbered), outcome),
+            None => (number(&engine), None),
+        };
         loop {
             let attempt = numbered.as_ref().map(|it| it.attempt(wait.reached));
             let resend = request.resend_as.as_deref().filter(|_| wait.reached);
-            let outcome = engine.send(resend.unwrap_or(request), attempt, &self.memory).await;
+            let outcome = match first_outcome.take() {
+                Some(outcome) => outcome,
+                None => engine.send(resend.unwrap_or(request), attempt, &self.memory).await,
+            };
             let may_have_moved = match &outcome {
                 Ok(response) => response.status() == StatusCode::NOT_FOUND,
                 Err(down) => !down.reached,
@@ -129,8 +156,7 @@ impl Sidecar {
                 && located.engine.id != engine.id
             {
                 engine = located.engine;
-                numbered = (request.numbers > 0)
-                    .then(|| engine.producers.for_requests.take(request.numbers));
+                numbered = number(&engine);
                 continue;
             }
             let tries = Tries {

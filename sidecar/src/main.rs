@@ -1,7 +1,9 @@
 //! The sidecar: the topics API on localhost. It finds the engine that holds a topic, presents the
 //! pod's identity, and keeps requests and streams going while an engine restarts.
 
+mod append;
 mod budget;
+mod channel;
 mod directory;
 mod engine;
 mod exchange;
@@ -28,6 +30,7 @@ use futures::future::join_all;
 use topics_protocol::push::{MAX_ENTRIES, Push};
 use topics_service::{Server, Stop, announce_port, bind, serve};
 
+use crate::append::Appends;
 use crate::budget::Memory;
 use crate::directory::Directory;
 use crate::metrics::Metrics;
@@ -102,7 +105,11 @@ async fn run(settings: Settings) -> Result<()> {
     // Push delivery gives its jobs back through the API, so that stops after it.
     let stop_serving = Stop::default();
     let pushing = push::pusher(&sidecar, address).run(settings.deliver);
-    let mut server = Server::new(routes::router(sidecar.clone()), stop_serving.clone());
+    let mut server = Server::with_express(
+        routes::router(sidecar.clone()),
+        Appends(sidecar.clone()),
+        stop_serving.clone(),
+    );
     server.admit = Some(sidecar.memory.admit());
     server.leaves_bodies_waiting = true;
     let listeners = [listener].into_iter().chain(on_ipv6);

@@ -19,6 +19,7 @@ pub struct Metrics {
     pub push: PushMetrics,
     pub retries: IntCounter,
     pub unavailable: IntCounter,
+    pub channel_appends: IntCounter,
     buffered_bytes: IntGauge,
     memory_bytes: IntGauge,
 }
@@ -37,6 +38,10 @@ impl Metrics {
                 "topics_sidecar_unavailable_total",
                 "Requests whose wait ran out.",
             )?,
+            channel_appends: IntCounter::new(
+                "topics_sidecar_channel_appends_total",
+                "Appends that an engine took on its channel, and so needed no request of their own.",
+            )?,
             buffered_bytes: IntGauge::new(
                 "topics_sidecar_buffered_bytes",
                 "What the requests in flight take of the buffer.",
@@ -46,7 +51,8 @@ impl Metrics {
                 "What connections, streams, requests and replies take of the budget.",
             )?,
         };
-        let all: [Box<dyn Collector>; 4] = [
+        let all: [Box<dyn Collector>; 5] = [
+            Box::new(metrics.channel_appends.clone()),
             Box::new(metrics.retries.clone()),
             Box::new(metrics.unavailable.clone()),
             Box::new(metrics.buffered_bytes.clone()),

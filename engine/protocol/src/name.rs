@@ -3,6 +3,7 @@
 use crate::{ApiError, excerpt};
 
 const MAX_NAME_BYTES: usize = 255;
+const SIGNS: &str = "._:-";
 
 /// What [`check_name`] allows, for schemas.
 pub const NAME_PATTERN: &str = "^[A-Za-z0-9][A-Za-z0-9._:-]{0,254}$";
@@ -11,7 +12,7 @@ pub const ROUTER_NAME_PATTERN: &str = "^[A-Za-z0-9][A-Za-z0-9._:>-]{0,254}$";
 
 /// Checks the name of a topic. `what` says where the name came from, for the error.
 pub fn check_name(what: &str, name: &str) -> Result<(), ApiError> {
-    check(what, name, "._:-")
+    check(what, name, SIGNS)
 }
 
 /// A router's name may also hold `>`, as in `orders->audit`.
@@ -19,12 +20,18 @@ pub fn check_router_name(what: &str, name: &str) -> Result<(), ApiError> {
     check(what, name, "._:>-")
 }
 
-fn check(what: &str, name: &str, signs: &str) -> Result<(), ApiError> {
-    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || signs.as_bytes().contains(&byte);
-    if name.len() <= MAX_NAME_BYTES
+pub(crate) fn is_name(name: &str) -> bool {
+    is_made_of(name, SIGNS)
+}
+
+fn is_made_of(name: &str, signs: &str) -> bool {
+    name.len() <= MAX_NAME_BYTES
         && name.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && name.bytes().all(allowed)
-    {
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || signs.as_bytes().contains(&byte))
+}
+
+fn check(what: &str, name: &str, signs: &str) -> Result<(), ApiError> {
+    if is_made_of(name, signs) {
         return Ok(());
     }
     Err(ApiError::invalid(format!(

@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::ApiError;
+use crate::name::is_name;
 
 /// On an append, or on an ack or a commit that appends: an [`Attempt`]. A WebSocket's `publish` has it as the field `attempt`.
 pub const ATTEMPT_HEADER: &str = "topics-attempt";
@@ -23,6 +24,17 @@ pub const TOMBSTONE_HEADER: &str = "topics-tombstone";
 /// On the `PUT` of a topic or a group, as `true`: none of this name existed before the last recovery.
 /// It is a header so that an engine which does not know it takes the request all the same.
 pub const IS_NEW_HEADER: &str = "topics-is-new";
+
+/// If a POST to this path and query is an append with nothing unusual in it: its topic, and `return_seqs`.
+pub fn plain_append(target: &str) -> Option<(&str, bool)> {
+    let rest = target.strip_prefix("/v0/topics/")?;
+    let (topic, return_seqs) = match rest.strip_suffix("?return_seqs=false") {
+        Some(topic) => (topic, false),
+        None => (rest.strip_suffix("?return_seqs=true").unwrap_or(rest), true),
+    };
+    // No name holds one of `/`, `?` and `%`.
+    is_name(topic).then_some((topic, return_seqs))
+}
 
 /// One try at an append, written `producer/number/answered_below`, then `/again` if it is a resend.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -28,12 +28,20 @@ pub(crate) struct Caller {
 }
 
 impl Caller {
+    pub fn new(app: &Arc<App>, grant: Arc<Grant>) -> Result<Caller, ApiError> {
+        Ok(Caller { store: app.ready()?.clone(), app: app.clone(), grant })
+    }
+
     /// With its request's place among those in flight.
     pub fn admit(app: &Arc<App>, grant: Arc<Grant>) -> Result<(Caller, Counted), ApiError> {
-        let store = app.ready()?.clone();
-        let max = app.access.per_key(app.settings.max_inflight_per_key);
-        let in_flight = grant.requests.enter("max_inflight_per_key", max)?;
-        Ok((Caller { app: app.clone(), store, grant }, in_flight))
+        let caller = Caller::new(app, grant)?;
+        caller.enter_request().map(|in_flight| (caller, in_flight))
+    }
+
+    /// Takes a place among the requests in flight.
+    pub fn enter_request(&self) -> Result<Counted, ApiError> {
+        let max = self.app.access.per_key(self.app.settings.max_inflight_per_key);
+        self.grant.requests.enter("max_inflight_per_key", max)
     }
 
     pub fn check_topic(&self, name: &str, scope: Scope) -> Result<(), ApiError> {

@@ -26,7 +26,8 @@ pub(crate) enum Gives {
     Events(SchemaOf),
     /// Any other body, by its media type.
     Media(&'static str),
-    WebSocket,
+    /// A 101, and then another protocol.
+    Upgrade,
 }
 
 pub(crate) struct Operation {
@@ -164,7 +165,7 @@ impl Operation {
                 ("200", json!({"text/event-stream": {"x-itemSchema": schema(replies)}}))
             }
             Gives::Media(media_type) => ("200", json!({media_type: {}})),
-            Gives::WebSocket => ("101", json!({})),
+            Gives::Upgrade => ("101", json!({})),
         };
         if self.creates {
             responses["201"] = json!({"description": "Created", "content": content_given});

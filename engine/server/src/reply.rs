@@ -29,10 +29,12 @@ pub(crate) async fn wait_for_disk(mut ticket: Ticket) -> Result<Duration, ApiErr
     let limit =
         if waits_for_archive { Duration::from_millis(AWAIT_LIMIT_MS) } else { DISK_TIMEOUT };
     tokio::time::timeout(limit, ticket.due()).await.map_err(|_| {
-if waits_for_archive {
-let message = format!("the archive took over {limit:?}; the change may yet be stored, so retry a write with the same idempotency key");
-return ApiError::new(ErrorCode::ArchiveUnavailable, message);
-}
+        if waits_for_archive {
+            let advice = "so retry a write with the same idempotency key";
+            let message =
+                format!("the archive took over {limit:?}; the change may yet be stored, {advice}");
+            return ApiError::new(ErrorCode::ArchiveUnavailable, message);
+        }
         let message = format!("the disk took over {DISK_TIMEOUT:?}; the change may yet be stored");
         ApiError::new(ErrorCode::Internal, message)
     })??;
@@ -62,7 +64,11 @@ impl Reply {
 
     /// Waits until the change may be acknowledged, and reports the wait as `fsync_ms`.
     pub async fn after(self, ticket: Ticket) -> Result<Self, ApiError> {
-        Ok(Reply { sync_wait: Some(wait_for_disk(ticket).await?), ..self })
+        Ok(self.waited(wait_for_disk(ticket).await?))
+    }
+
+    pub fn waited(self, wait: Duration) -> Self {
+        Reply { sync_wait: Some(wait), ..self }
     }
 
     pub fn json(self, fields: &impl Serialize) -> Outcome {

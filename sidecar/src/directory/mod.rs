@@ -96,6 +96,14 @@ impl Directory {
         self.engines().len() > 1
     }
 
+    /// The engine for a topic, if there is no need to ask.
+    pub fn known(&self, topic: &str) -> Option<Arc<Engine>> {
+        self.sole().cloned().or_else(|| {
+            let (engine, recheck_at) = self.topics.get(topic)?;
+            recheck_at.is_none_or(|at| at > Instant::now()).then_some(engine)
+        })
+    }
+
     /// The engine, and whether this caller is the one to ask again.
     fn remembered(&self, name: Name<'_>) -> Option<(Arc<Engine>, bool)> {
         let Name::Topic(topic) = name else { return None };

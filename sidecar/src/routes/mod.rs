@@ -8,14 +8,15 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::State;
-use axum::http::{HeaderMap, Method};
+use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::Response;
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 use topics_protocol::relay::{MAX_OUTPUTS, THROUGH_HEADER};
 use topics_protocol::{ApiError, ErrorCode, check_name, check_router_name};
-use topics_service::Failure;
+use topics_service::{Failure, json_response};
 
+use crate::append::{PlainAppend, Reply};
 use crate::directory::Name;
 use crate::engine::{Engine, whole};
 use crate::exchange::Wait;
@@ -97,7 +98,17 @@ async fn topic(
 ) -> Outcome {
     let name = Name::Topic(topic);
     match (&request.method, action) {
-        (&Method::POST, None) => request.numbers = 1,
+        (&Method::POST, None) => {
+            if let Some((engine, append)) =
+                sidecar.directory.known(topic).zip(PlainAppend::of(&request))
+            {
+                return match sidecar.append(&engine, &append).await {
+                    Reply::Json(json) => Ok(json_response(StatusCode::OK, json)),
+                    Reply::Other(outcome) => outcome,
+                };
+            }
+            request.numbers = 1;
+        }
         (&Method::POST, Some(action))
             if (action == "ack" || action.ends_with("/commit")) && request.may_have_outputs() =>
         {

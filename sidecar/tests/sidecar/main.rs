@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking too")]
 
 mod access;
+mod channel;
 mod exactly_once;
 mod harness;
 mod memory;

@@ -7,7 +7,7 @@ use std::time::Instant;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use bytes::Bytes;
-use topics_protocol::relay::Attempt;
+use topics_protocol::relay::{Attempt, plain_append};
 use topics_service::express::{Answer, Express, Head};
 
 use super::append::AppendReply;
@@ -37,12 +37,9 @@ impl Express for Appends {
     type Admitted = Admitted;
 
     fn admit(&self, head: &Head<'_>, is_certified: bool) -> Option<Admitted> {
-        let rest = head.target.strip_prefix("/v0/topics/")?;
-        let (topic, return_seqs) =
-            rest.strip_suffix("?return_seqs=false").map_or((rest, true), |it| (it, false));
+        let (topic, return_seqs) = plain_append(head.target)?;
         let grant = self.0.access.identify(head.authorization, is_certified, None).ok()?;
         let (caller, _in_flight) = Caller::admit(&self.0, grant).ok()?;
-        // A name holds none of `/`, `?` and `%`.
         caller.check_topic(topic, Scope::Write).ok()?;
         let attempt = match head.attempt {
             Some(value) => Some(str::from_utf8(value).ok()?.parse().ok()?),

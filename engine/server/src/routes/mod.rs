@@ -3,6 +3,7 @@
 mod append;
 mod backlog;
 mod backup;
+mod channel;
 mod delete;
 mod diff;
 mod express;
@@ -40,6 +41,7 @@ fn operations() -> Vec<Operation> {
     let modules = [
         append::operations,
         backup::operations,
+        channel::operations,
         delete::operations,
         diff::operations,
         groups::operations,

@@ -40,7 +40,7 @@ pub(super) fn operations() -> Vec<Operation> {
     let socket = Operation::new(Method::GET, "/v0/ws", open)
         .named("webSocket", "Subscribe and publish over a WebSocket")
         .query(QUERY)
-        .gives_other(Gives::WebSocket);
+        .gives_other(Gives::Upgrade);
     vec![socket]
 }
 

@@ -1,11 +1,11 @@
-//! An append, whether it came through axum's routing, round it, or over a WebSocket.
+//! An append, whether it came through axum's routing, round it, over a WebSocket or on a sidecar's channel.
 
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 use topics_protocol::relay::Attempt;
-use topics_protocol::{ApiError, ErrorCode};
-use topics_store::{Append, AppendError, Appended, Conflict, Ticket};
+use topics_protocol::{ApiError, ErrorCode, Expect, TopicConfig};
+use topics_store::{Append, AppendError, Appended, Batch, Conflict, Ticket};
 
 use crate::caller::Caller;
 use crate::reply::wait_for_disk;
@@ -36,7 +36,9 @@ pub(super) async fn write(
     let create = parsed.as_ref().map_or_else(|bad| bad.create, |fields| fields.create);
     let may_create = create.unwrap_or(true) && caller.may_create(topic);
     let outcome = async {
-        append_with_retry(caller, topic, sent, parsed.map_err(|bad| bad.error)?, may_create).await
+        let checked =
+            Checked::new(caller, topic, sent, parsed.map_err(|bad| bad.error)?, may_create)?;
+        append_with_retry(caller, topic, checked.by(caller)).await
     };
     outcome.await.map_err(|error| {
         count_refusal(caller, topic, &error);
@@ -45,34 +47,56 @@ pub(super) async fn write(
     })
 }
 
+/// An append that has passed every check that needs no lock.
+pub(super) struct Checked {
+    batch: Batch,
+    key: Option<Vec<u8>>,
+    attempt: Option<Attempt>,
+    expect: Option<Expect>,
+    config: Option<TopicConfig>,
+}
+
+impl Checked {
+    pub fn new(
+        caller: &Caller,
+        topic: &str,
+        sent: Sent<'_>,
+        fields: AppendBody<'_>,
+        may_create: bool,
+    ) -> Result<Self, ApiError> {
+        let batch = fields.encode(sent.body, &caller.app.settings.limits)?;
+        let AppendBody { config, idempotency_key, expect, .. } = fields;
+        let expect = caller.expectation(expect)?;
+        let config = config.map(|config| caller.config(topic, config.0)).transpose()?;
+        let config = may_create.then(|| config.unwrap_or_default());
+
+        let key = idempotency_key.as_ref().map(|key| key.0.as_bytes()).or(sent.header_key);
+        // An empty key is usually an unset variable, and would drop every write after the first.
+        if key.is_some_and(|key| !(1..=MAX_KEY_BYTES).contains(&key.len())) {
+            let message = format!("an idempotency key must be 1 to {MAX_KEY_BYTES} bytes");
+            return Err(ApiError::invalid(message)
+                .with_limit("max_idempotency_key_bytes", MAX_KEY_BYTES as u64));
+        }
+        Ok(Checked { batch, key: key.map(Vec::from), attempt: sent.attempt, expect, config })
+    }
+
+    pub fn by<'a>(&'a self, caller: &'a Caller) -> Append<'a> {
+        let mut append = Append::of(&self.batch);
+        append.idempotency_key = self.key.as_deref();
+        append.attempt = self.attempt;
+        append.expect = self.expect.as_ref();
+        append.create_with = self.config.as_ref();
+        append.creator = &caller.grant.creator;
+        append
+    }
+}
+
 /// While the log is ahead of the disk, it waits and tries again.
 async fn append_with_retry(
     caller: &Caller,
     topic: &str,
-    sent: Sent<'_>,
-    fields: AppendBody<'_>,
-    may_create: bool,
+    append: Append<'_>,
 ) -> Result<Appended, ApiError> {
-    let batch = fields.encode(sent.body, &caller.app.settings.limits)?;
-    let AppendBody { config, idempotency_key, expect, .. } = fields;
-    let expect = caller.expectation(expect)?;
-    let config = config.map(|config| caller.config(topic, config.0)).transpose()?;
-    let config = may_create.then(|| config.unwrap_or_default());
-
-    let key = idempotency_key.as_ref().map(|key| key.0.as_bytes()).or(sent.header_key);
-    // An empty key is usually an unset variable, and would drop every write after the first.
-    if key.is_some_and(|key| !(1..=MAX_KEY_BYTES).contains(&key.len())) {
-        let message = format!("an idempotency key must be 1 to {MAX_KEY_BYTES} bytes");
-        return Err(ApiError::invalid(message)
-            .with_limit("max_idempotency_key_bytes", MAX_KEY_BYTES as u64));
-    }
-
-    let mut append = Append::of(&batch);
-    append.idempotency_key = key;
-    append.attempt = sent.attempt;
-    append.expect = expect.as_ref();
-    append.create_with = config.as_ref();
-    append.creator = &caller.grant.creator;
     let mut deadline = None;
     loop {
         match caller.store.append(topic, append) {

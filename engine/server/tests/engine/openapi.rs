@@ -90,6 +90,7 @@ fn other_rows() -> Vec<Row> {
         ("watchTopic", "topics/t/watch", "r", none()),
         // Each of its messages has a scope of its own.
         ("webSocket", "ws", ANY_KEY, none()),
+        ("channel", "channel", ANY_KEY, none()),
         ("directory", "directory?topic=t", ANY_KEY, none()),
         ("putPolicy", "policy", OPERATOR, json!({"namespace": "n", "engine": "e"})),
         ("getPolicy", "policy", OPERATOR, none()),
@@ -195,6 +196,11 @@ fn every_route_opens_to_its_scopes_and_no_other_and_answers_as_documented() {
                 // Another's watch is refused before any scope is looked at.
                 let refusal = if id == "streamWatch" { 401 } else { 403 };
                 assert_eq!(call(&path).key(key).send().status, refusal, "{id} with {key}");
+            } else if id == "channel" {
+                assert_eq!(
+                    call(&path).key(key).header("upgrade", "topics-channel/1").send().status,
+                    101
+                );
             } else if responses["101"].is_object() {
                 Socket::open(engine.port(), &with_token, &[]).unwrap();
             } else if responses["200"]["content"]["text/event-stream"].is_object() {
