@@ -12,7 +12,7 @@ s3_start() {
     -master.port=$((S3_PORT + 1)) -volume.port=$((S3_PORT + 2)) -filer.port=$((S3_PORT + 3)) -filer.localSocket=filer.sock \
     -s3.localSocket=s3.sock -master.telemetry=false -master.volumeSizeLimitMB=1024 -volume.max=64) >"$WORK/s3.log" 2>&1 &
   HELPERS+=($!)
-  RECORD=$RECORD "$TARGET_DIR/release/topics-bench" delay $((S3_PORT + 4)) "$S3_PORT" $ROUND_TRIP_MS &
+  "$TARGET_DIR/release/topics-bench" delay $((S3_PORT + 4)) "$S3_PORT" $ROUND_TRIP_MS &
   HELPERS+=($!)
   wait_for 60 "the bucket" curl -sf -X PUT --aws-sigv4 aws:amz:us-east-1:s3 --user key:secret "http://127.0.0.1:$S3_PORT/bench"
 }
@@ -34,9 +34,7 @@ archived_appends() {
   until_serving archive_is_complete
   # The server is slow to take its first objects.
   failed=$(metric topics_archive_failed_requests_total)
-  append_script "$2"
-  run_wrk "$3" '?return_seqs=false'
-  RESULT=$(awk "BEGIN {print $RATE * $2}")
+  flood appends "$2" "$3"
   [ "$(metric topics_archive_failed_requests_total)" = "$failed" ] || die "requests to the archive failed"
   stop_server KILL
 }
@@ -55,11 +53,8 @@ archive_lag_and_awaiting() {
   topics_call "" -X PUT --json '{"durability":"fsync","await_archive":true}' >/dev/null
   read -ra figures <<<"$(cd "$WORK" && load lone 200)"
   archive_row "An awaited append, alone: median" "$(printf '%.0f ms' "${figures[0]}")"
-  append_script 100
-  REPORT=$(wrk -t1 -c 50 -d 8s --latency -H 'Content-Type: application/json' -s "$WORK/load.lua" "$(topics_url)?return_seqs=false")
-  ! grep -qE 'Non-2xx|Socket errors' <<<"$REPORT" || die "requests failed: $REPORT"
-  archive_row "Awaited appends of 100 on 50 connections: records a second, median" \
-    "$(awk '/Requests\/sec/ {rate = $2} $1 == "50%" {median = $2} END {printf "%.0fk, %.0f ms", rate / 10, median}' <<<"$REPORT")"
+  DURATION=8 flood appends 100 50
+  archive_row "Awaited appends of 100 on 50 connections: records a second, median" "$(printf '%.0f, %.0f ms' "$RESULT" "$MEDIAN_MS")"
   sleep 10
   before=$(archive_writes)
   sleep 20
@@ -118,7 +113,7 @@ bench_archive() {
     topics_appends disk 1 50
     without+=("$RESULT")
   done
-  print_row "1 record a request, \`disk\`" "${with[*]}" "${without[*]}"
+  tool row "1 record a request, \`disk\`" "${with[*]}" "${without[*]}"
   printf '\n| With an archive %s ms away | |\n|---|---|\n' $ROUND_TRIP_MS
   archive_lag_and_awaiting
   archive_offloading

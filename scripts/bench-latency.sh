@@ -3,13 +3,8 @@
 
 # medians COMMAND...: runs it for each round, and prints the median of each of its figures.
 medians() {
-  local column figures
   for _ in $(seq "$ROUNDS"); do "$@"; done >"$WORK/figures"
-  for column in $(seq "$(awk 'NR == 1 {print NF}' "$WORK/figures")"); do
-    mapfile -t figures < <(cut -d' ' -f"$column" "$WORK/figures")
-    printf '%s ' "$(median "${figures[@]}")"
-  done
-  echo
+  tool medians <"$WORK/figures"
 }
 
 lone_write() {
@@ -29,26 +24,13 @@ paced_write() {
   stop_server KILL
 }
 
-watched_write() {
-  topics_fresh disk
-  topics_call "" --json "$(batch_body 1)" >/dev/null
-  load watchers "$1" 100
-  stop_server KILL
-}
-
 bench_latency() {
-  local watchers
   printf '\n| Latency | |\n|---|---|\n'
   medians lone_write >"$WORK/result"
   awk '{printf "| A lone `fsync` write | %.3f ms: %.2fx a bare write and sync (%.3f ms) plus a round trip (%.3f ms) |\n", $1, $1 / ($2 + $3), $2, $3}' "$WORK/result"
   topics_appends disk 1 50
   medians paced_write $((${RESULT%.*} / 2)) >"$WORK/result"
   awk -v rate="$RESULT" '{printf "| `disk` writes at %.0fk a second, beside a cold scan and a rewrite | Median %.2f ms, p99 %.2f ms, slowest %.1f ms |\n", rate / 2000, $1, $2, $3}' "$WORK/result"
-  ulimit -n "$(ulimit -Hn)"
-  for watchers in 1 1000; do
-    medians watched_write $watchers >"$WORK/result"
-    awk -v n=$watchers '{printf "| From a write to the last of %d watchers | Median %.2f ms, slowest %.1f ms |\n", n, $1, $2}' "$WORK/result"
-  done
 }
 
 # Valkey Streams has no delete by tag, so this part has no peer.
@@ -56,22 +38,20 @@ bench_deletes() {
   local tag times=() slowest=() writer
   printf '\n| Deleting one tag among 10 million records | Delete | Slowest append meanwhile |\n|---|---|---|\n'
   topics_fresh disk && load fill "$RETAINED_RECORDS" >/dev/null && stop_server TERM
-  append_script 1
-  printf 'function done(_, latency) print("slowest", latency.max / 1000) end\n' >>"$WORK/load.lua"
   for tag in $(seq "$ROUNDS"); do
     topics_start
     topics_call "" --json "$(batch_body 1)" >/dev/null
-    wrk -t1 -c1 -d1s -H 'Content-Type: application/json' -s "$WORK/load.lua" "$(topics_url)" >"$WORK/wrk" &
+    DURATION=1 flood appends 1 1 &
     writer=$!
     sleep 0.3
     topics_call /delete --json "{\"match\":\"tenant-$((tag * 97))\"}" >"$WORK/deleted"
     wait $writer
     [ "$(jq .deleted "$WORK/deleted")" = 10000 ] || die "a wrong delete: $(cat "$WORK/deleted")"
     times+=("$(jq .performance.server_total_ms "$WORK/deleted")")
-    slowest+=("$(awk '$1 == "slowest" {print $2}' "$WORK/wrk")")
+    slowest+=("$(cut -d' ' -f5 "$WORK/flood")")
     stop_server TERM
   done
-  printf '| 10,000 records, spread evenly | %.0f ms | %.0f ms |\n' "$(median "${times[@]}")" "$(median "${slowest[@]}")"
+  printf '| 10,000 records, spread evenly | %.0f ms | %.0f ms |\n' "$(tool median "${times[@]}")" "$(tool median "${slowest[@]}")"
 }
 
 # claim_and_ack WAITING: prints the microseconds that the engine spends on one claim and one ack.
@@ -100,7 +80,7 @@ bench_queues() {
     topics_start
     times=()
     for _ in $(seq "$ROUNDS"); do times+=("$(claim_and_ack "$waiting")"); done
-    printf '| %s | %.0f µs |\n' "$waiting" "$(median "${times[@]}")"
+    printf '| %s | %.0f µs |\n' "$waiting" "$(tool median "${times[@]}")"
     stop_server KILL
   done
 }
@@ -120,8 +100,8 @@ bench_times() {
     [ "$(jq '.records[0]."$ts"' "$WORK/found")" = "$ts" ] || die "a wrong record: $(cat "$WORK/found")"
     times+=("$(jq .performance.server_total_ms "$WORK/found")")
   done
-  printf '| %s times, evenly spread | %.2f ms | %.2f ms |\n' ${#times[@]} "$(median "${times[@]}")" \
-    "$(printf '%s\n' "${times[@]}" | sort -g | tail -n 1)"
+  printf '| %s times, evenly spread | %.2f ms | %.2f ms |\n' ${#times[@]} "$(tool median "${times[@]}")" \
+    "$(tool highest "${times[@]}")"
   stop_server KILL
 }
 

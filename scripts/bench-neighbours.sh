@@ -36,11 +36,6 @@ backfill() {
   for copy in a b c; do engine_call "topics/$copy" -X DELETE >/dev/null; done
 }
 
-read_newest() {
-  printf 'wrk.method = "POST"\nwrk.body = [[{"last":1}]]\n' >"$WORK/load.lua"
-  run_wrk 1 /diff
-}
-
 # Leaves the topic one record over its cap, with a byte of its oldest block flipped if that is asked for.
 at_cap() {
   topics_fresh disk && load fill 100000 >/dev/null
@@ -77,7 +72,7 @@ bench_neighbours() {
   done
   for state in sound damaged; do
     at_cap $state
-    beside "Reads of a capped topic whose oldest block is $state" read_newest
+    beside "Reads of a capped topic whose oldest block is $state" flood newest 1 1
     stop_server KILL
   done
 }

@@ -14,7 +14,7 @@ retained() {
     times+=("$(awk "BEGIN {printf \"%.2f\", $EPOCHREALTIME - $began}")")
     [ "$($4)" = "$count" ] || die "$1 came back with $($4) of $count records"
   done
-  echo "| $1 | $peak MiB | $(median "${times[@]}") s | $2 |"
+  echo "| $1 | $peak MiB | $(tool median "${times[@]}") s | $2 |"
   stop_server KILL
 }
 
@@ -24,7 +24,7 @@ bench_retention() {
   for millions in 5 50; do
     topics_fresh disk
     slowest=$(load fill $((millions * 1000000)))
-    topics_read_through 5000000
+    load read 5000000 >/dev/null
     topics_fill_log
     [ "$(topics_count)" -ge $((millions * 1000000)) ] || die "records are missing"
     retained "topics, $millions million, tagged" "${slowest%.*} ms" topics_start topics_count
@@ -39,23 +39,12 @@ appends_over() {
   local syncs
   topics_fresh disk
   topics_call "[1-$1]" --json "$(batch_body 1)" --parallel --no-progress-meter >/dev/null
-  append_script "$2"
-  cat >>"$WORK/load.lua" <<END
-local requests, last = {}, 0
-function init()
-  for n = 1, $1 do requests[n] = wrk.format(nil, "/v0/topics/bench" .. n .. "?return_seqs=false") end
-end
-function request()
-  last = last % $1 + 1
-  return requests[last]
-end
-END
   syncs=$(metric topics_wal_fsyncs_total)
   (sleep $((DURATION / 2)) && find "/proc/$SERVER/fd" -lname "$WORK/topics/*" | wc -l >"$WORK/files") &
-  run_wrk "$3" ""
-  RESULT=$(awk "BEGIN {print $RATE * $2}") FILES=$(cat "$WORK/files")
+  flood appends "$2" "$3" "$1"
+  FILES=$(cat "$WORK/files")
   SYNCS=$((($(metric topics_wal_fsyncs_total) - syncs) / DURATION))
-  [ "$(metric topics_topic_records_live)" -ge $((REQUESTS * $2)) ] || die "records are missing"
+  [ "$(metric topics_topic_records_live)" -ge "$RECORDS" ] || die "records are missing"
   stop_server KILL
 }
 
@@ -70,7 +59,7 @@ bench_topics() {
       appends_over 1 "${shape% *}" "${shape#* }"
       one+=("$RESULT")
     done
-    print_row "${shape% *} a request" "${many[*]}" "${one[*]}"
+    tool row "${shape% *} a request" "${many[*]}" "${one[*]}"
     echo "| Syncs a second, and open files | $costs | $SYNCS, $FILES | |"
   done
 }
@@ -80,10 +69,9 @@ bench_soak() {
   local minute DURATION=60 rows=()
   topics_fresh disk
   topics_call "" -X PUT --json '{"cap_bytes":1073741824}' >/dev/null
-  append_script 100
   for minute in $(seq "${BENCH_SOAK_MINUTES:-10}"); do
-    run_wrk 16 '?return_seqs=false'
-    rows[0]+=" $minute |" rows[1]+="---|" rows[2]+=" $(awk "BEGIN {printf \"%.0fk\", $RATE / 10}") |"
+    flood appends 100 16
+    rows[0]+=" $minute |" rows[1]+="---|" rows[2]+=" $((${RESULT%.*} / 1000))k |"
     rows[3]+=" $(peak_mib) |" rows[4]+=" $(du -sm "$WORK/topics" | cut -f1) |"
   done
   printf '\n| Full rate under a cap of 1 GiB, minute |%s\n|---|%s\n| Records a second |%s\n| Peak memory so far, MiB |%s\n| Disk, MiB |%s\n' "${rows[@]}"
@@ -95,9 +83,7 @@ appends_beside() {
   topics_fresh disk
   topics_call "" -X PUT --json '{"cap_records":10000}' >/dev/null
   [ "$1" = 0 ] || topics_call "/groups/g[1-$1]" -X PUT >/dev/null
-  append_script "$2"
-  run_wrk "$3" '?return_seqs=false'
-  RESULT=$(awk "BEGIN {print $RATE * $2}")
+  flood appends "$2" "$3"
   local charged
   charged=$(topics_call '/groups?page_size=1000' | jq '[.groups[].lost_records] | add // 0')
   [ "$charged" = $(($1 * ($(topics_call "" | jq .head_seq) - 10000))) ] || die "a wrong count of losses"
@@ -115,6 +101,6 @@ bench_groups() {
       appends_beside 0 "${shape% *}" "${shape#* }"
       without+=("$RESULT")
     done
-    print_row "${shape% *} a request" "${with[*]}" "${without[*]}"
+    tool row "${shape% *} a request" "${with[*]}" "${without[*]}"
   done
 }

@@ -1,6 +1,6 @@
-# shellcheck shell=bash disable=SC2034 # scripts/bench reads what is set here.
+# shellcheck shell=bash disable=SC2016,SC2034 # The quoted $1 are awk's, and scripts/bench reads what is set here.
 # The sidecar's part of scripts/bench. The engine runs as the operator runs it, with TLS, a policy
-# and tokens. The sidecar shares core 1 with the load, as it shares a pod with its app.
+# and tokens. The sidecar shares the engine's core, unless SIDECAR_CORE says otherwise.
 
 base64url() { basenc --base64url -w0 | tr -d =; }
 
@@ -25,7 +25,7 @@ make_credentials() {
 
 as_operator() { curl -sS --fail --cacert "$WORK/ca.crt" --cert "$WORK/operator.crt" --key "$WORK/operator.key" "$ENGINE_URL$1" "${@:2}"; }
 
-# pod_fresh TYPE [SIDECAR_FLAG...]: sets ENGINE_URL and SIDECAR_URL.
+# pod_fresh CONFIG [SIDECAR_FLAG...]: sets ENGINE_URL and SIDECAR_PORT.
 pod_fresh() {
   local modulus
   fresh_directory topics
@@ -35,67 +35,85 @@ pod_fresh() {
   until_serving test -e "$WORK/port"
   ENGINE_URL=https://127.0.0.1:$(cat "$WORK/port")
   until_serving as_operator /v0/volume -X PUT --json '{}'
-  until_serving as_operator /v0/topics/bench -X PUT --json "{\"type\": \"$1\"}"
+  until_serving as_operator /v0/topics/bench -X PUT --json "$1"
   modulus=$(openssl rsa -in "$WORK/signing.key" -noout -modulus | cut -d= -f2 | basenc --base16 -d | base64url)
   jq -n --arg n "$modulus" --arg url "$ENGINE_URL" '{namespace: "bench", engine: "e", signing_keys: [{kty: "RSA", kid: "1", n: $n, e: "AQAB"}],
     engines: {e: {url: $url, topics: {bench: [{namespace: "bench", allow: ["read", "write"]}]}}}}' | as_operator /v0/policy -X PUT --json @- >/dev/null
-  "$TARGET_DIR/static/topics-sidecar" --port 0 --port-file "$WORK/sidecar.port" --ca-file "$WORK/ca.crt" \
+  taskset -c "${SIDECAR_CORE:-$CORES}" "$TARGET_DIR/static/topics-sidecar" --port 0 --port-file "$WORK/sidecar.port" --ca-file "$WORK/ca.crt" \
     --namespace "$ENGINE_URL=$WORK/token" "${@:2}" 2>"$WORK/sidecar.log" &
   SIDECAR=$!
   until_serving test -e "$WORK/sidecar.port"
-  SIDECAR_URL=http://127.0.0.1:$(cat "$WORK/sidecar.port")
+  SIDECAR_PORT=$(cat "$WORK/sidecar.port")
 }
 
 sidecar_mib() { awk '/^VmRSS/ {printf "%.1f", $2 / 1024}' "/proc/$SIDECAR/status"; }
 
-# pod_appends direct|sidecar BATCH CONNECTIONS: sets RESULT, MEDIAN_MS, and the sidecar's MIB afterwards.
+pod_holds() { [ "$(as_operator /v0/topics/bench | jq .count)" = "$1" ] || die "topics does not hold what it acknowledged"; }
+
+# CLASS BATCH CONNECTIONS. It also sets MIB, the sidecar's memory afterwards.
 pod_appends() {
-  local url
-  pod_fresh log
-  append_script "$2"
-  printf 'function done(_, latency) print("median", latency:percentile(50) / 1000) end\n' >>"$WORK/load.lua"
-  url=$SIDECAR_URL
-  if [ "$1" = direct ]; then
-    url=$ENGINE_URL
-    printf 'wrk.headers.Authorization = "Bearer %s"\n' "$(cat "$WORK/token")" >>"$WORK/load.lua"
-  fi
-  run_wrk_at "$3" "$url/v0/topics/bench?return_seqs=false"
-  RESULT=$(awk "BEGIN {print $RATE * $2}") MEDIAN_MS=$(awk '$1 == "median" {print $2}' <<<"$REPORT") MIB=$(sidecar_mib)
-  [ "$(as_operator /v0/topics/bench | jq .count)" -ge $((REQUESTS * $2)) ] || die "topics lost acknowledged records"
+  pod_fresh "{\"durability\":\"$1\"}"
+  PORT=$SIDECAR_PORT flood appends "$2" "$3"
+  pod_holds "$RECORDS"
+  MIB=$(sidecar_mib)
   stop_server KILL
 }
 
-bench_sidecar() {
-  local through=() direct=() through_ms=() direct_ms=() idle=() busy=()
-  need_apt openssl:openssl
-  make_credentials
+# pod_rows LABEL CLASS BATCH CONNECTIONS
+pod_rows() {
+  local ours=() theirs=() our_cpu=() their_cpu=()
   for _ in $(seq "$ROUNDS"); do
-    pod_appends sidecar 100 16
-    through+=("$RESULT") busy+=("$MIB")
-    pod_appends direct 100 16
-    direct+=("$RESULT")
-    pod_appends sidecar 1 1
-    through_ms+=("$MEDIAN_MS") idle+=("$MIB")
-    pod_appends direct 1 1
-    direct_ms+=("$MEDIAN_MS")
+    pod_appends "${@:2}"
+    ours+=("$RESULT") our_cpu+=("$PER_CPU_SECOND")
+    valkey_appends "${@:2}"
+    theirs+=("$RESULT") their_cpu+=("$PER_CPU_SECOND")
   done
-  printf '\n| | Through the sidecar | Direct | |\n|---|---|---|---|\n'
-  print_row "Records a second, 100 a request" "${through[*]}" "${direct[*]}"
-  awk -v a="$(median "${through_ms[@]}")" -v b="$(median "${direct_ms[@]}")" \
-    'BEGIN {printf "| Median time of one append | %.3f ms | %.3f ms | +%.3f ms |\n", a, b, a - b}'
-  echo "| Resident memory, idle after those appends | $(median "${idle[@]}") MiB | | |"
-  echo "| Resident memory, after the batches | $(median "${busy[@]}") MiB | | |"
+  tool row "$1" "${ours[*]}" "${theirs[*]}"
+  tool row "The same, per second of the engine's CPU" "${our_cpu[*]}" "${their_cpu[*]}"
+}
+
+lone_append() {
+  SIDECAR_CORE=1 pod_appends disk 1 1
+  echo -n "$MEDIAN_MS $MIB "
+  topics_appends disk 1 1
+  echo "$MEDIAN_MS"
+}
+
+bench_pod() {
+  local class
+  peer_table Valkey
+  for class in disk fsync; do pod_rows "Through the sidecar, 1 record a request, \`$class\`" $class 1 50; done
+  pod_rows "Through the sidecar, 100 a request, \`disk\`" disk 100 16
+  printf "\n| The sidecar | |\n|---|---|\n| Resident memory after the batches | %s MiB |\n" "$MIB"
+  DURATION=1 medians lone_append |
+    figures "A lone append: median, beside a direct one; memory" '"%.3f ms and %.3f ms; %.1f MiB", $1, $3, $2'
+}
+
+# lock_share BATCH CONNECTIONS TOGETHER: prints the records a second, the same for each second of the engine's
+# CPU, and the microseconds for which an append holds the lock.
+lock_share() {
+  pod_appends disk "$1" "$2"
+  fresh_directory store
+  echo "$RESULT $PER_CPU_SECOND $(cd "$WORK" && tool lock "$1" "$3" 2) $1"
+}
+
+bench_cores() {
+  local shape
+  printf "\n| On both cores | Records a second | The engine's CPU for an append | Under the lock | What the lock allows |\n|---|---|---|---|---|\n"
+  for shape in "1 50 25" "100 16 1"; do
+    # shellcheck disable=SC2086 # It is three arguments.
+    on_both_cores medians lock_share $shape | figures "${shape%% *} a request" \
+      '"%.0fk | %.2f µs | %.2f µs: %.0f%% | %.0fk a second", $1 / 1e3, 1e6 * $4 / $2, $3, $3 * $2 / $4 / 1e4, 1e3 * $4 / $3'
+  done
 }
 
 has_no_jobs() { [ "$(as_operator /v0/topics/bench | jq .count)" = 0 ]; }
 
 bench_push() {
   local handler_port=16380 figures rates=() medians=() p99s=() peaks=() their_medians=() their_p99s=()
-  need_apt openssl:openssl
-  make_credentials
   for _ in $(seq "$ROUNDS"); do
-    pod_fresh queue --deliver "{\"topic\": \"bench\", \"port\": $handler_port, \"concurrency\": 64}"
-    read -ra figures < <(PORT=${SIDECAR_URL##*:} load push $handler_port 100000)
+    SIDECAR_CORE=1 pod_fresh '{"type":"queue"}' --deliver "{\"topic\": \"bench\", \"port\": $handler_port, \"concurrency\": 64}"
+    read -ra figures < <(PORT=$SIDECAR_PORT load push $handler_port 100000)
     until_serving has_no_jobs
     rates+=("${figures[0]}") medians+=("${figures[1]}") p99s+=("${figures[2]}")
     peaks+=("$(awk '/^VmHWM/ {printf "%.1f", $2 / 1024}' "/proc/$SIDECAR/status")")
@@ -107,8 +125,8 @@ bench_push() {
     stop_server KILL
   done
   printf '\n| | Pushed to a handler | A blocked XREADGROUP on Valkey |\n|---|---|---|\n'
-  echo "| From append to worker, median and p99 | $(median "${medians[@]}") and $(median "${p99s[@]}") ms |" \
-    "$(median "${their_medians[@]}") and $(median "${their_p99s[@]}") ms |"
-  printf '| Deliveries a second, 64 at once | %.0f (%s) | |\n' "$(median "${rates[@]}")" "$(spread "${rates[@]}")"
-  echo "| The sidecar's peak resident memory | $(median "${peaks[@]}") MiB | |"
+  echo "| From append to worker, median and p99 | $(tool median "${medians[@]}") and $(tool median "${p99s[@]}") ms |" \
+    "$(tool median "${their_medians[@]}") and $(tool median "${their_p99s[@]}") ms |"
+  echo "| Deliveries a second, 64 at once | $(tool rates "${rates[@]}") | |"
+  echo "| The sidecar's peak resident memory | $(tool median "${peaks[@]}") MiB | |"
 }

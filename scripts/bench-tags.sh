@@ -5,7 +5,7 @@
 TAGS=1000000
 
 resident_bytes() { awk '/^VmRSS/ {print $2 * 1024}' "/proc/$SERVER/status"; }
-queue_fresh() { topics_fresh disk queue && topics_call "" -X PUT --json "{\"type\":\"queue\",$1}" >/dev/null; }
+queue_fresh() { topics_fresh disk queue "$1"; }
 
 # figures LABEL AWK-ARGUMENTS-OF-PRINTF: prints a row from the numbers on standard input.
 figures() { awk -v label="$1" "{printf \"| %s | \", label; printf $2; print \" |\"}"; }
@@ -76,7 +76,7 @@ bench_tags() {
     behind_a_backlog fair $count
     scheduled_jobs $count
     queue_fresh '"ordered":true' && load fill-tagged $count 10000 >/dev/null && stop_server TERM
-    printf '\n| Records a second | topics | Valkey | Ratio |\n|---|---|---|---|\n'
+    peer_table Valkey
     compare "produce, claim and ack, \`ordered\`" ordered disk $count
   done
 }

@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use memchr::memmem;
 
-use crate::latency::quantile;
+use crate::records::RECORD_BYTES;
+use crate::statistics::quantile;
 use crate::wire::{Wire, append, post};
 
 const CHUNK_BYTES: usize = 256 << 10;
@@ -48,10 +49,10 @@ fn pass_on(mut from: TcpStream, mut to: TcpStream, delay: Duration) -> Result<()
 }
 
 /// The p99 and the highest of the archive's lag, in milliseconds, under a steady `rate` of records a second.
-pub fn lag(port: usize, record: &str, rate: usize, seconds: usize) -> Result<Vec<f64>> {
+pub fn lag(port: usize, rate: usize, seconds: usize) -> Result<Vec<f64>> {
     const BATCH: usize = 500;
     let mut wire = Wire::open(port)?;
-    let request = append(record, BATCH);
+    let request = append(BATCH);
     let began = Instant::now();
     let mut lags = Vec::new();
     for batch in 0..rate * seconds / BATCH {
@@ -71,16 +72,16 @@ pub fn lag(port: usize, record: &str, rate: usize, seconds: usize) -> Result<Vec
 }
 
 /// Appends `records`, in thousands.
-pub fn write(port: usize, record: &str, records: usize) -> Result<Vec<f64>> {
+pub fn write(port: usize, records: usize) -> Result<Vec<f64>> {
     let mut wire = Wire::open(port)?;
-    let request = append(record, 1000);
+    let request = append(1000);
     let began = Instant::now();
     (0..records / 1000).try_for_each(|_| wire.call(&request).map(drop))?;
-    Ok(vec![megabytes_a_second(record, records, began)])
+    Ok(vec![megabytes_a_second(records, began)])
 }
 
 /// Reads `records` from the start on one connection, and checks that each page is whole.
-pub fn read(port: usize, record: &str, records: usize) -> Result<Vec<f64>> {
+pub fn read(port: usize, records: usize) -> Result<Vec<f64>> {
     let mut wire = Wire::open(port)?;
     let began = Instant::now();
     for cursor in (0..records).step_by(1000) {
@@ -88,11 +89,11 @@ pub fn read(port: usize, record: &str, records: usize) -> Result<Vec<f64>> {
             wire.call(&post("/diff", &format!(r#"{{"limit":1000,"from_seq":{cursor}}}"#)))?;
         let has_last =
             memmem::rfind(page, format!(r#""$seq":{},"#, cursor + 1000).as_bytes()).is_some();
-        ensure!(has_last && page.len() > 1000 * record.len(), "a short page at {cursor}");
+        ensure!(has_last && page.len() > 1000 * RECORD_BYTES, "a short page at {cursor}");
     }
-    Ok(vec![megabytes_a_second(record, records, began)])
+    Ok(vec![megabytes_a_second(records, began)])
 }
 
-fn megabytes_a_second(record: &str, records: usize, began: Instant) -> f64 {
-    (record.len() * records) as f64 / 1e6 / began.elapsed().as_secs_f64()
+fn megabytes_a_second(records: usize, began: Instant) -> f64 {
+    (RECORD_BYTES * records) as f64 / 1e6 / began.elapsed().as_secs_f64()
 }

@@ -5,6 +5,8 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use memchr::memmem;
 
+use crate::flood::server_cpu_seconds;
+use crate::records::{RECORD_BYTES, record};
 use crate::wire::Wire;
 
 const PAGE: usize = 1000;
@@ -64,13 +66,7 @@ impl Client {
 }
 
 /// Records a second. Each connection has one batch in flight, and every record is acknowledged.
-pub fn append(
-    port: usize,
-    record: &str,
-    batch: usize,
-    connections: usize,
-    seconds: usize,
-) -> Result<Vec<f64>> {
+pub fn append(port: usize, batch: usize, connections: usize, seconds: usize) -> Result<Vec<f64>> {
     let mut manager = Client::open(port, connections)?;
     manager.manage(
         "STREAM.CREATE.bench",
@@ -78,8 +74,11 @@ pub fn append(
     )?;
     let mut clients =
         (0..connections).map(|number| Client::open(port, number)).collect::<Result<Vec<_>>>()?;
-    let requests =
-        Vec::from_iter(clients.iter().map(|it| it.request("bench", record).repeat(batch)));
+    let requests = Vec::from_iter(
+        clients
+            .iter()
+            .map(|it| String::from_iter((0..batch).map(|_| it.request("bench", &record())))),
+    );
     let began = Instant::now();
     let mut sent = 0;
     for is_first in (0..).map(|round| round == 0) {
@@ -97,8 +96,8 @@ pub fn append(
     Ok(vec![rate])
 }
 
-/// Pulls the stream in pages, with no acks, and gives the number of records.
-pub fn read(port: usize, record: &str) -> Result<Vec<f64>> {
+/// Pulls the stream in pages, with no acks, and gives the records for each second of the server's CPU.
+pub fn read(port: usize) -> Result<Vec<f64>> {
     let mut client = Client::open(port, 0)?;
     let pages = client.count()? / PAGE;
     let name = format!("reader{}", std::process::id());
@@ -108,11 +107,12 @@ pub fn read(port: usize, record: &str) -> Result<Vec<f64>> {
     client.manage(&format!("CONSUMER.DURABLE.CREATE.bench.{name}"), &config)?;
     let next =
         client.request(&format!("$JS.API.CONSUMER.MSG.NEXT.bench.{name}"), &PAGE.to_string());
+    let cpu_before = server_cpu_seconds()?;
     for _ in 0..pages {
         client.wire.send(&next)?;
         for _ in 0..PAGE {
-            ensure!(client.message()? == record.as_bytes(), "a wrong record");
+            ensure!(client.message()?.len() == RECORD_BYTES, "a wrong record");
         }
     }
-    Ok(vec![(pages * PAGE) as f64])
+    Ok(vec![(pages * PAGE) as f64 / (server_cpu_seconds()? - cpu_before)])
 }

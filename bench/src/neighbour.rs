@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 
-use crate::latency::quantile;
+use crate::statistics::quantile;
 use crate::wire::{Wire, append};
 
 /// Short enough to meet every stall of the drive, and long enough to add no load of its own.
@@ -17,9 +17,9 @@ const PAUSE_BETWEEN_SYNCS: Duration = Duration::from_millis(2);
 /// Appends one record at a time to the topic `neighbour`, until the working directory has a file named
 /// `stop`. Gives the appends a second, the slowest in milliseconds, and the slowest sync of a plain file
 /// meanwhile. No `fsync` append can be much faster than that.
-pub fn appends(port: usize, record: &str) -> Result<Vec<f64>> {
+pub fn appends(port: usize) -> Result<Vec<f64>> {
     let mut wire = Wire::open(port)?;
-    let request = append(record, 1).replacen("bench", "neighbour", 1);
+    let request = append(1).replacen("bench", "neighbour", 1);
     let mut file = File::create("plain")?;
     let plain_syncs = thread::spawn(move || {
         time_until_stopped(PAUSE_BETWEEN_SYNCS, || {

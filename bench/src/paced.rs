@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use memchr::memmem;
 
-use crate::latency::quantile;
+use crate::statistics::quantile;
 use crate::wire::{Wire, append, post};
 
 /// A reader that asks for a page of old records 250 times a second, and never blocks.
@@ -56,7 +56,7 @@ fn page_bytes(start: &[u8]) -> Result<usize> {
 /// The median, p99 and slowest of appends at a steady rate, beside a scan, and from half a second
 /// in an erasure. Each is timed from when it was due, so that a stall counts against every append
 /// that it holds up.
-pub fn appends(port: usize, record: &str, rate: usize, seconds: usize) -> Result<Vec<f64>> {
+pub fn appends(port: usize, rate: usize, seconds: usize) -> Result<Vec<f64>> {
     let mut idle = Wire::many(port, 51)?;
     let mut busy = VecDeque::<(Wire, Instant)>::new();
     idle.iter().try_for_each(|wire| wire.socket.get_ref().set_nonblocking(true))?;
@@ -64,7 +64,7 @@ pub fn appends(port: usize, record: &str, rate: usize, seconds: usize) -> Result
     let mut scanner = Scanner { socket, buffer: vec![0; 64 << 10], pages: 0, unread_bytes: None };
     let mut eraser = Wire::open(port)?;
     let mut erasure = Some(post("/delete?erase=true", r#"{"match":"tenant-7"}"#));
-    let request = append(record, 1);
+    let request = append(1);
     let began = Instant::now();
     let mut sent = 0;
     let mut times = Vec::new();

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use crate::latency::quantile;
-use crate::wire::{Wire, append};
+use crate::statistics::quantile;
+use crate::wire::{Wire, append_each, append_one};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const LONE_JOBS: usize = 2000;
@@ -49,7 +49,7 @@ pub fn deliveries(
 ) -> Result<Vec<f64>> {
     let mut wire = Wire::open(port)?;
     for _ in 0..backlog / 1000 {
-        wire.call(&append(record, 1000))?;
+        wire.call(&append_each(std::iter::repeat_n(format!(r#""data":{record}"#), 1000)))?;
     }
     let arrivals = handler(handler_port, record)?;
     let first = arrivals.recv_timeout(PATIENCE)?;
@@ -58,7 +58,7 @@ pub fn deliveries(
     }
     let rate = backlog as f64 / first.elapsed().as_secs_f64();
 
-    let (request, mut times) = (append(record, 1), Vec::new());
+    let (request, mut times) = (append_one(record), Vec::new());
     for _ in 0..LONE_JOBS {
         sleep(BETWEEN_JOBS);
         let sent = Instant::now();

@@ -6,8 +6,8 @@ use std::time::Instant;
 use anyhow::{Context, Result, anyhow, ensure};
 use memchr::memmem;
 
-use crate::tags::append_each;
-use crate::wire::{Wire, append, post};
+use crate::records::record;
+use crate::wire::{Wire, append, append_each, command, post, xadd};
 
 const WORKERS: usize = 4;
 const BATCH: usize = 100;
@@ -37,14 +37,14 @@ fn rate(
 }
 
 /// With `tags`, the jobs have so many tags, which take turns.
-pub fn topics(port: usize, record: &str, seconds: usize, tags: usize) -> Result<Vec<f64>> {
+pub fn topics(port: usize, seconds: usize, tags: usize) -> Result<Vec<f64>> {
     let tagged = |first| {
         append_each(
-            (first..first + BATCH).map(|tag| format!(r#""data":{record},"tag":"order-{tag}""#)),
+            (first..first + BATCH).map(|tag| format!(r#""data":{},"tag":"order-{tag}""#, record())),
         )
     };
     let mut produce = Vec::from_iter((0..tags).step_by(BATCH).map(tagged));
-    produce.extend(produce.is_empty().then(|| append(record, BATCH)));
+    produce.extend(produce.is_empty().then(|| append(BATCH)));
     let rounds = AtomicUsize::new(0);
     let seq = memmem::Finder::new(r#""$seq":"#);
     rate(port, seconds, |wire, worker| {
@@ -65,12 +65,6 @@ pub fn topics(port: usize, record: &str, seconds: usize, tags: usize) -> Result<
     })
 }
 
-fn command(words: &[&str]) -> String {
-    words.iter().fold(format!("*{}\r\n", words.len()), |text, word| {
-        text + "$" + &word.len().to_string() + "\r\n" + word + "\r\n"
-    })
-}
-
 /// Reads one reply, and gives `found` each string in it.
 fn strings(wire: &mut Wire, found: &mut impl FnMut(&[u8])) -> Result<()> {
     let line = wire.line()?;
@@ -86,8 +80,8 @@ fn strings(wire: &mut Wire, found: &mut impl FnMut(&[u8])) -> Result<()> {
 }
 
 /// Acked entries stay in the stream, which spares Valkey the deletes that a queue does.
-pub fn valkey(port: usize, record: &str, seconds: usize) -> Result<Vec<f64>> {
-    let produce = command(&["XADD", "bench", "*", "data", record]).repeat(BATCH);
+pub fn valkey(port: usize, seconds: usize) -> Result<Vec<f64>> {
+    let produce = xadd(BATCH);
     rate(port, seconds, |wire, worker| {
         wire.send(&produce)?;
         (0..BATCH).try_for_each(|_| strings(wire, &mut |_| {}))?;

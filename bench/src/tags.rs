@@ -5,8 +5,10 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use anyhow::{Context, Result, ensure};
 use memchr::memmem;
 
-use crate::latency::{quantile, timed};
-use crate::wire::{Wire, post};
+use crate::latency::timed;
+use crate::records::record;
+use crate::statistics::quantile;
+use crate::wire::{Wire, append_each, post};
 
 const DAY_MS: u64 = 86_400_000;
 const SOON_JOBS: usize = 200;
@@ -27,12 +29,6 @@ fn numbers(reply: &[u8], name: &str) -> Vec<u64> {
     memmem::find_iter(reply, &needle).map(number).collect()
 }
 
-/// An append of these records, each given by its fields.
-pub fn append_each(records: impl Iterator<Item = String>) -> String {
-    let records = Vec::from_iter(records.map(|fields| format!("{{{fields}}}")));
-    post("?return_seqs=false", &format!(r#"{{"records":[{}]}}"#, records.join(",")))
-}
-
 fn fill(port: usize, count: usize, fields: impl Fn(usize) -> String) -> Result<Vec<f64>> {
     let mut wire = Wire::open(port)?;
     for first in (0..count).step_by(1000) {
@@ -42,13 +38,13 @@ fn fill(port: usize, count: usize, fields: impl Fn(usize) -> String) -> Result<V
 }
 
 /// The tags take turns, so each one's records lie as far apart as they can.
-pub fn fill_tagged(port: usize, record: &str, count: usize, tags: usize) -> Result<Vec<f64>> {
-    fill(port, count, |at| format!(r#""data":{record},"tag":"order-{}""#, at % tags))
+pub fn fill_tagged(port: usize, count: usize, tags: usize) -> Result<Vec<f64>> {
+    fill(port, count, |at| format!(r#""data":{},"tag":"order-{}""#, record(), at % tags))
 }
 
-pub fn fill_scheduled(port: usize, record: &str, count: usize) -> Result<Vec<f64>> {
+pub fn fill_scheduled(port: usize, count: usize) -> Result<Vec<f64>> {
     fill(port, count, |_| {
-        format!(r#""data":{record},"delay_ms":{}"#, fastrand::u64(DAY_MS / 24..30 * DAY_MS))
+        format!(r#""data":{},"delay_ms":{}"#, record(), fastrand::u64(DAY_MS / 24..30 * DAY_MS))
     })
 }
 
@@ -73,7 +69,7 @@ pub fn find(port: usize, tags: usize, each: usize) -> Result<Vec<f64>> {
 
 /// Tagged appends a second on 50 connections: plain ones, ones that each go on with their connection's tag,
 /// and ones that each begin a new tag.
-pub fn expect(port: usize, record: &str, seconds: usize) -> Result<Vec<f64>> {
+pub fn expect(port: usize, seconds: usize) -> Result<Vec<f64>> {
     let mut wires = Wire::many(port, 50)?;
     let mut rate = |expects: bool, keeps_tag: bool| {
         let mut writers = Vec::from_iter(wires.iter().map(|_| (fastrand::u64(..), 0)));
@@ -93,7 +89,10 @@ pub fn expect(port: usize, record: &str, seconds: usize) -> Result<Vec<f64>> {
                 };
                 wires[at].send(&post(
                     "?return_seqs=false",
-                    &format!(r#"{{"records":[{{"data":{record},"tag":"order-{tag}"}}]{expect}}}"#),
+                    &format!(
+                        r#"{{"records":[{{"data":{},"tag":"order-{tag}"}}]{expect}}}"#,
+                        record()
+                    ),
                 ))?;
                 appends += 1;
             }

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
+use crate::records::record;
+
 pub struct Wire {
     pub socket: BufReader<TcpStream>,
     line: String,
@@ -74,15 +76,43 @@ impl Wire {
 
 /// A request to the topic `bench`.
 pub fn post(path: &str, body: &str) -> String {
+    post_to(&format!("/v0/topics/bench{path}"), body)
+}
+
+pub fn post_to(path: &str, body: &str) -> String {
     let length = body.len();
     format!(
-        "POST /v0/topics/bench{path} HTTP/1.1\r\nHost: b\r\nContent-Type: application/json\r\nContent-Length: {length}\r\n\r\n{body}"
+        "POST {path} HTTP/1.1\r\nHost: b\r\nContent-Type: application/json\r\nContent-Length: {length}\r\n\r\n{body}"
     )
 }
 
-pub fn append(record: &str, count: usize) -> String {
-    post(
-        "?return_seqs=false",
-        &format!(r#"{{"records":[{}]}}"#, vec![format!(r#"{{"data":{record}}}"#); count].join(",")),
-    )
+pub fn get(path: &str) -> String {
+    format!("GET {path} HTTP/1.1\r\nHost: b\r\n\r\n")
+}
+
+/// An append of these records, each given by its fields.
+pub fn append_each(records: impl Iterator<Item = String>) -> String {
+    let records = Vec::from_iter(records.map(|fields| format!("{{{fields}}}")));
+    post("?return_seqs=false", &format!(r#"{{"records":[{}]}}"#, records.join(",")))
+}
+
+/// An append of so many new records.
+pub fn append(count: usize) -> String {
+    append_each((0..count).map(|_| format!(r#""data":{}"#, record())))
+}
+
+pub fn append_one(record: &str) -> String {
+    append_each([format!(r#""data":{record}"#)].into_iter())
+}
+
+/// A command to Valkey.
+pub fn command(words: &[&str]) -> String {
+    words.iter().fold(format!("*{}\r\n", words.len()), |text, word| {
+        text + "$" + &word.len().to_string() + "\r\n" + word + "\r\n"
+    })
+}
+
+/// A pipeline that adds so many new records to Valkey's stream.
+pub fn xadd(count: usize) -> String {
+    (0..count).map(|_| command(&["XADD", "bench", "*", "data", &record()])).collect()
 }
