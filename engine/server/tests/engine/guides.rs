@@ -35,7 +35,8 @@ fn the_job_queue_guide_works_as_written() {
 
 #[test]
 fn the_purging_guide_works_as_written() {
-    follow(include_str!("../../../../docs/purging.md"));
+    let page = include_str!("../../../../docs/retention.md");
+    follow(page.split_once("\n## Purging a tenant\n").unwrap().1);
 }
 
 #[test]
