@@ -77,3 +77,14 @@ fn disk_space_returns_after_eviction_with_nobody_reading() {
     until("the files to shrink", || disk_bytes(&engine) < 50_000);
     assert_eq!(engine.read_all("t").0.len(), 10);
 }
+
+#[test]
+fn a_reader_who_has_passed_a_deleted_record_is_not_told_that_it_missed_none() {
+    let engine = Engine::start();
+    engine.put("t", json!({"cap_records": 5}));
+    engine.append("t", 1..=9);
+    engine.post("t/delete", json!({"from_seq": 5, "before_seq": 7})).ok();
+    engine.append("t", 10..=13);
+    let tombstone = &engine.diff("t", json!({"from_seq": 7}))["tombstone"];
+    assert_eq!(pick(tombstone, "gap_from gap_to missed_estimate"), json!([8, 8, 1]));
+}

@@ -66,7 +66,12 @@ impl Gap {
     /// exact when every seq held one and never too high otherwise.
     pub(crate) fn above(self, cursor: Seq) -> Gap {
         let passed = cursor.since(self.gap_from.previous());
-        let missed_estimate = self.missed_estimate.saturating_sub(passed);
+        // An eviction's gap ends at a record that it took.
+        let has_last = matches!(self.reason, Reason::Cap | Reason::Ttl) && cursor < self.gap_to;
+        let missed_estimate = self
+            .missed_estimate
+            .saturating_sub(passed)
+            .max(self.missed_estimate.min(has_last.into()));
         Gap { gap_from: self.gap_from.plus(passed), missed_estimate, ..self }
     }
 
