@@ -85,7 +85,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         format!("http://{}", reachable(address)),
         in_default,
         PushMetrics::unpublished()?,
-        Stop::default(),
+        Stop::on_signal()?,
     );
     let advice = if engine.lets_writes_create() { CREATES_TOPICS } else { "" };
     engine.on_created_by_write(move |topic| {
