@@ -4,6 +4,7 @@
 mod call;
 mod cgroup;
 mod events;
+mod guide;
 mod handler;
 mod process;
 mod restarts;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 pub use call::{Call, Reply};
 pub use cgroup::Cgroup;
 pub use events::{Event, Events};
+pub use guide::{follow_blocks, shell_blocks};
 pub use handler::{Handler, Pushed};
 pub use process::{Ended, Process};
 pub use restarts::ride_out;

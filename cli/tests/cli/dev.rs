@@ -6,7 +6,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use topics_testkit::Process;
+use topics_testkit::{Process, follow_blocks, shell_blocks};
 
 use crate::harness::{BINARY, utf16};
 
@@ -26,6 +26,21 @@ fn dev_with(scratch: &TempDir, manifest: impl AsRef<[u8]>) -> Process {
 fn config(process: &Process, topic: &str) -> Value {
     let config = &process.call(&format!("GET /v0/topics/{topic}")).ok()["config"];
     ["durability", "ttl_ms", "cap_records", "cap_bytes"].map(|field| config[field].clone()).into()
+}
+
+#[test]
+fn the_tutorial_works_as_written() {
+    let scratch = TempDir::new().unwrap();
+    let blocks = shell_blocks(include_str!("../../../docs/tutorial.md"));
+    let arguments = blocks[0].trim().strip_prefix("cargo run -p topics-cli -- ").unwrap();
+    let mut command = Command::new("sh");
+    command.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    command.env("TOPICS_PORT", "0").env("TOPICS_DATA_DIR", scratch.path());
+    let mut process =
+        Process::spawn(command.args(["-c", &format!(r#"exec "$0" {arguments} "$@""#), BINARY]))
+            .ready();
+    follow_blocks(&blocks[1..], process.port());
+    process.stop();
 }
 
 #[test]
