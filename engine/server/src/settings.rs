@@ -206,6 +206,11 @@ impl Settings {
         options.max_routers = self.max_routers;
         options.max_watch_sessions = self.max_watch_sessions;
         options.scrub_bytes_per_second = self.scrub_bytes_per_second;
+        // Keys make up most of a large manifest. The archive holds it in memory to ship it, and no log is
+        // shipped meanwhile, so awaited writes wait for it.
+        if self.archive.place.url().is_some() {
+            options.max_idempotency_keys = (options.max_idempotency_keys / 4).min(1_000_000);
+        }
         options
     }
 

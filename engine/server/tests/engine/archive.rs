@@ -213,3 +213,12 @@ fn awaiting_needs_fsync_and_an_archive() {
             .contains("needs durability fsync")
     );
 }
+
+#[test]
+fn an_engine_with_an_archive_keeps_fewer_keys_so_that_its_checkpoints_ship_quickly() {
+    const BUDGET: (&str, &str) = ("TOPICS_MEMORY_BYTES", "805306368");
+    let directory = TempDir::new().unwrap();
+    let engines = [Engine::with(&[BUDGET]), Place::in_directory(&directory).start(&[BUDGET])];
+    let most = engines.map(|it| it.metric(r#"topics_limit_max{limit="max_idempotency_keys"}"#));
+    assert_eq!(most.map(|keys| keys.unwrap() as u64), [3_145_728, 786_432]);
+}
