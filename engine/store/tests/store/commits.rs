@@ -156,3 +156,27 @@ fn every_put_out_of_ephemeral_waits_for_the_flush_that_keeps_the_records() {
     rig.store.flush().unwrap();
     assert!(tickets.iter().all(|ticket| matches!(ticket.outcome(), Some(Ok(())))));
 }
+
+/// A flush syncs the log after it has picked its moment, and before it has copied any topic.
+#[test]
+fn a_checkpoint_is_of_one_moment_although_its_topics_change_before_their_turn() {
+    let mut rig = Rig::new();
+    for name in ["grown", "deleted", "untouched"] {
+        rig.put(name, TopicConfig::of(Fsync));
+        rig.append(name, 2);
+    }
+    let store = rig.store.clone();
+    rig.disk.interrupt_log(move || {
+        let _made = store.configure("new", Configure::to(TopicConfig::of(Fsync)));
+        for name in ["grown", "deleted", "new"] {
+            let _written = store.append(name, Append::of(&batch(&filler(3)))).unwrap();
+        }
+        let _deleted = store.delete_topic("deleted", false).unwrap();
+    });
+    rig.store.flush().unwrap();
+    rig.store.commit().unwrap();
+    rig.check_against_log();
+    rig.cut_power();
+    let counts = ["grown", "untouched", "new"].map(|name| rig.read_all(name, 0).records.len());
+    assert_eq!((counts, rig.store.topic("deleted").is_none()), ([5, 2, 3], true));
+}

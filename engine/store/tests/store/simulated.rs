@@ -70,6 +70,8 @@ struct Directory {
     volume: Volume,
     /// Runs at the next sync of a file that is not the log.
     interruption: Option<Box<dyn FnOnce() + Send>>,
+    /// Runs at the next sync of the log.
+    log_interruption: Option<Box<dyn FnOnce() + Send>>,
     on_read: Option<Arc<dyn Fn() + Send + Sync>>,
 }
 
@@ -140,6 +142,10 @@ impl TestDisk {
 
     pub fn interrupt(&self, interruption: Option<Box<dyn FnOnce() + Send>>) {
         self.0.lock().unwrap().interruption = interruption;
+    }
+
+    pub fn interrupt_log(&self, interruption: impl FnOnce() + Send + 'static) {
+        self.0.lock().unwrap().log_interruption = Some(Box::new(interruption));
     }
 
     /// Runs `hook` at the start of every read.
@@ -341,7 +347,8 @@ impl DiskFile for TestFile {
 
     fn sync(&self) -> io::Result<()> {
         let interruption = self.disk.for_io().interruption.take_if(|_| !self.is_log);
-        interruption.into_iter().for_each(|interruption| interruption());
+        let of_log = self.disk.for_io().log_interruption.take_if(|_| self.is_log);
+        interruption.into_iter().chain(of_log).for_each(|interruption| interruption());
         let outcome = self.disk.for_io().change();
         let Content { written, synced, dropped } = &mut *self.content.lock().unwrap();
         match outcome {
