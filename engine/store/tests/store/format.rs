@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use topics_protocol::Durability::{Disk, Ephemeral, Fsync};
 use topics_protocol::Reason::{Cap, Crash, Mixed, Recreated, Restart, SourceTrim};
 use topics_protocol::sharing::Holder;
-use topics_protocol::{Seq, TopicConfig, TopicType};
+use topics_protocol::{Compression, Seq, TopicConfig, TopicType};
 use topics_store::{Append, Appended, Configure, Disk as _, StorageError};
 
 use crate::attempts::attempt;
@@ -97,6 +97,9 @@ fn write_what_format_2_added(rig: &Rig, place: &str) {
     rig.append(&name("told"), 3);
     claim(rig, &*name("told"), "a", 0).1.tombstone.unwrap();
 
+    rig.put(&name("zstd"), config(Fsync, |config| config.compression = Compression::Zstd));
+    rig.append(&name("zstd"), 9);
+
     rig.put(&name("tight"), config(Fsync, |config| config.cap_records = 1));
     rig.put(&name("trimmed"), TopicConfig::of(Fsync));
     rig.route(&name("tight"), &name("trimmed"), |_| {});
@@ -122,6 +125,8 @@ fn format_2_opens_whole() {
         let (told, trimmed) = (format!("told-{place}"), format!("trimmed-{place}"));
         assert_eq!(rig.store.topic(&told).unwrap().queue_loss.unwrap().lost_records, 2);
         assert_eq!(claim(&rig, &*told, "b", 1).1.tombstone.unwrap().gap_to, Seq(2));
+        let compressed = rig.read_all(&format!("zstd-{place}"), 0).records;
+        assert_eq!(Vec::from_iter(compressed.into_iter().map(|it| it.content)), filler(9));
         let read = rig.read_all(&trimmed, 0);
         assert_eq!(
             (read.records.len(), read.gaps.len(), rig.store.gaps(&trimmed).unwrap().len()),
