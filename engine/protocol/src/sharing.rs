@@ -19,6 +19,10 @@ pub const RESERVE_PART: u64 = 8;
 /// How much more may be taken by a holder that has `own` of the `used`. It is the most that keeps
 /// what is used beyond `max` within an eighth of what this holder then lacks of `max`.
 pub fn room(max: u64, used: u64, own: u64) -> u64 {
+    // With nothing to share, the reserve adds nothing, and the division is spared.
+    if own == used {
+        return max.saturating_sub(used);
+    }
     let [max, used, own, part] = [max, used, own, RESERVE_PART].map(u128::from);
     let in_reserve = ((part + 1) * max).saturating_sub(own + part * used) / (part + 1);
     max.saturating_sub(used).max(in_reserve) as u64

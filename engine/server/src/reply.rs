@@ -1,6 +1,5 @@
 //! Successful replies, and the wait for the disk that comes before one.
 
-use std::io::Write;
 use std::time::{Duration, Instant};
 
 use axum::body::Body;
@@ -64,11 +63,7 @@ impl Reply {
 
     /// Waits until the change may be acknowledged, and reports the wait as `fsync_ms`.
     pub async fn after(self, ticket: Ticket) -> Result<Self, ApiError> {
-        Ok(self.waited(wait_for_disk(ticket).await?))
-    }
-
-    pub fn waited(self, wait: Duration) -> Self {
-        Reply { sync_wait: Some(wait), ..self }
+        Ok(Reply { sync_wait: Some(wait_for_disk(ticket).await?), ..self })
     }
 
     pub fn json(self, fields: &impl Serialize) -> Outcome {
@@ -97,13 +92,26 @@ impl Reply {
             body[start] = b',';
         }
         body.pop();
-        let ms = |duration: Duration| duration.as_micros() as f64 / 1000.0;
-        body.write_all(br#","performance":{"server_total_ms":"#)?;
-        serde_json::to_writer(&mut *body, &ms(self.started.elapsed()))?;
-        if let Some(wait) = self.sync_wait {
-            body.write_all(br#","fsync_ms":"#)?;
-            serde_json::to_writer(&mut *body, &ms(wait))?;
-        }
-        body.write_all(b"}}")
+        put_performance(body, self.started.elapsed(), self.sync_wait);
+        Ok(())
     }
+}
+
+/// Ends an open object with its times.
+pub(crate) fn put_performance(body: &mut Vec<u8>, total: Duration, sync_wait: Option<Duration>) {
+    body.extend_from_slice(br#","performance":{"server_total_ms":"#);
+    put_milliseconds(body, total);
+    if let Some(wait) = sync_wait {
+        body.extend_from_slice(br#","fsync_ms":"#);
+        put_milliseconds(body, wait);
+    }
+    body.extend_from_slice(b"}}");
+}
+
+/// With three decimals.
+fn put_milliseconds(body: &mut Vec<u8>, time: Duration) {
+    let micros = time.as_micros() as u64;
+    body.extend_from_slice(itoa::Buffer::new().format(micros / 1000).as_bytes());
+    let [a, b, c] = [100, 10, 1].map(|unit| b'0' + (micros / unit % 10) as u8);
+    body.extend_from_slice(&[b'.', a, b, c]);
 }

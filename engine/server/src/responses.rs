@@ -1,7 +1,7 @@
 //! How many responses were sent, and how long they took, for the metrics.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Instant;
+use std::time::Duration;
 
 use anyhow::Result;
 use axum::http::{Method, StatusCode};
@@ -52,8 +52,8 @@ impl Responses {
         }
     }
 
-    pub fn time(&self, kind: RequestKind, started: Instant) {
-        self.durations[kind as usize].observe(started.elapsed().as_secs_f64());
+    pub fn time(&self, kind: RequestKind, took: Duration) {
+        self.durations[kind as usize].observe(took.as_secs_f64());
     }
 
     pub fn durations(&self) -> impl Iterator<Item = (&'static str, &Histogram)> {

@@ -5,7 +5,9 @@
 mod head;
 mod output;
 
+use std::future::poll_fn;
 use std::pin::{Pin, pin};
+use std::task::Poll;
 use std::time::Duration;
 
 use axum::response::Response;
@@ -34,6 +36,10 @@ pub trait Express: Clone + Send + Sync + 'static {
     /// What `admit` found out.
     type Admitted: Send;
 
+    /// Whether the other connections that are ready are served before a reply is written. Where `answer`
+    /// seldom waits, that keeps the server's own code and the kernel's from evicting each other's caches.
+    const GATHERS_REPLIES: bool = false;
+
     /// `None` leaves the request to the router, so nothing may have been done.
     fn admit(&self, head: &Head<'_>, is_certified: bool) -> Option<Self::Admitted>;
 
@@ -59,10 +65,10 @@ impl Express for () {
 }
 
 /// `input` has been read already. Returns the start of a request for hyper, or `None` once the connection has ended.
-pub(crate) async fn serve_until_other(
+pub(crate) async fn serve_until_other<E: Express>(
     mut io: impl AsyncRead + AsyncWrite + Unpin,
     mut input: BytesMut,
-    express: &impl Express,
+    express: &E,
     is_certified: bool,
     stop: &Stop,
     idle_timeout: Duration,
@@ -125,6 +131,9 @@ pub(crate) async fn serve_until_other(
             ),
             Answer::Other(response) => Box::pin(output.put_response(response, is_last)).await?,
         }
+        if E::GATHERS_REPLIES {
+            go_to_back_of_queue().await;
+        }
         io.write_all(&output.bytes).await.and(io.flush().await).ok()?;
         if is_last {
             return None;
@@ -133,6 +142,19 @@ pub(crate) async fn serve_until_other(
             (input, output, json) = (BytesMut::from(&input[..]), Output::default(), Vec::new());
         }
     }
+}
+
+/// Unlike `yield_now`, it does not wait for the runtime's next poll of the sockets.
+async fn go_to_back_of_queue() {
+    let mut has_gone = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut has_gone, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 /// As with hyper, a write that is waiting for room is dropped if its client goes.

@@ -90,9 +90,10 @@ impl Drop for Call {
     fn drop(&mut self) {
         discard(&self.head.headers, std::mem::take(&mut self.body));
         if !self.in_flight.is_long_poll() {
-            self.app
-                .responses
-                .time(RequestKind::of(&self.head.method, self.head.uri.path()), self.started);
+            self.app.responses.time(
+                RequestKind::of(&self.head.method, self.head.uri.path()),
+                self.started.elapsed(),
+            );
         }
     }
 }

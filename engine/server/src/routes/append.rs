@@ -63,6 +63,38 @@ impl<'a> AppendReply<'a> {
             delivered,
         }
     }
+
+    /// Writes what serde would, several times as fast, and leaves the object open. A name needs no escapes.
+    pub fn open(&self, json: &mut Vec<u8>) {
+        let put_number = |json: &mut Vec<u8>, before: &[u8], number: u64| {
+            json.extend_from_slice(before);
+            json.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+        };
+        json.extend_from_slice(br#"{"topic":""#);
+        json.extend_from_slice(self.topic.as_bytes());
+        put_number(json, br#"","first_seq":"#, self.first_seq.0);
+        put_number(json, br#","last_seq":"#, self.last_seq.0);
+        if let Some(Seqs(seqs)) = &self.seqs {
+            put_number(json, br#","seqs":["#, *seqs.start());
+            seqs.clone().skip(1).for_each(|seq| put_number(json, b",", seq));
+            json.push(b']');
+        }
+        put_number(json, br#","head_seq":"#, self.head_seq.0);
+        put_number(json, br#","count":"#, self.count);
+        json.extend_from_slice(if self.created {
+            br#","created":true"#
+        } else {
+            br#","created":false"#
+        });
+        json.extend_from_slice(if self.deduped {
+            br#","deduped":true"#
+        } else {
+            br#","deduped":false"#
+        });
+        self.delivered
+            .into_iter()
+            .for_each(|readers| put_number(json, br#","delivered":"#, readers));
+    }
 }
 
 struct Seqs(RangeInclusive<u64>);
@@ -91,4 +123,27 @@ async fn append(mut call: Call) -> Outcome {
 
     let fields = AppendReply::new(topic, &appended, return_seqs);
     call.reply().created(appended.created).after(appended.ticket).await?.json(&fields)
+}
+
+#[test]
+fn a_reply_that_is_written_by_hand_is_the_one_that_serde_writes() {
+    for bits in 0..32_u64 {
+        let [has_seqs, created, deduped, is_events, is_batch] =
+            [1, 2, 4, 8, 16].map(|bit| bits & bit > 0);
+        let last = 9 + 2 * u64::from(is_batch);
+        let reply = AppendReply {
+            topic: "a:b",
+            first_seq: Seq(9),
+            last_seq: Seq(last),
+            seqs: has_seqs.then_some(Seqs(9..=last)),
+            head_seq: Seq(u64::MAX),
+            count: last - 8,
+            created,
+            deduped,
+            delivered: is_events.then_some(bits),
+        };
+        let mut json = Vec::new();
+        reply.open(&mut json);
+        assert_eq!(String::from_utf8(json).unwrap() + "}", serde_json::to_string(&reply).unwrap());
+    }
 }

@@ -33,7 +33,7 @@ use crate::admission::Counted;
 use crate::app::App;
 use crate::caller::Caller;
 use crate::openapi::{Gives, Operation};
-use crate::reply::{Outcome, Reply, wait_for_disk};
+use crate::reply::{Outcome, put_performance, wait_for_disk};
 use crate::request::{AppendBody, Call, JsonBody, Transport};
 use crate::responses::RequestKind;
 
@@ -184,17 +184,33 @@ impl Channel {
             return group.iter().for_each(|append| self.decline(append.id));
         };
         let mut accepted = Vec::with_capacity(group.len());
+        let mut route: Option<(&str, (&str, bool))> = None;
         for append in &group {
             let has_room = self.waiting.len() + accepted.len() < MAX_UNANSWERED;
-            match has_room.then(|| check(&caller, frames, append, started)).flatten() {
+            // Appends to one topic mostly come in a row, and have the same rights.
+            if route.is_none_or(|(target, _)| target != append.target) {
+                let may_write =
+                    |(topic, _): &(&str, bool)| caller.check_topic(topic, Scope::Write).is_ok();
+                route = plain_append(append.target)
+                    .filter(may_write)
+                    .map(|route| (append.target, route));
+            }
+            match route
+                .filter(|_| has_room)
+                .and_then(|(_, route)| check(&caller, frames, route, append, started))
+            {
                 Some(checked) => accepted.push(checked),
                 None => self.decline(append.id),
             }
         }
         let appends = accepted.iter().map(|(_, topic, checked)| (*topic, checked.by(&caller)));
         let outcomes = caller.store.append_each(&Vec::from_iter(appends));
+        let now = Instant::now();
         for ((asked, topic, _), outcome) in accepted.into_iter().zip(outcomes) {
-            match outcome {
+            let fits = |it: &Appended| {
+                !it.deduped || it.last_seq.since(it.first_seq) < channel::MAX_LISTED_SEQS
+            };
+            match outcome.filter(fits) {
                 None => self.decline(asked.id),
                 Some(mut appended) if appended.ticket.waits() => {
                     let topic = topic.to_owned();
@@ -205,7 +221,10 @@ impl Channel {
                         Waited { asked, topic, appended, wait }
                     }));
                 }
-                Some(appended) => self.answer(asked, topic, &appended, Ok(Duration::ZERO)),
+                Some(appended) => {
+                    let fields = AppendReply::new(topic, &appended, Some(asked.return_seqs));
+                    self.answer(asked, Ok((fields, Duration::ZERO)), now);
+                }
             }
         }
     }
@@ -217,7 +236,8 @@ impl Channel {
     fn answer_all_due(&mut self, first: Waited) {
         let mut due = Some(first);
         while let Some(Waited { asked, topic, appended, wait }) = due.take() {
-            self.answer(asked, &topic, &appended, wait);
+            let fields = AppendReply::new(&topic, &appended, Some(asked.return_seqs));
+            self.answer(asked, wait.map(|wait| (fields, wait)), Instant::now());
             if self.output.len() < WRITE_BYTES {
                 due = self.waiting.next().now_or_never().flatten();
             }
@@ -227,36 +247,39 @@ impl Channel {
     fn answer(
         &mut self,
         asked: Asked,
-        topic: &str,
-        appended: &Appended,
-        wait: Result<Duration, ApiError>,
+        reply: Result<(AppendReply<'_>, Duration), ApiError>,
+        now: Instant,
     ) {
-        let Asked { id, return_seqs, started, .. } = asked;
-        let fields = AppendReply::new(topic, appended, Some(return_seqs));
-        self.json.clear();
-        let empty = std::mem::take(&mut self.json);
-        let reply = wait.and_then(|wait| Reply::since(started).waited(wait).object(empty, &fields));
+        let took = now.saturating_duration_since(asked.started);
         let status = reply.as_ref().map_or_else(|error| error.code.status(), |_| StatusCode::OK);
-        self.json = reply.unwrap_or_else(|error| {
-            serde_json::to_vec(&ErrorEnvelope { error }).unwrap_or_default()
-        });
+        self.json.clear();
+        match reply {
+            Ok((fields, wait)) => {
+                fields.open(&mut self.json);
+                put_performance(&mut self.json, took, Some(wait));
+            }
+            Err(error) => {
+                self.json = serde_json::to_vec(&ErrorEnvelope { error }).unwrap_or_default()
+            }
+        }
         channel::put(
             &mut self.output,
-            &Answer::Response { id, status: status.as_u16(), json: &self.json },
+            &Answer::Response { id: asked.id, status: status.as_u16(), json: &self.json },
         );
-        self.app.responses.time(RequestKind::Append, started);
+        self.app.responses.time(RequestKind::Append, took);
         self.app.responses.count(status);
     }
 }
 
-/// Makes the checks that a request would get. It never creates a topic, which is left to a request too.
+/// Makes the rest of the checks that a request would get. It never creates a topic, which is left to a request too.
 fn check<'a>(
     caller: &Caller,
     frames: &Bytes,
-    append: &channel::Append<'a>,
+    (topic, return_seqs): (&'a str, bool),
+    append: &channel::Append<'_>,
     started: Instant,
 ) -> Option<(Asked, &'a str, Checked)> {
-    let channel::Append { id, target, idempotency_key, producer, number, answered_below, body } =
+    let channel::Append { id, idempotency_key, producer, number, answered_below, body, .. } =
         *append;
     let limits = &caller.app.settings.limits;
     if body.len() > MAX_BODY_BYTES
@@ -265,8 +288,6 @@ fn check<'a>(
     {
         return None;
     }
-    let (topic, return_seqs) = plain_append(target)?;
-    caller.check_topic(topic, Scope::Write).ok()?;
     let asked = Asked { id, return_seqs, started, _in_flight: caller.enter_request().ok()? };
     let body = JsonBody::uncounted(frames.slice_ref(body));
     let fields = AppendBody::parse(&body, limits, Transport::Http).ok()?;

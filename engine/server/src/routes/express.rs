@@ -16,7 +16,7 @@ use crate::access::Scope;
 use crate::admission::Counted;
 use crate::app::App;
 use crate::caller::Caller;
-use crate::reply::Reply;
+use crate::reply::{Reply, put_performance, wait_for_disk};
 use crate::request::{JsonBody, Transport};
 use crate::responses::RequestKind;
 
@@ -34,6 +34,8 @@ pub(crate) struct Admitted {
 }
 
 impl Express for Appends {
+    const GATHERS_REPLIES: bool = true;
+
     type Admitted = Admitted;
 
     fn admit(&self, head: &Head<'_>, is_certified: bool) -> Option<Admitted> {
@@ -74,16 +76,17 @@ impl Express for Appends {
             let appended = write(caller, topic, sent).await?;
             drop(body);
             let fields = AppendReply::new(topic, &appended, Some(*return_seqs));
-            let created = appended.created;
-            let reply = Reply::since(*started).created(created).after(appended.ticket).await?;
-            if created {
+            if appended.created {
+                let reply = Reply::since(*started).created(true).after(appended.ticket).await?;
                 return reply.json(&fields).map(Answer::Other);
             }
-            *json = reply.object(std::mem::take(json), &fields)?;
+            let wait = wait_for_disk(appended.ticket).await?;
+            fields.open(json);
+            put_performance(json, started.elapsed(), Some(wait));
             Ok(Answer::Json)
         };
         let answer = outcome.await.unwrap_or_else(|failure| Answer::Other(failure.into_response()));
-        self.0.responses.time(RequestKind::Append, *started);
+        self.0.responses.time(RequestKind::Append, started.elapsed());
         self.0.responses.count(match &answer {
             Answer::Json => StatusCode::OK,
             Answer::Other(response) => response.status(),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,11 +12,10 @@ use futures::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, Sleep, sleep};
 use topics_protocol::{
     ApiError, ErrorCode, Seq, WatchOptions, WatchRequest, event_id, parse_event_id,
 };
-use topics_service::Stop;
 use topics_store::{Cursors, OpenSession, SESSION_TTL_MS, SessionError};
 
 use super::subscription::{Position, Subscription};
@@ -169,7 +169,8 @@ fn rewind(call: &Call, cursors: &mut Cursors) -> Result<(), ApiError> {
 
 struct Watcher {
     follower: Follower,
-    stop: Stop,
+    stopped: BoxFuture<'static, ()>,
+    heartbeat_timer: Pin<Box<Sleep>>,
     heartbeat: Duration,
     cursors: BTreeMap<Arc<str>, Seq>,
     /// Whether a cursor has moved since the last id was sent.
@@ -186,9 +187,11 @@ impl Watcher {
         cursors
             .iter_mut()
             .for_each(|(topic, seq)| *seq = follower.add(topic.clone(), *seq, options.clone()));
+        let stop = caller.app.stop.clone();
         Watcher {
             follower,
-            stop: caller.app.stop.clone(),
+            stopped: async move { stop.requested().await }.fuse().boxed(),
+            heartbeat_timer: Box::pin(sleep(Duration::from_millis(options.heartbeat_ms))),
             heartbeat: Duration::from_millis(options.heartbeat_ms),
             cursors,
             moved: false,
@@ -248,15 +251,16 @@ impl Source for Watcher {
     async fn next(&mut self) -> Result<Piece, ApiError> {
         let mut load = Load::default();
         let mut events = Vec::new();
-        let heartbeat_at = Instant::now() + self.heartbeat;
+        // Putting a timer off costs far less than making a new one.
+        self.heartbeat_timer.as_mut().reset(Instant::now() + self.heartbeat);
         while events.is_empty() {
             tokio::select! {
                 biased;
                 () = &mut self.superseded => {
                     return Err(ApiError::new(ErrorCode::InvalidRequest, "a newer stream has taken over this watch"));
                 }
-                () = self.stop.requested() => break,
-                () = sleep_until(heartbeat_at) => break,
+                () = &mut self.stopped => break,
+                () = &mut self.heartbeat_timer => break,
                 update = self.follower.next() => load = self.put_events(&mut events, update?),
             }
         }

@@ -82,12 +82,13 @@ impl Catalog {
     /// Changes a topic, if it still exists.
     pub fn update<T>(&mut self, id: TopicId, change: impl FnOnce(&mut Topic) -> T) -> Option<T> {
         let topic = self.topics.get_mut(&id)?;
-        let before = Footprint::of(topic);
         if let Some(copying) = &mut self.copying {
             copying.before_change(topic);
         }
         let outcome = change(topic);
-        self.footprints.exchange(id, before, Footprint::of(topic));
+        let after = Footprint::of(topic);
+        self.footprints.exchange(id, &topic.footprint, &after);
+        topic.footprint = after;
         Some(outcome)
     }
 
@@ -96,7 +97,7 @@ impl Catalog {
         let mut footprints = Footprints::default();
         for topic in self.topics.values() {
             topic.check()?;
-            footprints.exchange(topic.id, Footprint::default(), Footprint::of(topic));
+            footprints.exchange(topic.id, &Footprint::default(), &Footprint::of(topic));
             topic.all_jobs().try_for_each(|(_, queue)| queue.leases.check_indexes())?;
             topic.check_jobs()?;
             let held = topic
@@ -124,12 +125,13 @@ impl Catalog {
         }
     }
 
-    pub fn insert(&mut self, topic: Topic) -> Result<(), String> {
+    pub fn insert(&mut self, mut topic: Topic) -> Result<(), String> {
         if self.topics.contains_key(&topic.id) || self.names.contains_key(&topic.name) {
             return Err(format!("topic {:?} exists twice", topic.name));
         }
         self.next_id = self.next_id.max(topic.id.next());
-        self.footprints.exchange(topic.id, Footprint::default(), Footprint::of(&topic));
+        topic.footprint = Footprint::of(&topic);
+        self.footprints.exchange(topic.id, &Footprint::default(), &topic.footprint);
         self.names.insert(topic.name.clone(), topic.id);
         self.topics.insert(topic.id, Box::new(topic));
         Ok(())
@@ -143,7 +145,7 @@ impl Catalog {
         let groups = topic.groups.all().map(|(name, _)| OwnedItem::Group(id, name.clone()));
         groups.chain([OwnedItem::Topic(id)]).for_each(|item| self.owners.forget(&item));
         self.names.remove(&topic.name);
-        self.footprints.exchange(id, Footprint::of(&topic), Footprint::default());
+        self.footprints.exchange(id, &topic.footprint, &Footprint::default());
         Some(topic.name)
     }
 }

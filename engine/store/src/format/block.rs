@@ -74,6 +74,7 @@ impl<'a> StampedRecord<'a> {
     }
 
     /// When it may first be claimed, if it is a scheduled job.
+    #[inline]
     pub fn due_ms(&self) -> Option<u64> {
         match Record::decode_with_ending(&mut { self.encoded })? {
             (_, Ending::Due(due)) => Some(due.counted_from(self.ts)),
@@ -126,7 +127,7 @@ impl Records<'_> {
 impl<'a> Iterator for Records<'a> {
     type Item = StampedRecord<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<StampedRecord<'a>> {
         loop {
             while self.run.is_empty() {

@@ -60,17 +60,23 @@ impl<'a> Record<'a> {
     }
 
     /// Takes one record off the front of `input`. `None` if it is malformed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn decode(input: &mut &'a [u8]) -> Option<Self> {
         Some(Record::decode_with_ending(input)?.0)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn decode_with_ending(input: &mut &'a [u8]) -> Option<(Self, Ending<'a>)> {
-        let data = take_varint(input)?;
-        let meta = take_varint(input)?;
-        let tag = take_varint(input)?;
-        let last = take_varint(input)?;
+        let [data, meta, tag, last] = match input.split_first_chunk::<4>() {
+            // Where all four lengths are below 128, they are read at once.
+            Some((lengths, rest)) if u32::from_le_bytes(*lengths) & 0x8080_8080 == 0 => {
+                *input = rest;
+                lengths.map(usize::from)
+            }
+            _ => {
+                [take_varint(input)?, take_varint(input)?, take_varint(input)?, take_varint(input)?]
+            }
+        };
         let data = input.split_off(..data)?;
         let meta = input.split_off(..meta)?;
         let mut optional = |length: usize| match length.checked_sub(1) {
@@ -122,7 +128,10 @@ impl Batch {
             put_varint(&mut self.encoded, length);
         }
         for field in [data, meta, tag.unwrap_or_default(), node.unwrap_or_default()] {
-            self.encoded.extend_from_slice(field);
+            // Most are empty, and even a copy of nothing is a call.
+            if !field.is_empty() {
+                self.encoded.extend_from_slice(field);
+            }
         }
         match ending {
             Ending::None => {}
@@ -139,6 +148,7 @@ impl Batch {
     }
 }
 
+#[inline]
 fn put_varint(output: &mut Vec<u8>, mut value: usize) {
     while value >= 0x80 {
         output.push(value as u8 | 0x80);

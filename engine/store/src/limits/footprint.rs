@@ -74,7 +74,7 @@ pub(crate) struct Footprints {
 }
 
 impl Footprints {
-    pub fn exchange(&mut self, topic: TopicId, old: Footprint, new: Footprint) {
+    pub fn exchange(&mut self, topic: TopicId, old: &Footprint, new: &Footprint) {
         for (kind, (total, largest)) in self.total.0.iter_mut().zip(&mut self.largest).enumerate() {
             *total = *total - old.0[kind] + new.0[kind];
             if largest.0 == topic || new.0[kind] > largest.1 {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use topics_protocol::sharing::{self, Holder, Holdings, Usage};
 
 use super::creator::Creator;
-use super::footprint::{Footprint, Resource};
+use super::footprint::Resource;
 use super::owners::ItemKind;
 use crate::core::{State, Store};
 use crate::format::{Op, OwnedItem};
@@ -122,7 +122,7 @@ impl Store {
         limit: OfTopics,
     ) -> u64 {
         let (_, max, held) = self.of_topics(limit);
-        let own = topic.map_or(0, |topic| Footprint::of(topic)[held]);
+        let own = topic.map_or(0, |topic| topic.footprint[held]);
         sharing::room(max, state.catalog.footprint()[held], own)
     }
 

@@ -19,7 +19,7 @@ use crate::data::Extent;
 use crate::events::Listeners;
 use crate::format::{KeyHash, Position, Run, SeqSet, TopicId, Totals};
 use crate::jobs::{Groups, Queue};
-use crate::limits::LogShare;
+use crate::limits::{Footprint, LogShare};
 use crate::retention::Gate;
 
 /// Where a topic stands: `origin <= floor <= head`, and the seq after the floor is the first live one.
@@ -53,6 +53,8 @@ pub(crate) struct Topic {
     pub groups: Groups,
 
     // The rest does not outlive the process.
+    /// What the catalog has counted for it. It is measured after each change.
+    pub footprint: Footprint,
     pub created_at: Position,
     /// After leaving `ephemeral`, older records survive a restart only once flushed to here.
     pub durable_at: Position,
@@ -90,6 +92,7 @@ impl Topic {
             reservation: Reservation::default(),
             queue: Queue::default(),
             groups: Groups::default(),
+            footprint: Footprint::default(),
             created_at: Position::default(),
             durable_at: Position::default(),
             pending: VecDeque::new(),
