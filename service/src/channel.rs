@@ -18,6 +18,8 @@ pub const PROTOCOL: &str = "topics-channel/1";
 pub const MAX_UNANSWERED: usize = 1024;
 /// Enough for the largest append that is sent this way, and for a reply that lists its seqs.
 const MAX_FRAME_BYTES: usize = 80 << 10;
+/// No append that is sent this way has more records, so only a repeat's reply could list more seqs.
+pub const MAX_LISTED_SEQS: u64 = 3000;
 const LENGTH_BYTES: usize = 4;
 
 /// From the sidecar.

@@ -105,6 +105,21 @@ fn each_append_gets_the_answer_that_the_engine_itself_gives() {
 }
 
 #[test]
+fn a_small_repeat_of_a_large_append_gets_all_its_seqs_and_leaves_the_channel_open() {
+    let engine = Engine::start(&[]);
+    let pod = Pod::with(&["--engine", &engine.url()]);
+    pod.open_channel(|| pod.post("t", record(0)));
+    let large = |key: u32| json!({"records": vec![json!({"data": 0}); 10_000], "idempotency_key": key.to_string()});
+    // The longer its seqs, the larger a reply.
+    (0..=100).for_each(|key| _ = pod.post("t?return_seqs=false", large(key)).ok());
+    let before = pod.channel_appends();
+    let repeat = pod.post("t", record(0)).header("idempotency-key", "100").ok();
+    assert_eq!(repeat["seqs"].as_array().unwrap().len(), 10_000);
+    pod.post("t", record(0)).ok();
+    assert_eq!(pod.channel_appends() - before, 1);
+}
+
+#[test]
 fn appends_of_many_callers_at_once_each_get_their_own_seq_and_rights() {
     let engine = Engine::start(&["--api-keys", "all, reader:r"]);
     engine.call("PUT /v0/topics/t").key("all").json(json!({"durability": "fsync"})).ok();
