@@ -24,9 +24,9 @@ watched_row() {
 bench_fanout() {
   local watchers
   printf '\n| | topics | Durable Streams |\n|---|---|---|\n'
-  for watchers in 1 1000; do
-    watched_row "From a write to the last of $watchers watchers: median and slowest" watchers $watchers 100
-  done
+  watched_row "From a write to one watcher: median and slowest" watchers 1 100
+  watched_row "To the last of 1,000" watchers 1000 100
+  on_both_cores watched_row "The same, on both cores" watchers 1000 100
   for watchers in 1 1000 5000; do
     on_both_cores watched_row "Another topic's appends beside $watchers watchers: median and p99" fan-out $watchers "$DURATION"
   done

@@ -53,8 +53,11 @@ pod_holds() { [ "$(as_operator /v0/topics/bench | jq .count)" = "$1" ] || die "t
 # CLASS BATCH CONNECTIONS. It also sets MIB, the sidecar's memory afterwards.
 pod_appends() {
   pod_fresh "{\"durability\":\"$1\"}"
+  # A sidecar's first append has it find the topic, and its second opens the channel.
+  curl -sS --fail -o /dev/null --json "$(batch_body 1)" "http://127.0.0.1:$SIDECAR_PORT/v0/topics/{bench,bench}"
+  sleep 0.1
   PORT=$SIDECAR_PORT flood appends "$2" "$3"
-  pod_holds "$RECORDS"
+  pod_holds $((RECORDS + 2))
   MIB=$(sidecar_mib)
   stop_server KILL
 }
