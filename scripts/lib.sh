@@ -6,6 +6,9 @@ export TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target}
 # Programs from conda-forge go here, each set in its own folder.
 TOOLS_DIR=${TOPICS_TOOLS_DIR:-/var/tmp/topics-tools-$(id -u)}
 
+# shellcheck disable=SC2034 # The checks of compatibility read it.
+LAST_RELEASE=bbf99af
+
 say() { printf '\n== %s\n' "$*"; }
 die() { echo "${0##*/}: $*" >&2; exit 1; }
 

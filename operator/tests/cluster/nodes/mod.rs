@@ -2,6 +2,7 @@
 
 mod apps;
 pub mod site;
+mod upgrade;
 
 use std::thread;
 use std::time::Duration;

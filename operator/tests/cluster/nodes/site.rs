@@ -19,6 +19,15 @@ pub struct Site {
 impl Site {
     /// Tests that run at once each give a number of their own, from 1 to 9. `archive` adds to the archive's spec.
     pub fn start(purpose: &str, number: u16, workers: u16, mut archive: Value) -> Self {
+        archive["url"] = "s3://backups/shop".into();
+        archive["secretName"] = "s3".into();
+        let site = Site::with_spec(purpose, number, workers, json!({"archive": archive}));
+        site.until_settled();
+        site
+    }
+
+    /// Its topic `paid` awaits the archive only if the engine's `spec` has one.
+    pub fn with_spec(purpose: &str, number: u16, workers: u16, mut spec: Value) -> Self {
         let workers = Vec::from_iter(10 * number..10 * number + workers);
         let bucket = std::thread::scope(|scope| {
             for worker in &workers {
@@ -32,19 +41,20 @@ impl Site {
         });
         let shop = Namespace::new(purpose);
         bucket.add_credentials(&shop);
-        archive["url"] = "s3://backups/shop".into();
-        archive["secretName"] = "s3".into();
-        let spec = json!({"archive": archive, "nodeSelector": {"pool": purpose}, "tolerations": [{"key": "worker"}]});
+        spec["nodeSelector"] = json!({"pool": purpose});
+        spec["tolerations"] = json!([{"key": "worker"}]);
         shop.apply(resource("TopicEngine", "default", spec.clone()));
         shop.apply(app_pod("app"));
         let groups = json!([{"name": "reader"}, {"name": "workers"}]);
-        shop.apply_topic("paid", json!({"awaitArchive": true, "groups": [{"name": "reader"}]}));
+        let mut paid = json!({"groups": [{"name": "reader"}]});
+        if spec["archive"].is_object() {
+            paid["awaitArchive"] = true.into();
+        }
+        shop.apply_topic("paid", paid);
         shop.apply_topic("plain", json!({"groups": groups}));
         shop.apply_topic("jobs", json!({"type": "queue"}));
         shop.kubectl("wait --for condition=Ready pod/app --timeout 2m");
-        let site = Site { shop, bucket, spec, workers };
-        site.until_settled();
-        site
+        Site { shop, bucket, spec, workers }
     }
 
     pub fn status(&self) -> Value {
