@@ -76,9 +76,13 @@ fn contents(shop: &Namespace) -> Vec<Value> {
     })
 }
 
+fn old_command(shop: &Namespace, words: &str) -> String {
+    format!("{} -n {} {words}", released("kubectl-topics"), shop.0)
+}
+
 #[track_caller]
 fn old_cli(shop: &Namespace, words: &str) -> String {
-    run(&format!("{} -n {} {words}", released("kubectl-topics"), shop.0)).unwrap()
+    run(&old_command(shop, words)).unwrap()
 }
 
 fn image(shop: &Namespace, pod: &str, list: &str) -> String {
@@ -120,6 +124,8 @@ fn apps_on_old_sidecars_see_nothing_of_an_upgrade_and_then_of_an_archive_and_a_d
         assert_eq!(contents(shop), before);
         assert_eq!(keyed_append()["deduped"], true);
         assert_eq!(post("ephemeral/diff", json!({"from_seq": 1}))["tombstone"]["reason"], "restart");
+        // It knows only an engine's first claim, so it is asked before the drain.
+        until("the old doctor", || run(&old_command(shop, "doctor")).is_ok());
 
         let mut spec = site.spec.clone();
         spec["archive"] = json!({"url": "s3://backups/archive", "secretName": "s3"});
@@ -137,7 +143,6 @@ fn apps_on_old_sidecars_see_nothing_of_an_upgrade_and_then_of_an_archive_and_a_d
     );
     assert!(old_cli(shop, "gaps").contains("cap"));
     old_cli(shop, "publish events 1");
-    old_cli(shop, "doctor");
 
     let copy = Namespace::new("restored");
     site.bucket.add_credentials(&copy);
