@@ -17,7 +17,6 @@ worker_boot() {
   start_runtime
   for archive in "$STATE"/images/*.tar; do [ ! -e "$archive" ] || ctr images import "$archive"; done
   start_kubelet --node-labels "pool=$(cat "$NODE_STATE/pool")" --register-with-taints worker=:NoSchedule
-  echo $! >"$NODE_STATE/kubelet.pid"
   touch "$NODE_STATE/booted"
   wait
 }
