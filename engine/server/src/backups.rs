@@ -125,7 +125,7 @@ impl Backups {
 }
 
 /// It may be dropped at any point: a backup counts only once it is whole.
-pub(crate) async fn on_schedule(backups: Arc<Backups>) {
+pub(crate) async fn on_schedule(backups: Arc<Backups>, is_store_used: bool) {
     let last_taken = async {
         let disk = || OsDisk::open_for_backup(&backups.data_dir);
         let store = block_in_place(|| anyhow::Ok(Image::take(&disk()?, |_| false)?.store))?;
@@ -135,6 +135,8 @@ pub(crate) async fn on_schedule(backups: Arc<Backups>) {
     // If none can be listed, none can be counted on, so one is tried soon.
     let mut is_whole = last_taken.is_ok();
     match last_taken {
+        // As after a restore. The lost store's backups do not cover this one, so it does not wait for the schedule.
+        Ok(None) if is_store_used => is_whole = run(&backups).await,
         Ok(last) => backups.last_taken_ms.store(last.unwrap_or(0), Relaxed),
         Err(error) => tracing::warn!(error = describe(&error), "cannot list the backups"),
     }

@@ -126,7 +126,7 @@ impl Engine {
             app.store.get_or_init(|| store.clone());
             tracing::info!(%address, topics = store.statistics().topics, "ready");
             if app.settings.backup.are_on() {
-                tokio::spawn(crate::backups::on_schedule(app.backups.clone()));
+                tokio::spawn(crate::backups::on_schedule(app.backups.clone(), store.is_used()));
             }
             tokio::select! {
                 () = stop.requested() => tracing::info!("stopping"),

@@ -300,3 +300,17 @@ fn a_backup_removes_the_draft_that_a_killed_one_left() {
     vault.run(&engine.directory, "backup").unwrap();
     assert!(!draft.exists() && vault.list().len() == 2);
 }
+
+#[test]
+fn a_restored_store_is_backed_up_without_waiting_for_the_schedule() {
+    let (engine, place, volume) =
+        (Engine::start(), TempDir::new().unwrap(), TempDir::new().unwrap());
+    let vault = Vault::at(&place);
+    engine.append("t", [1]);
+    vault.run(&engine.directory, "backup").unwrap();
+    vault.run(&volume, "restore").unwrap();
+    let on_leap_days =
+        [("TOPICS_BACKUP_URL", &*vault.url), ("TOPICS_BACKUP_SCHEDULE", "0 0 29 2 *")];
+    let _restored = spawn(&volume, &on_leap_days).ready();
+    until("the new store's backup", || vault.list().len() == 2);
+}
