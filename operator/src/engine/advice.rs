@@ -6,9 +6,27 @@ use topics_crds::names::only_node_of;
 
 use crate::verdict::{Phase, Verdict};
 
-/// A successor's claim has a dot and a number after its engine's name.
+/// The name of its StatefulSet. A successor's claim has a dot and a number after that.
+pub fn set_of(claim: &str) -> &str {
+    claim.split('.').next().unwrap_or(claim)
+}
+
 fn pod_of(claim: &str) -> String {
-    format!("{}-0", claim.split('.').next().unwrap_or(claim))
+    format!("{}-0", set_of(claim))
+}
+
+/// For a pod whose node has gone silent. Kubernetes never replaces such a pod of a StatefulSet unasked.
+pub fn for_lost_node(claim: &str, volume: &PersistentVolume) -> String {
+    match only_node_of(volume) {
+        Some(_) => format!(
+            "The volume is on that node alone, and the engine goes on if the node returns. Only if it has gone for good, \
+             with all that is not backed up, see kubectl topics recover, and delete pvc/{claim} and pod/{}",
+            pod_of(claim)
+        ),
+        None => "The records are safe on the volume, so keep the claim. Once the node is surely off, give it the taint \
+                 node.kubernetes.io/out-of-service=nodeshutdown:NoExecute, and the pod moves"
+            .into(),
+    }
 }
 
 /// For a pod that no node takes because of its volume's node affinity.
@@ -65,8 +83,11 @@ mod tests {
                 json!({"matchExpressions": [{"key": key, "operator": "In", "values": values}]});
             let volume =
                 json!({"spec": {"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}});
-            let advice = for_unreachable_volume("c", Some(&from_value(volume).unwrap()));
-            assert_eq!(advice.contains("delete"), is_suggested, "{key} {values}");
+            let volume = from_value(volume).unwrap();
+            for advice in [for_unreachable_volume("c", Some(&volume)), for_lost_node("c", &volume)]
+            {
+                assert_eq!(advice.contains("delete"), is_suggested, "{key} {values}");
+            }
         }
         assert!(!for_unreachable_volume("c", None).contains("delete"));
     }

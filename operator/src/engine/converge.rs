@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use serde_json::Value;
 use tokio::time::timeout;
+use topics_crds::names::only_node_of;
 use topics_crds::{EngineDetails, TopicEngine, TopicEngineSpec};
 use topics_protocol::volume::VolumeState;
 
@@ -16,8 +17,8 @@ use super::pod::{self, Seat};
 use super::recovery::Known;
 use super::storage::Storage;
 use super::succession::claims::{Claims, KEPT, LEAVES_NODE, annotation, pending_takeover};
-use super::succession::{Outlook, Succession};
-use super::{apply, archive, claim, health, launch, task, warnings};
+use super::succession::{NodeState, Outlook, Succession, bound_volume};
+use super::{advice, apply, archive, claim, health, launch, task, warnings};
 use crate::cluster::Cluster;
 use crate::names;
 use crate::policy::compose::open_prefixes;
@@ -155,7 +156,27 @@ impl Settled<'_> {
             )
             .await?;
         }
-        storage.explain(health::why_down(&set.name_any(), self.pod)).await
+        if let Some(verdict) = self.lost_node().await? {
+            return Ok(verdict);
+        }
+        storage.explain(health::why_down(&self.claims.current_name(), self.pod)).await
+    }
+
+    /// The status of a pod on a dead node says nothing, since only its kubelet would write it.
+    async fn lost_node(&self) -> Step<Option<Verdict>> {
+        let Context { cluster, nodes, .. } = self.context;
+        let node = self.pod.and_then(|pod| pod.spec.as_ref()?.node_name.as_ref());
+        let (Some(node), Some(claim)) = (node, self.claims.current()) else { return Ok(None) };
+        let NodeState::Gone(why) = nodes.look(cluster, node).await? else { return Ok(None) };
+        let Some(volume) = bound_volume(cluster, claim).await? else { return Ok(None) };
+        // With an archive, a failover takes care of a volume that has gone with its node.
+        if self.succession.is_some() && only_node_of(&volume).is_some() {
+            return Ok(None);
+        }
+        let advice = advice::for_lost_node(&claim.name_any(), &volume);
+        Ok(Some(
+            Phase::Reconciling.because(health::NODE_LOST, format!("node {node} {why}. {advice}")),
+        ))
     }
 
     async fn note_how_it_serves(

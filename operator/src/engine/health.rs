@@ -4,10 +4,12 @@ use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use topics_crds::{EngineStatus, TopicEngineSpec, UpdateStrategy};
 
+use super::advice::set_of;
 use super::pod::CONTAINER;
 use crate::verdict::{Phase, Verdict};
 
 pub const STARTING: &str = "Starting";
+pub const NODE_LOST: &str = "NodeLost";
 pub const UNSCHEDULABLE: &str = "Unschedulable";
 pub const CLASS_MISSING: &str = "StorageClassMissing";
 pub const CLAIM_UNBOUND: &str = "ClaimUnbound";
@@ -26,7 +28,15 @@ const CRASHING: &str = "Crashing";
 /// Whether no pod is serving. With any other trouble, such as a refused edit or a claim that cannot
 /// grow, the old pod may well be.
 pub fn is_down(status: &EngineStatus) -> bool {
-    let of_pod = [STARTING, UNSCHEDULABLE, IMAGE_UNAVAILABLE, CRASHING, POD_REFUSED, RUNNING_TASK];
+    let of_pod = [
+        STARTING,
+        NODE_LOST,
+        UNSCHEDULABLE,
+        IMAGE_UNAVAILABLE,
+        CRASHING,
+        POD_REFUSED,
+        RUNNING_TASK,
+    ];
     let of_volume = [CLASS_MISSING, CLAIM_UNBOUND, VOLUME_LOST, MOVING, RESTORING, RESTORE_FAILED];
     let of_archive = [HANDING_OVER, FAILING_OVER, AWAITING_ARCHIVE];
     status.summary().is_none_or(|ready| {
@@ -47,14 +57,15 @@ pub fn is_up(set: &StatefulSet, spec: &TopicEngineSpec) -> bool {
         && (is_current(set) || spec.update_strategy == Some(UpdateStrategy::Manual))
 }
 
-pub fn why_down(name: &str, pod: Option<&Pod>) -> Verdict {
+pub fn why_down(claim: &str, pod: Option<&Pod>) -> Verdict {
+    let name = set_of(claim);
     let message = match pod {
         Some(_) => format!("pod {name}-0 is not ready yet"),
         None => {
             format!("waiting for a pod; if none comes, see kubectl describe statefulset {name}")
         }
     };
-    trouble_of(name, pod).unwrap_or_else(|| Phase::Reconciling.because(STARTING, message))
+    trouble_of(claim, pod).unwrap_or_else(|| Phase::Reconciling.because(STARTING, message))
 }
 
 /// What keeps a pod on this claim from running, if Kubernetes says.
@@ -68,7 +79,8 @@ fn unschedulable(name: &str, status: &PodStatus) -> Option<Verdict> {
     let mut conditions = status.conditions.iter().flatten();
     let refused = conditions.find(|it| it.type_ == "PodScheduled" && it.status == "False")?;
     let cause = refused.message.as_deref().unwrap_or_default();
-    let message = format!("no node takes the pod; see also kubectl describe pvc {name}: {cause}");
+    let message =
+        format!("no node has taken the pod yet; see also kubectl describe pvc {name}: {cause}");
     Some(Phase::Reconciling.because(UNSCHEDULABLE, message))
 }
 
@@ -113,6 +125,14 @@ mod tests {
             )
         };
         assert!(up(2, 1) && !up(1, 1) && !up(2, 0));
+    }
+
+    #[test]
+    fn a_successor_that_waits_for_a_node_names_its_own_claim() {
+        let refused = json!({"type": "PodScheduled", "status": "False"});
+        let pod = from_value(json!({"status": {"conditions": [refused]}})).unwrap();
+        assert!(why_down("topics-default.2", Some(&pod)).message.contains("pvc topics-default.2:"));
+        assert!(why_down("topics-default.2", None).message.ends_with("statefulset topics-default"));
     }
 
     #[test]

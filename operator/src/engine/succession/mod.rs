@@ -24,8 +24,7 @@ use self::claims::{
     pending_takeover,
 };
 use self::decide::{Action, Archive, Pending, Progress, Sight, Volume};
-use self::nodes::NodeState;
-pub use self::nodes::Nodes;
+pub use self::nodes::{NodeState, Nodes};
 use super::claim::Desired;
 use super::health::{self, FAILING_OVER, HANDING_OVER, UNSCHEDULABLE};
 use super::pod::claim_of;
@@ -70,6 +69,11 @@ fn failure_kind(volume: &VolumeState) -> Option<FailureKind> {
 
 fn volume_name(claim: &Claim) -> Option<&str> {
     claim.spec.as_ref()?.volume_name.as_deref().filter(|name| !name.is_empty())
+}
+
+pub async fn bound_volume(cluster: &Cluster, claim: &Claim) -> Step<Option<PersistentVolume>> {
+    let Some(name) = volume_name(claim) else { return Ok(None) };
+    Ok(Api::all(cluster.client.clone()).get_opt(name).await?)
 }
 
 impl Succession<'_> {
@@ -219,11 +223,7 @@ impl Succession<'_> {
 
     /// The node that the claim's volume is tied to, if it is tied to one.
     pub async fn only_node(&self, claim: &Claim) -> Step<Option<String>> {
-        let Some(name) = volume_name(claim) else {
-            return Ok(None);
-        };
-        let volume =
-            Api::<PersistentVolume>::all(self.cluster.client.clone()).get_opt(name).await?;
+        let volume = bound_volume(self.cluster, claim).await?;
         let Some((key, value)) = volume.as_ref().and_then(only_node_of) else { return Ok(None) };
         self.nodes.name_of(self.cluster, key, value).await.map(Some)
     }
