@@ -239,6 +239,10 @@ async fn resources(cluster: &Cluster, everywhere: bool) -> Result<Findings> {
         findings.extend(damaged.map(|topic| {
             (Grade::Failed, format!("{what}: reads of topic {topic:?} fail until it is repaired"))
         }));
+        let old_claims = engine.status.iter().flat_map(|it| &it.details.old_claims);
+        findings.extend(old_claims.map(|claim| {
+            (Grade::Warning, format!("{what}: a failover left claim {claim}, which may hold records that were never shipped; delete it once you have exported them, or its node has gone for good"))
+        }));
         findings.extend(unready(engine, engine.status.as_ref()));
     }
     for topic in &topics {

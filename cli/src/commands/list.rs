@@ -8,7 +8,7 @@ use topics_store::Gap;
 
 use super::survey::{Look, Survey};
 use crate::human::{self, NONE};
-use crate::output::{Output, Status, table, table_of};
+use crate::output::{self, Output, Status, table, table_of};
 use crate::reach::Place;
 
 const DESCRIBED_GAPS: usize = 10;
@@ -75,7 +75,13 @@ pub async fn gaps(
     survey.with_gaps = true;
     let seen = survey.take().await?;
     let gaps = gaps_of(&seen.looks);
-    seen.list(output, &gaps, "gaps", || gap_table(&gaps, scope.all_namespaces))
+    let status = seen.list(output, &gaps, "gaps", || gap_table(&gaps, scope.all_namespaces))?;
+    if gaps.iter().any(|it| it.item.reason.as_str() == "restored") {
+        output::note(
+            "Seqs jump over a restored gap, so its width is not a count. Lost are the writes that were acknowledged with a seq in it.",
+        );
+    }
+    Ok(status)
 }
 
 pub async fn describe(

@@ -129,7 +129,7 @@ fn cost_of_restore(engine: &TopicEngine, details: &EngineDetails, all: &str) -> 
         Some(time) => moment(time),
         None if details.is_backed_up => "the newest backup".into(),
         None if spec.backup.is_some() || spec.restore_from.is_some() => {
-            "whichever backup is found; none of this store was ever seen".into()
+            "its newest backup, if it has one (the operator has seen none)".into()
         }
         None => return None,
     };

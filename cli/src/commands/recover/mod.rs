@@ -20,8 +20,8 @@ const PATIENCE: Duration = Duration::from_secs(600);
 /// The reasons of an engine that waits for a choice.
 const LOST: [&str; 2] = ["VolumeLost", "RestoreFailed"];
 /// Those of one that is down, and whose volume may yet turn out to be lost.
-const MAYBE_LOST: [&str; 5] =
-    ["Starting", "Unschedulable", "ClaimUnbound", "FailingOver", "AwaitingArchive"];
+const MAYBE_LOST: [&str; 6] =
+    ["Starting", "NodeLost", "Unschedulable", "ClaimUnbound", "FailingOver", "AwaitingArchive"];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -54,7 +54,7 @@ pub async fn run(
         describe(&status)
     );
     output::note(format!("TopicEngine {}/{name} is {}", cluster.namespace, describe(&status)));
-    let retained = retained_volumes(cluster, name).await;
+    let retained = retained_volumes(cluster, name, &status).await;
     for volume in &retained {
         output::note(format!(
             "Volume {volume} was once this engine's, and is retained. If it holds the store, binding it again loses nothing: see docs/operating.md."
@@ -64,13 +64,22 @@ pub async fn run(
     let Some(way) = choose else {
         let rows = offered.iter().map(|it| vec![it.choice.word(), it.cost.clone()]);
         output.show(&json!({"items": offered, "retained_volumes": retained}), || table(rows))?;
-        output::note("Nothing was changed. To go on, add --choose and one of these.");
+        output::note(if status.is("Ready") {
+            "There is nothing to recover. This is what each choice would cost if the volume were lost now."
+        } else {
+            "Nothing was changed. To go on, add --choose and one of these."
+        });
         return Ok(Status::Done);
     };
     // The annotation would wait there, and approve a later loss that nobody has looked at.
     let reason = status.summary().map_or("", |it| &it.reason);
     let waits_for_it = status.details.found_store.is_some() || LOST.contains(&reason);
     ensure!(!status.is("Ready"), "the engine serves, so there is nothing to recover");
+    if reason == "Restoring" && way == Way::Restore {
+        until_recovered(&engine, &status).await?;
+        let line = format!("a restore had begun already, and TopicEngine {name} serves again");
+        return output.result(&offered.iter().find(|it| it.choice == way), line);
+    }
     ensure!(
         waits_for_it || MAYBE_LOST.contains(&reason),
         "the engine's trouble is not a lost volume, so there is nothing to recover"
@@ -87,7 +96,8 @@ pub async fn run(
 
     if !waits_for_it {
         let line = format!(
-            "{annotated}. It counts once the volume is found to be lost, and until you remove it: see docs/operating.md"
+            "{annotated}, but the engine is still down. The choice counts once the volume is found to be lost, and until you remove it. {}",
+            what_is_left(name, &status)
         );
         return output.result(choice, line);
     }
@@ -95,20 +105,42 @@ pub async fn run(
     output.result(choice, format!("{annotated}, and TopicEngine {name} serves again"))
 }
 
+/// What makes the operator find that the volume is lost.
+fn what_is_left(engine: &str, status: &EngineStatus) -> String {
+    let set = names::of_engine(engine);
+    let claim = status.details.claim.as_ref().unwrap_or(&set);
+    format!(
+        "Only if the volume has gone for good with its node, run: kubectl delete pvc/{claim} --wait=false; kubectl delete pod/{set}-0 --force"
+    )
+}
+
 /// Only a hint, so it does without the right to list volumes.
-async fn retained_volumes(cluster: &Cluster, engine: &str) -> Vec<String> {
-    let was_its_own = |volume: &PersistentVolume| {
-        let fields = json!(volume);
-        let claim = &fields["spec"]["claimRef"];
-        // A successor's claim has a dot and a number after its engine's name.
-        fields["status"]["phase"] == "Released"
-            && claim["namespace"] == *cluster.namespace
-            && claim["name"].as_str().and_then(|name| name.split('.').next())
-                == Some(&names::of_engine(engine))
-    };
+async fn retained_volumes(cluster: &Cluster, engine: &str, status: &EngineStatus) -> Vec<String> {
     let volumes =
         Api::<PersistentVolume>::all(cluster.client.clone()).list(&Default::default()).await;
-    volumes.into_iter().flatten().filter(was_its_own).map(|volume| volume.name_any()).collect()
+    let is_wanted = |volume: &PersistentVolume| {
+        may_hold_the_store(volume, &cluster.namespace, engine, status).unwrap_or(false)
+    };
+    volumes.into_iter().flatten().filter(is_wanted).map(|volume| volume.name_any()).collect()
+}
+
+/// Whether it has lost its claim, and the engine has not gone on from it to another volume.
+fn may_hold_the_store(
+    volume: &PersistentVolume,
+    namespace: &str,
+    engine: &str,
+    status: &EngineStatus,
+) -> Option<bool> {
+    let (claim, state) = (volume.spec.as_ref()?.claim_ref.as_ref()?, volume.status.as_ref()?);
+    let (name, details) = (claim.name.as_ref()?, &status.details);
+    // A successor's claim has a dot and a number after its engine's name.
+    let was_its_own = claim.namespace.as_ref()? == namespace
+        && name.split('.').next()? == names::of_engine(engine);
+    let released_at = state.last_phase_transition_time.as_ref();
+    let is_out_of_date = status.is("Ready")
+        || details.last_takeover.as_ref().is_some_and(|last| last.claim != *name)
+        || released_at.is_some_and(|at| Some(at) < details.recovered_at.as_ref());
+    Some(was_its_own && state.phase.as_ref()? == "Released" && !is_out_of_date)
 }
 
 async fn until_recovered(engine: &EngineObject, before: &EngineStatus) -> Result<()> {
@@ -125,4 +157,22 @@ async fn until_recovered(engine: &EngineObject, before: &EngineStatus) -> Result
         tokio::time::sleep(LOOK_EVERY).await;
     }
     bail!("the engine does not serve after {PATIENCE:?}, and the operator keeps at it")
+}
+
+#[test]
+fn a_volume_that_the_engine_has_moved_on_from_is_not_offered() {
+    let offers = |claim: &str, mut status: serde_json::Value| {
+        let volume = json!({
+            "spec": {"claimRef": {"namespace": "shop", "name": claim}},
+            "status": {"phase": "Released", "lastPhaseTransitionTime": "2027-01-01T12:00:00Z"},
+        });
+        status["observedGeneration"] = 1.into();
+        let (volume, status) = (serde_json::from_value(volume), serde_json::from_value(status));
+        may_hold_the_store(&volume.unwrap(), "shop", "default", &status.unwrap()).unwrap()
+    };
+    let moved = json!({"lastTakeover": {"kind": "Handover", "cause": "", "at": "2027-01-01T11:00:00Z", "term": 2, "claim": "topics-default.2"}});
+    assert!(offers("topics-default.2", moved.clone()) && !offers("topics-default.1", moved));
+    assert!(offers("topics-default", json!({"recoveredAt": "2027-01-01T11:00:00Z"})));
+    assert!(!offers("topics-default", json!({"recoveredAt": "2027-01-01T13:00:00Z"})));
+    assert!(!offers("topics-other", json!({})));
 }

@@ -58,6 +58,7 @@ fn a_node_dies_with_its_volumes_and_only_what_was_not_awaited_has_a_gap() {
     assert_eq!(account.gaps, [1; 4]);
     assert_eq!(site.status()["oldClaims"], json!(["topics-default"]));
     assert!(site.shop.kubectl("get events").contains("FailedOver"));
+    assert!(site.shop.topics("doctor", "").1.contains("a failover left claim topics-default,"));
     let prometheus = Prometheus::start();
     until("the alerts", || {
         let fired = prometheus.fired(&site.shop.0);
@@ -65,6 +66,36 @@ fn a_node_dies_with_its_volumes_and_only_what_was_not_awaited_has_a_gap() {
             .iter()
             .all(|alert| fired.iter().any(|it| it.starts_with(alert)))
     });
+}
+
+#[test]
+#[ignore = "needs the cluster, and weed on the PATH"]
+fn with_no_archive_a_dead_node_is_named_and_the_commands_that_recover_prints_bring_a_backup_back() {
+    let backup = json!({"url": "s3://backups/shop", "secretName": "s3"});
+    let site = Site::with_spec("unarchived", 9, 2, json!({"backup": backup}));
+    let (shop, worker) = (&site.shop, site.worker());
+    let append = || shop.call("plain", Some(one_record())).unwrap();
+    append();
+    shop.expect("backup", "", 0, "");
+    append();
+    cluster(&format!("worker kill {worker}"));
+    // Or it would be most of a minute before Kubernetes said that anything had changed.
+    shop.nudge();
+    let message = shop.until(ENGINE, "Reconciling", "NodeLost");
+    assert!(message.starts_with(&format!("node node-{worker} has stopped")), "{message}");
+
+    let said = shop.expect("recover --choose restore --yes", "", 0, "still down");
+    let commands = said.split_once("run: ").unwrap().1.lines().next().unwrap();
+    for command in commands.split("; ") {
+        shop.kubectl(command.strip_prefix("kubectl ").unwrap());
+    }
+    shop.until(ENGINE, "Ready", "Serving");
+    let page = eventually("a read", || shop.call("plain/diff", Some(json!({"from_seq": 1}))).ok());
+    assert_eq!(page["tombstone"]["reason"], "restored");
+    shop.expect("gaps plain", "", 0, "its width is not a count");
+    assert!(!shop.expect("recover", "", 0, "nothing to recover").contains("was once"));
+    let store = site.status()["storeId"].take();
+    until("the new store's backup", || site.bucket.newest(store.as_str().unwrap()).is_some());
 }
 
 /// Cuts the engine's node off while a producer on it keeps writing, and brings it back after the failover.
