@@ -156,7 +156,9 @@ impl Settled<'_> {
             )
             .await?;
         }
-        if let Some(verdict) = self.lost_node().await? {
+        // Until Kubernetes has given the node up too, it would put a new claim's pod on the same dead node.
+        let seems_ready = set.status.as_ref().is_some_and(|it| it.ready_replicas == Some(1));
+        if !seems_ready && let Some(verdict) = self.lost_node().await? {
             return Ok(verdict);
         }
         storage.explain(health::why_down(&self.claims.current_name(), self.pod)).await

@@ -79,7 +79,7 @@ fn with_no_archive_a_dead_node_is_named_and_the_commands_that_recover_prints_bri
     shop.expect("backup", "", 0, "");
     append();
     cluster(&format!("worker kill {worker}"));
-    // Or it would be most of a minute before Kubernetes said that anything had changed.
+    // The operator then knows of the death well before the scheduler does.
     shop.nudge();
     let message = shop.until(ENGINE, "Reconciling", "NodeLost");
     assert!(message.starts_with(&format!("node node-{worker} has stopped")), "{message}");
