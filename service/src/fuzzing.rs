@@ -166,7 +166,8 @@ fn compare(bytes: &[u8]) -> io::Result<usize> {
 }
 
 pub fn http(bytes: &[u8]) {
-    assert!(compare(bytes).is_ok());
+    // Whether hyper refuses a malformed head before its end depends on how the bytes arrive, so every head gets an end.
+    assert!(compare(&[bytes, b"\r\n\r\n"].concat()).is_ok());
 }
 
 /// The bytes are read as each direction of an append channel.
