@@ -1,4 +1,4 @@
-//! These disturb the whole cluster, so `scripts/test` runs them one at a time, after the others.
+//! These disturb the whole cluster, so `scripts/test` runs them one at a time, on a cluster of their own.
 
 mod leader;
 mod release;
