@@ -105,8 +105,12 @@ pub async fn run(
     output.result(choice, format!("{annotated}, and TopicEngine {name} serves again"))
 }
 
-/// What makes the operator find that the volume is lost.
+/// What makes the operator find that the volume is lost. Deleting the claim of a healthy cloud disk destroys it,
+/// so that is spelled out only if the operator, which knows whether the volume is on one node, suggests it too.
 fn what_is_left(engine: &str, status: &EngineStatus) -> String {
+    if !describe(status).contains("delete pvc/") {
+        return "Keep the claim unless its volume has gone for good: see docs/operating.md".into();
+    }
     let set = names::of_engine(engine);
     let claim = status.details.claim.as_ref().unwrap_or(&set);
     format!(
@@ -175,4 +179,18 @@ fn a_volume_that_the_engine_has_moved_on_from_is_not_offered() {
     assert!(offers("topics-default", json!({"recoveredAt": "2027-01-01T11:00:00Z"})));
     assert!(!offers("topics-default", json!({"recoveredAt": "2027-01-01T13:00:00Z"})));
     assert!(!offers("topics-other", json!({})));
+}
+
+#[test]
+fn deleting_the_claim_is_spelled_out_only_if_the_operator_suggests_it() {
+    let suggests = |message: &str| {
+        let ready = json!({"type": "Ready", "status": "False", "reason": "NodeLost", "message": message, "lastTransitionTime": "2027-01-01T12:00:00Z"});
+        let status =
+            serde_json::from_value(json!({"observedGeneration": 1, "conditions": [ready]}));
+        what_is_left("default", &status.unwrap()).contains("kubectl delete")
+    };
+    assert!(suggests(
+        "see kubectl topics recover, and delete pvc/topics-default and pod/topics-default-0"
+    ));
+    assert!(!suggests("The records are safe on the volume, so keep the claim"));
 }
